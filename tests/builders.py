@@ -64,14 +64,14 @@ def ask(format, stream=False, **options):
     return read_ask(*request(format, stream, **options))
 
 
-def body(ask, text=None, call=None, reasoning=None, ending=None, tokens=40, claimed=None):
+def body(ask, text=None, call=None, reasoning=None, ending=None, tokens=40, claimed=None, input_tokens=20):
     """A response body for `ask`. `call` is the arguments of write_file, or a list of them."""
     parts = [Part("reasoning", [reasoning])] if reasoning else []
     parts += [Part("text", [text])] if text is not None else []
     calls = [] if call is None else [call] if isinstance(call, str) else call
     parts += [Part("call", [arguments], "write_file", f"call_{n}") for n, arguments in enumerate(calls)]
     ending = Ending(ending or ("tool_calls" if calls else "stop"))
-    usage = None if tokens is None else Usage(20, tokens)
+    usage = None if tokens is None else Usage(input_tokens, tokens)
     reply = Reply(parts=parts, ending=ending, claimed=claimed or ask.format.spelling[ending], usage=usage)
     return ask.format.write(ask, reply)
 

@@ -40,8 +40,7 @@ class Case:
     def _is_final_text(self) -> bool:
         if self.calls or not self.answer:
             return False
-        prefilled = bool(self.ask.messages) and self.ask.messages[-1].role == "assistant"
-        return self.final and (self.ask.wants_json or not prefilled)
+        return self.final and (self.ask.wants_json or not self.ask.prefilled)
 
     def missing(self, call: Part, parsed: Parsed) -> list[str]:
         tool = self.ask.tools.get(call.name)

@@ -104,6 +104,8 @@ class Call:
         try:
             if fallbacks := self._guard.routes.fallbacks(self.target, self._policy):
                 self._chain = await self._ordered([self.target, *fallbacks])
+            if not self._guard.keep_bodies and "Content-Encoding" not in self.asked.headers:
+                self.asked.ask.shed(self.asked.body)
             if await self._attempt(self._chain[0]) and self._policy.attempts > 1:
                 await recover(self.attempts, self._chain, self._policy, self._attempt)
         except asyncio.CancelledError:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from msgspec import Struct
 
 from shim.wire.framing import Style
-from shim.wire.jsonish import Json, as_text, obj, objs, string
+from shim.wire.jsonish import Json, as_text, loads, obj, objs, string
 
 if TYPE_CHECKING:
     from shim.wire.format import Format
+
+_LONG_HISTORY, _QUICK_TO_READ = 16, 1 << 20  # messages, and bytes
 
 
 class Tool(NamedTuple):
@@ -52,7 +54,7 @@ class Message(Struct, gc=False):
 @dataclass(eq=False)
 class Ask:
     format: "Format"
-    body: Json
+    _body: Json | None
     model: str = ""
     style: Style = "whole"
     limit: int | None = None
@@ -66,6 +68,23 @@ class Ask:
     repeatable: bool = True  # false if sending it again could run something twice
     remote_history: bool = False  # part of the conversation lives at the provider
     skips_errors: bool = False  # its client reads past an error in a stream
+    _source: bytes = b""
+
+    @property
+    def body(self) -> Json:
+        if self._body is None:
+            self._body = obj(loads(self._source))
+        return self._body
+
+    def shed(self, source: bytes) -> None:
+        """Let go of a long history while the provider works. Whoever needs it again has `source` read anew.
+
+        A sound reply is judged without it, and memory that is freed at once is still warm for the next call.
+        """
+        if len(self.messages) >= _LONG_HISTORY and len(source) <= _QUICK_TO_READ:
+            _ = self.chars, self.instructions, self.last, self.prefilled
+            self._body, self._source = None, source
+            del self.messages
 
     @property
     def stream(self) -> bool:
@@ -92,6 +111,11 @@ class Ask:
             if message.role in ("user", "tool"):
                 return message
         return None
+
+    @cached_property
+    def prefilled(self) -> bool:
+        """Whether the client began the reply itself."""
+        return bool(self.messages) and self.messages[-1].role == "assistant"
 
     @cached_property
     def chars(self) -> int:

@@ -5,11 +5,10 @@ import re
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from pydantic_core import from_json
+from jiter import from_json
 
 Json = dict[str, Any]
 
-_decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -22,9 +21,9 @@ def loads(data: bytes | str) -> Any:
     """Parse JSON, or raise ValueError."""
     try:
         try:
-            return _decode(data)
-        except (msgspec.MsgspecError, UnicodeError):
-            # Clients accept lone surrogates, stray bytes and NaN, so the slower parser gets a say.
+            return from_json(data.encode() if isinstance(data, str) else data)
+        except ValueError:
+            # Clients accept lone surrogates, stray bytes and deep nesting, so the slower parser gets a say.
             return json.loads(data if isinstance(data, str) else decode(data))
     except RecursionError:
         raise TooDeep("nested too deeply") from None
@@ -100,11 +99,11 @@ def complete_members(text: str) -> Json:
         return obj(loads(text))
     except ValueError:
         try:
-            return obj(from_json(_tamed(text), allow_partial=True))
+            return obj(from_json(_tamed(text), partial_mode=True))
         except ValueError:
             return {}
 
 
 def _tamed(text: str) -> bytes:
-    # pydantic-core rejects surrogate halves, which say nothing about where the text ends.
+    # jiter rejects surrogate halves, which say nothing about where the text ends.
     return _SURROGATE.sub(r"\\u00", text).encode("utf-8", "replace")
