@@ -35,6 +35,10 @@ def hand_over(flow: http.HTTPFlow, engine: Engine) -> None:
             data.authority = b""  # or plain HTTP is sent as to a proxy, with its whole URL
 
 
+def is_handed_over(flow: http.HTTPFlow) -> bool:
+    return _ADDRESSED in flow.metadata
+
+
 def refuse(flow: http.HTTPFlow, why: str) -> None:
     format = format_of(flow.request.path) or FORMATS["openai-chat"]
     body = dumps(format.error_body(Failure(503, f"shim: {why}", "shim_error")))

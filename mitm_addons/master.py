@@ -15,6 +15,7 @@ from yarl import URL
 from shim.mitm_addons import handover
 from shim.mitm_addons.authority import authority
 from shim.mitm_addons.hosts import Hosts
+from shim.mitm_addons.shortcut import Shortcut
 from shim.proxy.engine import Engine
 
 log = logging.getLogger("shim")
@@ -48,6 +49,9 @@ class Intercept:
         if self._hosts.hold(request.host, request.port):  # plain HTTP ignores allow_hosts
             handover.hand_over(flow, self._engine)
 
+    async def engine_of(self, flow: http.HTTPFlow) -> Engine | None:
+        return self._engine if handover.is_handed_over(flow) else None
+
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if not handover.take_back(flow) and flow.response and flow.response.raw_content is None:
             flow.response.stream = True
@@ -69,14 +73,15 @@ class Embedded:
         # HTTP/2 clients would share five connections to the engine.
         chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])
         self._master = Master(chosen)
-        manager = proxyserver.Proxyserver()
+        manager, intercept = proxyserver.Proxyserver(), Intercept(engine, hosts)
         self._master.addons.add(
             core.Core(),
             manager,
-            Intercept(engine, hosts),
+            intercept,
             next_layer.NextLayer(),
             tlsconfig.TlsConfig(),
             *([upstream_auth.UpstreamAuth()] if onward and onward.user else []),
+            Shortcut("shortcut", intercept.engine_of),
         )
         handover.prepare()
         if onward and onward.user:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -16,7 +16,9 @@ from shim.faults import library
 from shim.files.past import Past
 from shim.mitm_addons import handover, marks
 from shim.mitm_addons.hosts import Hosts
+from shim.mitm_addons.shortcut import Shortcut
 from shim.mitm_addons.station import Setup, Station
+from shim.proxy.engine import Engine
 from shim.proxy.settings import Settings
 from shim.wire import format_of, read_ask
 
@@ -38,6 +40,7 @@ class Addon:
         self._flows: dict[str, tuple[Station, list[bytes]]] = {}
         self._settings, self._running = Settings(), False
         self._hosts, self._past = Hosts(self._settings), Past()
+        self._last = Shortcut(f"{self.name}-last", self._last_word)
 
     def load(self, loader: Loader) -> None:
         for name, (metavar, help) in _OPTIONS.items():
@@ -47,6 +50,7 @@ class Addon:
         if self.name == "shim-chaos":
             loader.add_option("scenario", str, "", OPTIONS["scenario"][1])
         self.loaded.append(self)
+        ctx.master.addons.add(self._last)
 
     def configure(self, updated: set[str]) -> None:
         if _WATCHED.intersection(updated):
@@ -59,6 +63,8 @@ class Addon:
     def done(self) -> None:
         if self in self.loaded:
             self.loaded.remove(self)
+        if self._last in ctx.master.addons:
+            ctx.master.addons.remove(self._last)
         if self._station:
             self._station.closing.set()
         if self.loaded and not ctx.master.should_exit.is_set():
@@ -94,11 +100,17 @@ class Addon:
         if address and self._hosts.hold(*address[:2]) and b"http/1.1" in data.client_hello.alpn_protocols:
             data.context.client.alpn = b"http/1.1"  # HTTP/2 clients would share five connections
 
-    def requestheaders(self, flow: http.HTTPFlow) -> Awaitable[None] | None:
-        # A streamed request is on its way before `request` is called.
-        return self.request(flow) if ctx.options.stream_large_bodies else None
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if ctx.options.stream_large_bodies:  # a streamed request is on its way before `request` is called
+            await self._hand_over(flow)
 
-    def request(self, flow: http.HTTPFlow) -> Awaitable[None] | None:
+    async def _last_word(self, flow: http.HTTPFlow) -> Engine | None:
+        """Our `request` hook. It runs after all others, so that they see the real host."""
+        engine = await self._hand_over(flow)
+        # mitmweb and the console show a request's body only once its hooks have returned.
+        return None if "view" in ctx.master.addons.lookup else engine
+
+    async def _hand_over(self, flow: http.HTTPFlow) -> Engine | None:
         if (
             self is not self.loaded[0]
             or not flow.live
@@ -108,18 +120,17 @@ class Addon:
         ):
             return None
         provider = self._hosts.hold(flow.request.host, flow.request.port)
-        if self._is_call(flow) or (provider and self._settings.offline):
-            return self._hand_over(flow, self._station or self._start())
-        return None
-
-    async def _hand_over(self, flow: http.HTTPFlow, station: Station) -> None:
+        if not (self._is_call(flow) or (provider and self._settings.offline)):
+            return None
+        station = self._station or self._start()
         engine = await asyncio.shield(station.engine)
         if isinstance(engine, UsageError):  # traffic must not flow unguarded while it looks guarded
             handover.refuse(flow, str(engine))
             marks.mark(flow, "error", str(engine), True)
-        else:
-            handover.hand_over(flow, engine)
-            self._flows[flow.id] = (station, [])
+            return None
+        handover.hand_over(flow, engine)
+        self._flows[flow.id] = (station, [])
+        return engine
 
     def _is_call(self, flow: http.HTTPFlow) -> bool:
         request, options = flow.request, ctx.options

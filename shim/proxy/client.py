@@ -9,17 +9,23 @@ from time import monotonic
 from aiohttp import web
 from multidict import CIMultiDict
 
+from shim.proxy.upstream import Broken
 
-class Client:
+MAX_COLLECTED = 256 << 20
+
+
+class Connected:
     """The guard writes here instead of returning a body, so that it can speak while it waits."""
+
+    response: web.StreamResponse  # once it has started, finished or been aborted
 
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
-        self.response: web.StreamResponse | None = None
+        self.status = 0  # until it has headers
         self.last_write = monotonic()
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
-        self.response = web.StreamResponse(status=status, headers=headers)
+        self.status, self.response = status, web.StreamResponse(status=status, headers=headers)
         with suppress(ConnectionError):
             await self.response.prepare(self._request)
 
@@ -32,21 +38,49 @@ class Client:
             raise asyncio.CancelledError from None  # the client left a moment before aiohttp told us
         self.last_write = monotonic()
 
-    async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> web.StreamResponse:
-        if self.response is None:
-            self.response = web.Response(status=status, headers=headers, body=data)
-        else:
+    async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> None:
+        if self.status:
             with suppress(ConnectionError):
                 await self.response.write_eof(data)
-        return self.response
+        else:
+            self.response = web.Response(status=status, headers=headers, body=data)
 
-    def abort(self, reset: bool = False) -> web.StreamResponse:
+    def abort(self, reset: bool = False) -> None:
         """Break the connection, as the upstream broke ours."""
-        if self.response is None:
+        if not self.status:
             self.response = web.Response()
         if transport := self._request.transport:
             if reset:
                 linger = struct.pack("ii", 1, 0)
                 transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             transport.close()
-        return self.response
+
+
+class Collected:
+    """The same for an addon in this process, which passes the answer on in one piece."""
+
+    def __init__(self) -> None:
+        self.status, self.last_write = 0, 0.0
+        self.headers: CIMultiDict[str] = CIMultiDict()
+        self.body = bytearray()
+        self.whole = False
+
+    async def start(self, status: int, headers: CIMultiDict[str]) -> None:
+        self.status, self.headers = status, headers.copy()
+
+    async def write(self, data: bytes) -> None:
+        if len(self.body) + len(data) > MAX_COLLECTED:
+            raise Broken(f"the response is over {MAX_COLLECTED >> 20} MiB")
+        self.body += data
+
+    async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> None:
+        if not self.status:
+            self.status, self.headers = status, headers
+        self.body += data
+        self.whole = True
+
+    def abort(self, reset: bool = False) -> None:
+        self.body.clear()
+
+
+Client = Connected | Collected

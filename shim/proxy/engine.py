@@ -1,26 +1,25 @@
 """The server: accepts a request, and hands it to the guard, the relay or our own routes."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
 from aiohttp import web
-from yarl import URL
 
 from shim.errors import UsageError
 from shim.files.record import Record
 from shim.proxy import body as bodies
 from shim.proxy.access import Access
+from shim.proxy.asks import LARGE, Asks
 from shim.proxy.baselines import Baselines
 from shim.proxy.body import Rejected
 from shim.proxy.bounds import Bounds
 from shim.proxy.breaker import Breaker
-from shim.proxy.client import Client
+from shim.proxy.client import Client, Collected, Connected
 from shim.proxy.control import Control
 from shim.proxy.guard import Call, Guard
-from shim.proxy.headers import end_to_end, readable
+from shim.proxy.headers import Headers, end_to_end, readable
 from shim.proxy.journal import Journal
 from shim.proxy.provider import MAX_HEADER, Provider
 from shim.proxy.relay import relay
@@ -28,15 +27,12 @@ from shim.proxy.routes import SIMULATOR_URL, Routes, Target, joined
 from shim.proxy.settings import Settings, address
 from shim.proxy.state import State
 from shim.proxy.upstream import Broken, Request
-from shim.wire import FORMATS, Ask, Failure, format_of, read_ask
-from shim.wire.jsonish import TooDeep, dumps
+from shim.wire import FORMATS, Failure, format_of
+from shim.wire.jsonish import dumps
 
 Protocols = Callable[[], asyncio.Protocol]
 
-_LARGE = 1 << 20  # a larger request is read in a thread, so that other calls keep moving
 _QUIET_TURNS = 5  # of the event loop, which takes a few to accept a connection and read from it
-
-log = logging.getLogger("shim")
 
 
 class Engine:
@@ -57,6 +53,7 @@ class Engine:
         # Gets the HTTP protocol factory and gives the listener's, so that an addon can share the port.
         self.front: Callable[[Protocols], Protocols] = lambda http: http
         self.host, self.port = address(settings.listen)
+        self._asks = Asks()
         self._active: set[asyncio.Task[None]] = set()
 
     def _guard(self, settings: Settings, listeners: list[Callable[[Record], None]]) -> Guard:
@@ -143,14 +140,38 @@ class Engine:
             task.cancel()
         await self.settle(1)
 
+    def start_whole(
+        self, path: str, given: Headers, body: bytes, client: Collected
+    ) -> asyncio.Task[None] | None:
+        """Start an addon's call at once, if all of its answer is held anyway. Any other takes the hop."""
+        origin = self.access.hop_origin(given)
+        if not (origin and path.startswith("/")) or self.settings.observe:
+            return None
+        if len(body) > LARGE or "Content-Encoding" in given:
+            return None
+        target = self.guard.routes.intercepted(origin)
+        url = joined(target.url, path)
+        with suppress(Rejected):  # which the hop then tells the client
+            if (ask := self._asks.read_now(url, body)) and ask.stream:
+                self._asks.expect(url, body, ask)
+            elif ask:
+                call = self._call(given, client, Request(url, end_to_end(given), body, ask), path, target)
+                self._active.add(task := asyncio.create_task(call.run()))
+                task.add_done_callback(self._active.discard)
+                return task
+        return None
+
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()
         assert task
         self._active.add(task)
         try:
+            answer = await self._dispatch(request, client := Connected(request))
+            if not isinstance(answer, Call):
+                return answer
             # A call runs from here, because each chunk of a stream wakes every coroutine above its reader.
-            answer = await self._dispatch(request)
-            return await answer.run() if isinstance(answer, Call) else answer
+            await answer.run()
+            return client.response
         except Rejected as rejected:
             return _error(request, rejected.failure)
         except Broken as error:
@@ -158,7 +179,7 @@ class Engine:
         finally:
             self._active.discard(task)
 
-    async def _dispatch(self, request: web.BaseRequest) -> web.StreamResponse | Call:
+    async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | Call:
         given, path = request.headers, request.raw_path
         if not path.startswith("/"):
             raise Rejected(
@@ -183,12 +204,8 @@ class Engine:
         if request.method == "POST" and format_of(url.raw_path):
             body = await bodies.read(request)
             encoding = given.get("Content-Encoding", "")
-            if encoding or len(body) > _LARGE:
-                ask = await asyncio.to_thread(self._ask, url, body, encoding)
-            else:
-                ask = self._ask(url, body, encoding)
-            if ask:
-                return self._call(request, Request(url, end_to_end(given), body, ask), path, target)
+            if ask := await self._asks.read(url, body, encoding, self.settings.offline):
+                return self._call(given, client, Request(url, end_to_end(given), body, ask), path, target)
         if self.settings.offline or target.url is SIMULATOR_URL:
             raise Rejected(
                 404, "offline", f"{request.method} {url.path} is not an LLM call, and no provider is live"
@@ -197,24 +214,7 @@ class Engine:
         headers = target.sign(end_to_end(given), _key_header(request))
         return await relay(self.provider, request, url, headers, body)
 
-    def _ask(self, url: URL, body: bytes, encoding: str) -> Ask | None:
-        """None for a request that we cannot read, which is the provider's to answer."""
-        try:
-            ask = read_ask(url.raw_path_qs, bodies.decompressed(body, encoding) if encoding else body)
-            if ask:
-                ask.chars  # noqa: B018 - walks the history now, while a failure can still be relayed
-            return ask
-        except ValueError as error:
-            if self.settings.offline or isinstance(error, TooDeep):
-                raise Rejected(400, "bad_request", f"the request body is not usable JSON: {error}") from None
-        except Rejected:
-            raise
-        except Exception:
-            log.exception("reading a request failed, so it is relayed as it came")
-        return None
-
-    def _call(self, request: web.BaseRequest, asked: Request, rest: str, target: Target) -> Call:
-        given, client = request.headers, Client(request)
+    def _call(self, given: Headers, client: Client, asked: Request, rest: str, target: Target) -> Call:
         floor = given.get("x-shim-min-chars")
         if floor is not None and not (floor.isdecimal() and len(floor) < 10):
             raise Rejected(400, "bad_request", "x-shim-min-chars must be a whole number")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
 
-from aiohttp import web
 from multidict import CIMultiDict
 
 from shim.files.record import Action, Record
@@ -93,7 +92,7 @@ class Call:
         self._rejection: Failure | None = None
         self._tending: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
-    async def run(self) -> web.StreamResponse:
+    async def run(self) -> None:
         for watcher in self._guard.watchers:
             watcher(self)
         self.watch.read(self.asked.ask, self.conversation)
@@ -171,7 +170,7 @@ class Call:
         return attempt.target is not self.target and attempt.status >= 300 and not is_failure(attempt)
 
     def _send(self, data: bytes) -> Awaitable[None]:
-        return self._start(data) if self._client.response is None else self._client.write(data)
+        return self._client.write(data) if self._client.status else self._start(data)
 
     async def _start(self, data: bytes) -> None:
         attempt = self.attempts[-1]
@@ -196,7 +195,7 @@ class Call:
             ):
                 await self._send(gate.give_up_waiting())
             elif now - client.last_write >= quiet:
-                if client.response is None:
+                if not client.status:
                     await client.start(
                         200, self._stamped(CIMultiDict({"Content-Type": content_type(ask)}), "pending")
                     )
@@ -210,8 +209,8 @@ class Call:
         headers["x-shim-verdict"] = kind
         return headers
 
-    async def _finish(self) -> web.StreamResponse:
-        client, streaming = self._client, self._client.response is not None
+    async def _finish(self) -> None:
+        client, streaming = self._client, bool(self._client.status)
         telling = [attempt for attempt in self.attempts if not self._misfit(attempt)] or self.attempts
         attempt = telling[-1] if telling else None
         if attempt:
@@ -240,7 +239,7 @@ class Call:
         return client.abort(bool(attempt and attempt.broken and attempt.broken.reset))
 
     def _publish(self, attempt: Attempt | None, verdict: Verdict, delivery: Delivery) -> None:
-        status = delivery.status if self._client.response is None else self._client.response.status
+        status = self._client.status or delivery.status
         try:
             record = record_of(self, attempt, verdict, delivery.action, status)
         except Exception:

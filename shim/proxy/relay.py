@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from shim.proxy.body import MAX_BODY
-from shim.proxy.client import Client
+from shim.proxy.client import Connected
 from shim.proxy.headers import end_to_end
 from shim.proxy.provider import Provider, broken, chunks
 from shim.proxy.upstream import Broken
@@ -25,7 +25,7 @@ async def relay(
     if request.content_length is not None:
         headers["Content-Length"] = str(request.content_length)
     data = body if body is not None else request.content if request.body_exists else None
-    client = Client(request)
+    client = Connected(request)
     async with await provider.send(request.method, url, headers, data, decompress=False) as response:
         returned = end_to_end(response.headers)
         if "Content-Length" in response.headers:
@@ -36,7 +36,6 @@ async def relay(
                 await client.write(chunk)
         except Broken as error:
             client.abort(error.reset)
-    assert client.response is not None
     return client.response
 
 

@@ -6,9 +6,11 @@ import aiohttp
 import pytest
 
 from shim.mitm_addons.embedded import proxy_variables
+from shim.proxy import asks, client
+from shim.wire import read_ask
 from tests import sdks
 from tests.builders import ARGUMENTS, PROSE, body, frames, request
-from tests.fake import ABORT, HANG, HEALTHY, Answer, says
+from tests.fake import ABORT, HANG, HEALTHY, Answer, fails, says
 
 
 def through(engine, environ=None):
@@ -52,6 +54,75 @@ async def test_text_flows_at_once_and_a_client_that_leaves_cancels_the_call(fake
     assert provider.seen[0].cancelled
 
 
+async def test_a_client_that_leaves_cancels_a_whole_call_too(fake, intercepting, tls, http):
+    provider = await fake(Answer([HANG]), ssl=tls)
+    engine = await intercepting(provider)
+    path, sent = request("openai-chat")
+
+    call = asyncio.ensure_future(http.post(provider.url + path, json=sent, **through(engine)))
+    await provider.called()
+    call.cancel()
+
+    await asyncio.wait_for(provider.seen[0].closed.wait(), 20)
+    assert await engine.settle(20)
+    assert (provider.seen[0].cancelled, engine.records[0].kind) == (True, "cancelled")
+
+
+async def test_a_whole_call_that_the_proxy_ends_does_not_hang(fake, intercepting, http):
+    provider = await fake(Answer([HANG]))
+    engine = await intercepting(provider)
+    path, sent = request("openai-chat")
+
+    call = asyncio.ensure_future(http.post(provider.url + path, json=sent, proxy=engine.url))
+    await provider.called()
+    await engine.cancel_calls()
+
+    with pytest.raises(aiohttp.ServerDisconnectedError):
+        await call
+
+
+@pytest.mark.parametrize(
+    ("answer", "headers"),
+    [
+        (Answer(HEALTHY.steps, headers={"X-Note": "café", "Set-Cookie": "a=b"}), {}),
+        (says(text=""), {}),
+        (fails(429, Retry_After="0"), {}),
+        (Answer(b"", 307, {"Location": "/elsewhere"}), {}),
+        (Answer([b"\x00\x01", 0.01, b"\x02"], headers={"Content-Encoding": "lzma"}), {}),
+        (Answer([b"{", ABORT]), {}),
+        (HEALTHY, {"x-shim-min-chars": "5000"}),
+        (HEALTHY, {"x-shim-min-chars": "many"}),
+    ],
+)
+async def test_a_whole_call_gets_what_a_base_url_gives(fake, intercepting, http, answer, headers):
+    provider = await fake(answer)
+    engine = await intercepting(provider, upstream=provider.url)
+    (path, sent), got = request("openai-chat"), []
+    own = ("x-shim-id", "date", "server", "content-length", "transfer-encoding")
+
+    for url, proxy in ((engine.url, None), (provider.url, engine.url)):
+        response = await http.post(url + path, json=sent, headers=headers, proxy=proxy, allow_redirects=False)
+        kept = {name.lower(): value for name, value in response.headers.items() if name.lower() not in own}
+        got.append((response.status, response.reason, kept, await response.read()))
+
+    assert got[0] == got[1]
+    assert len({(seen.body, str(seen.headers)) for seen in provider.seen}) <= 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_request_is_parsed_once_and_only_a_stream_takes_the_hop(
+    fake, intercepting, http, monkeypatch, stream
+):
+    provider, parsed = await fake(), []
+    engine = await intercepting(provider)
+    monkeypatch.setattr(asks, "read_ask", lambda *given: parsed.append(given) or read_ask(*given))
+    path, sent = request("anthropic", stream)
+
+    await (await http.post(provider.url + path, json=sent, proxy=engine.url)).read()
+
+    assert (len(parsed), engine.records[0].kind, len(engine._http.connections)) == (1, "ok", int(stream))
+
+
 async def test_other_hosts_are_tunnelled_unread(fake, intercepting, tls, http):
     ours, other, plain = await fake(ssl=tls), await fake(says(text=""), ssl=tls), await fake(says(text=""))
     engine = await intercepting(ours)
@@ -77,9 +148,22 @@ async def test_the_port_is_a_base_url_too_and_passes_on_other_endpoints(fake, in
     assert (await post(engine, tools=True)).headers["x-shim-verdict"] == "ok"
 
 
-async def test_a_broken_connection_stays_broken(fake, intercepting, http):
+@pytest.mark.parametrize(
+    "policy", [{"observe": True}, {"rules": [{"when": {"model": "m"}, "observe": True}]}]
+)
+async def test_a_broken_connection_stays_broken(fake, intercepting, http, policy):
     provider = await fake(Answer([ABORT]))
-    engine = await intercepting(provider, observe=True)
+    engine = await intercepting(provider, **policy)
+    path, sent = request("openai-chat")
+
+    with pytest.raises(aiohttp.ServerDisconnectedError):
+        await http.post(provider.url + path, json=sent, proxy=engine.url)
+
+
+async def test_an_endless_whole_answer_is_cut_off(fake, intercepting, http, monkeypatch):
+    monkeypatch.setattr(client, "MAX_COLLECTED", 1000)
+    provider = await fake(Answer([b"x" * 1001, HANG], headers={"Content-Encoding": "lzma"}))
+    engine = await intercepting(provider)
     path, sent = request("openai-chat")
 
     with pytest.raises(aiohttp.ServerDisconnectedError):

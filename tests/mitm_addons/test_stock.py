@@ -13,7 +13,7 @@ from mitmproxy.test import tflow
 from shim.mitm_addons import marks
 from tests import sdks
 from tests.builders import ARGUMENTS, PROSE, request
-from tests.fake import HEALTHY, Answer, says
+from tests.fake import HANG, HEALTHY, Answer, says
 
 ADDONS = Path(__file__).parents[2] / "mitm_addons"
 GUARD, CHAOS = ["-s", ADDONS / "normalize.py"], ["-s", ADDONS / "chaos.py"]
@@ -132,6 +132,33 @@ async def test_calls_obey_the_upstream_mode(mitm, fake, http):
 
     assert (response.headers["x-shim-verdict"], provider.seen) == ("ok", [])
     assert corporate.seen[0].headers["Proxy-Authorization"] == "Basic dTpw"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_other_addons_edit_the_request_first(mitm, fake, http, stream):
+    old, new = await fake(), await fake(says(text=""), HEALTHY)
+    process = await mitm(*GUARD, "--map-remote", f"|{old.url}|{new.url}", "--modify-body", "|~q|plant|prune")
+    path, sent = request("openai-chat", stream)
+
+    response = await http.post(old.url + path, json=sent, proxy=process.url)
+
+    assert (response.headers["x-shim-attempts"], old.seen) == ("2", [])
+    assert b"How do I prune?" in new.seen[1].body
+
+
+async def test_a_client_that_leaves_cancels_its_call(mitm, fake, http):
+    provider = await fake(Answer([HANG]))
+    process = await mitm(*GUARD)
+    path, sent = request("openai-chat")
+
+    call = asyncio.ensure_future(http.post(provider.url + path, json=sent, proxy=process.url))
+    await provider.called()
+    call.cancel()
+    await asyncio.wait_for(provider.seen[0].closed.wait(), 20)
+    _, (flow,) = await process.stop()
+
+    assert (flow.comment, flow.marked) == ("shim: cancelled: the client left", "")
+    assert flow.request.url == provider.url + path
 
 
 STEERING = """

@@ -1,0 +1,50 @@
+"""Reads request bodies into Asks."""
+
+import asyncio
+import logging
+from collections import deque
+
+from yarl import URL
+
+from shim.proxy.body import Rejected, decompressed
+from shim.wire import Ask, read_ask
+from shim.wire.jsonish import TooDeep
+
+LARGE = 1 << 20  # a larger request is read in a thread, so that other calls keep moving
+
+log = logging.getLogger("shim")
+
+
+class Asks:
+    """Gives None for a request that we cannot read, which is the provider's to answer unless `offline`."""
+
+    def __init__(self) -> None:
+        self._expected: deque[tuple[URL, bytes, Ask]] = deque(maxlen=16)
+
+    def expect(self, url: URL, body: bytes, ask: Ask) -> None:
+        """This request is about to come again, over the hop, and need not be parsed twice."""
+        self._expected.append((url, body, ask))
+
+    async def read(self, url: URL, body: bytes, encoding: str, offline: bool) -> Ask | None:
+        if encoding or len(body) > LARGE:
+            return await asyncio.to_thread(self.read_now, url, body, encoding, offline)
+        for index, (its_url, its_body, ask) in enumerate(self._expected):
+            if its_body == body and its_url == url:
+                del self._expected[index]
+                return ask
+        return self.read_now(url, body, encoding, offline)
+
+    def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
+        try:
+            ask = read_ask(url.raw_path_qs, decompressed(body, encoding) if encoding else body)
+            if ask:
+                ask.chars  # noqa: B018 - walks the history now, while a failure can still be relayed
+            return ask
+        except ValueError as error:
+            if offline or isinstance(error, TooDeep):
+                raise Rejected(400, "bad_request", f"the request body is not usable JSON: {error}") from None
+        except Rejected:
+            raise
+        except Exception:
+            log.exception("reading a request failed, so it is relayed as it came")
+        return None
