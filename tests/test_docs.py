@@ -1,10 +1,11 @@
-"""Runs the manual. A block whose first line names a file is written, and each `sh` block is run."""
+"""Runs the manual.
 
-import os
+A block whose first line names a file is written, and each `sh` block is run. Each command of a `console`
+block is typed, and must print what the block shows.
+"""
+
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,38 +17,108 @@ from shim.judge.hints import WARNINGS
 from shim.proxy.config import read_config
 from shim.proxy.routes import Routes, joined
 from shim.proxy.settings import Settings
+from tests.audit.test_command import sensible
+from tests.builders import request
+from tests.fake import HEALTHY, Answer, fails, says
+from tests.ops.tools import Redis
+from tests.terminal import Terminal, session
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+DATA = ROOT / "tests/data"
+
+EXITS_1 = re.compile("shim (chaos|check|scenario validate) ")  # the manual shows these finding something
+NEEDS_A_REGISTRY = re.compile("pip install |npm install |python examples/frameworks/")
+ONLY_PLANNED = re.compile("make (test|bench)")  # .ci/run runs both
+PIPELINE = """
+import json, os, signal, urllib.request
+signal.alarm(3 if "SHIM_CHAOS" in os.environ else 60)
+body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Write the brief."}]}).encode()
+print(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read())
+"""
 
 
 def blocks(page):
     return BLOCK.findall(PAGES[page].read_text())
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(kind in ("sh", "yaml") for kind, _ in blocks(p))])
-def test_a_pages_commands_and_yaml_work(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for kind, text in blocks(page):
-        named = re.match(r"# ([\w./-]+\.\w+)\n", text) if kind != "sh" else None
-        assert named or kind != "yaml", f"this block needs a file name:\n{text}"
-        if named:
-            file = tmp_path / named[1]
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text)
-            if file.name == "shim.yaml":
-                read_config(file)
-            elif kind == "yaml" and not re.search(r"\.github|alerts|prometheus|compose", named[1]):
-                library.load(file)
-        elif kind == "sh":
-            # A command that is shown failing must fail with status 1, not by being unusable.
-            script = text.replace("|| true", "|| [ $? = 1 ]")
-            ran = subprocess.run(
-                ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+@pytest.fixture
+def prepare(stack, tmp_path, proxy, fake, post):
+    """Gives a terminal, with the files and servers that a page expects its reader to have."""
+
+    async def terminal_for(page):
+        terminal = Terminal(stack, tmp_path, await proxy("simulator"))
+        shutil.copytree(ROOT / "examples", tmp_path / "examples")
+        (tmp_path / "pipeline.py").write_text(PIPELINE)
+        if page == "README":
+            shutil.copy(DATA / "v1/journal.jsonl", tmp_path / "calls.jsonl")
+            shutil.copy(DATA / "captures/mitmproxy.har", tmp_path / "traffic.har")
+        elif page == "mitmproxy":
+            shutil.copy(DATA / "captures/mitmproxy.flows", tmp_path / "saved.flows")
+        elif page == "files":
+            (tmp_path / "typo.yaml").write_text(
+                "faults:\n  - fault: trunkate\n  - chance: 150%\n    fault: empty"
             )
-            assert ran.returncode == 0, text + ran.stdout + ran.stderr
+        elif page == "audit":
+            terminal.swaps["https://api.openai.com"] = (await fake(Answer(sensible))).url
+        elif page == "scenarios":
+            provider = await fake(HEALTHY, says(text=""), says(text=""), fails(529))
+            recorder = await proxy(provider, observe=True, journal=tmp_path / "journal.jsonl")
+            for _ in range(4):
+                await post(recorder)
+        elif page == "operating":
+            redis = Redis(tmp_path)
+            await redis.start("--requirepass", "PASSWORD")
+            stack.push_async_callback(redis.stop)
+            terminal.swaps["redis.internal:6379"] = f"127.0.0.1:{redis.port}"
+            terminal.swaps["^redis-cli"] = f"redis-cli -e -p {redis.port} -a PASSWORD"
+        elif page == "toxiproxy":
+            point = f'Toxiproxy().update_api_consumer("127.0.0.1", {terminal.swaps["8474"]})'
+            code = f'from toxiproxy import Toxiproxy; {point}; exec(open("toxics.py").read())'
+            terminal.swaps["python toxics.py"] = f"python -c '{code}'"
+        return terminal
+
+    return terminal_for
+
+
+def write(folder, kind, text):
+    named = re.match(r"# ([\w./-]+\.\w+)\n", text)
+    assert named or kind != "yaml", f"this block needs a file name:\n{text}"
+    if named:
+        file = folder / named[1]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        if file.name == "shim.yaml":
+            read_config(file)
+        elif kind == "yaml" and not re.search(r"\.github|alerts|prometheus|compose", named[1]):
+            library.load(file)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if {"sh", "yaml", "console"} & dict(blocks(p)).keys()])
+async def test_a_pages_commands_and_yaml_work(page, prepare, http):
+    terminal = await prepare(page)
+    for kind, text in blocks(page):
+        if kind == "sh":
+            # A command that is shown failing must fail with status 1, not by being unusable.
+            status, output = await terminal.run(text.replace("|| true", "|| [ $? = 1 ]"))
+            assert status == 0, text + output
+        elif kind != "console":
+            write(terminal.folder, kind, text)
+        for command, shown in session(text) if kind == "console" else ():
+            if NEEDS_A_REGISTRY.match(command):
+                continue
+            if command.startswith("export "):
+                terminal.environment.update([command.removeprefix("export ").split("=")])
+                continue
+            status, output = await terminal.type(command + " --dry-run" * bool(ONLY_PLANNED.match(command)))
+            assert status == bool(EXITS_1.match(command)), f"{command}\n{output}"
+            assert shown.strip() in output, command
+            if command.startswith("mitm") and "-nr" not in command:
+                path, sent = request("openai-chat")
+                provider = terminal.proxy.url
+                response = await http.post(provider + path, json=sent, proxy=terminal.server)
+                assert response.headers["x-shim-id"] != terminal.proxy.records[-1].id, "the addon is idle"
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,6 +1,6 @@
 """The benchmark. docs/benchmarks.md has its method and its figures.
 
-usage: python -m tests.bench [--rivals BIN] [cpu] [mitmproxy] [start] [streams] [memory] [growth]
+usage: python -m tests.bench [--rivals BIN] [--rounds N] [cpu] [mitmproxy] [start] [streams] [memory] [growth]
 """
 
 import argparse
@@ -25,6 +25,7 @@ LOADS = {
     "1 kB request": (SMALL, 1),
     "256 kB request": (conversation(200, 256_000), 1),
     "256 kB, all new": (all_new(conversation(200, 256_000)), 1),
+    "256 kB, streamed": (streamed(50, 5, conversation(200, 256_000)["messages"]), 1),
     "stream chunk": (streamed(CHUNKS, 5), CHUNKS),
 }
 
@@ -52,9 +53,9 @@ async def compare(measured):
         costs, calls = {target.name: [] for target in measured}, {}
         for target in measured:  # a warm-up, which also sizes the rounds
             await send(target, body, CLIENTS, CLIENTS)
-            cost = await cpu_per_call(target, body, CLIENTS * (1 if units > 1 else 20))
+            cost = await cpu_per_call(target, body, CLIENTS * (1 if "stream" in body else 20))
             calls[target.name] = CLIENTS * min(
-                1 if units > 1 else 300, 1 + int(ROUND_CPU / CLIENTS / max(cost, 1e-4))
+                1 if "stream" in body else 300, 1 + int(ROUND_CPU / CLIENTS / max(cost, 1e-4))
             )
         for _ in range(ROUNDS):
             for target in measured:
@@ -180,8 +181,10 @@ PARTS = {part.__name__: part for part in (cpu, mitmproxy, start, streams, memory
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--rivals", default=str(Path(sys.executable).parent))
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("parts", nargs="*")
     options = parser.parse_args()
+    ROUNDS = options.rounds
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -50,8 +50,10 @@ def all_new(body):
     return body
 
 
-def streamed(chunks, pace):
-    messages = [{"role": "user", "content": f"stream {chunks} {pace} @@@@@@@@"}]
+def streamed(chunks, pace, history=()):
+    messages = [{"role": "user", "content": f"stream {chunks} {pace} "}, *history]
+    if not history:
+        messages[0]["content"] += "@@@@@@@@"
     return {"model": "m", "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
 
 
