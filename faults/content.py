@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from shim.faults.base import Call, ReplyFault, Skip
-from shim.faults.edits import CHARS_PER_TOKEN, cut, end, recount, rewrite
+from shim.faults.edits import cut, end, recount, rewrite
 from shim.files.values import Share
 from shim.proxy.upstream import Response
 from shim.wire import Ask, Ending, Part, Reply
 from shim.wire.endings import meaning
 from shim.wire.jsonish import complete_members
+from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.quirks import refusal
 
 Text = Annotated[str, Field(min_length=1)]

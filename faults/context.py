@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from shim.faults.base import Call, Fault, Skip
-from shim.faults.edits import CHARS_PER_TOKEN, recount, rewrite
+from shim.faults.edits import recount, rewrite
 from shim.faults.prose import prose
 from shim.files.values import Names
 from shim.judge.case import unfenced
@@ -17,6 +17,7 @@ from shim.judge.tool_turns import paired, retrieves
 from shim.proxy.upstream import Response
 from shim.wire import Ask, Ending, Message, Part, PastCall
 from shim.wire.jsonish import dumps, encode, loads, parse
+from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.quirks import identify
 
 _SUMMARISING = re.compile(r"\b(?:summar(?:y|i[sz])|compact|compress|condens)", re.IGNORECASE)

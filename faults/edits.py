@@ -3,8 +3,7 @@
 from math import ceil
 
 from shim.wire import Ask, Ending, Part, Reply, Usage
-
-CHARS_PER_TOKEN = 4
+from shim.wire.model import CHARS_PER_TOKEN
 
 
 def tokens(parts: list[Part]) -> int:

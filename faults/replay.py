@@ -106,9 +106,7 @@ def _no_answer(request: Request, why: str) -> Response:
     ask = request.ask
     endpoint = ask.format.endpoint(request.url.path)
     message = f"shim: the recording has no answer for {ask.model} on {endpoint}: {why}. Record it again."
-    response = Response.error(ask, Failure(404, message, "shim_replay_miss"))
-    response.headers["x-should-retry"] = "false"
-    return response
+    return Response.refusal(ask, Failure(404, message, "shim_replay_miss"))
 
 
 def _was_answered(exchange: Exchange) -> bool:

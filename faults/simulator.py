@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from random import Random
 
 from shim.faults.choosing import called, next_tool, offered
-from shim.faults.edits import CHARS_PER_TOKEN, end, tokens
+from shim.faults.edits import end, tokens
 from shim.faults.prose import prose
 from shim.faults.samples import Sampler
 from shim.faults.script import ScriptedReply
 from shim.proxy.upstream import Request, Response
 from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
 from shim.wire.jsonish import as_text, dumps, obj
+from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.quirks import has_freeform_calls, identify, unstreamed, write_choices
 
 _PROSE, _FIELD = 1400, 600  # characters in an answer, and in a free-text field

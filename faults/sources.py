@@ -79,9 +79,7 @@ class Live(Source):
         try:
             self.charge()
         except Rejected as spent:
-            response = Response.error(request.ask, spent.failure)
-            response.headers["x-should-retry"] = "false"
-            return response
+            return Response.refusal(request.ask, spent.failure)
         self._called = True
         return await self._provider(request)
 

@@ -1,6 +1,5 @@
 """Toxiproxy's HTTP API, with the engine's routes as its proxies."""
 
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from shim.errors import UsageError
+from shim.errors import UsageError, cannot_listen
 from shim.faults.toxiproxy_route import Route, Toxic
 from shim.proxy.access import Access
 from shim.proxy.body import Rejected
@@ -37,8 +36,7 @@ async def toxiproxy_api(engine: Engine) -> AsyncIterator[None]:
         try:
             await web.TCPSite(runner, *address(settings.toxiproxy_api)).start()
         except OSError as error:
-            why = re.split(r": |\] ", error.strerror or "")[-1].lower()
-            raise UsageError(f"the Toxiproxy API cannot listen on {settings.toxiproxy_api}: {why}") from None
+            raise cannot_listen(settings.toxiproxy_api, error, "the Toxiproxy API") from None
         host, port = runner.addresses[0][:2]
         engine.provider.own_ports.add(port)
         guard.settings = settings.model_copy(update={"toxiproxy_api": _joined(host, port)})

@@ -10,7 +10,7 @@ from shim.audit.words import plain, stems
 from shim.files.exchanges import Exchange
 from shim.files.record import Tokens
 from shim.proxy.bounds import tokens_of
-from shim.wire import Ask, read_ask, read_reply
+from shim.wire import Ask
 from shim.wire.details import provider_summaries, sealed_summaries
 from shim.wire.jsonish import as_text, loads
 
@@ -117,9 +117,7 @@ class StepReader:
         self._sent: set[Turn] = set()
 
     def add(self, exchange: Exchange) -> None:
-        ask = read_ask(exchange.url, exchange.request or {})
-        assert ask
-        reply = read_reply(ask, exchange.body or b"", exchange.status, exchange.end)
+        ask, reply = exchange.read()
         said = self._said("assistant", reply.text)
         said += [self._turn("call", call.text, call.name, call.id) for call in reply.calls]
         context, record = self._context(ask), exchange.record

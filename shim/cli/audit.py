@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import click
+from pydantic import TypeAdapter
 
 from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
@@ -14,6 +15,7 @@ from shim.cli.inputs import exchanges
 from shim.errors import UsageError
 from shim.files.exchanges import Problem, warn
 from shim.files.text import counted, printable
+from shim.files.values import Share
 from shim.wire.jsonish import decode, dumps
 
 _KEY_ENV = "SHIM_JUDGE_KEY"
@@ -80,10 +82,11 @@ def _escaped(control: re.Match[str]) -> str:
 
 
 def _share(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(%?)", text.strip())
-    if found and (share := float(found[1]) / (100 if found[2] else 1)) <= 1:
-        return round(share, 6)
-    raise UsageError(f"--min-retention {printable(text)}: expected a share up to 1, such as 0.8 or 80%")
+    try:
+        return round(TypeAdapter(Share).validate_python(text), 6)
+    except ValueError:
+        expected = "expected a share up to 1, such as 0.8 or 80%"
+        raise UsageError(f"--min-retention {printable(text)}: {expected}") from None
 
 
 def _key(variable: str | None) -> str:

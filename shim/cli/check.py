@@ -20,7 +20,7 @@ from shim.files.source import Source, opened
 from shim.files.text import counted, printable
 from shim.judge import KINDS, Verdict
 from shim.proxy.settings import Settings
-from shim.wire import format_of, read_ask, read_reply
+from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode, dumps
 
 _NOT_JUDGED = ("cancelled", "unjudged")
@@ -49,20 +49,22 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
     sys.exit(1 if run.silent else 2 if run.unusable else 0)
 
 
-def verdict_of(exchange: Exchange, settings: Settings, past: Past | None = None) -> Verdict:
+def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     """`past` follows a run of exchanges. Raises ValueError if there is nothing to judge by."""
-    record, past = exchange.record, past or Past()
+    record = exchange.record
     if record and (exchange.body is None or not exchange.status or record.kind in _NOT_JUDGED):
         if record.baseline:
             past.learn(*record.baseline)
         return record.verdict
+    return judged(exchange, settings, past)[2]
+
+
+def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Reply, Verdict]:
     if exchange.body is None and 200 <= exchange.status < 300:
         raise ValueError("the response's body was not saved")
-    ask = read_ask(exchange.url, exchange.request or {})
-    assert ask
+    ask, reply = exchange.read()
     contract = settings.contract_for(settings.policy_for(ask.model, urlsplit(exchange.url).hostname or ""))
-    reply = read_reply(ask, exchange.body or b"", exchange.status, exchange.end)
-    return past.judge(ask, reply, contract, record)
+    return ask, reply, past.judge(ask, reply, contract, exchange.record)
 
 
 class Check:

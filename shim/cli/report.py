@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from shim.cli import inputs
-from shim.cli.check import Progress, verdict_of
+from shim.cli.check import Progress, judged
 from shim.cli.options import judging_options, load_settings
 from shim.errors import UsageError
 from shim.files.exchanges import Exchange, Problem, warn
@@ -23,7 +23,7 @@ from shim.judge import Verdict
 from shim.ops.report import Report
 from shim.proxy.bounds import tokens_of
 from shim.proxy.settings import Settings
-from shim.wire import format_of, read_ask, read_reply
+from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode
 
 
@@ -73,7 +73,7 @@ def _read(journal: str, settings: Settings) -> Report:
                     if exchange.record:
                         made.add(_timed(exchange.record))
                     elif format_of(exchange.url):
-                        made.add(_judged(exchange, verdict_of(exchange, settings, past)))
+                        made.add(_observed(exchange, *judged(exchange, settings, past)))
                 except (ValueError, RecursionError) as error:
                     problem(Problem(exchange.id, f"left out: {error}"))
                 progress.show(source, made.summary.calls)
@@ -91,11 +91,8 @@ def _timed(record: Record) -> Record:
     return record
 
 
-def _judged(exchange: Exchange, verdict: Verdict) -> Record:
+def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> Record:
     """The record that an observing proxy would have written, but for the times, which are unknown."""
-    ask = read_ask(exchange.url, exchange.request or {})
-    assert ask
-    reply = read_reply(ask, exchange.body or b"", exchange.status, exchange.end)
     host, model = urlsplit(exchange.url).hostname or "unknown", ask.model[:200]
     status, content_type = exchange.status, exchange.content_type
     answered = Answered(status, content_type, None, exchange.end)

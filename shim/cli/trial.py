@@ -14,6 +14,7 @@ from shim.faults.runner import Plan, Runner
 from shim.faults.script import ScriptedReply
 from shim.faults.sources import Live, Recorded, Simulated, Source
 from shim.faults.watched import Watched
+from shim.files.exchanges import Exchange
 from shim.proxy.engine import Engine
 from shim.proxy.routes import DEFAULT
 from shim.proxy.settings import Settings
@@ -48,9 +49,10 @@ def trial(
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
-        async with running(settings.model_copy(update={"drain": 0})) as engine:
+        recording = list(exchanges(settings.replay)) if settings.replay else []
+        async with running(settings.model_copy(update={"drain": 0}), recording) as engine:
             engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
-            source = _source(engine, replies)
+            source = _source(engine, replies, recording)
             announce(source.name)
             return await Runner(engine, _environment(engine), plan, source, watched, progress).run()
 
@@ -61,10 +63,10 @@ def trial(
         sys.exit(128 + caught[0])
 
 
-def _source(engine: Engine, replies: Iterable[ScriptedReply]) -> Source:
+def _source(engine: Engine, replies: Iterable[ScriptedReply], recording: list[Exchange]) -> Source:
     settings = engine.settings
     if settings.replay:
-        return Recorded(str(settings.replay), exchanges(settings.replay, on_problem=lambda _: None))
+        return Recorded(str(settings.replay), recording)
     if settings.offline:
         return Simulated(replies)
     live = Live(engine.guard.routes.named[DEFAULT].name, engine.guard.primary, settings.max_calls)

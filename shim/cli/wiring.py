@@ -4,9 +4,9 @@ import logging
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import uvloop
 
@@ -18,14 +18,20 @@ from shim.proxy.environment import base_urls
 from shim.proxy.log import CallLog, JsonFormatter, json_entry
 from shim.proxy.settings import Settings
 
+if TYPE_CHECKING:
+    from shim.files.exchanges import Exchange
+
 T = TypeVar("T")
 
 _HANDLER = "shim"  # the name of the one that run_loop installs
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Engine]:
-    """A listening proxy, with every part that the settings ask for. Each is imported only then."""
+async def running(settings: Settings, recording: "Iterable[Exchange] | None" = None) -> AsyncIterator[Engine]:
+    """A listening proxy, with every part that the settings ask for. Each is imported only then.
+
+    `recording` is `settings.replay`, if the caller has read it.
+    """
     async with AsyncExitStack() as stack:
         if settings.log == "json":
             _log_as_json()
@@ -36,7 +42,8 @@ async def running(settings: Settings) -> AsyncIterator[Engine]:
             from shim.faults.install import install
             from shim.faults.replay import Replay
 
-            install(engine, source=Replay(exchanges(settings.replay)) if settings.replay else None)
+            source = Replay(recording or exchanges(settings.replay)) if settings.replay else None
+            install(engine, source=source)
         if settings.toxiproxy_api:
             from shim.faults.toxiproxy import toxiproxy_api
 

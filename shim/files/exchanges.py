@@ -13,7 +13,7 @@ from shim.files.record import VERSION, Record
 from shim.files.source import MAX_LINE, Source
 from shim.files.text import printable
 from shim.judge.decide import as_bytes
-from shim.wire import End, Json, format_of
+from shim.wire import Ask, End, Json, Reply, format_of, read_ask, read_reply
 from shim.wire.jsonish import TooDeep, loads
 
 GIVE_UP_AFTER = 1000  # bad lines, if no good one came before them
@@ -33,6 +33,12 @@ class Exchange:
     body: bytes | None = None
     end: End = "complete"
     record: Record | None = None
+
+    def read(self) -> tuple[Ask, Reply]:
+        """For an exchange whose URL is in one of the formats."""
+        ask = read_ask(self.url, self.request or {})
+        assert ask
+        return ask, read_reply(ask, self.body or b"", self.status, self.end)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:

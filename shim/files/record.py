@@ -94,8 +94,14 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     def faults(self) -> list[str]:
         return [fault for attempt in self.attempts for fault in attempt.faults]
 
+    @property
+    def has_bodies(self) -> bool:
+        """A proxy keeps all or none, but a file that someone has edited may hold any of them."""
+        bodies = [self.request.body, self.response.body, *[a.response.body for a in self.attempts]]
+        return bodies.count(None) < len(bodies)
+
     def without_bodies(self) -> "Record":
-        if self.response.body is None:
+        if not self.has_bodies:
             return self
         attempts = [replace(a, response=replace(a.response, body=None)) for a in self.attempts]
         response = replace(self.response, body=None)

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from shim.wire import Ask, Message
+from shim.wire.model import CHARS_PER_TOKEN
 
 _FEWEST_MESSAGES, _FEWEST_CHARS = 4, 2000
 _LARGE = 40_000  # characters
@@ -181,4 +182,5 @@ def _size(messages: list[Message]) -> int:
 
 
 def _tokens(chars: int) -> str:
-    return f"{chars / 4000:.0f}K" if chars >= _LARGE else f"{chars // 4:,}"
+    tokens = chars // CHARS_PER_TOKEN
+    return f"{tokens / 1000:.0f}K" if chars >= _LARGE else f"{tokens:,}"

@@ -5,8 +5,6 @@ import json
 import zlib
 from typing import Any
 
-from msgspec.structs import replace
-
 from shim.files.record import Answered, Record, Try
 from shim.judge.decide import as_bytes
 from shim.proxy.log import outcome
@@ -26,15 +24,6 @@ def given(record: Record) -> Try | None:
     mark = (record.upstream, record.response.status, record.verdict)
     return next(
         (a for a in record.attempts[::-1] if (a.upstream, a.response.status, a.verdict) == mark), None
-    )
-
-
-def has_bodies(record: Record) -> bool:
-    """A proxy keeps all or none, but a file that someone has edited may hold any of them."""
-    return (
-        record.response.body is not None
-        or record.request.body is not None
-        or any(attempt.response.body is not None for attempt in record.attempts)
     )
 
 
@@ -106,10 +95,8 @@ class Packs:
 def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
     """`bodies` is the result of `bodies_of`, or a sentence on why they are not there."""
     chosen = given(record)
-    # without_bodies() does nothing unless the response has one.
-    whole = replace(record, response=replace(record.response, body="")) if has_bodies(record) else record
     return {
-        "call": whole.without_bodies(),
+        "call": record.without_bodies(),
         "kind": record.kind,
         "kinds": [kind_of(attempt) for attempt in record.attempts],
         "given": next((n for n, attempt in enumerate(record.attempts) if attempt is chosen), None),

@@ -2,7 +2,7 @@
 
 from shim.files.record import Record
 from shim.ops.page import page
-from shim.ops.page_calls import Packs, Rows, bodies_of, details, has_bodies
+from shim.ops.page_calls import Packs, Rows, bodies_of, details
 from shim.ops.page_summary import Summary
 
 # Characters of bodies that a page takes in. Calls that went wrong have an allowance of their own.
@@ -25,7 +25,7 @@ class Report:
         self._packs.add(details(record, self._bodies(record)))
 
     def _bodies(self, record: Record) -> list[tuple[str, str]] | str:
-        if not has_bodies(record):
+        if not record.has_bodies:
             return ""
         healthy = record.kind == "ok" and not record.recovered and not record.verdict.evidence
         if self._room[healthy] <= 0:

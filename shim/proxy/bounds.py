@@ -4,10 +4,10 @@ from shim.files.record import Tokens
 from shim.proxy.settings import Settings
 from shim.proxy.state import Budget, State
 from shim.wire import Ask, Failure, Reply
+from shim.wire.model import CHARS_PER_TOKEN
 
 EVERYTHING = "*"
 OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
-_CHARS_PER_TOKEN = 4
 
 
 def tokens_of(ask: Ask, reply: Reply) -> Tokens:
@@ -18,7 +18,7 @@ def tokens_of(ask: Ask, reply: Reply) -> Tokens:
     if input and (output or not reply.size):
         return Tokens(input, output or 0)
     return Tokens(
-        input or -(-ask.chars // _CHARS_PER_TOKEN), output or -(-reply.size // _CHARS_PER_TOKEN), True
+        input or -(-ask.chars // CHARS_PER_TOKEN), output or -(-reply.size // CHARS_PER_TOKEN), True
     )
 
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from aiohttp import web
 
-from shim.errors import UsageError
+from shim.errors import cannot_listen
 from shim.files.record import Record
 from shim.proxy import body as bodies
 from shim.proxy.access import Access
@@ -97,8 +97,7 @@ class Engine:
                 self.front(self._http), self.host, self.port, backlog=4096
             )
         except OSError as error:
-            why = (error.strerror or "").rpartition(": ")[2].lower()
-            raise UsageError(f"cannot listen on {self.settings.listen}: {why}") from None
+            raise cannot_listen(self.settings.listen, error) from None
         self.port = self._listener.sockets[0].getsockname()[1]
         self.provider.own_ports.add(self.port)
         return self

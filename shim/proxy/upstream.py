@@ -73,5 +73,12 @@ class Response:
     def error(cls, ask: Ask, failure: Failure) -> "Response":
         return cls.of(failure.status, "application/json", dumps(ask.format.error_body(failure)))
 
+    @classmethod
+    def refusal(cls, ask: Ask, failure: Failure) -> "Response":
+        """An error of our own, which no retry can help."""
+        response = cls.error(ask, failure)
+        response.headers["x-should-retry"] = "false"
+        return response
+
 
 Upstream = Callable[[Request], Awaitable[Response]]

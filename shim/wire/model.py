@@ -8,6 +8,7 @@ from shim.wire.framing import Event
 from shim.wire.jsonish import Json
 
 End = Literal["complete", "aborted", "stalled"]
+CHARS_PER_TOKEN = 4  # where a provider gave no count
 
 # `hosted` is a tool that the provider ran itself. `opaque` is output that we cannot read, such as
 # an image or a block type from the future; it counts as an answer.
