@@ -9,6 +9,7 @@ from random import Random
 
 import aiohttp
 import psutil
+import pytest
 
 from shim.faults import library
 from shim.faults.inject import Player
@@ -31,9 +32,13 @@ def sockets():
     return len(psutil.Process().net_connections("tcp"))
 
 
-async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, caplog):
+@pytest.mark.parametrize("hosts", [[], ["127.0.0.1"]], ids=["base URL", "mitmproxy"])
+async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, caplog, hosts):
     provider = await fake(Answer(echo))
-    engine = await proxy(provider, stall=0.3, fallback=[provider.url], breaker={"failures": 1000})
+    engine = await proxy(
+        provider, stall=0.3, fallback=[provider.url], breaker={"failures": 1000}, intercept_host=hosts
+    )
+    url, way = (provider.url, engine.url) if hosts else (engine.url, None)
     scenarios, dice, players = [library.load(name) for name in library.names()], Random(1), []
 
     def degraded(asked):
@@ -50,7 +55,7 @@ async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, 
             path, sent = request(random.choice(FORMATS), random.random() < 0.7, tag, random.random() < 0.3)
             with suppress(TimeoutError):
                 async with asyncio.timeout(random.choice([random.random() / 10, 20])):
-                    async with session.post(engine.url + path, json=sent) as response:
+                    async with session.post(url + path, json=sent, proxy=way) as response:
                         async for chunk in response.content.iter_any():
                             data += chunk
             heard.update(found == tag for found in set(TAG.findall(data.decode(errors="replace"))))
