@@ -45,13 +45,20 @@ def refuse(flow: http.HTTPFlow, why: str) -> None:
     flow.response = http.Response.make(503, body, {"Content-Type": "application/json"})
 
 
-def take_back(flow: http.HTTPFlow) -> bool:
-    """Call in `responseheaders` and in `error`. False if the flow is not, or no longer, handed over."""
+def restore(flow: http.HTTPFlow) -> bool:
+    """Give a request its own address again. False if the flow is not, or no longer, handed over."""
     if not (addressed := flow.metadata.pop(_ADDRESSED, None)):
         return False
     request = flow.request
     request.data.scheme, request.data.host, request.data.port, request.data.authority = addressed
     del request.headers["x-shim-hop"], request.headers["x-shim-origin"]
+    return True
+
+
+def take_back(flow: http.HTTPFlow) -> bool:
+    """Call in `responseheaders` and in `error`. Gives what `restore` does."""
+    if not restore(flow):
+        return False
     if flow.response:
         flow.response.stream = flow.response.stream or "Content-Length" not in flow.response.headers
     elif flow.killable:

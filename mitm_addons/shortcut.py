@@ -9,6 +9,7 @@ from http.client import responses
 from mitmproxy import connection, http
 from multidict import CIMultiDict
 
+from shim.mitm_addons import handover
 from shim.proxy.client import Collected
 from shim.proxy.engine import Engine
 
@@ -29,6 +30,7 @@ class Shortcut:
         if not (call := engine.start_whole(request.path, headers, request.raw_content, client)):
             return
         self._waiting[flow.client_conn] = call
+        handover.restore(flow)
         try:
             with suppress(asyncio.CancelledError):  # the flow goes on only when this hook returns
                 await call

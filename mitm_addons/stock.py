@@ -33,11 +33,12 @@ class Addon:
     """Each script adds one. The first that is loaded does the work of both."""
 
     loaded: ClassVar[list["Addon"]] = []
+    # Those that were handed over. A reloaded script finds its predecessor's here.
+    _flows: ClassVar[dict[http.HTTPFlow, tuple[Station, list[bytes]]]] = {}
 
     def __init__(self, role: Literal["guard", "chaos"]) -> None:
         self.name = f"shim-{role}"
         self._station: Station | None = None
-        self._flows: dict[str, tuple[Station, list[bytes]]] = {}
         self._settings, self._running = Settings(), False
         self._hosts, self._past = Hosts(self._settings), Past()
         self._last = Shortcut(f"{self.name}-last", self._last_word)
@@ -67,7 +68,10 @@ class Addon:
             ctx.master.addons.remove(self._last)
         if self._station:
             self._station.closing.set()
-        if self.loaded and not ctx.master.should_exit.is_set():
+        if ctx.master.should_exit.is_set():
+            for flow in self._flows:  # open flows are about to be saved
+                handover.restore(flow)
+        elif self.loaded:
             self.loaded[0]._reconfigure()
 
     def _reconfigure(self) -> None:
@@ -111,13 +115,7 @@ class Addon:
         return None if "view" in ctx.master.addons.lookup else engine
 
     async def _hand_over(self, flow: http.HTTPFlow) -> Engine | None:
-        if (
-            self is not self.loaded[0]
-            or not flow.live
-            or flow.response
-            or flow.error
-            or flow.id in self._flows
-        ):
+        if self is not self.loaded[0] or not flow.live or flow.response or flow.error or flow in self._flows:
             return None
         provider = self._hosts.hold(flow.request.host, flow.request.port)
         if not (self._is_call(flow) or (provider and self._settings.offline)):
@@ -129,7 +127,7 @@ class Addon:
             marks.mark(flow, "error", str(engine), True)
             return None
         handover.hand_over(flow, engine)
-        self._flows[flow.id] = (station, [])
+        self._flows[flow] = (station, [])
         return engine
 
     def _is_call(self, flow: http.HTTPFlow) -> bool:
@@ -146,8 +144,8 @@ class Addon:
         return False
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.id in self._flows and handover.take_back(flow) and flow.response and flow.response.stream:
-            chunks = self._flows[flow.id][1]
+        if flow in self._flows and handover.take_back(flow) and flow.response and flow.response.stream:
+            chunks = self._flows[flow][1]
 
             def keep(chunk: bytes) -> list[bytes]:
                 chunks.append(chunk)
@@ -156,11 +154,13 @@ class Addon:
             flow.response.stream = keep if format_of(flow.request.path) else True
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if flow.id not in self._flows:
-            if self is self.loaded[0] and not flow.live and self._is_call(flow):
+        if self is not self.loaded[0]:
+            return
+        if flow not in self._flows:
+            if not flow.live and self._is_call(flow):
                 marks.mark_saved(flow, self._settings, self._past)
             return
-        station, chunks = self._flows.pop(flow.id)
+        station, chunks = self._flows.pop(flow)
         handover.take_back(flow)
         if flow.response and chunks:
             flow.response.data.content = b"".join(chunks)  # so that a stream can be read and saved

@@ -1,9 +1,12 @@
 import asyncio
+import os
 import re
+import shutil
 import signal
 import socket
 import ssl
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -159,6 +162,34 @@ async def test_a_client_that_leaves_cancels_its_call(mitm, fake, http):
 
     assert (flow.comment, flow.marked) == ("shim: cancelled: the client left", "")
     assert flow.request.url == provider.url + path
+
+
+async def test_open_calls_are_saved_as_addressed_after_a_reload_and_an_exit(mitm, fake, http, tmp_path):
+    script, reloaded = Path(shutil.copy(GUARD[1], tmp_path)), asyncio.Event()
+    slow = Answer(lambda ask: [reloaded, HEALTHY.steps(ask)])
+    provider, process = await fake(slow, slow, Answer([HANG])), await mitm("-s", script)
+
+    def both():
+        asked = [request("openai-chat", stream) for stream in (False, True)]
+        posts = [http.post(provider.url + path, json=sent, proxy=process.url) for path, sent in asked]
+        return asyncio.gather(*posts, return_exceptions=True)
+
+    calls = both()
+    await provider.called(2)
+    os.utime(script, (time.time() + 5,) * 2)
+    await asyncio.wait_for(process.stdout.readuntil(b"Loading script"), 60)
+    reloaded.set()
+    for response in await calls:
+        await response.read()
+    calls = both()
+    await provider.called(4)
+    _, flows = await process.stop()
+    await calls
+
+    assert [flow.comment for flow in flows] == ["shim: ok", "shim: ok", "", ""]
+    assert {(flow.request.port, "x-shim-hop" in flow.request.headers) for flow in flows} == {
+        (provider.port, False)
+    }
 
 
 STEERING = """
