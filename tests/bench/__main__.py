@@ -25,7 +25,7 @@ LOADS = {
     "1 kB request": (SMALL, 1),
     "256 kB request": (conversation(200, 256_000), 1),
     "256 kB, all new": (all_new(conversation(200, 256_000)), 1),
-    "256 kB, streamed": (streamed(50, 5, conversation(200, 256_000)["messages"]), 1),
+    "256 kB, streamed": (streamed(50, 5, conversation(200, 256_000)), 1),
     "stream chunk": (streamed(CHUNKS, 5), CHUNKS),
 }
 

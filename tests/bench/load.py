@@ -50,11 +50,11 @@ def all_new(body):
     return body
 
 
-def streamed(chunks, pace, history=()):
-    messages = [{"role": "user", "content": f"stream {chunks} {pace} "}, *history]
-    if not history:
-        messages[0]["content"] += "@@@@@@@@"
-    return {"model": "m", "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+def streamed(chunks, pace, body=None):
+    body = body or {"model": "m", "messages": [{"role": "user", "content": "@@@@@@@@"}]}
+    first = body["messages"][0]
+    first["content"] = f"stream {chunks} {pace} {first['content']}"
+    return body | {"stream": True, "stream_options": {"include_usage": True}}
 
 
 async def send(target, body, calls, clients):
