@@ -16,7 +16,7 @@ from shim.files.exchanges import Exchange
 from shim.files.record import Answered, Record
 from shim.files.text import counted
 from shim.judge import Verdict, judge
-from shim.wire import Ending, read_ask, read_reply
+from shim.wire import Ending, format_of
 from shim.wire.endings import meaning
 
 MOST_PHASES = 500  # well within the size of file that the loader takes
@@ -69,10 +69,8 @@ def scenario_text(exchanges: Iterable[Exchange], source: str) -> str:
 def _calls(exchange: Exchange) -> Iterator[Seen]:
     if exchange.record:
         yield from _attempts(exchange.record)
-    elif (ask := read_ask(exchange.url, exchange.request or {})) and (
-        exchange.body is not None or not 200 <= exchange.status < 300
-    ):
-        reply = read_reply(ask, exchange.body or b"", exchange.status, exchange.end)
+    elif format_of(exchange.url) and (exchange.body is not None or not 200 <= exchange.status < 300):
+        ask, reply = exchange.read()
         response = Answered(exchange.status, exchange.content_type, end=exchange.end)
         lasting = bool(reply.failure and not reply.failure.transient)
         yield Seen(judge(ask, reply), response, ask.stream, reply.chars, lasting)

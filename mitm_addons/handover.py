@@ -8,8 +8,7 @@ from mitmproxy.proxy import server
 from yarl import URL
 
 from shim.proxy.engine import Engine
-from shim.wire import FORMATS, Failure, format_of
-from shim.wire.jsonish import dumps
+from shim.wire import Failure, error_json
 
 _ADDRESSED = "shim-addressed"
 _LONGEST_SILENCE = 24 * 3600  # the guard decides what a stall is
@@ -40,8 +39,7 @@ def is_handed_over(flow: http.HTTPFlow) -> bool:
 
 
 def refuse(flow: http.HTTPFlow, why: str) -> None:
-    format = format_of(flow.request.path) or FORMATS["openai-chat"]
-    body = dumps(format.error_body(Failure(503, f"shim: {why}", "shim_error")))
+    body = error_json(flow.request.path, Failure(503, f"shim: {why}", "shim_error"))
     flow.response = http.Response.make(503, body, {"Content-Type": "application/json"})
 
 

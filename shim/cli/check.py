@@ -16,6 +16,7 @@ from shim.cli.options import judging_options, load_settings
 from shim.errors import UsageError
 from shim.files.exchanges import Exchange, Problem
 from shim.files.past import Past
+from shim.files.record import NO_VERDICT
 from shim.files.source import Source, opened
 from shim.files.text import counted, printable
 from shim.judge import KINDS, Verdict
@@ -23,7 +24,6 @@ from shim.proxy.settings import Settings
 from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode, dumps
 
-_NOT_JUDGED = ("cancelled", "unjudged")
 _ID_WIDTH = 28
 
 
@@ -52,7 +52,7 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     """`past` follows a run of exchanges. Raises ValueError if there is nothing to judge by."""
     record = exchange.record
-    if record and (exchange.body is None or not exchange.status or record.kind in _NOT_JUDGED):
+    if record and (exchange.body is None or not exchange.status or record.kind in NO_VERDICT):
         if record.baseline:
             past.learn(*record.baseline)
         return record.verdict
@@ -102,7 +102,7 @@ class Check:
         except (ValueError, RecursionError) as error:
             return self._problem(Problem(exchange.id, f"not judged: {error}"))
         record = exchange.record
-        kind = record.kind if record and record.kind in _NOT_JUDGED else verdict.kind
+        kind = record.kind if record and record.kind in NO_VERDICT else verdict.kind
         warned = any(signal.level == "warning" for signal in verdict.signals)
         self.kinds[kind] += 1
         self.silent += verdict.silent
@@ -126,7 +126,7 @@ class Check:
         self._print(f"{id:<{_ID_WIDTH}}  {cells}  {_wrapped(printable(verdict.evidence))}".rstrip())
 
     def totals(self) -> str:
-        kinds = [f"{self.kinds[k]:,} {k}" for k in ("ok", *KINDS[:-1], *_NOT_JUDGED) if self.kinds[k]]
+        kinds = [f"{self.kinds[k]:,} {k}" for k in ("ok", *KINDS[:-1], *NO_VERDICT) if self.kinds[k]]
         notes = {
             "with warnings": self.warned,
             "skipped (not LLM calls)": self.skipped,

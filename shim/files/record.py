@@ -13,6 +13,7 @@ VERSION = 1
 Action = Literal[
     "forwarded", "repaired", "relabelled", "failed", "rejected", "cancelled", "unjudged", "observed"
 ]
+NO_VERDICT = ("cancelled", "unjudged")  # the call was never judged to its end
 
 
 class Asked(Struct, omit_defaults=True):
@@ -84,7 +85,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def kind(self) -> str:
         """The verdict's kind, unless the call was never judged to its end."""
-        return self.action if self.action in ("cancelled", "unjudged") else self.verdict.kind
+        return self.action if self.action in NO_VERDICT else self.verdict.kind
 
     @property
     def recovered(self) -> bool:

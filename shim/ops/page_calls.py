@@ -5,14 +5,13 @@ import json
 import zlib
 from typing import Any
 
-from shim.files.record import Answered, Record, Try
+from shim.files.record import NO_VERDICT, Answered, Record, Try
 from shim.judge.decide import as_bytes
 from shim.proxy.log import outcome
 from shim.wire import read_ask, read_reply
 from shim.wire.jsonish import Json, as_text, dumps, obj
 
 MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left out
-NO_VERDICT = ("cancelled", "unjudged")
 _MAX_NOTE = 300
 _PACK = 250
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
 
-from shim.files.record import Record
-from shim.ops.page_calls import NO_VERDICT, kind_of
+from shim.files.record import NO_VERDICT, Record
+from shim.ops.page_calls import kind_of
 
 _SLICES = 36
 _UPSTREAMS, _CONVERSATIONS = 20, 10

@@ -7,12 +7,18 @@ from collections import deque
 from yarl import URL
 
 from shim.proxy.body import Rejected, decompressed
+from shim.proxy.headers import Headers
 from shim.wire import Ask, read_ask
 from shim.wire.jsonish import TooDeep
 
-LARGE = 1 << 20  # a larger request is read in a thread, so that other calls keep moving
+_LARGE = 1 << 20
 
 log = logging.getLogger("shim")
+
+
+def is_quick(headers: Headers, body: bytes) -> bool:
+    """Whether a body may be parsed on the event loop, and other calls still keep moving."""
+    return len(body) <= _LARGE and not headers.get("Content-Encoding")
 
 
 class Asks:
@@ -25,14 +31,15 @@ class Asks:
         """This request is about to come again, over the hop, and need not be parsed twice."""
         self._expected.append((url, body, ask))
 
-    async def read(self, url: URL, body: bytes, encoding: str, offline: bool) -> Ask | None:
-        if encoding or len(body) > LARGE:
+    async def read(self, url: URL, headers: Headers, body: bytes, offline: bool) -> Ask | None:
+        if not is_quick(headers, body):
+            encoding = headers.get("Content-Encoding", "")
             return await asyncio.to_thread(self.read_now, url, body, encoding, offline)
         for index, (its_url, its_body, ask) in enumerate(self._expected):
             if its_body == body and its_url == url:
                 del self._expected[index]
                 return ask
-        return self.read_now(url, body, encoding, offline)
+        return self.read_now(url, body, offline=offline)
 
     def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
         try:

@@ -11,7 +11,7 @@ from shim.errors import cannot_listen
 from shim.files.record import Record
 from shim.proxy import body as bodies
 from shim.proxy.access import Access
-from shim.proxy.asks import LARGE, Asks
+from shim.proxy.asks import Asks, is_quick
 from shim.proxy.baselines import Baselines
 from shim.proxy.body import Rejected
 from shim.proxy.bounds import Bounds
@@ -27,8 +27,7 @@ from shim.proxy.routes import SIMULATOR_URL, Routes, Target, joined
 from shim.proxy.settings import Settings, address
 from shim.proxy.state import State
 from shim.proxy.upstream import Broken, Request
-from shim.wire import FORMATS, Failure, format_of
-from shim.wire.jsonish import dumps
+from shim.wire import FORMATS, Failure, error_json, format_of
 
 Protocols = Callable[[], asyncio.Protocol]
 
@@ -146,7 +145,7 @@ class Engine:
         origin = self.access.hop_origin(given)
         if not (origin and path.startswith("/")) or self.settings.observe:
             return None
-        if len(body) > LARGE or "Content-Encoding" in given:
+        if not is_quick(given, body):
             return None
         target = self.guard.routes.intercepted(origin)
         url = joined(target.url, path)
@@ -202,8 +201,7 @@ class Engine:
         url, body = joined(target.url, path), None
         if request.method == "POST" and format_of(url.raw_path):
             body = await bodies.read(request)
-            encoding = given.get("Content-Encoding", "")
-            if ask := await self._asks.read(url, body, encoding, self.settings.offline):
+            if ask := await self._asks.read(url, given, body, self.settings.offline):
                 return self._call(given, client, Request(url, end_to_end(given), body, ask), path, target)
         if self.settings.offline or target.url is SIMULATOR_URL:
             raise Rejected(
@@ -230,9 +228,8 @@ def _key_header(request: web.BaseRequest) -> tuple[str, str]:
 
 
 def _error(request: web.BaseRequest, failure: Failure) -> web.Response:
-    format = format_of(request.raw_path) or FORMATS["openai-chat"]
     headers = {"WWW-Authenticate": 'Basic realm="shim"'} if failure.status == 401 else {}
-    body = dumps(format.error_body(failure))
+    body = error_json(request.raw_path, failure)
     response = web.Response(
         status=failure.status, body=body, content_type="application/json", headers=headers
     )

@@ -14,6 +14,7 @@ from shim.files.record import Action, Record
 from shim.judge import Contract, Signal, Verdict
 from shim.judge.conversation import Conversations
 from shim.judge.decide import turned_away
+from shim.proxy.asks import is_quick
 from shim.proxy.attempt import Attempt
 from shim.proxy.baselines import Baselines
 from shim.proxy.bounds import Bounds, tokens_of
@@ -103,7 +104,7 @@ class Call:
         try:
             if fallbacks := self._guard.routes.fallbacks(self.target, self._policy):
                 self._chain = await self._ordered([self.target, *fallbacks])
-            if not self._guard.keep_bodies and "Content-Encoding" not in self.asked.headers:
+            if not self._guard.keep_bodies and is_quick(self.asked.headers, self.asked.body):
                 self.asked.ask.shed(self.asked.body)
             if await self._attempt(self._chain[0]) and self._policy.attempts > 1:
                 await recover(self.attempts, self._chain, self._policy, self._attempt)

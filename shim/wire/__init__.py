@@ -8,7 +8,7 @@ from shim.wire.ask import Ask, Message, PastCall, Tool
 from shim.wire.format import Format, content_type
 from shim.wire.framing import Event, Role, TooBig
 from shim.wire.gemini import Gemini
-from shim.wire.jsonish import Json, loads, obj
+from shim.wire.jsonish import Json, dumps, loads, obj
 from shim.wire.model import End, Ending, Failure, Part, Reply, Usage
 from shim.wire.openai_chat import OpenAIChat
 from shim.wire.openai_responses import OpenAIResponses
@@ -33,6 +33,7 @@ __all__ = [
     "Tool",
     "Usage",
     "content_type",
+    "error_json",
     "format_of",
     "read_all",
     "read_ask",
@@ -59,6 +60,11 @@ def read_reply(ask: Ask, body: bytes, status: int = 200, end: End = "complete") 
         pass
     reader.close(end)
     return reader.reply
+
+
+def error_json(url: str, failure: Failure) -> bytes:
+    """An error in the URL's format, or in Chat's if it has none."""
+    return dumps((format_of(url) or FORMATS["openai-chat"]).error_body(failure))
 
 
 @lru_cache(maxsize=256)

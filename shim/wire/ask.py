@@ -12,7 +12,7 @@ from shim.wire.jsonish import Json, as_text, loads, obj, objs, string
 if TYPE_CHECKING:
     from shim.wire.format import Format
 
-_LONG_HISTORY, _QUICK_TO_READ = 16, 1 << 20  # messages, and bytes
+_LONG_HISTORY = 16  # messages
 
 
 class Tool(NamedTuple):
@@ -81,7 +81,7 @@ class Ask:
 
         A sound reply is judged without it, and memory that is freed at once is still warm for the next call.
         """
-        if len(self.messages) >= _LONG_HISTORY and len(source) <= _QUICK_TO_READ:
+        if len(self.messages) >= _LONG_HISTORY:
             _ = self.chars, self.instructions, self.last, self.prefilled
             self._body, self._source = None, source
             del self.messages

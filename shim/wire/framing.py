@@ -131,9 +131,8 @@ class Framer:
         events: list[Event] = []
         start = 0
         if self._buffer.find(b"\n", self._scanned) < 0 and self._buffer.find(b"\r", self._scanned) < 0:
-            self._scanned = len(
-                self._buffer
-            )  # far quicker than the pattern, over a frame that holds an image
+            # Far quicker than the pattern, over a frame that holds an image.
+            self._scanned = len(self._buffer)
         while blank := _BLANK_LINE.search(self._buffer, max(start, self._scanned)):
             events += _sse_events(bytes(self._buffer[start : blank.end()]))
             start = blank.end()

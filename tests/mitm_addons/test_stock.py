@@ -3,7 +3,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import ssl
 import sys
 import time
@@ -15,6 +14,7 @@ from mitmproxy.test import tflow
 
 from shim.mitm_addons import marks
 from tests import sdks
+from tests.bench.targets import free_port
 from tests.builders import ARGUMENTS, PROSE, request
 from tests.fake import HANG, HEALTHY, Answer, says
 
@@ -204,8 +204,7 @@ def request(flow):
 
 async def test_options_change_while_it_runs(mitm, fake, tls, http, tmp_path):
     (tmp_path / "steering.py").write_text(STEERING)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        control = f"shim_toxiproxy_api=127.0.0.1:{free.getsockname()[1]}"
+    control = f"shim_toxiproxy_api=127.0.0.1:{free_port()}"
     provider = await fake(ssl=tls)
     process = await mitm(
         *GUARD, "-s", tmp_path / "steering.py", "--set", control, "--set", "shim_attempts=1", "--ssl-insecure"

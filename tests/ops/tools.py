@@ -3,10 +3,11 @@
 import asyncio
 import os
 import shutil
-import socket
 import subprocess
 
 import pytest
+
+from tests.bench.targets import free_port
 
 _NEEDS_ALL = os.environ.get("SHIM_TEST_ALL") == "1"  # read now, because each test starts without SHIM_*
 
@@ -32,9 +33,7 @@ class Redis:
 
     def __init__(self, folder):
         self._program, self._folder = program("redis-server"), folder
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         # Patient, so that a busy test machine is not taken for an outage.
         self.url = f"redis://127.0.0.1:{self.port}?socket_timeout=20"
 
