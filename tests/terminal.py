@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.bench.targets import free_port, listening
-from tests.ops.tools import until
+from tests.ops.tools import program, until
 
 ROOT = Path(__file__).parents[1]
 _SERVER = re.compile(r"shim serve |mitm(dump|web) (?!.*-nr)")
@@ -51,6 +51,8 @@ class Terminal:
         """Gives the exit status and output. A server gives 0 once it listens, and is left running."""
         for old, new in self.swaps.items():
             command = re.sub(old, new, command)
+        if command.startswith("curl "):
+            program("curl")
         if not _SERVER.match(command):
             return await self.run(command)
         port = free_port()
