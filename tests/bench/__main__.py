@@ -129,6 +129,7 @@ def prompt(text):
 async def growth(stack, folder, provider, upstream, rivals):
     loads = {
         "10,000 chunks": lambda times: streamed(10_000 * times, 0),
+        "10,000 chunks of a near loop": lambda times: streamed(10_000 * times, 0, prompt("near loop")),
         "200 messages": lambda times: all_new(conversation(200 * times, 256_000 * times)),
         "1 MB of prose": lambda times: prompt(prose(1_000_000 * times, 5)),
         "1 MB of open braces": lambda times: prompt('{"a":' * 200_000 * times),

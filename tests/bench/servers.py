@@ -34,7 +34,7 @@ def whole(size):
 
 
 @cache
-def stream(chunks, size):
+def stream(chunks, size, near_loop):
     def event(choices, **more):
         return (
             b"data: "
@@ -46,6 +46,8 @@ def stream(chunks, size):
         return event([{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}])
 
     words = prose(chunks * 12, 1).split()[:chunks]
+    if near_loop:  # each scan matches thousands of characters before it finds that this is no loop
+        words = ["ho" if n % 1000 == 999 else "ha" for n in range(chunks)]
     ending = delta({}, "stop") + event([], usage=usage(size)) + b"data: [DONE]\n\n"
     return [
         delta({"role": "assistant", "content": ""}),
@@ -62,7 +64,7 @@ async def provider(request):
     chunks, pace = map(int, body[at : at + 40].split()[1:3])
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for event in stream(chunks, len(body) // 100 * 100):
+    for event in stream(chunks, len(body) // 100 * 100, b"near loop" in body[:400]):
         await response.write(event)
         if pace:
             await asyncio.sleep(pace / 1000)
