@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 
 from multidict import CIMultiDict
@@ -34,8 +34,9 @@ from shim.proxy.recovery import recover
 from shim.proxy.routes import SIMULATOR_URL, Routes, Target, addressed
 from shim.proxy.settings import Settings
 from shim.proxy.upstream import Request, Upstream
+from shim.proxy.waiting import Waiting
 from shim.proxy.watching import Watch
-from shim.wire import Failure, content_type
+from shim.wire import Failure
 
 log = logging.getLogger("shim")
 
@@ -91,7 +92,6 @@ class Call:
         self._chain = [target]
         self._turned_away: Verdict | None = None
         self._rejection: Failure | None = None
-        self._tending: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         for watcher in self._guard.watchers:
@@ -99,15 +99,17 @@ class Call:
         self.watch.read(self.asked.ask, self.conversation)
         if self.watch.signals and self._turn_away():
             return await self._finish()
+        waiting = Waiting(self._client, self.asked, self.attempts, self._guard.settings, self._stamped)
+        attempt = partial(self._attempt, waiting)
         if self.asked.ask.stream and not self._policy.observe:
-            self._tending = asyncio.get_running_loop().call_later(self._guard.settings.patience, self._tend)
+            waiting.start()
         try:
             if fallbacks := self._guard.routes.fallbacks(self.target, self._policy):
                 self._chain = await self._ordered([self.target, *fallbacks])
             if not self._guard.keep_bodies and is_quick(self.asked.headers, self.asked.body):
                 self.asked.ask.shed(self.asked.body)
-            if await self._attempt(self._chain[0]) and self._policy.attempts > 1:
-                await recover(self.attempts, self._chain, self._policy, self._attempt)
+            if await attempt(self._chain[0]) and self._policy.attempts > 1:
+                await recover(self.attempts, self._chain, self._policy, attempt)
         except asyncio.CancelledError:
             if self.attempts:
                 last = self.attempts[-1]
@@ -115,8 +117,7 @@ class Call:
                 self._publish(last, last.verdict, Delivery(action, 0, CIMultiDict(), b""))
             raise
         finally:
-            if self._tending:
-                self._tending.cancel()
+            waiting.stop()
         return await self._finish()
 
     def _turn_away(self) -> bool:
@@ -138,7 +139,7 @@ class Call:
                 return chain[index:] + chain[:index]
         return chain
 
-    async def _attempt(self, target: Target) -> bool:
+    async def _attempt(self, waiting: Waiting, target: Target) -> bool:
         """Call one target, and say whether another attempt should follow."""
         guard, fallback = self._guard, target is not self.target
         self._rejection = await guard.bounds.admit(self.conversation)
@@ -153,7 +154,7 @@ class Call:
         for watcher in guard.watchers:
             watcher(self)
         try:
-            await attempt.run(upstream, self._send)
+            await attempt.run(upstream, waiting.send)
         finally:
             await self.watch.judge(attempt, target.url is SIMULATOR_URL or guard.settings.offline)
             if guard.bounds.counts_tokens:
@@ -169,40 +170,6 @@ class Call:
     def _misfit(self, attempt: Attempt) -> bool:
         """A fallback's 4xx is about its own key or model, and must not pass for the client's mistake."""
         return attempt.target is not self.target and attempt.status >= 300 and not is_failure(attempt)
-
-    def _send(self, data: bytes) -> Awaitable[None]:
-        return self._client.write(data) if self._client.status else self._start(data)
-
-    async def _start(self, data: bytes) -> None:
-        attempt = self.attempts[-1]
-        kind = "unjudged" if attempt.unjudged else "pending"
-        await self._client.start(attempt.status, self._stamped(attempt.headers, kind))
-        await self._client.write(data)
-
-    def _tend(self) -> None:
-        self._tending = asyncio.create_task(self._keep_client())
-
-    async def _keep_client(self) -> None:
-        """Clients give up on a silent connection, and no call is held for ever."""
-        client, ask, patience = self._client, self.asked.ask, self._guard.settings.patience
-        quiet = patience
-        while not (self.attempts and self.attempts[-1].unjudged):
-            now, gate = time.monotonic(), self.attempts[-1].gate if self.attempts else None
-            if (
-                gate
-                and gate.waiting_since
-                and now - gate.waiting_since >= patience
-                and self.attempts[-1].running
-            ):
-                await self._send(gate.give_up_waiting())
-            elif now - client.last_write >= quiet:
-                if not client.status:
-                    await client.start(
-                        200, self._stamped(CIMultiDict({"Content-Type": content_type(ask)}), "pending")
-                    )
-                await client.write(ask.format.keep_alive)
-                quiet = patience / 4
-            await asyncio.sleep(patience / 60)
 
     def _stamped(self, headers: CIMultiDict[str], kind: str) -> CIMultiDict[str]:
         headers["x-shim-id"] = self.id
