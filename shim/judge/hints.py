@@ -40,7 +40,7 @@ def deliberate_silence(case: Case) -> str | None:
 
 
 def unknown_tool(case: Case) -> str | None:
-    if not case.ask.tools or case.ask.remote_history or not case.ask.repeatable:
+    if not case.ask.tools or case.ask.remote_history or case.ask.unlisted_tools:
         return None  # the provider knows tools that the request does not list
     unknown = next((call.name for call in case.calls if call.name not in case.ask.tools), None)
     return unknown and f"the request offers no tool named {unknown[:80]}"

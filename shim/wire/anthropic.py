@@ -10,7 +10,8 @@ from shim.wire.jsonish import Json, as_text, complete_members, count, loads, obj
 from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Usage
 from shim.wire.reader import Reader
 
-_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait")
+_READ_ONLY_TOOLS = ("web_search", "web_fetch", "tool_search_tool", "advisor")
 _KINDS: dict[str, PartKind] = {
     "text": "text",
     "thinking": "reasoning",
@@ -164,14 +165,12 @@ class Anthropic(Format):
         ask.limit = count(body.get("max_tokens"))
         contract = obj(obj(body.get("output_config")).get("format") or body.get("output_format"))
         ask.wants_json, ask.schema = bool(contract), obj(contract.get("schema")) or None
-        ask.repeatable = not body.get("mcp_servers")
-        ask.remote_history = bool(body.get("container"))
+        # A thread's last message can be continued only once.
+        ask.repeatable = not body.get("mcp_servers") and obj(body.get("thread")).get("type") != "continue"
+        ask.remote_history = bool(body.get("container") or body.get("thread"))
+        ask.unlisted_tools = bool(body.get("mcp_servers"))
         for tool in objs(body.get("tools")):
-            if (string(tool.get("type")) or "custom").startswith(_CLIENT_TOOLS):
-                schema = obj(tool["input_schema"]) if "input_schema" in tool else None
-                ask.tools[string(tool.get("name"))] = Tool(schema, tool.get("strict") is True)
-            else:
-                ask.repeatable = False
+            _read_tool(ask, tool)
         choice = obj(body.get("tool_choice"))
         if choice.get("type") == "tool":
             ask.tool_choice, ask.allowed_tools = "named", (string(choice.get("name")),)
@@ -244,6 +243,18 @@ class Anthropic(Format):
 
     def raises(self, event: Event) -> bool:
         return event.name == "error" and not event.problem
+
+
+def _read_tool(ask: Ask, tool: Json) -> None:
+    type = string(tool.get("type")) or "custom"
+    if not type.startswith(_CLIENT_TOOLS):
+        ask.unlisted_tools = True
+        ask.repeatable = ask.repeatable and type.startswith(_READ_ONLY_TOOLS)
+    elif "name" in tool:
+        schema = obj(tool["input_schema"]) if "input_schema" in tool else None
+        ask.tools[string(tool["name"])] = Tool(schema, tool.get("strict") is True)
+    else:
+        ask.unlisted_tools = True  # a toolset, whose members the provider names
 
 
 def _written_block(part: Part) -> Json:

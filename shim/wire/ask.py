@@ -65,6 +65,7 @@ class Ask:
     tools: dict[str, Tool] = field(default_factory=dict)
     tool_choice: Literal["auto", "none", "required", "named"] = "auto"
     allowed_tools: tuple[str, ...] = ()  # the named tool, or the subset that may be called
+    unlisted_tools: bool = False  # the model may call names that `tools` does not hold
     repeatable: bool = True  # false if sending it again could run something twice
     remote_history: bool = False  # part of the conversation lives at the provider
     skips_errors: bool = False  # its client reads past an error in a stream

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shim.wire.causes import final_status
 from shim.wire.jsonish import Json, as_text, count, obj, string
 from shim.wire.model import Ending, Failure
 
@@ -26,7 +27,7 @@ _STATUSES = {
     "rate_limit": 429,
     "too_many_requests": 429,
     "resource_exhausted": 429,
-    "insufficient_quota": 429,
+    "capacity_exceeded": 498,
     "unavailable": 503,
     "timeout": 504,
     "deadline": 504,
@@ -72,6 +73,8 @@ def failure_in(data: Json) -> Failure | None:
 
 
 def _status(fields: Json) -> int:
+    if final := final_status("", fields):
+        return final
     for key in ("status_code", "code", "status"):
         value = fields.get(key)
         number = int(value) if type(value) is str and value.isdecimal() and len(value) == 3 else count(value)

@@ -58,8 +58,11 @@ class Format(ABC):
             return b"[" + b",\r\n".join(map(dumps, self.events(ask, reply))) + b"]"
         return b"".join(sse(data, obj(data).get("type", "")) for data in self.events(ask, reply))
 
-    def error_event(self, ask: Ask, failure: Failure, first: bool = False) -> bytes:
-        """The bytes that end a stream and make its SDK raise. `first`: no event went before."""
+    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
+        """The bytes that end a stream and make its SDK raise.
+
+        `first`: no event went before. `sequence`: its number, in a format that numbers its events.
+        """
         body = self.error_body(failure)
         if ask.style == "array":
             return (b"[" if first else b",\r\n") + dumps(body) + b"]"

@@ -14,6 +14,7 @@ from shim.wire.reader import Reader
 
 _MODEL = re.compile(r"[^/:]*(?=:\w+$)")
 _HOSTED = {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
+_HARMLESS_TOOL = re.compile("computeruse|search|retrieval|googlemaps|urlcontext")  # client-run or read-only
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -114,7 +115,7 @@ _SNAKE = {
     for name in """generationConfig maxOutputTokens candidateCount responseMimeType responseSchema
         responseJsonSchema cachedContent functionDeclarations parametersJsonSchema toolConfig
         functionCallingConfig allowedFunctionNames systemInstruction functionCall functionResponse
-        thoughtSignature computerUse""".split()
+        thoughtSignature""".split()
 }
 
 
@@ -151,11 +152,13 @@ class Gemini(Format):
         ask.wants_json = mime == "application/json" or bool(ask.schema and not mime)
         ask.remote_history = bool(_get(body, "cachedContent"))
         for tool in _listed(body.get("tools")):
-            for function in objs(declared := _get(tool, "functionDeclarations")):
+            for function in objs(_get(tool, "functionDeclarations")):
                 schema = _get(function, "parametersJsonSchema") or function.get("parameters")
                 ask.tools[string(function.get("name"))] = Tool(obj(schema))
-            if len(tool) > (declared is not None) and _get(tool, "computerUse") is None:
-                ask.repeatable = False
+            kinds = {key.replace("_", "").lower() for key, value in tool.items() if value is not None}
+            for kind in kinds - {"functiondeclarations"}:
+                ask.unlisted_tools = True
+                ask.repeatable = ask.repeatable and bool(_HARMLESS_TOOL.search(kind))
         calling = obj(_get(_get(body, "toolConfig"), "functionCallingConfig"))
         mode, names = as_text(calling.get("mode")).upper(), _get(calling, "allowedFunctionNames")
         ask.tool_choice = "required" if mode in ("ANY", "2") else "none" if mode in ("NONE", "3") else "auto"
@@ -217,7 +220,7 @@ class Gemini(Format):
             error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": failure.code}]
         return {"error": {**error, "code": failure.status, "message": failure.message}}
 
-    def error_event(self, ask: Ask, failure: Failure, first: bool = False) -> bytes:
+    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         data = super().error_event(ask, failure, first)
         # Google's generated clients drop unknown fields, but raise on an unfinished element, and quote it.
         return data.removesuffix(b"}]") if ask.skips_errors else data

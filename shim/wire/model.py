@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from shim.wire.causes import final_status, retry_delay
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json
 
@@ -93,9 +94,21 @@ class Failure:
 
     @property
     def transient(self) -> bool:
-        if self.code == "insufficient_quota":  # OpenAI sends a spent account as a 429
+        if self.final:
             return False
-        return self.status in (408, 409, 429) or (self.status >= 500 and self.status not in (501, 505))
+        if self.status >= 500:
+            return self.status not in (501, 505)
+        return self.status in (408, 409, 429, 498)  # 498 is Groq's, for a tier that is full just now
+
+    @property
+    def final(self) -> bool:
+        """Whether the error names a cause that waiting does not change, whatever its status."""
+        return final_status(self.code, self.native) is not None
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds to wait, where the error itself says so."""
+        return retry_delay(self.native)
 
 
 @dataclass(slots=True, eq=False)

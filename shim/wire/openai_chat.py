@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, with Azure and the many compatible hosts."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from shim.wire.model import Ending, Failure, Part, Reply, Slot
 from shim.wire.openai_shared import openai_error, read_tool_choice, read_usage
 from shim.wire.reader import Reader
 
+_READ_ONLY = re.compile("search|fetch|retrieval|datetime")  # in the type of a tool that the host runs
 _READ = {"role", "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call"}
 
 
@@ -223,7 +225,6 @@ class OpenAIChat(Format):
         contract = obj(body.get("response_format"))
         ask.wants_json = contract.get("type") in ("json_object", "json_schema")
         ask.schema = obj(obj(contract.get("json_schema")).get("schema")) or None
-        ask.repeatable = "web_search_options" not in body
         for tool in objs(body.get("tools")) + [{"function": f} for f in objs(body.get("functions"))]:
             if function := obj(tool.get("function")):
                 schema = obj(function.get("parameters"))
@@ -231,7 +232,8 @@ class OpenAIChat(Format):
             elif custom := obj(tool.get("custom")):
                 ask.tools[string(custom.get("name"))] = Tool(None)
             else:
-                ask.repeatable = False
+                ask.unlisted_tools = True
+                ask.repeatable = ask.repeatable and bool(_READ_ONLY.search(string(tool.get("type"))))
         read_tool_choice(ask, body.get("tool_choice") or body.get("function_call"))
         return ask
 

@@ -12,7 +12,11 @@ from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Slot, Usage
 from shim.wire.openai_shared import openai_error, read_tool_choice, read_usage
 from shim.wire.reader import Reader
 
-_CLIENT_TOOLS = ("function", "custom", "computer", "computer_use_preview", "local_shell", "apply_patch")
+# How the types start of tools that the client runs, and of those that only read.
+_HARMLESS_TOOLS = (
+    *("function", "custom", "namespace", "computer", "local_shell", "apply_patch"),
+    *("web_search", "x_search", "file_search", "clock", "tool_search", "video_", "image_generation"),
+)
 _HOSTED_ITEMS = "web_search_call file_search_call code_interpreter_call mcp_call mcp_list_tools"
 _CLIENT_ITEMS = "function_call custom_tool_call"
 _KINDS: dict[str, PartKind] = {
@@ -40,8 +44,16 @@ class ResponsesReader(Reader):
     def __init__(self, ask: Ask, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
         self._items: dict[int | str, Part] = {}
+        self._newest: Json = {}
+
+    @property
+    def next_sequence(self) -> int:
+        number = count(self._newest.get("sequence_number"))
+        return 0 if number is None else number + 1
 
     def read(self, event: Event, data: Json) -> None:
+        if "sequence_number" in data:
+            self._newest = data
         type = string(data.get("type")) or event.name
         if event.style == "whole":
             self._final(event, data)
@@ -185,8 +197,9 @@ class OpenAIResponses(Format):
             if tool.get("type") in ("function", "custom"):
                 schema = obj(tool.get("parameters")) if tool["type"] == "function" else None
                 ask.tools[string(tool.get("name"))] = Tool(schema, tool.get("strict") is True)
-            elif tool.get("type") not in (*_CLIENT_TOOLS, "namespace", None):
-                ask.repeatable = ask.repeatable and tool.get("execution") == "client"
+            elif tool.get("type") not in ("namespace", None):
+                ask.unlisted_tools = True
+                ask.repeatable = ask.repeatable and _harmless(tool)
         read_tool_choice(ask, body.get("tool_choice"))
         return ask
 
@@ -245,11 +258,24 @@ class OpenAIResponses(Format):
     def error_body(self, failure: Failure) -> Json:
         return openai_error(failure)
 
-    def error_event(self, ask: Ask, failure: Failure, first: bool = False) -> bytes:
+    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         # The documented flat fields alone are silent in most SDKs; the nested object makes all raise.
         error = openai_error(failure)["error"]
         flat = {key: error[key] for key in ("code", "message", "param")}
-        return sse({"type": "error", **flat, "error": error}, "error")
+        return sse({"type": "error", "sequence_number": sequence, **flat, "error": error}, "error")
+
+    def raises(self, event: Event) -> bool:
+        # Without a number, Vercel's SDK reports a validation failure in place of the error.
+        return super().raises(event) and "sequence_number" in event.data
+
+
+def _harmless(tool: Json) -> bool:
+    """Whether a repeat of the request can do nothing twice through this tool. Unknown ones might."""
+    if tool.get("execution") == "client":
+        return True
+    if tool.get("type") == "shell":
+        return obj(tool.get("environment")).get("type") in ("local", None)
+    return string(tool.get("type")).startswith(_HARMLESS_TOOLS)
 
 
 def _written_item(part: Part, position: int) -> Json:

@@ -37,6 +37,11 @@ class Reader:
         """The text of an event that holds nothing else. Most are such, and `take` is quick with them."""
         return None
 
+    @property
+    def next_sequence(self) -> int:
+        """A number for an event of our own, which is past all that the client has seen."""
+        return 0
+
     def feed(self, chunk: bytes) -> Iterator[Event]:
         """Yield each event that `chunk` completes, with the reply read up to that event."""
         return map(self.take, self.framer.feed(chunk))
