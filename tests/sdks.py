@@ -30,14 +30,14 @@ class Got:
     ids: list = field(default_factory=list)
 
 
-async def call(url, format, stream=False, body=None, **options):
+async def call(url, format, stream=False, body=None, retries=0, timeout=600, **options):
     """Ask through the SDK at a base URL without its version. `options` are those of builders.request."""
     body = {
         key: value
         for key, value in (body or request(format, stream, **options)[1]).items()
         if key != "stream"
     }
-    got = await _SDKS[format](url, body, stream)
+    got = await _SDKS[format](url, body, stream, max_retries=retries, timeout=timeout)
     got.ending = _ENDINGS.get(got.ending, got.ending)
     return got
 
@@ -49,10 +49,8 @@ def _parsed(arguments):
         return arguments
 
 
-async def _chat(url, body, stream):
-    async with openai.AsyncOpenAI(
-        base_url=f"{url}/v1", api_key="sk-test-0123456789", max_retries=0
-    ) as client:
+async def _chat(url, body, stream, **limits):
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="sk-test-0123456789", **limits) as client:
         if stream:
             state = ChatCompletionStreamState()
             async for chunk in await client.chat.completions.create(**body, stream=True):
@@ -72,10 +70,8 @@ async def _chat(url, body, stream):
     )
 
 
-async def _responses(url, body, stream):
-    async with openai.AsyncOpenAI(
-        base_url=f"{url}/v1", api_key="sk-test-0123456789", max_retries=0
-    ) as client:
+async def _responses(url, body, stream, **limits):
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="sk-test-0123456789", **limits) as client:
         if stream:
             async with client.responses.stream(**body) as events:
                 response = [event.response async for event in events if hasattr(event, "response")][-1]
@@ -91,8 +87,8 @@ async def _responses(url, body, stream):
     )
 
 
-async def _anthropic(url, body, stream):
-    async with anthropic.AsyncAnthropic(base_url=url, api_key="sk-test-0123456789", max_retries=0) as client:
+async def _anthropic(url, body, stream, **limits):
+    async with anthropic.AsyncAnthropic(base_url=url, api_key="sk-test-0123456789", **limits) as client:
         if stream:
             async with client.messages.stream(**body) as events:
                 message = await events.get_final_message()
@@ -108,8 +104,16 @@ async def _anthropic(url, body, stream):
     )
 
 
-async def _gemini(url, body, stream):
-    client = genai.Client(api_key="sk-test-0123456789", http_options={"base_url": url})
+async def _gemini(url, body, stream, max_retries, timeout):
+    options = {"base_url": url, "timeout": int(timeout * 1000)}
+    if max_retries:
+        options["retry_options"] = {
+            "attempts": max_retries + 1,
+            "initial_delay": 0.1,
+            "exp_base": 1,
+            "jitter": 0.01,
+        }
+    client = genai.Client(api_key="sk-test-0123456789", http_options=options)
     config = body.get("generationConfig", {}) | {
         key: body[key] for key in ("tools", "toolConfig") if key in body
     }

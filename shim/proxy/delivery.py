@@ -1,19 +1,19 @@
 """What the client gets at the end of a call, given the attempt that it ends with."""
 
 import logging
+from math import ceil
 from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from shim.files.record import Action
-from shim.judge.case import reached_limit
-from shim.judge.conversation import ABOUT_THE_REQUEST
 from shim.proxy.attempt import Attempt
+from shim.proxy.headers import about_the_call
 from shim.proxy.mend import mend_reply, remainder
 from shim.proxy.settings import Policy
 from shim.proxy.upstream import Unreachable
-from shim.wire import Ask, Ending, Failure, Role, content_type, read_reply
-from shim.wire.jsonish import dumps
+from shim.wire import Ask, Ending, Event, Failure, Role, content_type, read_reply
+from shim.wire.jsonish import dumps, obj
 
 
 class Delivery(NamedTuple):
@@ -22,41 +22,6 @@ class Delivery(NamedTuple):
     headers: CIMultiDict[str]
     data: bytes
     abort: bool = False
-
-
-def is_failure(attempt: Attempt) -> bool:
-    """Whether the provider let the client down. Refusals, honest limits and client errors do not count."""
-    verdict, failure = attempt.verdict, attempt.reply.failure
-    if attempt.cancelled or verdict.kind in ("ok", "refused"):
-        return False
-    return failure.transient if failure else verdict.silent or verdict.kind != "truncated"
-
-
-def worth_retrying(attempt: Attempt, policy: Policy) -> bool:
-    kind = attempt.verdict.kind
-    if (
-        kind == "ok"
-        or policy.action(kind) != "retry"
-        or attempt.untouched
-        or attempt.gate.opened
-        or not may_repeat(attempt)
-    ):
-        return False
-    if kind == "truncated" and reached_limit(attempt.request.ask, attempt.reply):
-        return False  # the same limit would cut it again
-    if kind == "error" and (told := attempt.headers.get("x-should-retry")) and attempt.status >= 400:
-        return told == "true"
-    return is_failure(attempt) or kind == "refused"
-
-
-def blames_request(attempt: Attempt) -> bool:
-    """Whether it failed for an enforced warning that the same target would only earn again."""
-    return any(s.level == "fault" and s.name in ABOUT_THE_REQUEST for s in attempt.verdict.signals)
-
-
-def may_repeat(attempt: Attempt) -> bool:
-    """A provider that accepted a request may have run its tools already."""
-    return attempt.request.ask.repeatable or attempt.status >= 300 or isinstance(attempt.broken, Unreachable)
 
 
 def deliver(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
@@ -89,20 +54,50 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
             return _mended(attempt)._replace(action="relabelled")
     status = 504 if verdict.kind == "stalled" else 502
     own = Failure(status, f"shim: {verdict.kind}: {verdict.evidence}", f"shim_{verdict.kind}")
-    delivery = failing(ask, reply.failure or own, streaming, attempt.gate.opened)
-    errors = [event for event in attempt.gate.held if event.role is Role.BROKEN and reply.failure]
-    if streaming and errors and errors[0].style == ask.style == "sse" and ask.format.raises(errors[0]):
-        return delivery._replace(data=errors[0].raw)
-    for name in ("Retry-After", "Retry-After-Ms", "X-Request-Id", "Request-Id"):
-        if name in attempt.headers:
-            delivery.headers[name] = attempt.headers[name]
+    failure = reply.failure or own
+    delivery = failing(ask, failure)
+    if streaming:
+        return delivery._replace(data=_last_events(attempt, failure))
+    delivery.headers.extend(about_the_call(attempt.headers))
+    if failure.retry_after:
+        delivery.headers.setdefault("Retry-After", str(ceil(failure.retry_after)))
     return delivery
 
 
-def failing(ask: Ask, failure: Failure, streaming: bool = False, opened: bool = False) -> Delivery:
+def failing(ask: Ask, failure: Failure, streaming: bool = False) -> Delivery:
     format, headers = ask.format, CIMultiDict({"Content-Type": "application/json"})
-    data = format.error_event(ask, failure, not opened) if streaming else dumps(format.error_body(failure))
+    data = format.error_event(ask, failure, True) if streaming else dumps(format.error_body(failure))
     return Delivery("failed", failure.status, headers, data)
+
+
+def as_error_event(attempt: Attempt, delivery: Delivery) -> Delivery:
+    """Leave an error that came inside a stream there, for a client that understands it only so."""
+    if delivery.action != "failed" or not _provider_error(attempt):
+        return delivery
+    assert attempt.reply.failure
+    data = _last_events(attempt, attempt.reply.failure)
+    return Delivery("failed", attempt.status, attempt.headers, data)
+
+
+def _provider_error(attempt: Attempt) -> Event | None:
+    """The event in which the provider failed its stream, if the client's stream can carry it."""
+    if not attempt.reply.failure or attempt.status >= 300 or attempt.request.ask.style != "sse":
+        return None
+    return next((e for e in attempt.gate.held if e.role is Role.BROKEN and e.style == "sse"), None)
+
+
+def _last_events(attempt: Attempt, failure: Failure) -> bytes:
+    """The end of a failed stream, which every SDK raises on."""
+    ask, gate, error = attempt.request.ask, attempt.gate, _provider_error(attempt)
+    if error and ask.format.raises(error):
+        return error.raw
+    ours = ask.format.error_event(ask, failure, not gate.opened, sequence=attempt.reader.next_sequence)
+    if error is None or obj(error.data).get("type", "error") == "error":
+        return ours
+    # SDKs read past `response.failed`, but agents look for its code, and retry a stream that lacks it.
+    if not gate.opened and gate.held[0].role is Role.IDLE:
+        return gate.held[0].raw + error.raw + ours  # stream helpers insist on the opening event
+    return error.raw + ours
 
 
 def _as_it_came(attempt: Attempt) -> Delivery:

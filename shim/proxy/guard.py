@@ -14,23 +14,25 @@ from shim.files.record import Action, Record
 from shim.judge import Contract, Signal, Verdict
 from shim.judge.conversation import Conversations
 from shim.judge.decide import turned_away
+from shim.proxy import caller
 from shim.proxy.asks import is_quick
 from shim.proxy.attempt import Attempt
 from shim.proxy.baselines import Baselines
 from shim.proxy.bounds import Bounds, tokens_of
 from shim.proxy.breaker import Breaker
 from shim.proxy.client import Client
-from shim.proxy.delivery import (
-    Delivery,
+from shim.proxy.delivery import Delivery, as_error_event, deliver, failing
+from shim.proxy.headers import cors
+from shim.proxy.recording import record_of
+from shim.proxy.recovery import Recovery, latest
+from shim.proxy.repeats import (
     blames_request,
-    deliver,
-    failing,
+    client_must_not_retry,
     is_failure,
+    is_transient_error,
     may_repeat,
     worth_retrying,
 )
-from shim.proxy.recording import record_of
-from shim.proxy.recovery import recover
 from shim.proxy.routes import SIMULATOR_URL, Routes, Target, addressed
 from shim.proxy.settings import Settings
 from shim.proxy.upstream import Request, Upstream
@@ -109,7 +111,7 @@ class Call:
             if not self._guard.keep_bodies and is_quick(self.asked.headers, self.asked.body):
                 self.asked.ask.shed(self.asked.body)
             if await attempt(self._chain[0]) and self._policy.attempts > 1:
-                await recover(self.attempts, self._chain, self._policy, attempt)
+                await self._recovery().run(attempt)
         except asyncio.CancelledError:
             if self.attempts:
                 last = self.attempts[-1]
@@ -119,6 +121,17 @@ class Call:
         finally:
             waiting.stop()
         return await self._finish()
+
+    def _recovery(self) -> Recovery:
+        headers = self.asked.headers
+        time_left = caller.timeout(headers)
+        if self.asked.ask.stream:
+            # Then the client gets a 200, after which an error can only be an event that no SDK retries.
+            time_left = min(time_left, self._guard.settings.patience)
+        deadline = self.start + time_left / 2  # the other half is for the answer itself
+        return Recovery(
+            self.attempts, self._chain, self._policy, self._client, caller.is_retry(headers), deadline
+        )
 
     def _turn_away(self) -> bool:
         """No reply could make good an enforced warning about the request, so none is paid for."""
@@ -165,7 +178,7 @@ class Call:
                 )
         if attempt.verdict.signals and blames_request(attempt) and len(self.attempts) >= len(self._chain):
             return False  # only another upstream might take the request whole
-        return worth_retrying(attempt, self._policy) or self._misfit(attempt)
+        return worth_retrying(attempt, self._policy) or (self._misfit(attempt) and may_repeat(attempt))
 
     def _misfit(self, attempt: Attempt) -> bool:
         """A fallback's 4xx is about its own key or model, and must not pass for the client's mistake."""
@@ -177,12 +190,38 @@ class Call:
         headers["x-shim-verdict"] = kind
         return headers
 
+    def _outcome(self, streaming: bool) -> tuple[Attempt, Delivery]:
+        """The attempt that the call ends with, and what the client gets of it."""
+        telling = [attempt for attempt in self.attempts if not self._misfit(attempt)] or self.attempts
+        attempt = telling[-1]
+        delivery = deliver(attempt, self._policy, streaming)
+        if streaming or delivery.status < 400:
+            return attempt, delivery
+        own = latest(self.attempts, self.target)
+        if own and own is not attempt and own.status >= 400 and is_transient_error(own):
+            # The client's retry goes to its own upstream, so that one's error and Retry-After must guide it.
+            attempt, delivery = own, deliver(own, self._policy, streaming)
+        if caller.wants_error_events(self.asked.headers):
+            delivery = as_error_event(attempt, delivery)
+        return attempt, delivery
+
+    def _advise(self, attempt: Attempt | None, headers: CIMultiDict[str]) -> None:
+        """Complete the headers of an error."""
+        if attempt and self._policy.observe:
+            return
+        if self._rejection or (attempt and client_must_not_retry(attempt, self.attempts)):
+            headers["x-should-retry"] = "false"
+        if not cors(headers):
+            # A browser hides an error that lacks them, and a lost connection or a fallback gives none.
+            given = (cors(earlier.headers) for earlier in self.attempts)
+            headers.extend(next(filter(None, given), ()))
+
     async def _finish(self) -> None:
         client, streaming = self._client, bool(self._client.status)
-        telling = [attempt for attempt in self.attempts if not self._misfit(attempt)] or self.attempts
-        attempt = telling[-1] if telling else None
-        if attempt:
-            verdict, delivery = attempt.verdict, deliver(attempt, self._policy, streaming)
+        attempt = None
+        if self.attempts:
+            attempt, delivery = self._outcome(streaming)
+            verdict = attempt.verdict
         else:
             assert self._rejection
             signal = Signal(self._rejection.code.removeprefix("shim_"), "fault", self._rejection.message[6:])
@@ -191,12 +230,8 @@ class Call:
         headers = self._stamped(
             delivery.headers, "unjudged" if delivery.action == "unjudged" else verdict.kind
         )
-        if delivery.status >= 400 and (
-            len(self.attempts) > 1
-            or self._rejection
-            or (attempt and (blames_request(attempt) or not may_repeat(attempt)))
-        ):
-            headers["x-should-retry"] = "false"
+        if delivery.status >= 400:
+            self._advise(attempt, headers)
         # Before the last bytes, so that a client that has its answer can also find its record.
         self._publish(attempt, verdict, delivery)
         if not delivery.abort:

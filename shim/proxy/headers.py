@@ -20,6 +20,11 @@ _HARMLESS_HEADERS = frozenset(
 )
 _HARMLESS_PARAMETERS = frozenset(["alt", "api-version", "beta"])
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
+# What stays true of a call when an error of ours takes the place of the provider's body.
+_ABOUT_THE_CALL = re.compile(
+    r"^access-control-|^vary$|retry-after|rate-?limit|(request|req|trace|correlation|generation)-?id$|^cf-ray$",
+    re.IGNORECASE,
+)
 _CONNECTION = istr("Connection")
 READABLE_ENCODINGS = ("gzip", "deflate", "br", "zstd", "identity")
 
@@ -49,6 +54,15 @@ def readable(accept_encoding: str) -> str:
 
 def for_another_origin(headers: Headers) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() in _HARMLESS_HEADERS)
+
+
+def about_the_call(headers: Headers) -> CIMultiDict[str]:
+    """A response's CORS headers, request id and rate limits, by any provider's names for them."""
+    return CIMultiDict((name, value) for name, value in headers.items() if _ABOUT_THE_CALL.search(name))
+
+
+def cors(headers: Headers) -> CIMultiDict[str]:
+    return CIMultiDict((n, value) for n, value in headers.items() if n.lower().startswith("access-control-"))
 
 
 def without_credentials(headers: Headers) -> CIMultiDict[str]:

@@ -11,8 +11,8 @@ from shim.files.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.judge import Verdict
 from shim.proxy.attempt import Attempt
 from shim.proxy.bounds import tokens_of
-from shim.proxy.delivery import is_failure
 from shim.proxy.headers import redacted, secrets, shown
+from shim.proxy.repeats import is_failure
 from shim.wire import Ask
 from shim.wire.jsonish import as_text, decode, encode, loads
 

@@ -60,11 +60,12 @@ async def test_honest_answers_are_forwarded_once(fake, proxy, post, answer):
 
 
 async def test_retries_do_not_multiply_with_the_sdks(fake, proxy):
-    upstream = await fake(fails(503, "the provider's own words"))
+    upstream = await fake(fails(503, "the provider's own words", retry_after_ms="1"))
     async with openai.AsyncOpenAI(base_url=(await proxy(upstream)).url + "/v1", api_key="k") as client:
         with pytest.raises(openai.InternalServerError, match="own words") as raised:
             await client.chat.completions.create(**request("openai-chat")[1])
-    assert (raised.value.status_code, len(upstream.seen)) == (503, 3)
+    assert raised.value.status_code == 503
+    assert [seen.headers["x-stainless-retry-count"] for seen in upstream.seen] == ["0", "0", "0", "1", "2"]
 
 
 async def test_one_attempt_leaves_retrying_to_the_client(fake, proxy, post):

@@ -1,0 +1,63 @@
+"""What succeeds with a real SDK and no proxy succeeds through the guard."""
+
+import asyncio
+from typing import NamedTuple
+
+import pytest
+
+from tests import sdks
+from tests.builders import FORMATS, PROSE
+from tests.fake import ABORT, HEALTHY, Answer, fails
+
+STAINLESS = ["openai-chat", "openai-responses", "anthropic"]
+
+
+class Row(NamedTuple):
+    answers: list  # the provider is healthy after these
+    retries: int = 0
+    timeout: float = 30
+    streams: tuple = (False, True)
+    formats: list = FORMATS  # those whose SDK survives it with no proxy
+    settings: dict = {}  # noqa: RUF012 - a default of a tuple's field
+
+
+def briefly(status):
+    return fails(status, retry_after_ms="10")
+
+
+ROWS = {
+    **{f"one {status}": Row([briefly(status)], retries=1) for status in (408, 500, 504)},
+    "more 429s than the guard has attempts": Row([briefly(429)] * 6, retries=6),
+    "a mixed outage": Row([briefly(status) for status in (503, 502, 429, 529)], retries=4),
+    "dropped connections": Row([Answer([ABORT])] * 3, retries=3, formats=STAINLESS),
+    "bodies that break off": Row(
+        [Answer([b'{"id": ', 0.01, ABORT])] * 3, retries=3, streams=(False,), formats=STAINLESS
+    ),
+    "a wait as long as the timeout": Row([fails(429, Retry_After="3")], retries=1, timeout=3),
+    "waits that outlast the guard's patience": Row(
+        [fails(429, Retry_After="0.6")] * 3, retries=3, streams=(True,), settings={"patience": "1s"}
+    ),
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_what_succeeds_bare_succeeds_through_the_guard(fake, proxy, format):
+    async def outcome(row, stream, guarded):
+        server = await fake(*row.answers, HEALTHY)
+        if guarded:
+            server = await proxy(server, **row.settings)
+        try:
+            got = await sdks.call(server.url, format, stream, retries=row.retries, timeout=row.timeout)
+        except (*sdks.ERRORS, TimeoutError) as error:
+            return repr(error)
+        return got.text
+
+    runs = {
+        (name, stream, guarded): outcome(row, stream, guarded)
+        for name, row in ROWS.items()
+        if format in row.formats
+        for stream in row.streams
+        for guarded in (False, True)
+    }
+    outcomes = dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
+    assert outcomes == dict.fromkeys(runs, PROSE)
