@@ -127,7 +127,7 @@ class Call:
         time_left = caller.timeout(headers)
         if self.asked.ask.stream:
             # Then the client gets a 200, after which an error can only be an event that no SDK retries.
-            time_left = min(time_left, self._guard.settings.patience)
+            time_left = min(time_left, self._guard.settings.patience or time_left)
         deadline = self.start + time_left / 2  # the other half is for the answer itself
         return Recovery(
             self.attempts, self._chain, self._policy, self._client, caller.is_retry(headers), deadline

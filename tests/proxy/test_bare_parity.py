@@ -18,21 +18,22 @@ class Row(NamedTuple):
     timeout: float = 30
     streams: tuple = (False, True)
     formats: list = FORMATS  # those whose SDK survives it with no proxy
-    settings: dict = {}  # noqa: RUF012 - a default of a tuple's field
+    settings: dict = {}
 
 
 def briefly(status):
     return fails(status, retry_after_ms="10")
 
 
-ROWS = {
-    **{f"one {status}": Row([briefly(status)], retries=1) for status in (408, 500, 504)},
+OUTAGES = {
     "more 429s than the guard has attempts": Row([briefly(429)] * 6, retries=6),
-    "a mixed outage": Row([briefly(status) for status in (503, 502, 429, 529)], retries=4),
+    "a mixed outage": Row([briefly(status) for status in (408, 500, 503, 504, 529)], retries=5),
     "dropped connections": Row([Answer([ABORT])] * 3, retries=3, formats=STAINLESS),
     "bodies that break off": Row(
         [Answer([b'{"id": ', 0.01, ABORT])] * 3, retries=3, streams=(False,), formats=STAINLESS
     ),
+}
+WAITS = {
     "a wait as long as the timeout": Row([fails(429, Retry_After="3")], retries=1, timeout=3),
     "waits that outlast the guard's patience": Row(
         [fails(429, Retry_After="0.6")] * 3, retries=3, streams=(True,), settings={"patience": "1s"}
@@ -40,9 +41,10 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("format", FORMATS)
-async def test_what_succeeds_bare_succeeds_through_the_guard(fake, proxy, format):
-    async def outcome(row, stream, guarded):
+# A table runs all at once. Rows that depend on time are kept out of the crowd.
+@pytest.mark.parametrize("table", [OUTAGES, WAITS], ids=["outages", "waits"])
+async def test_what_succeeds_bare_succeeds_through_the_guard(fake, proxy, table):
+    async def outcome(row, format, stream, guarded):
         server = await fake(*row.answers, HEALTHY)
         if guarded:
             server = await proxy(server, **row.settings)
@@ -53,9 +55,9 @@ async def test_what_succeeds_bare_succeeds_through_the_guard(fake, proxy, format
         return got.text
 
     runs = {
-        (name, stream, guarded): outcome(row, stream, guarded)
-        for name, row in ROWS.items()
-        if format in row.formats
+        (name, format, stream, guarded): outcome(row, format, stream, guarded)
+        for name, row in table.items()
+        for format in row.formats
         for stream in row.streams
         for guarded in (False, True)
     }

@@ -17,11 +17,11 @@ SPENT = Answer(b'{"error": {"code": "insufficient_quota", "message": "pay"}}', 4
 
 def failed_stream(code, after=1):
     """A Responses stream that fails after so many healthy events."""
-    response = {"id": "r", "status": "failed", "output": [], "error": {"code": code, "message": "no"}}
-    failed = sse(
-        {"type": "response.failed", "sequence_number": after, "response": response}, "response.failed"
-    )
-    return Answer(lambda asked: [*frames(body(asked, text=PROSE))[:after], 0.02, failed])
+    healthy = frames(body(ask("openai-responses", True), text=PROSE))[:after]
+    created = json.loads(healthy[0].partition(b"data: ")[2])["response"]
+    response = created | {"status": "failed", "error": {"code": code, "message": "no"}}
+    failed = {"type": "response.failed", "sequence_number": after, "response": response}
+    return Answer(lambda _: [*healthy, 0.02, sse(failed, "response.failed")])
 
 
 def events(response):
