@@ -217,7 +217,8 @@ class Call:
             headers.extend(next(filter(None, given), ()))
 
     async def _finish(self) -> None:
-        client, streaming = self._client, bool(self._client.status)
+        client = self._client
+        streaming = bool(client.status) and self.asked.ask.stream
         attempt = None
         if self.attempts:
             attempt, delivery = self._outcome(streaming)
@@ -236,7 +237,7 @@ class Call:
         self._publish(attempt, verdict, delivery)
         if not delivery.abort:
             return await client.finish(delivery.status, headers, delivery.data)
-        if delivery.status and not streaming:
+        if delivery.status and not client.status:
             await client.start(delivery.status, headers)
         await client.write(delivery.data)
         return client.abort(bool(attempt and attempt.broken and attempt.broken.reset))

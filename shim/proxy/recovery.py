@@ -86,7 +86,7 @@ class Recovery:
         if asked > MAX_RETRY_AFTER:
             return None
         wait = max(backoff, asked)
-        if self.client.status:
+        if self.client.status and last.request.ask.stream:
             return wait  # SDKs never retry a stream that has begun, so only we still can
         too_late = is_transient_error(last) and now + wait > self.deadline
         if self.client_is_retrying or too_late:
