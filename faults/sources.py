@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from yarl import URL
+
 from shim.faults.replay import Replay
 from shim.faults.script import ScriptedReply
 from shim.faults.simulator import Simulator
 from shim.files.exchanges import Exchange
 from shim.files.record import Record
 from shim.proxy.body import Rejected
+from shim.proxy.routes import SIMULATOR_URL
 from shim.proxy.upstream import Request, Response, Upstream
 
 LIVE_CALLS = 100
@@ -56,16 +59,26 @@ class Live(Source):
 
     advice = "Check that it works without shim, against the same provider."
 
-    def __init__(self, name: str, provider: Upstream, budget: int | None) -> None:
+    def __init__(
+        self, name: str, provider: Upstream, budget: int | None, replies: Iterable[ScriptedReply] = ()
+    ) -> None:
         self.budget = self._left = LIVE_CALLS if budget is None else budget
         self.name = f"{name}, live, for at most {self.budget:,} calls"
         self._provider = provider
+        self._simulator = Simulator(tuple(replies))  # for the routes that are not live
         self._exchanges: list[Exchange] = []
         self._called = False
 
     def upstream(self) -> Upstream:
         self._called = False
-        return Replay(self._exchanges, self._call)
+        replay = Replay(self._exchanges, self._call)
+
+        async def answer(request: Request) -> Response:
+            if request.url.host == SIMULATOR_URL.host:
+                return await self._simulator(request)
+            return await replay(request)
+
+        return answer
 
     def charge(self, route: str = "") -> None:
         """Count one live request of any kind, or raise Rejected."""
@@ -86,5 +99,8 @@ class Live(Source):
     def learn(self, records: list[Record]) -> None:
         known = [exchange.request for exchange in self._exchanges]
         for record in records if self._called else ():
-            if not (record.faults or record.failed or record.request.body in known):
-                self._exchanges.append(Exchange.from_record(record))
+            if record.faults or record.failed or record.request.body in known:
+                continue
+            exchange = Exchange.from_record(record)
+            if URL(exchange.url).host != SIMULATOR_URL.host:  # or it could answer for the live provider
+                self._exchanges.append(exchange)

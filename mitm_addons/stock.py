@@ -48,6 +48,9 @@ class Addon:
             many = metavar.endswith("…")
             kind: Any = Sequence[str] if many else str if metavar else bool
             loader.add_option(name, kind, [] if many else "" if metavar else False, help)
+        waiting = ctx.options.deferred
+        if isinstance(waiting.get("shim_upstream"), str):  # config.yaml may give one value without a list
+            waiting["shim_upstream"] = [waiting["shim_upstream"]]
         if self.name == "shim-chaos":
             loader.add_option("scenario", str, "", OPTIONS["scenario"][1])
         self.loaded.append(self)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import click
 from yarl import URL
 
+from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
 from shim.cli.trial import trial
 from shim.errors import UsageError
@@ -22,8 +24,11 @@ from shim.faults.terminal import say
 from shim.faults.watched import Watched
 from shim.files.text import counted
 from shim.files.values import seconds
+from shim.proxy.config import split_route
+from shim.proxy.engine import Engine
 from shim.proxy.environment import adopt_base_urls
 from shim.proxy.headers import shown
+from shim.proxy.routes import DEFAULT, flagged
 from shim.proxy.settings import SIMULATOR, Settings
 
 _WRITERS: dict[str, Callable[[Result], str]] = {
@@ -87,7 +92,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         for backup in watched.abandoned:
             say(f"warning: an earlier run was killed; the files as they were before it are in {backup}")
             say("they lie there under their full paths; copy back what you need, then delete that folder")
-        result = trial(settings, plan, replies, watched, terminal.Progress(), lambda p: _warn(plan, p, paths))
+        result = trial(settings, plan, replies, watched, terminal.Progress(), partial(_warn, plan, paths))
     for line in terminal.report(result):
         click.echo(line, err="-" in files.values())
     for kind, file in files.items():
@@ -146,11 +151,13 @@ def _repeated(flags: dict[str, Any]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _keyless(url: str) -> str:
+def _keyless(word: str) -> str:
+    route, url = split_route(word)
     try:
-        return shown(URL(url))
+        url = shown(URL(url))
     except ValueError:
-        return url  # refused with the other settings
+        return word  # refused with the other settings
+    return url if route == DEFAULT else f"{route}={url}"
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
@@ -160,12 +167,15 @@ def _settings(flags: dict[str, Any]) -> Settings:
     changes: dict[str, Any] = dict.fromkeys(["scenario", "state", "webhook", "toxiproxy_api"]) | {
         "otel": False
     }
-    if not (settings.upstream or settings.replay):
+    live = any(settings.upstreams[route].url != SIMULATOR for route in flagged(settings))
+    if not (settings.upstream or settings.replay or live):
         changes["upstream"] = SIMULATOR
     return adopt_base_urls(settings.model_copy(update=changes), os.environ)
 
 
-def _warn(plan: Plan, provider: str, watched: list[Path]) -> None:
+def _warn(plan: Plan, watched: list[Path], engine: Engine, provider: str) -> None:
+    for line in destinations(engine):
+        say(line)
     runs = len(plan.scenarios) * len(plan.shields)
     times = (
         f"once, then {counted(runs, 'time')} for each of its calls"

@@ -41,7 +41,7 @@ def demo() -> None:
         timeout=30,
     )
     with Watched([]) as watched:
-        trial(settings, plan, _REPLIES, watched, _show, lambda _: None)
+        trial(settings, plan, _REPLIES, watched, _show, lambda *_: None)
     click.echo("Try your own:  shim chaos -- python pipeline.py")
 
 

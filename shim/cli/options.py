@@ -17,7 +17,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {
     "config": ("FILE", "Read settings from this file, usually shim.yaml. Flags win over it."),
     "listen": ("HOST:PORT", "Default 127.0.0.1:8787. Any address but loopback needs $SHIM_TOKEN."),
-    "upstream": ("URL", "The provider behind /, or `simulator`."),
+    "upstream": (
+        "[ROUTE=]URL…",
+        "The provider behind /, or behind one route, as in openai=URL. Or `simulator`.",
+    ),
     "upstream-ca": ("FILE", "Also trust this CA for upstream certificates."),
     "fallback": ("URL…", "A provider of the same format; attempts alternate between it and the upstream."),
     "fallback-key-env": ("NAME", "The variable that holds the fallback's key."),
@@ -69,13 +72,15 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
     """Flags over the config file over `defaults`."""
     from pydantic import ValidationError
 
-    from shim.proxy.config import read_config
+    from shim.proxy.config import read_config, read_upstreams
     from shim.proxy.settings import Settings
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     stored = read_config(given.pop("config")) if "config" in given else {}
+    words = given.pop("upstream", ())
+    given |= read_upstreams([words] if isinstance(words, str) else words, stored.get("upstreams", {}))
     try:
-        return Settings.model_validate(defaults | stored | given)
+        settings = Settings.model_validate(defaults | stored | given)
     except ValidationError as error:
         first = error.errors()[0]
         flag, why = str(first["loc"][0]).replace("_", "-"), first["msg"].removeprefix("Value error, ")
@@ -83,3 +88,16 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
         value = " ".join(map(str, first["input"])) if type(first["input"]) is tuple else str(first["input"])
         said = " …" if re.search("[@?]", value) or flag == "webhook" else f" {value}"
         raise UsageError(f"--{flag}{said}: {why[0].lower()}{why[1:]}") from None
+    _refuse_unused_routes(settings)
+    return settings
+
+
+def _refuse_unused_routes(settings: "Settings") -> None:
+    """Offline, only a fallback is called."""
+    from shim.proxy.routes import fallback_names, flagged
+
+    fallbacks = fallback_names(settings)
+    unused = [route for route in flagged(settings) if route not in fallbacks]
+    if settings.offline and unused:
+        cause = "--replay" if settings.replay else "--upstream simulator"
+        raise UsageError(f"--upstream {unused[0]}=… would not be called: {cause} answers on every route")

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
 from shim.cli.wiring import announce, call_log, child_environment, run_loop, running
 from shim.errors import UsageError
@@ -44,6 +45,8 @@ async def _run(settings: Settings, command: tuple[str, ...], records: list[Recor
         engine.guard.listeners.append(lambda record: records.append(record.without_bodies()))
         if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
             engine.guard.listeners.append(call_log(settings))
+        for line in destinations(engine):
+            announce(settings, "route", f"shim: {line}")
         try:
             child = subprocess.Popen(command, env=child_environment(engine), close_fds=False)
         except OSError as error:

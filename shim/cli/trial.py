@@ -16,16 +16,16 @@ from shim.faults.sources import Live, Recorded, Simulated, Source
 from shim.faults.watched import Watched
 from shim.files.exchanges import Exchange
 from shim.proxy.engine import Engine
-from shim.proxy.routes import DEFAULT
+from shim.proxy.routes import SIMULATOR_URL
 from shim.proxy.settings import Settings
 
 _DUMMY_KEY = "shim-offline-key"
-# Each group is one provider's: the variables that get the dummy, and others that hold a real key.
-_KEYS = [
-    (["OPENAI_API_KEY"], []),
-    (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
-    (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
-]
+# For each route: the variables that get the dummy, and others that hold a real key.
+_KEYS = {
+    "openai": (["OPENAI_API_KEY"], []),
+    "anthropic": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
+    "gemini": (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
+}
 
 
 def trial(
@@ -34,9 +34,9 @@ def trial(
     replies: Iterable[ScriptedReply],
     watched: Watched,
     progress: Callable[[Run, int], None],
-    announce: Callable[[str], None],
+    announce: Callable[[Engine, str], None],
 ) -> Result:
-    """`announce` gets the provider's name before the first run. A signal ends the process, files restored."""
+    """`announce` gets the engine and the provider's name first. A signal ends the process, files restored."""
     caught: list[int] = []
 
     async def main() -> Result:
@@ -50,10 +50,10 @@ def trial(
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         recording = list(exchanges(settings.replay)) if settings.replay else []
-        async with running(settings.model_copy(update={"drain": 0}), recording) as engine:
+        async with running(settings.model_copy(update={"drain": 0}), recording, confined=True) as engine:
             engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
             source = _source(engine, replies, recording)
-            announce(source.name)
+            announce(engine, source.name)
             return await Runner(engine, _environment(engine), plan, source, watched, progress).run()
 
     try:
@@ -69,14 +69,16 @@ def _source(engine: Engine, replies: Iterable[ScriptedReply], recording: list[Ex
         return Recorded(str(settings.replay), recording)
     if settings.offline:
         return Simulated(replies)
-    live = Live(engine.guard.routes.named[DEFAULT].name, engine.guard.primary, settings.max_calls)
+    names = [target.name for target in engine.guard.routes.asked_for if target.url is not SIMULATOR_URL]
+    live = Live(", ".join(names), engine.guard.primary, settings.max_calls, replies)
     engine.before_relay = live.charge
     return live
 
 
 def _environment(engine: Engine) -> dict[str, str]:
     environment = child_environment(engine)
-    for names, others in _KEYS if engine.settings.offline else ():
-        if not any(map(environment.get, names + others)):
+    for route, (names, others) in _KEYS.items():
+        simulated = engine.settings.offline or engine.guard.routes.named[route].url is SIMULATOR_URL
+        if simulated and not any(map(environment.get, names + others)):
             environment |= dict.fromkeys(names, _DUMMY_KEY)
     return environment

@@ -27,15 +27,17 @@ _HANDLER = "shim"  # the name of the one that run_loop installs
 
 
 @asynccontextmanager
-async def running(settings: Settings, recording: "Iterable[Exchange] | None" = None) -> AsyncIterator[Engine]:
+async def running(
+    settings: Settings, recording: "Iterable[Exchange] | None" = None, confined: bool = False
+) -> AsyncIterator[Engine]:
     """A listening proxy, with every part that the settings ask for. Each is imported only then.
 
-    `recording` is `settings.replay`, if the caller has read it.
+    `recording` is `settings.replay`, if the caller has read it. For `confined`, see Routes.
     """
     async with AsyncExitStack() as stack:
         if settings.log == "json":
             _log_as_json()
-        engine = Engine(settings, await state_for(settings, stack))
+        engine = Engine(settings, await state_for(settings, stack), confined)
         await watch(engine, stack)
         if settings.scenario or settings.replay or engine.guard.routes.simulates:
             from shim.cli.inputs import exchanges

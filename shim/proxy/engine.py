@@ -19,7 +19,7 @@ from shim.proxy.breaker import Breaker
 from shim.proxy.client import Client, Collected, Connected
 from shim.proxy.control import Control
 from shim.proxy.guard import Call, Guard
-from shim.proxy.headers import Headers, end_to_end, readable
+from shim.proxy.headers import Headers, readable
 from shim.proxy.journal import Journal
 from shim.proxy.provider import MAX_HEADER, Provider
 from shim.proxy.relay import relay
@@ -37,7 +37,8 @@ _QUIET_TURNS = 5  # of the event loop, which takes a few to accept a connection 
 class Engine:
     """Use as `async with Engine(settings) as engine`. Before that, `guard.primary` can be replaced."""
 
-    def __init__(self, settings: Settings, state: State | None = None) -> None:
+    def __init__(self, settings: Settings, state: State | None = None, confined: bool = False) -> None:
+        self._confined = confined
         self.state = state or State()
         self.access = Access(settings)
         self.provider = Provider(settings.upstream_ca)
@@ -57,9 +58,8 @@ class Engine:
 
     def _guard(self, settings: Settings, listeners: list[Callable[[Record], None]]) -> Guard:
         bounds, breaker = Bounds(settings, self.state), Breaker(settings.breaker, self.state)
-        guard = Guard(
-            settings, Routes(settings), bounds, breaker, self.provider, self.provider, Baselines(self.state)
-        )
+        routes = Routes(settings, self._confined)
+        guard = Guard(settings, routes, bounds, breaker, self.provider, self.provider, Baselines(self.state))
         guard.listeners, guard.keep_bodies = listeners, settings.record is not None
         return guard
 
@@ -148,12 +148,13 @@ class Engine:
         if not is_quick(given, body):
             return None
         target = self.guard.routes.intercepted(origin)
+        path, headers = target.admit(path, given)
         url = joined(target.url, path)
         with suppress(Rejected):  # which the hop then tells the client
             if (ask := self._asks.read_now(url, body)) and ask.stream:
                 self._asks.expect(url, body, ask)
             elif ask:
-                call = self._call(given, client, Request(url, end_to_end(given), body, ask), path, target)
+                call = self._call(given, client, Request(url, headers, body, ask), path, target)
                 self._active.add(task := asyncio.create_task(call.run()))
                 task.add_done_callback(self._active.discard)
                 return task
@@ -198,17 +199,18 @@ class Engine:
             )
         if "Expect" in given and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        path, headers = target.admit(path, given)
         url, body = joined(target.url, path), None
         if request.method == "POST" and format_of(url.raw_path):
             body = await bodies.read(request)
             if ask := await self._asks.read(url, given, body, self.settings.offline):
-                return self._call(given, client, Request(url, end_to_end(given), body, ask), path, target)
+                return self._call(given, client, Request(url, headers, body, ask), path, target)
         if self.settings.offline or target.url is SIMULATOR_URL:
             raise Rejected(
                 404, "offline", f"{request.method} {url.path} is not an LLM call, and no provider is live"
             )
         self.before_relay(target.route)
-        headers = target.sign(end_to_end(given), _key_header(request))
+        headers = target.sign(headers, _key_header(request))
         return await relay(self.provider, request, url, headers, body)
 
     def _call(self, given: Headers, client: Client, asked: Request, rest: str, target: Target) -> Call:

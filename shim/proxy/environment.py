@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from yarl import URL
 
 from shim.errors import UsageError
+from shim.proxy.routes import flagged
 from shim.proxy.settings import BUILT_IN, NamedUpstream, Settings
 
 # Variable: (route, the path that its SDK expects in it). Those without a built-in route are
-# redirected only if the user has set them.
+# redirected only if the user has set them, but for OPENAI_API_BASE, which follows OPENAI_BASE_URL.
 VARIABLES = {
     "OPENAI_BASE_URL": ("openai", "/v1"),
     "ANTHROPIC_BASE_URL": ("anthropic", ""),
     "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
-    "OPENAI_API_BASE": ("openai-api-base", ""),
+    "OPENAI_API_BASE": ("openai-api-base", "/v1"),
     "AZURE_OPENAI_ENDPOINT": ("azure-openai", ""),
     "GOOGLE_VERTEX_BASE_URL": ("google-vertex", ""),
 }
@@ -23,16 +24,22 @@ def adopt_base_urls(settings: Settings, environ: Mapping[str, str]) -> Settings:
     """Make each base URL that is already in the environment its route's upstream."""
     adopted = {
         VARIABLES[name][0]: NamedUpstream(url=str(url.with_path("").with_query(None)))
-        for name, url in _inherited(environ).items()
+        for name, url in inherited_urls(environ).items()
     }
     return settings.model_copy(update={"upstreams": adopted | settings.upstreams})
 
 
 def base_urls(proxy: str, settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables for a program that should call `proxy`, which runs on the adopted settings."""
-    inherited, variables = _inherited(environ), {}
+    inherited, named = inherited_urls(environ), flagged(settings)
+    takes_over = bool(settings.upstream) and not settings.offline
+    variables = {}
     for name, (route, path) in VARIABLES.items():
-        if route in BUILT_IN and settings.upstream and not settings.offline:
+        if route in named:
+            variables[name] = f"{proxy}/{route}{path}"
+        elif name == "OPENAI_API_BASE" and (name not in inherited or takes_over or "openai" in named):
+            variables[name] = variables["OPENAI_BASE_URL"]
+        elif route in BUILT_IN and takes_over:
             variables[name] = proxy + path
         elif name in inherited:
             # The path stays on the client's side, so the provider sees exactly the URL that it saw before.
@@ -46,7 +53,7 @@ def base_urls(proxy: str, settings: Settings, environ: Mapping[str, str]) -> dic
     return variables | {"NO_PROXY": bypass, "no_proxy": bypass}
 
 
-def _inherited(environ: Mapping[str, str]) -> dict[str, URL]:
+def inherited_urls(environ: Mapping[str, str]) -> dict[str, URL]:
     urls = {}
     for name in filter(environ.get, VARIABLES):
         try:

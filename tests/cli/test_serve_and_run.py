@@ -49,12 +49,18 @@ async def test_serve_logs_each_call_and_drains_on_sigterm(fake, serve, http):
             ["serve", "--fallback", "http://a.invalid", "--fallback-key-env", "NOPE"],
             "$NOPE, which is not set",
         ),
-        (["run", "--", "no-such-program"], "cannot run no-such-program"),
+        (["serve", "--upstream", "openai=api.host"], "--upstream openai=…: expected an http or https URL"),
+        (["serve", "--upstream", "simulator", "--upstream", "a=http://a.invalid"], "would not be called"),
     ],
 )
 async def test_unusable_arguments_give_one_message(cli, arguments, message):
     status, out, err = await cli(*arguments)
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+async def test_run_names_a_program_that_is_missing(cli):
+    status, out, err = await cli("run", "--", "no-such-program")
+    assert (status, out) == (2, "") and "cannot run no-such-program" in err.splitlines()[-1]
 
 
 async def test_run_exposes_a_green_run_that_hid_a_failure(fake, cli):
@@ -73,7 +79,7 @@ async def test_run_takes_a_config_and_is_quiet_about_what_was_recovered(fake, cl
     status, _, err = await cli(
         "run", "--config", tmp_path / "shim.yaml", "--", sys.executable, "-c", PIPELINE, "a"
     )
-    assert (status, err) == (0, "shim: 1 call, 1 recovered\n")
+    assert (status, err.splitlines()[1:]) == (0, ["shim: 1 call, 1 recovered"])
     assert json.loads((tmp_path / "calls.jsonl").read_text())["verdict"]["kind"] == "ok"
 
 
@@ -109,6 +115,7 @@ def test_base_urls_keep_what_the_environment_said():
     assert settings.upstreams["anthropic"].url == "https://z.invalid"
     assert base_urls("http://127.0.0.1:1", settings, environ) == {
         "OPENAI_BASE_URL": "http://127.0.0.1:1/openai/v1",
+        "OPENAI_API_BASE": "http://127.0.0.1:1/openai/v1",
         "ANTHROPIC_BASE_URL": "http://127.0.0.1:1/anthropic/api/anthropic",
         "GOOGLE_GEMINI_BASE_URL": "http://127.0.0.1:1/gemini",
         "NO_PROXY": "corp.invalid,127.0.0.1",

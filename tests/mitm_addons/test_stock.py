@@ -27,7 +27,7 @@ def mitm(stack, tmp_path, tmp_path_factory):
     """Starts a stock mitmproxy tool. `stop()` gives its output and the flows that it saved."""
     confdir = tmp_path_factory.getbasetemp() / "mitmproxy"
 
-    async def start(*arguments, tool="mitmdump", listens=True):
+    async def start(*arguments, tool="mitmdump", listens=True, confdir=confdir):
         saved = tmp_path / ("flows" if listens else "judged")
         usual = ["--listen-host", "127.0.0.1", "-p", "0", "--set", f"confdir={confdir}", "-w", saved]
         process = await asyncio.create_subprocess_exec(
@@ -234,3 +234,19 @@ def test_a_replayed_flow_loses_its_old_mark():
     marks.mark(flow, "ok", "", False)
 
     assert (flow.marked, flow.comment) == ("", "shim: ok")
+
+
+@pytest.mark.parametrize("source", ["flags", "config.yaml"])
+async def test_the_upstream_option_takes_a_list_or_one_value(mitm, fake, http, tmp_path, source):
+    provider, spare = await fake(says(text="")), await fake()
+    (tmp_path / "config.yaml").write_text(f"shim_upstream: spare={spare.url}")
+    guard = [*GUARD, "--set", "shim_fallback=spare"]
+    if source == "flags":
+        process = await mitm(
+            *guard, "--set", f"shim_upstream=spare={spare.url}", "--set", f"shim_upstream={provider.url}"
+        )
+    else:
+        process = await mitm(*guard, confdir=tmp_path)
+    path, sent = request("openai-chat")
+    response = await http.post(provider.url + path, json=sent, proxy=process.url)
+    assert (response.status, len(spare.seen)) == (200, 1)
