@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 
 from shim.judge.case import Case
-from shim.judge.runaway import AT_LIMIT, runaway
+from shim.judge.runaway import repetition
 from shim.judge.verdict import Kind
 from shim.wire import Ending
 from shim.wire.jsonish import obj, parse
@@ -42,13 +42,6 @@ def stall(case: Case) -> str | None:
     if reply.end != "stalled" or reply.ending or reply.terminated:
         return None
     return f"no progress after {_characters(reply.size)}" if reply.size else "no output came in time"
-
-
-def repetition(case: Case) -> str | None:
-    if case.reply.size < AT_LIMIT:
-        return None
-    at_limit = case.at_limit or case.reply.ending is Ending.LENGTH
-    return next((found for part in case.reply.parts if (found := runaway(case.ask, part, at_limit))), None)
 
 
 def no_ending(case: Case) -> str | None:

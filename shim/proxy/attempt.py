@@ -9,7 +9,7 @@ from time import monotonic
 from multidict import CIMultiDict
 
 from shim.judge import Contract, Kind, Signal, Verdict, judge
-from shim.judge.runaway import runaway
+from shim.judge.runaway import Loops
 from shim.proxy.gate import Gate
 from shim.proxy.routes import Target
 from shim.proxy.settings import STREAM_STALL, Policy
@@ -18,7 +18,9 @@ from shim.proxy.watchdog import Watchdog
 from shim.wire import End, Event, Failure, Role, TooBig
 
 MAX_JUDGED = 128 << 20
-_SCAN_EVERY = 1024  # characters of output between looks for a runaway
+# Characters of output between looks for a runaway. A look joins the part's text, so in a long reply
+# they are spaced by a share of its size.
+_SCAN_EVERY, _SCAN_SHARE = 1024, 16
 # How long to wait for the end of a body after its terminator, which keeps the connection reusable,
 # and for the usage and terminator that follow a finish reason.
 _AFTER_TERMINATOR, _AFTER_ENDING = 0.25, 15.0
@@ -43,11 +45,15 @@ class Attempt:
         self.cancelled = False
         self.running = True
         self.start = self.finish = monotonic()
+        self.heard = -inf  # when the provider last sent anything
+        self.blank = b""  # whitespace ahead of a whole body, which the client has not had
         self.first_token: float | None = None
         self.body: list[bytes] | None = [] if keep_body else None
         self.unsent: list[bytes] = []  # the provider's own bytes, when nothing is being changed
         self._policy = policy
-        self._received = self._scanned = 0
+        self._received = 0
+        self._next_scan = _SCAN_EVERY
+        self._loops: Loops | None = None
         self._cut = False
         stall = policy.stall or (STREAM_STALL if request.ask.stream else inf)
         self._dog = Watchdog(stall, bites=self._cuts("stalled"))
@@ -58,6 +64,11 @@ class Attempt:
     @property
     def untouched(self) -> bool:
         return self._policy.observe or bool(self.unjudged)
+
+    @property
+    def flowing(self) -> bool:
+        """Whether the provider has accepted the request, and more of its answer is to come."""
+        return self.running and 200 <= self.status < 300 and not self._cut and not self.reply.terminated
 
     async def run(self, upstream: Upstream, send: Callable[[bytes], Awaitable[None]]) -> None:
         end: End = "complete"
@@ -85,7 +96,8 @@ class Attempt:
         response = await upstream(self.request)
         try:
             self.status = self.reply.status = response.status
-            self.headers, opened = response.headers, monotonic()
+            self.headers = response.headers
+            self.heard = opened = monotonic()
             if not 200 <= self.status < 300:
                 self.gate = Gate(self.reader, "full")
             elif self._policy.observe and self.request.ask.stream:
@@ -109,6 +121,7 @@ class Attempt:
     def _take(self, chunk: bytes) -> bytes:
         """Read a chunk, and give the bytes that the client may now see."""
         now, observing, freed = monotonic(), self._policy.observe, b""
+        self.heard = now
         if self.body is not None and not self.unjudged:
             self.body.append(chunk)
         if observing or self.unjudged:
@@ -132,13 +145,22 @@ class Attempt:
                     freed += self.gate.take(event, now)
         except Exception as error:
             self._give_up_judging(error, events)
-        if not events and self.reader.framer.style == "whole" and not chunk.isspace():
-            self._dog.deadline = now + self._dog.stall
+        if not events:
+            self._note_bytes(chunk, now)
         return freed
+
+    def _note_bytes(self, chunk: bytes, now: float) -> None:
+        style = self.reader.framer.style
+        if style == "whole" and not chunk.isspace():
+            self._dog.deadline = now + self._dog.stall
+        elif style is None and chunk.isspace() and not self.request.ask.stream:
+            self.blank += chunk
 
     def _note(self, event: Event, now: float) -> None:
         """Move the deadline, and see whether the rest is worth waiting for."""
         reply = self.reply
+        if self.status >= 300:
+            return  # an error's body is the client's, to its last byte
         if event.grew:
             self._dog.deadline = now + self._dog.stall
             if self.first_token is None:
@@ -148,12 +170,20 @@ class Attempt:
             near = (
                 self.reader.started and self.request.ask.choices == 1 and not (event.grew and self.gate.held)
             )
+            if reply.terminated and not self._policy.observe:
+                self._dog.bites = True  # even where stalls are forwarded, since the ending is held
             self._dog.hurry(_AFTER_TERMINATOR if reply.terminated else _AFTER_ENDING if near else inf)
         elif event.role is Role.BROKEN:
             self._cut = self._cuts("error" if reply.failure else "malformed")
-        if reply.size - self._scanned >= _SCAN_EVERY and self.reader.latest:
-            self._scanned = reply.size
-            if self._cuts("degenerate") and runaway(self.request.ask, self.reader.latest):
+        if reply.size >= self._next_scan:
+            self._look_for_runaway()
+
+    def _look_for_runaway(self) -> None:
+        size, part = self.reply.size, self.reader.latest
+        self._next_scan = size + max(_SCAN_EVERY, size // _SCAN_SHARE)
+        if part and self._cuts("degenerate"):
+            self._loops = self._loops or Loops(self.request.ask)
+            if self._loops.within(part):
                 self._cut = True
 
     def _give_up_judging(self, error: Exception, events: Sequence[Event] = ()) -> None:

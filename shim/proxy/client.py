@@ -23,9 +23,11 @@ class Connected:
         self._request = request
         self.status = 0  # until it has headers
         self.last_write = monotonic()
+        self._padding: bytes | None = None  # what was sent ahead of a whole body
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
         self.status, self.response = status, web.StreamResponse(status=status, headers=headers)
+        self.last_write = monotonic()
         with suppress(ConnectionError):
             await self.response.prepare(self._request)
 
@@ -38,10 +40,19 @@ class Connected:
             raise asyncio.CancelledError from None  # the client left a moment before aiohttp told us
         self.last_write = monotonic()
 
+    async def pad(self, blank: bytes) -> None:
+        """Send whitespace ahead of a whole body, which is not sent again if the body starts with it."""
+        self._padding = (self._padding or b"") + blank
+        await self.write(blank)
+
     async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> None:
-        if self.status:
+        if self._padding is not None and status >= 300:
+            # SDKs take an error inside a whole 200 for an answer. They do raise on a broken body.
+            await self.write(data)
+            self.abort()
+        elif self.status:
             with suppress(ConnectionError):
-                await self.response.write_eof(data)
+                await self.response.write_eof(data.removeprefix(self._padding or b""))
         else:
             self.response = web.Response(status=status, headers=headers, body=data)
 

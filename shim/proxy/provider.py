@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from functools import cached_property
+from http import HTTPStatus
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,40 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower().rstrip(".") == "localhost"
+
+
+class _Response(aiohttp.ClientResponse):
+    """Drops the connection when it is given up midway, which cancels the call upstream.
+
+    A graceful TLS close waits for the peer's own, and reads on meanwhile. A provider that is busy
+    writing never notices it, and goes on generating and billing.
+    """
+
+    def close(self) -> None:
+        self._drop()
+        super().close()
+
+    def release(self) -> Any:
+        self._drop()
+        return super().release()
+
+    def _drop(self) -> None:
+        if self.closed or self.status == HTTPStatus.SWITCHING_PROTOCOLS:
+            return
+        if self.connection and self.connection.transport:
+            self.connection.transport.abort()
+
+
+def _session(reuse: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=MAX_HEADER,
+        max_field_size=MAX_HEADER,
+        response_class=_Response,
+    )
 
 
 class Provider:
@@ -61,18 +96,21 @@ class Provider:
 
     @cached_property
     def session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_line_size=MAX_HEADER,
-            max_field_size=MAX_HEADER,
-        )
+        return _session(reuse=True)
+
+    @cached_property
+    def _fresh_session(self) -> aiohttp.ClientSession:
+        """For calls that must not be repeated.
+
+        A provider may close an idle connection just as it is reused, and nothing then shows whether
+        it read the request.
+        """
+        return _session(reuse=False)
 
     async def close(self) -> None:
-        if "session" in self.__dict__:
-            await self.session.close()
+        for name in ("session", "_fresh_session"):
+            if name in self.__dict__:
+                await self.__dict__[name].close()
 
     def way_to(self, url: URL) -> dict[str, Any]:
         """The TLS and proxy arguments of a call to this URL."""
@@ -98,13 +136,20 @@ class Provider:
         return is_loopback(url.host or "") or url.host in ("0.0.0.0", "::", socket.gethostname())
 
     async def send(
-        self, method: str, url: URL, headers: CIMultiDict[str], body: Any, decompress: bool
+        self,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: Any,
+        decompress: bool,
+        reuse: bool = True,
     ) -> aiohttp.ClientResponse:
         way = self.way_to(url)
         if url.raw_user and "Authorization" in headers:
             url = url.with_user(None)
+        session = self.session if reuse else self._fresh_session
         try:
-            return await self.session.request(
+            return await session.request(
                 method,
                 url,
                 headers=headers,
@@ -117,11 +162,12 @@ class Provider:
             raise broken(url, error) from None
 
     async def __call__(self, request: Request) -> Response:
-        response = await self.send("POST", request.url, request.headers, request.body, decompress=True)
+        response = await self.send(
+            "POST", request.url, request.headers, request.body, decompress=True, reuse=request.ask.repeatable
+        )
         headers = end_to_end(response.headers)
         if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:
             del headers["Content-Encoding"]
-        # release() closes a connection whose body is unread, which cancels the call upstream.
         return Response(response.status, headers, chunks(response), response.release)
 
 

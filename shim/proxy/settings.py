@@ -14,6 +14,9 @@ from shim.judge.hints import WARNINGS
 
 SIMULATOR = "simulator"
 STREAM_STALL = 360.0
+# `patience` replaces both of these. HOLD leaves a margin under the 5 s that a client may be behind.
+HOLD = 4.0  # how long what the provider has sent may be kept from the client
+SILENCE = 60.0  # how long a stream's client hears nothing when the provider says nothing
 BUILT_IN = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
@@ -144,7 +147,7 @@ class Settings(Policy):
     fallback_model: str | None = None
     rules: tuple[Rule, ...] = ()
     breaker: BreakerSettings = BreakerSettings()
-    patience: Annotated[Duration, Field(gt=0)] = 60.0
+    patience: Annotated[Duration, Field(gt=0)] | None = None
     drain: Duration = 30.0
     max_calls: NonNegativeInt | None = None
     max_total_tokens: NonNegativeInt | None = None

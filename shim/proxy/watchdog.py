@@ -13,12 +13,12 @@ class Watchdog:
         self.deadline = monotonic() + stall  # may be moved later at will; to move it earlier, use `hurry`
         self.excused = False  # a slow client is not a stalled provider
         self.bit = False
-        self._bites = bites
+        self.bites = bites
         self._task: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
-        if self._bites and self.deadline < inf:
+        if self.bites and self.deadline < inf:
             self._task = asyncio.current_task()
             self._timer = asyncio.get_running_loop().call_later(self.deadline - monotonic(), self._check)
 
