@@ -6,6 +6,7 @@ from functools import cached_property
 from shim.wire import Ask
 
 _REPEATS = 8  # fewer is no loop, however long
+_LONGEST_UNIT = 2048  # larger blocks that repeat are a document's structure
 _PROBE = 32
 _SUPPLIED = 800  # characters of repetition in a request that account for repetition in its reply
 _NEAR = 60  # letters between a phrase and the count that asks for it
@@ -29,7 +30,7 @@ _ASKS_FOR_UNIFORM_DATA = re.compile(
 
 def unit_of(text: str, start: int, end: int) -> str | None:
     """The unit that text[start:end] repeats from its first character to its last."""
-    longest = (end - start) // _REPEATS
+    longest = min((end - start) // _REPEATS, _LONGEST_UNIT)
     if text.rfind(text[end - _PROBE : end], end - _PROBE - longest, end - 1) < 0:
         return None  # healthy text leaves here, with nothing long copied or compared
     window = text[start:end]

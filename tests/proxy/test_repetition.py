@@ -26,6 +26,7 @@ DATA = {
     "YAML": "- state: idle\n" * 1500,
     "assembly": "    nop\n" * 2500,
     "SQL": "INSERT INTO seats VALUES (0, NULL);\n" * 600,
+    "large blocks": ("ha " * 999 + "ho ") * 30,
     "blank canvas": "```\n+\n" + (" " * 100 + "\n") * 40 + "+\n```",
 }
 
