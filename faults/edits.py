@@ -16,7 +16,9 @@ def end(ask: Ask, reply: Reply, ending: Ending) -> None:
 
 def rewrite(ask: Ask, reply: Reply, parts: list[Part], ending: Ending) -> None:
     """Make the reply say something else, as if the model had."""
-    reply.parts, reply.extras = parts, {}
+    reply.parts = parts
+    reply.extras = {}
+    reply.beside = {}
     end(ask, reply, ending)
     recount(reply)
 

@@ -74,9 +74,6 @@ class Replay:
             return await self._miss(request) if self._miss else self._missed(request)
         self._given[key], self._served[index] = index, request.injected
         recorded, exchange = self._exchanges[index]
-        if recorded.choices > 1 and recorded.style != ask.style:
-            why = "a reply with several choices can only be served in the framing that it was recorded in"
-            return await self._miss(request) if self._miss else _no_answer(request, why)
         return await _response(ask, recorded, exchange)
 
     def _take(self, indexes: deque[int] | None) -> int | None:

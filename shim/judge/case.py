@@ -3,9 +3,10 @@
 import re
 from functools import cached_property
 
+from shim.judge.explained import wants_no_whole_answer
 from shim.judge.verdict import Contract
 from shim.wire import Ask, Ending, Part, Reply
-from shim.wire.jsonish import Parsed, obj, parse
+from shim.wire.jsonish import Parsed, obj, parse, string
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n?")
 # Hosts differ by a token or two in what they count. Far past the limit, it was not enforced.
@@ -23,13 +24,34 @@ class Case:
         self.arguments = [(call, arguments(call)) for call in self.calls if not call.freeform]
         self.at_limit = reached_limit(ask, reply)
         # A pause or queued work is not the whole answer, so its content proves nothing.
-        self.final = reply.ending is not Ending.PAUSE
+        self.final = reply.ending is not Ending.PAUSE and not wants_no_whole_answer(ask, reply)
         self.owes_json = (ask.wants_json or contract.expect_json) and self._is_final_text()
+
+    @cached_property
+    def unread(self) -> str | None:
+        """Where the reply holds something that we cannot read, and that could be the answer."""
+        for part in self.reply.of("opaque"):
+            if not part.media:
+                kind = string(part.native.get("type")) or next(iter(part.native), "")
+                return f"a block of the unknown type {kind[:80]}"
+        read = "\n".join([f"{part.name} {part.text}" for part in self.reply.parts])
+        uncalled = self.ask.tools.keys() - {call.name for call in self.calls}
+        field = self.reply.unread.answer(read, uncalled)
+        return field and f"the unknown field {field[:120]}"
+
+    @property
+    def answers_otherwise(self) -> bool:
+        """Whether the answer may be in something other than text and calls."""
+        return "opaque" in self.kinds or bool(self.unread)
 
     @cached_property
     def json(self) -> Parsed:
         """The answer as JSON. Text before a provider-run tool is commentary, so the last block counts too."""
         parsed = parse(unfenced(self.answer))
+        if parsed.state != "whole" and self.ask.prefill:
+            joined = parse(unfenced(self.ask.prefill.lstrip() + self.reply.text.rstrip()))
+            if joined.state != "broken":
+                return joined
         blocks = self.reply.of("text")
         if parsed.state != "whole" and len(blocks) > 1:
             last = unfenced(blocks[-1].text.strip())
@@ -40,7 +62,7 @@ class Case:
     def _is_final_text(self) -> bool:
         if self.calls or not self.answer:
             return False
-        return self.final and (self.ask.wants_json or not self.ask.prefilled)
+        return self.final and (self.ask.wants_json or not self.ask.prefill)
 
     def missing(self, call: Part, parsed: Parsed) -> list[str]:
         tool = self.ask.tools.get(call.name)

@@ -1,6 +1,7 @@
 """Turns signals into a verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +23,26 @@ def judge(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
     """Judge a reply. `context` holds the warnings that came from watching the conversation."""
+    verdict = judge_choice(ask, reply, contract, context)
+    for index, other in reply.others.items():
+        found = judge_choice(ask, replace(other, usage=reply.usage), contract, context)
+        if _gravity(found) > _gravity(verdict):
+            verdict = _naming_choice(found, index)
+    return verdict
+
+
+def _gravity(verdict: Verdict) -> tuple[bool, bool]:
+    return verdict.silent, verdict.kind != "ok"
+
+
+def _naming_choice(verdict: Verdict, index: int) -> Verdict:
+    signals = [replace(signal, detail=f"choice {index + 1}: {signal.detail}") for signal in verdict.signals]
+    return replace(verdict, signals=tuple(signals))
+
+
+def judge_choice(
+    ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
+) -> Verdict:
     case = Case(ask, reply, contract)
     kind: Kind = "ok"
     signals: list[Signal] = []

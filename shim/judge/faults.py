@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 
 from shim.judge.case import Case
+from shim.judge.explained import FEW_TOKENS, explains_silence, stop_sequence_cut
 from shim.judge.runaway import repetition
 from shim.judge.verdict import Kind
 from shim.wire import Ending
@@ -14,8 +15,6 @@ from shim.wire.jsonish import obj, parse
 
 Check = Callable[[Case], str | None]
 
-# A model that has nothing to add still spends a few tokens on ending its turn.
-_FEW_TOKENS = 5
 _QUOTED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<function_calls?>|<function=|<[^<>\s]{0,20}invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>"
@@ -48,16 +47,20 @@ def no_ending(case: Case) -> str | None:
     reply = case.reply
     if reply.ending or reply.terminated or (reply.flaws and reply.end == "complete"):
         return None
+    if reply.end == "complete" and not reply.parts and not reply.envelope.get("id") and case.unread:
+        return None  # a stream in a shape that we don't know has its own way to end
     how = "the connection broke" if reply.end == "aborted" else "the body ended"
     return f"{how} after {_characters(reply.size)} of output, with no ending"
 
 
 def cut_arguments(case: Case) -> str | None:
-    for call, parsed in case.arguments if not case.reply.flaws else []:
+    if case.reply.flaws or (case.reply.ending is Ending.PAUSE):
+        return None
+    for call, parsed in case.arguments:
         if parsed.state == "cut":
             return f"arguments of {call.name} stop {parsed.problem} after {_characters(len(call.text))}"
         if parsed.state == "whole" and (missing := case.missing(call, parsed)):
-            if not call.text.strip():
+            if not call.text.strip() and not case.unread:
                 return f"arguments of {call.name} never began, and it requires {', '.join(missing)}"
             if case.at_limit and call is case.calls[-1]:
                 return f"the call to {call.name} lacks {', '.join(missing)} at the limit"
@@ -66,6 +69,8 @@ def cut_arguments(case: Case) -> str | None:
 
 def cut_json(case: Case) -> str | None:
     if not case.owes_json or case.reply.flaws or case.json.state != "cut":
+        return None
+    if stop_sequence_cut(case.ask, case.reply, case.answer):
         return None
     return f"the demanded JSON stops {case.json.problem} after {_characters(len(case.answer))}"
 
@@ -102,20 +107,22 @@ def broken_arguments(case: Case) -> str | None:
 
 
 def broken_json(case: Case) -> str | None:
-    if not case.owes_json or case.json.state != "broken":
+    if not case.owes_json or case.json.state != "broken" or case.answers_otherwise:
         return None
     return f"JSON was demanded, and the answer that starts {case.answer[:40]!r} is not JSON"
 
 
 def missing_call(case: Case) -> str | None:
-    if case.calls or not case.final or "opaque" in case.kinds:
+    if case.calls or not case.final:
         return None
-    if case.reply.ending is Ending.TOOL_CALLS and not ("hosted" in case.kinds and case.answer):
+    announced = case.reply.ending is Ending.TOOL_CALLS and not ("hosted" in case.kinds and case.answer)
+    forced = case.ask.tool_choice in ("required", "named") and case.ask.tools and "hosted" not in case.kinds
+    if not (announced or forced) or case.answers_otherwise:
+        return None
+    if announced:
         return "a tool call was announced and none came"
-    if case.ask.tool_choice in ("required", "named") and case.ask.tools and "hosted" not in case.kinds:
-        wanted = case.ask.allowed_tools[0] if case.ask.tool_choice == "named" else "a tool"
-        return f"the request forces a call to {wanted} and none came"
-    return None
+    wanted = case.ask.allowed_tools[0] if case.ask.tool_choice == "named" else "a tool"
+    return f"the request forces a call to {wanted} and none came"
 
 
 def leaked_call(case: Case) -> str | None:
@@ -135,7 +142,9 @@ def leaked_call(case: Case) -> str | None:
 
 
 def no_output(case: Case) -> str | None:
-    if case.answer or case.calls or not case.final or "opaque" in case.kinds or chose_silence(case):
+    if case.answer or case.calls or not case.final or case.answers_otherwise:
+        return None
+    if chose_silence(case) or explains_silence(case.ask, case.reply):
         return None
     if "hosted" in case.kinds and "text" not in case.kinds:
         return None  # a provider-run call is a call
@@ -147,7 +156,7 @@ def no_output(case: Case) -> str | None:
 def chose_silence(case: Case) -> bool:
     """Whether an empty reply is a model's way of saying that the tool result needs no comment."""
     usage = case.reply.usage
-    if not usage or not usage.input or not 0 < (usage.output or 0) - usage.reasoning <= _FEW_TOKENS:
+    if not usage or not usage.input or not 0 < (usage.output or 0) - usage.reasoning <= FEW_TOKENS:
         return False
     last = case.ask.last
     return case.reply.ending is Ending.STOP and last is not None and last.role == "tool"
@@ -155,7 +164,7 @@ def chose_silence(case: Case) -> bool:
 
 def under_floor(case: Case) -> str | None:
     floor, size = case.contract.min_chars, len(case.answer)
-    if not 0 < size < floor or case.calls or not case.final or "opaque" in case.kinds:
+    if not 0 < size < floor or case.calls or not case.final or case.answers_otherwise:
         return None
     return f"the text has {_characters(size)}, under the floor of {floor:,}"
 

@@ -34,9 +34,25 @@ def usage_missing(case: Case) -> str | None:
 
 
 def deliberate_silence(case: Case) -> str | None:
-    if case.answer or case.calls or not chose_silence(case):
+    if case.answer or case.calls or not chose_silence(case) or case.answers_otherwise:
         return None
     return "the model ended its turn after a tool result without a word"
+
+
+def unread_content(case: Case) -> str | None:
+    """Beside an answer that we did read, an unknown field is nothing to warn of."""
+    if case.reply.failure or case.reply.flaws or not _lacks_an_answer(case) or not case.unread:
+        return None
+    return f"the answer may be in {case.unread}, which shim cannot read"
+
+
+def _lacks_an_answer(case: Case) -> bool:
+    if case.calls:
+        return any(not call.text.strip() and case.missing(call, parsed) for call, parsed in case.arguments)
+    owes_call = case.reply.ending is Ending.TOOL_CALLS or case.ask.tool_choice in ("required", "named")
+    if owes_call or len(case.answer) < max(1, case.contract.min_chars):
+        return True
+    return case.owes_json and case.json.state == "broken"
 
 
 def unknown_tool(case: Case) -> str | None:
@@ -134,6 +150,7 @@ def fenced_json(case: Case) -> str | None:
 HINTS: list[tuple[Level, str, Check]] = [
     ("warning", "usage-missing", usage_missing),
     ("warning", "deliberate-silence", deliberate_silence),
+    ("warning", "unread-content", unread_content),
     ("warning", "unknown-tool", unknown_tool),
     ("warning", "schema-violation", schema_violation),
     ("warning", "repeated-call", repeated_call),

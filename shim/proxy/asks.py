@@ -44,9 +44,9 @@ class Asks:
     def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
         try:
             ask = read_ask(url.raw_path_qs, decompressed(body, encoding) if encoding else body)
-            if ask:
+            if ask and ask.format.recognises(ask.body):
                 ask.chars  # noqa: B018 - walks the history now, while a failure can still be relayed
-            return ask
+                return ask
         except ValueError as error:
             if offline or isinstance(error, TooDeep):
                 raise Rejected(400, "bad_request", f"the request body is not usable JSON: {error}") from None

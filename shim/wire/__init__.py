@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from shim.wire.anthropic import Anthropic
 from shim.wire.ask import Ask, Message, PastCall, Tool
+from shim.wire.code_assist import CodeAssist
 from shim.wire.format import Format, content_type
 from shim.wire.framing import Event, Role, TooBig
 from shim.wire.gemini import Gemini
@@ -41,6 +42,7 @@ __all__ = [
 ]
 
 FORMATS: dict[str, Format] = {f.name: f for f in (OpenAIChat(), OpenAIResponses(), Anthropic(), Gemini())}
+_BY_PATH = (CodeAssist(), *FORMATS.values())  # an envelope goes before the format that it holds
 
 
 def format_of(url: str) -> Format | None:
@@ -71,4 +73,4 @@ def error_json(url: str, failure: Failure) -> bytes:
 def _parts(url: str) -> tuple[Format | None, str, str]:
     path, _, query = url.partition("#")[0].partition("?")
     path = unquote(path).rstrip("/")
-    return next((format for format in FORMATS.values() if format.matches(path)), None), path, query
+    return next((format for format in _BY_PATH if format.matches(path)), None), path, query

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text
+from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text, stop_sequences
 from shim.wire.format import Format, pieces
 from shim.wire.framing import Event, Role
 from shim.wire.jsonish import Json, as_text, complete_members, count, loads, obj, objs, string
@@ -17,6 +17,7 @@ _KINDS: dict[str, PartKind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
     "tool_use": "call",
+    "compaction": "bookkeeping",
 }
 _DELTAS: dict[str, tuple[PartKind, str]] = {
     "text_delta": ("text", "text"),
@@ -42,6 +43,7 @@ class AnthropicReader(Reader):
         super().__init__(ask, status, keep_text)
         self._blocks: dict[int | None, tuple[int, Part]] = {}
         self._started = 0
+        self._reopened = False  # message_start came again with the same id, which alone does no harm
 
     def read(self, event: Event, data: Json) -> None:
         type = data.get("type") or event.name
@@ -51,6 +53,8 @@ class AnthropicReader(Reader):
         elif type == "content_block_delta":
             self._delta(event, data, obj(data.get("delta")))
         elif type == "content_block_start":
+            if self._reopened and count(data.get("index")) in self._blocks:
+                self.spliced(event)
             part = self._block(event, obj(data.get("content_block")))
             self._blocks[count(data.get("index"))] = self._started, part
             self._started += 1
@@ -60,12 +64,15 @@ class AnthropicReader(Reader):
             if found.kind == "call":
                 found.text = found.text or as_text(found.native.get("input", {}))
                 event.role = Role.CALL
+        elif type == "message_start" and self.reply.parts:
+            self._reopened = True
+            self.restart(event, obj(data.get("message")).get("id"))
         elif type == "message_start":
             self._message(event, obj(data.get("message")))
         elif type == "message_delta":
             self._usage(obj(data.get("usage")))
             self.reply.envelope = {**self.reply.envelope, **obj(data.get("delta"))}
-            self.end(event, obj(data.get("delta")), "stop_reason")
+            self._stop(event, obj(data.get("delta")))
         elif type == "message_stop":
             self.finish_document(event)
 
@@ -80,7 +87,13 @@ class AnthropicReader(Reader):
             if part.kind == "call":
                 self._whole_input(event, part, block)
         self._started = len(self.reply.parts)
-        self.end(event, message, "stop_reason")
+        self._stop(event, message)
+
+    def _stop(self, event: Event, holder: Json) -> None:
+        if obj(obj(holder.get("stop_details")).get("resumption")).get("type") == "available":
+            self.pause(event, string(holder.get("stop_reason")))
+        else:
+            self.end(event, holder, "stop_reason")
 
     def _whole_input(self, event: Event, part: Part, block: Json) -> None:
         part.text = as_text(block.get("input", {}))
@@ -110,11 +123,14 @@ class AnthropicReader(Reader):
             part = self.running(kind)
         if key:
             self.add(event, part, delta, key)
+            event.grew |= "estimated_tokens" in delta  # thinking that is withheld
         elif "citation" in delta:
             part.native["citations"] = [*objs(part.native.get("citations")), delta["citation"]]
         else:
             part.native.update({name: value for name, value in delta.items() if name != "type"})
             self.progress(event, part)
+            if part.kind in ("text", "call"):
+                self.keep_unread(event, data)
 
     def _renumber(self, event: Event, data: Json) -> Part | None:
         """The SDK's stream helper uses the index as a list position."""
@@ -160,9 +176,19 @@ class Anthropic(Format):
     def matches(self, path: str) -> bool:
         return super().matches(path) and "/threads/" not in path  # OpenAI Assistants has one too
 
+    def recognises(self, body: Json) -> bool:
+        turns = body.get("messages")
+        if type(turns) is not list:
+            return False
+        if "model" in body or "max_tokens" in body:
+            return True
+        return bool(turns) and all(obj(turn).get("role") in ("user", "assistant") for turn in turns)
+
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, string(body.get("model")), "sse" if body.get("stream") in TRUE else "whole")
         ask.limit = count(body.get("max_tokens"))
+        ask.stops = stop_sequences(body.get("stop_sequences"))
+        ask.resumes = bool(obj(body.get("resumption")).get("token"))
         contract = obj(obj(body.get("output_config")).get("format") or body.get("output_format"))
         ask.wants_json, ask.schema = bool(contract), obj(contract.get("schema")) or None
         # A thread's last message can be continued only once.

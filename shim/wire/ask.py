@@ -62,6 +62,9 @@ class Ask:
     wants_json: bool = False
     schema: Json | None = None
     wants_usage: bool = True
+    wants_answer: bool = True  # false if it only warms a cache or compacts the history
+    resumes: bool = False  # the reply is the rest of an earlier one
+    stops: tuple[str, ...] = ()
     tools: dict[str, Tool] = field(default_factory=dict)
     tool_choice: Literal["auto", "none", "required", "named"] = "auto"
     allowed_tools: tuple[str, ...] = ()  # the named tool, or the subset that may be called
@@ -83,7 +86,7 @@ class Ask:
         A sound reply is judged without it, and memory that is freed at once is still warm for the next call.
         """
         if len(self.messages) >= _LONG_HISTORY:
-            _ = self.chars, self.instructions, self.last, self.prefilled
+            _ = self.chars, self.instructions, self.last, self.prefill
             self._body, self._source = None, source
             del self.messages
 
@@ -94,7 +97,7 @@ class Ask:
     @property
     def history(self) -> list[Any]:
         """The body's own list of turns."""
-        turns = self.body.get(self.format.history_key)
+        turns = self.format.prompt(self.body).get(self.format.history_key)
         return turns if type(turns) is list else []
 
     @cached_property
@@ -114,9 +117,11 @@ class Ask:
         return None
 
     @cached_property
-    def prefilled(self) -> bool:
-        """Whether the client began the reply itself."""
-        return bool(self.messages) and self.messages[-1].role == "assistant"
+    def prefill(self) -> str:
+        """The start of the reply, if the client wrote that itself."""
+        if self.messages and self.messages[-1].role == "assistant":
+            return self.messages[-1].text
+        return ""
 
     @cached_property
     def chars(self) -> int:
@@ -149,6 +154,13 @@ def content_text(content: Any) -> str:
     if not content:
         return ""
     return "\n".join([text for block in objs(content) if (text := string(block.get("text")))])
+
+
+def stop_sequences(value: Any) -> tuple[str, ...]:
+    if not value:
+        return ()
+    listed = value if type(value) is list else [value]
+    return tuple(filter(None, map(string, listed)))
 
 
 TRUE = (True, "true")  # and 1, which equals True: hosts that validate with pydantic stream for all three

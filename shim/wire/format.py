@@ -3,11 +3,12 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from shim.wire.ask import Ask, Message
-from shim.wire.framing import Event, sse
-from shim.wire.jsonish import Json, dumps, obj
+from shim.wire.framing import DONE, Event, sse
+from shim.wire.jsonish import Json, dumps, obj, objs
 from shim.wire.model import Ending, Failure, Reply
 from shim.wire.reader import Reader
 
@@ -19,6 +20,7 @@ class Format(ABC):
     suffix: ClassVar[str]
     reader: ClassVar[type[Reader]]
     history_key: ClassVar[str] = "messages"
+    choices_key: ClassVar[str] = ""  # of the list in a response, where it can hold several
     spelling: ClassVar[dict[Ending, str]]  # how it writes each ending
     own_endings: ClassVar[frozenset[str]]  # the finish reasons that its clients know
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
@@ -26,6 +28,14 @@ class Format(ABC):
 
     def matches(self, path: str) -> bool:
         return path.endswith(self.suffix)
+
+    def recognises(self, body: Json) -> bool:
+        """Whether a request with a matching path is an LLM call. Other APIs have such paths too."""
+        return True
+
+    def prompt(self, body: Json) -> Json:
+        """The part of a request that is meant for the model, where an envelope holds it."""
+        return body
 
     def endpoint(self, path: str) -> str:
         """The part of a path that follows any host's base URL."""
@@ -52,11 +62,35 @@ class Format(ABC):
 
     def write(self, ask: Ask, reply: Reply) -> bytes:
         """A reply as the body that `ask` expects, whole or streamed."""
+        frames = self._choices(ask, reply) if reply.others else self._frames(ask, reply)
+        frames = [*map(self.enveloped, frames)]
         if ask.style == "whole":
-            return dumps(self.whole(ask, reply))
+            return dumps(frames[0])
         if ask.style == "array":
-            return b"[" + b",\r\n".join(map(dumps, self.events(ask, reply))) + b"]"
-        return b"".join(sse(data, obj(data).get("type", "")) for data in self.events(ask, reply))
+            return b"[" + b",\r\n".join(map(dumps, frames)) + b"]"
+        return b"".join(sse(data, obj(data).get("type", "")) for data in frames)
+
+    def enveloped(self, frame: Any) -> Any:
+        return frame
+
+    def _frames(self, ask: Ask, reply: Reply) -> list[Any]:
+        return [*self.events(ask, reply)] if ask.stream else [self.whole(ask, reply)]
+
+    def _choices(self, ask: Ask, reply: Reply) -> list[Any]:
+        """One choice after another. The usage and the terminator come once, after the last."""
+        choices = {0: reply, **reply.others}
+        frames: list[Any] = []
+        for index, choice in sorted(choices.items()):
+            last = index == max(choices)
+            choice = replace(choice, envelope=reply.envelope, usage=reply.usage if last else None)
+            for frame in self._frames(ask, choice):
+                for written in objs(obj(frame).get(self.choices_key)):
+                    written["index"] = index
+                if last or frame != DONE:
+                    frames.append(frame)
+        if ask.stream:
+            return frames
+        return [{**frames[-1], self.choices_key: [frame[self.choices_key][0] for frame in frames]}]
 
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         """The bytes that end a stream and make its SDK raise.

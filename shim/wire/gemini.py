@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from shim.wire import endings
-from shim.wire.ask import ROLES, Ask, Message, PastCall, Tool, content_text
+from shim.wire.ask import ROLES, Ask, Message, PastCall, Tool, content_text, stop_sequences
 from shim.wire.format import Format, pieces
 from shim.wire.framing import Event, Role
 from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs, string
-from shim.wire.model import Ending, Failure, Part, Reply, Slot, Usage
+from shim.wire.model import End, Ending, Failure, Part, Reply, Slot, Usage
 from shim.wire.reader import Reader
 
 _MODEL = re.compile(r"[^/:]*(?=:\w+$)")
@@ -33,7 +33,7 @@ _MORE_FILTERS = range(6, 12)
 
 
 class GeminiReader(Reader):
-    marks = ("candidates", "promptFeedback", "usageMetadata")
+    marks: tuple[str, ...] = ("candidates", "promptFeedback", "usageMetadata")
 
     def read(self, event: Event, data: Json) -> None:
         reply = self.reply
@@ -41,10 +41,10 @@ class GeminiReader(Reader):
         if "usageMetadata" in data:
             reply.usage = _usage(obj(data["usageMetadata"])) or reply.usage
         for position, candidate in enumerate(objs(data.get("candidates"))):
-            if not position and (self.ask.choices == 1 or not candidate.get("index")):
-                self._candidate(event, candidate)
-            elif event.role is Role.IDLE:
-                event.role, event.grew = Role.OUTPUT, True
+            index = position if self.ask.choices == 1 else count(candidate.get("index", position)) or 0
+            reader = self.choice(index)
+            reader._candidate(event, candidate)
+            reply.failure = reply.failure or reader.reply.failure
         if "promptFeedback" in data and (blocked := obj(data["promptFeedback"]).get("blockReason")):
             reply.claimed, reply.ending, event.role = as_text(blocked), Ending.CONTENT_FILTER, Role.ENDING
         if event.style == "whole":
@@ -67,6 +67,12 @@ class GeminiReader(Reader):
             earlier.holder.pop(earlier.key, None)
             self.quirk(earlier.event, "repeated-finish", "the finish reason was sent more than once")
 
+    def settle(self, end: End, events: list[Event]) -> None:
+        # The SDK resumes by itself when a stream ends after a token, with no reason.
+        if end == "complete" and not self.reply.ending and self.reply.extras.get("continuationToken"):
+            self.reply.ending = Ending.PAUSE
+        super().settle(end, events)
+
     def _numbered_end(self, event: Event, holder: Json, key: str) -> None:
         reply, number = self.reply, holder[key]
         reply.claimed = _REASONS.get(number, str(number))
@@ -74,7 +80,7 @@ class GeminiReader(Reader):
         event.role, self.ending_slot = Role.ENDING, Slot(event, holder, key)
 
     def _part(self, event: Event, block: Json) -> None:
-        if "text" in block:
+        if "text" in block and (block["text"] or not block.get("functionCall")):
             part = self.running("reasoning" if block.get("thought") else "text")
             part.native.update(block)
             self.add(event, part, block, "text")
@@ -82,17 +88,24 @@ class GeminiReader(Reader):
             self._call(event, block, call)
         elif block.keys() - {"thought", "thoughtSignature", "functionCall"}:
             self.latest = self.open("hosted" if _HOSTED & block.keys() else "opaque", block)
+            self.latest.media = "inlineData" in block or "fileData" in block
             self.progress(event, self.latest)
 
     def _call(self, event: Event, block: Json, call: Json) -> None:
-        # Vertex can stream arguments as JSON paths, in parts that carry no name.
-        if call.get("name") or not (self.latest and self.latest.freeform):
-            self.latest = self.open("call", block, call.get("name"), call.get("id"))
-            self.latest.text = as_text(call.get("args", {}))
-            self.latest.freeform = bool(call.get("willContinue"))
-            self.reply.size += len(self.latest.text)
-        self.latest.closed = not call.get("willContinue")
-        self.progress(event, self.latest)
+        # A call can go on in parts that carry no name: with more members, or on Vertex with JSON paths.
+        if call.get("name") or not (earlier := self.reply.calls):
+            part = self.open("call", block, call.get("name"), call.get("id"))
+            part.text = as_text(call.get("args", {}))
+            part.freeform = bool(call.get("willContinue"))
+            self.reply.size += len(part.text)
+        else:
+            part = earlier[-1]
+            if members := obj(call.get("args")):
+                part.text = as_text(complete_members(part.text) | members)
+                self.reply.size += len(as_text(members))
+        part.closed = not call.get("willContinue")
+        self.latest = part
+        self.progress(event, part)
 
 
 def _usage(usage: Json) -> Usage | None:
@@ -115,7 +128,7 @@ _SNAKE = {
     for name in """generationConfig maxOutputTokens candidateCount responseMimeType responseSchema
         responseJsonSchema cachedContent functionDeclarations parametersJsonSchema toolConfig
         functionCallingConfig allowedFunctionNames systemInstruction functionCall functionResponse
-        thoughtSignature""".split()
+        thoughtSignature stopSequences continuationToken""".split()
 }
 
 
@@ -123,6 +136,7 @@ class Gemini(Format):
     name = "gemini"
     reader = GeminiReader
     history_key = "contents"
+    choices_key = "candidates"
     keep_alive = b"\n"  # google-genai raises on a comment line
     key_header = ("x-goog-api-key", "{}")
     spelling: ClassVar = {
@@ -141,6 +155,7 @@ class Gemini(Format):
 
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, model[0] if (model := _MODEL.search(path[-200:])) else "")
+        body = self.prompt(body)
         if path.endswith(":streamGenerateContent"):
             ask.style = "sse" if "alt=sse" in query else "array"
             ask.skips_errors = ask.style == "array" and "enum-encoding" in query
@@ -150,7 +165,9 @@ class Gemini(Format):
         ask.schema = obj(_get(config, "responseJsonSchema") or _get(config, "responseSchema")) or None
         mime = _get(config, "responseMimeType")
         ask.wants_json = mime == "application/json" or bool(ask.schema and not mime)
-        ask.remote_history = bool(_get(body, "cachedContent"))
+        ask.stops = stop_sequences(_get(config, "stopSequences"))
+        ask.resumes = bool(_get(body, "continuationToken"))
+        ask.remote_history = ask.resumes or bool(_get(body, "cachedContent"))
         for tool in _listed(body.get("tools")):
             for function in objs(_get(tool, "functionDeclarations")):
                 schema = _get(function, "parametersJsonSchema") or function.get("parameters")
@@ -166,10 +183,10 @@ class Gemini(Format):
         return ask
 
     def messages(self, ask: Ask) -> Iterator[Message]:
-        system = obj(_get(ask.body, "systemInstruction"))
+        system = obj(_get(self.prompt(ask.body), "systemInstruction"))
         if text := content_text(_listed(system.get("parts"))):
             yield Message("system", -1, system, "parts", text)
-        for index, turn in enumerate(ask.history or _listed(ask.body.get("contents"))):
+        for index, turn in enumerate(ask.history or _listed(self.prompt(ask.body).get("contents"))):
             calls, results, blocks = [], 0, _listed(obj(turn).get("parts"))
             for block in blocks:
                 if call := obj(_get(block, "functionCall")):

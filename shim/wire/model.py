@@ -7,13 +7,15 @@ from typing import Literal, NamedTuple
 from shim.wire.causes import final_status, retry_delay
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json
+from shim.wire.unread import Unread
 
 End = Literal["complete", "aborted", "stalled"]
 CHARS_PER_TOKEN = 4  # where a provider gave no count
 
 # `hosted` is a tool that the provider ran itself. `opaque` is output that we cannot read, such as
 # an image or a block type from the future; it counts as an answer.
-PartKind = Literal["text", "reasoning", "refusal", "call", "hosted", "opaque"]
+# `bookkeeping`, such as a compaction, does not.
+PartKind = Literal["text", "reasoning", "refusal", "call", "hosted", "opaque", "bookkeeping"]
 
 
 class Ending(StrEnum):
@@ -45,6 +47,7 @@ class Part:
     id: str = ""
     native: Json = field(default_factory=dict)  # the provider's own block: signatures, unknown fields
     freeform: bool = False  # a call whose input is not meant to be JSON
+    media: bool = False  # opaque, but of a known sort: an image or a sound
     closed: bool = False  # the stream has said that no more of it will come
     slots: list[Slot] = field(default_factory=list)
 
@@ -113,7 +116,7 @@ class Failure:
 
 @dataclass(slots=True, eq=False)
 class Reply:
-    """The first choice of one response, as far as it has been read."""
+    """One choice of a response, as far as it has been read. The first holds the others, and the usage."""
 
     status: int = 200
     parts: list[Part] = field(default_factory=list)
@@ -128,6 +131,9 @@ class Reply:
     quirks: dict[str, str] = field(default_factory=dict)  # what was odd but readable
     envelope: Json = field(default_factory=dict)  # the provider's top-level fields
     extras: Json = field(default_factory=dict)  # its message-level fields that we do not read
+    beside: Json = field(default_factory=dict)  # those beside the message, such as logprobs
+    unread: Unread = field(default_factory=Unread)
+    others: dict[int, "Reply"] = field(default_factory=dict)  # by index
 
     def of(self, kind: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

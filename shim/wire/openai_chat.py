@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from shim.wire import endings
-from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text
+from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text, stop_sequences
 from shim.wire.format import Format, pieces
 from shim.wire.framing import DONE, Event, Role
 from shim.wire.jsonish import Json, as_text, count, dumps, obj, objs, parse, string
@@ -16,6 +16,7 @@ from shim.wire.reader import Reader
 
 _READ_ONLY = re.compile("search|fetch|retrieval|datetime")  # in the type of a tool that the host runs
 _READ = {"role", "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call"}
+_READ_IN_CHOICE = {"index", "delta", "message", "finish_reason", "error"}
 
 
 class ChatReader(Reader):
@@ -40,6 +41,7 @@ class ChatReader(Reader):
             type(choice) is not dict
             or choice.get("index")
             or choice.get("finish_reason")
+            or choice.get("logprobs")
             or "error" in choice
         ):
             return None
@@ -53,21 +55,46 @@ class ChatReader(Reader):
         if usage := data.get("usage") or ("x_groq" in data and obj(data["x_groq"]).get("usage")):
             reply.usage = read_usage(obj(usage), "prompt_tokens", "completion_tokens") or reply.usage
         for position, choice in enumerate(objs(data.get("choices"))):
-            if not (position if event.style == "whole" else choice.get("index")) or (
-                event.style != "whole" and self.ask.choices == 1 and not position
-            ):
-                self._choice(event, choice)
-            elif any(obj(choice.get("delta")).values()) and event.role is Role.IDLE:
-                event.role, event.grew = Role.OUTPUT, True
+            reader = self.choice(self._index(event, position, choice))
+            reader._choice(event, choice)
+            reply.failure = reply.failure or reader.reply.failure
         if event.style == "whole":
             self.finish_document(event)
 
+    def _index(self, event: Event, position: int, choice: Json) -> int:
+        # Some hosts number the chunks of a single choice.
+        if event.style == "whole" or self.ask.choices == 1:
+            return position
+        return count(choice.get("index")) or 0
+
     def _choice(self, event: Event, choice: Json) -> None:
-        self._message(event, obj(choice.get("delta") or choice.get("message")))
+        # Perplexity sends both: an empty delta in a whole reply, and the message so far in a stream.
+        delta, message = obj(choice.get("delta")), obj(choice.get("message"))
+        if event.style == "whole":
+            self._message(event, message if _says_something(message) else delta or message)
+        elif not message or _says_something(delta):
+            self._message(event, delta)
+        elif "delta" in choice:
+            self._message(event, self._news(message))
+        else:
+            self._message(event, message)
+        for key in choice.keys() - _READ_IN_CHOICE:
+            if choice[key] is not None:
+                _gather(self.reply.beside, key, choice[key])
         if choice.get("finish_reason"):
             self._finish(event, choice)
         if "error" in choice and (found := endings.failure_in(choice)):
             self.fail(event, found)
+
+    def _news(self, message: Json) -> Json:
+        """What a copy of the message so far adds to the deltas before it."""
+        if not self.reply.parts:
+            return message
+        news = {} if self._calls else {"tool_calls": message.get("tool_calls")}
+        text, known = string(message.get("content")), self.reply.text
+        if text.startswith(known):
+            news["content"] = text[len(known) :]
+        return news
 
     def _message(self, event: Event, message: Json) -> None:
         for key in ("reasoning_content", "reasoning"):
@@ -87,7 +114,7 @@ class ChatReader(Reader):
             elif "text" in block:
                 self.add(event, self.running("text"), block, "text")
             else:
-                self.progress(event, self.running("opaque"))
+                self.progress(event, self.open("opaque", block))
         if string(message.get("refusal")):
             self.add(event, self.running("refusal"), message, "refusal")
         for call in objs(message.get("tool_calls")):
@@ -99,22 +126,19 @@ class ChatReader(Reader):
                 self._extra(event, key, message[key])
 
     def _extra(self, event: Event, key: str, value: Any) -> None:
-        extras = self.reply.extras
-        if type(value) is list and type(extras.get(key)) is list:
-            extras[key].extend(value)
-        else:
-            extras[key] = list(value) if type(value) is list else value
+        _gather(self.reply.extras, key, value)
         if key == "executed_tools":
             self.progress(event, self.open("hosted"))
         elif key == "images" or (key == "audio" and any(obj(value).values())):
             self.latest = self.running("opaque")
+            self.latest.media = True
             self.progress(event, self.latest)
         elif key == "reasoning_details" and any(d.get("text") or d.get("data") for d in objs(value)):
             self.progress(event, Part("reasoning"))
 
     def _legacy_call(self, event: Event, function: Json) -> None:
-        if not self._calls:
-            self._calls.append(self.open("call", {"legacy": True}, function.get("name")))
+        if not self.reply.calls:
+            self._calls.insert(0, self.open("call", {"legacy": True}, function.get("name")))
         self.add(event, self._calls[0], function, "arguments")
         self.progress(event, self._calls[0])
 
@@ -127,8 +151,10 @@ class ChatReader(Reader):
             function[key] = as_text(function[key])
             self.quirk(event, "arguments-not-a-string", "arguments came as a JSON value, not as text")
         position = None if event.style == "whole" else self._continued(call, function)
-        if position is None:
-            position = self._open_call(event, call, function, custom)
+        if position is None or self._calls[position].kind != "call":
+            if not (function.get("name") or function.get(key)):
+                return self._set_aside(event, call, position)
+            position = self._open_call(event, call, function, custom, position)
         else:
             self._drop_repeated_identity(event, self._calls[position], call, function)
         if event.style != "whole":
@@ -140,7 +166,20 @@ class ChatReader(Reader):
                     _give_type(call, custom)
                 self.quirk(event, "tool-call-index", detail[:80])
         self.add(event, self._calls[position], function, key)
-        self.progress(event, self._calls[position])
+        return self.progress(event, self._calls[position])
+
+    def _set_aside(self, event: Event, call: Json, position: int | None) -> None:
+        """A blank entry, or one of a type that we don't know. It still takes up a place in the list."""
+        if position is None:
+            position = self._by_index[count(call.get("index"))] = len(self._calls)
+            self._calls.append(Part("bookkeeping"))
+        part = self._calls[position]
+        if part.kind == "bookkeeping" and call.get("type") not in (None, "", "function", "custom"):
+            part.kind, part.native = "opaque", call
+            self.reply.parts.append(part)
+        part.id = part.id or string(call.get("id"))
+        if part.kind == "opaque":
+            self.progress(event, part)
 
     def _continued(self, call: Json, function: Json) -> int | None:
         """The call that a fragment continues. Hosts share, omit and skip indexes, so ids count too."""
@@ -153,23 +192,29 @@ class ChatReader(Reader):
         if position is None:
             return None
         current = self._calls[position]
+        if current.kind != "call":
+            return position if current.kind == "bookkeeping" else None
         if id and id != current.id and current.native.get("id") == current.id:
             return self._by_id.get(id)
         restarts = string(function.get("arguments")).startswith("{") and current.tail(1) == "}"
         return None if restarts and not id and parse(current.text).state == "whole" else position
 
-    def _open_call(self, event: Event, call: Json, function: Json, custom: bool) -> int:
-        part = self.open("call", dict(call), function.get("name"), call.get("id"))
+    def _open_call(self, event: Event, call: Json, function: Json, custom: bool, position: int | None) -> int:
+        """`position` is that of an entry that has been blank so far."""
+        if position is None:
+            position = len(self._calls)
+            self._calls.append(Part("bookkeeping"))
+        id = call.get("id") or self._calls[position].id
+        part = self._calls[position] = self.open("call", dict(call), function.get("name"), id)
         part.freeform = custom
         if not part.id or part.id in self._by_id:
             # Derived, not random, so that one response always gives the same bytes.
             seed = dumps([self.reply.envelope.get("id"), len(self.ask.history), part.name])
-            part.id = call["id"] = f"call_{zlib.crc32(seed):08x}{len(self._calls)}"
+            part.id = call["id"] = f"call_{zlib.crc32(seed):08x}{position}"
             _give_type(call, custom)
             self.quirk(event, "tool-call-id", f"the call to {part.name[:64]} has no id of its own")
-        self._by_id[part.id] = len(self._calls)
-        self._calls.append(part)
-        return len(self._calls) - 1
+        self._by_id[part.id] = position
+        return position
 
     def _drop_repeated_identity(self, event: Event, part: Part, call: Json, function: Json) -> None:
         # Stream helpers join every id and name that they see, and other clients keep the last one.
@@ -200,6 +245,25 @@ class ChatReader(Reader):
         return super().relabel(ending)
 
 
+def _says_something(message: Json) -> bool:
+    return any(value for key, value in message.items() if key != "role")
+
+
+def _gather(fields: Json, key: str, value: Any) -> None:
+    """Add a chunk's share of a field that we only carry along. Lists grow, as logprobs do."""
+    if type(value) is list and type(fields.get(key)) is list:
+        fields[key].extend(value)
+    elif type(value) is list:
+        fields[key] = list(value)
+    elif key == "logprobs" and type(value) is dict:
+        gathered = fields[key] = obj(fields.get(key))
+        for name, tokens in value.items():
+            if tokens is not None or name not in gathered:
+                _gather(gathered, name, tokens)
+    else:
+        fields[key] = value
+
+
 def _give_type(call: Json, custom: bool) -> None:
     """The npm SDK's stream helper raises on a call without one, so a mended call would still be lost."""
     call["type"] = call.get("type") or ("custom" if custom else "function")
@@ -209,6 +273,7 @@ class OpenAIChat(Format):
     name = "openai-chat"
     suffix = "/chat/completions"
     reader = ChatReader
+    choices_key = "choices"
     spelling: ClassVar = {
         Ending.STOP: "stop",
         Ending.TOOL_CALLS: "tool_calls",
@@ -217,9 +282,13 @@ class OpenAIChat(Format):
     }
     own_endings = frozenset([*spelling.values(), "function_call"])
 
+    def recognises(self, body: Json) -> bool:
+        return type(body.get("messages")) is list or "model" in body
+
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, string(body.get("model")), "sse" if body.get("stream") in TRUE else "whole")
         ask.limit = count(body.get("max_completion_tokens")) or count(body.get("max_tokens"))
+        ask.stops = stop_sequences(body.get("stop"))
         ask.choices = count(body.get("n")) or 1
         ask.wants_usage = not ask.stream or obj(body.get("stream_options")).get("include_usage") is True
         contract = obj(body.get("response_format"))
@@ -269,7 +338,7 @@ class OpenAIChat(Format):
             message[_key(part)] = message.get(_key(part), "") + part.text
         if reply.calls:
             message["tool_calls"] = [_written_call(call, call.text) for call in reply.calls]
-        choice = {"index": 0, "message": message, "finish_reason": reply.claimed}
+        choice = {**reply.beside, "index": 0, "message": message, "finish_reason": reply.claimed}
         return {**_head(ask, reply, "chat.completion"), "choices": [choice], **_written_usage(reply)}
 
     def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
@@ -287,7 +356,9 @@ class OpenAIChat(Format):
             holder, key = ("custom", "input") if call.freeform else ("function", "arguments")
             for piece in pieces(call.text):
                 yield chunk({"tool_calls": [{"index": index, holder: {key: piece}}]})
-        yield chunk({}, reply.claimed)
+        ending = chunk({}, reply.claimed)
+        ending["choices"][0] |= reply.beside
+        yield ending
         if reply.usage and ask.wants_usage:
             yield {**head, "choices": [], **_written_usage(reply)}
         yield DONE

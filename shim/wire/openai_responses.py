@@ -7,7 +7,7 @@ from shim.wire import endings
 from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text
 from shim.wire.format import Format, pieces
 from shim.wire.framing import Event, Role, sse
-from shim.wire.jsonish import Json, count, obj, objs, string
+from shim.wire.jsonish import Json, as_text, count, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Slot, Usage
 from shim.wire.openai_shared import openai_error, read_tool_choice, read_usage
 from shim.wire.reader import Reader
@@ -17,13 +17,19 @@ _HARMLESS_TOOLS = (
     *("function", "custom", "namespace", "computer", "local_shell", "apply_patch"),
     *("web_search", "x_search", "file_search", "clock", "tool_search", "video_", "image_generation"),
 )
-_HOSTED_ITEMS = "web_search_call file_search_call code_interpreter_call mcp_call mcp_list_tools"
-_CLIENT_ITEMS = "function_call custom_tool_call"
+_HOSTED_ITEMS = """web_search_call file_search_call code_interpreter_call mcp_call mcp_list_tools
+    tool_search_output shell_call_output""".split()
+_OWN_CALLS = ("function_call", "custom_tool_call")  # to tools that the client defined
+_BUILT_IN_CALLS = """computer_call local_shell_call shell_call apply_patch_call tool_search_call
+    video_read_call video_metadata_call mcp_approval_request""".split()
+_INPUTS = ("action", "actions", "operation", "arguments")  # where those keep what they ask for
 _KINDS: dict[str, PartKind] = {
     "message": "text",
     "reasoning": "reasoning",
-    **dict.fromkeys([*_HOSTED_ITEMS.split(), "tool_search_output"], "hosted"),
-    **dict.fromkeys(_CLIENT_ITEMS.split(), "call"),
+    "compaction": "bookkeeping",
+    "current_time_reminder": "bookkeeping",
+    **dict.fromkeys(_HOSTED_ITEMS, "hosted"),
+    **dict.fromkeys([*_OWN_CALLS, *_BUILT_IN_CALLS], "call"),
 }
 _DELTAS: dict[str, PartKind] = {
     "response.output_text.delta": "text",
@@ -34,6 +40,8 @@ _DELTAS: dict[str, PartKind] = {
     "response.custom_tool_call_input.delta": "call",
 }
 _SNAPSHOTS = {"response.output_text.done": "text", "response.function_call_arguments.done": "arguments"}
+_PROMPTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONS = {Ending.LENGTH: "max_output_tokens", Ending.CONTENT_FILTER: "content_filter"}
 
@@ -44,16 +52,15 @@ class ResponsesReader(Reader):
     def __init__(self, ask: Ask, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
         self._items: dict[int | str, Part] = {}
-        self._newest: Json = {}
+        self._sequence = -1
 
     @property
     def next_sequence(self) -> int:
-        number = count(self._newest.get("sequence_number"))
-        return 0 if number is None else number + 1
+        return self._sequence + 1
 
     def read(self, event: Event, data: Json) -> None:
-        if "sequence_number" in data:
-            self._newest = data
+        if (number := count(data.get("sequence_number"))) is not None and number > self._sequence:
+            self._sequence = number
         type = string(data.get("type")) or event.name
         if event.style == "whole":
             self._final(event, data)
@@ -70,9 +77,11 @@ class ResponsesReader(Reader):
             self._snapshot(event, found, [(obj(data.get("part")), "text")], whole=False)
         elif type in _TERMINALS:
             self._final(event, obj(data.get("response")), type.removeprefix("response."))
-        elif "response" in data:
-            self.reply.envelope = obj(data["response"])
-        elif (found := self._find(data)) and found.kind in ("hosted", "opaque"):
+        elif type in _OPENINGS:
+            if type == "response.created":
+                self.restart(event, obj(data.get("response")).get("id"))
+            self.reply.envelope = obj(data.get("response"))
+        elif (found := self._find(data)) and (found.kind in ("hosted", "opaque") or _is_built_in(found)):
             self.progress(event, found)
 
     def _find(self, data: Json) -> Part | None:
@@ -94,7 +103,11 @@ class ResponsesReader(Reader):
     def _item(self, event: Event, part: Part, item: Json, done: bool) -> None:
         part.native, part.closed = item, done
         blocks = objs(item.get("content"))
-        if part.kind == "call":
+        part.media = item.get("type") == "image_generation_call"
+        if _is_built_in(part):
+            self._built_in_call(part, item)
+            places = []
+        elif part.kind == "call":
             part.name, part.id = string(item.get("name")) or part.name, string(item.get("call_id"))
             part.freeform = item.get("type") != "function_call"
             places = [(item, "input" if part.freeform else "arguments")]
@@ -108,8 +121,16 @@ class ResponsesReader(Reader):
             self._snapshot(event, part, places, whole=True)
         if part.kind in ("call", "hosted", "opaque"):
             self.progress(event, part)
-        elif part.kind == "reasoning":
+        elif part.kind in ("reasoning", "bookkeeping"):
             event.grew = True  # hidden reasoning is progress, but nothing that a client is waiting to see
+
+    def _built_in_call(self, part: Part, item: Json) -> None:
+        part.name = item["type"].removesuffix("_call")
+        part.id = string(item.get("call_id") or item.get("id"))
+        part.freeform = True
+        text = as_text(next((item[key] for key in _INPUTS if key in item), None))
+        self.reply.size += len(text) - len(part.text)
+        part.text = text
 
     def _snapshot(self, event: Event, part: Part, places: list[tuple[Json, str]], whole: bool) -> None:
         """Clients act on the closing copy of an item, so it wins over the deltas."""
@@ -166,9 +187,15 @@ class ResponsesReader(Reader):
 
 
 def _kind(item: Json) -> PartKind:
-    if item.get("execution") == "server":
+    in_container = string(obj(item.get("environment")).get("type")).startswith("container")
+    if item.get("execution") == "server" or in_container:
         return "hosted"
     return _KINDS.get(string(item.get("type")), "opaque")
+
+
+def _is_built_in(part: Part) -> bool:
+    """Whether it is a call that the client runs with one of OpenAI's own tools."""
+    return part.kind == "call" and part.native.get("type") in _BUILT_IN_CALLS
 
 
 class OpenAIResponses(Format):
@@ -184,12 +211,24 @@ class OpenAIResponses(Format):
     }
     own_endings = frozenset(spelling.values())
 
+    def recognises(self, body: Json) -> bool:
+        if "model" in body:
+            return not body.keys().isdisjoint(_PROMPTS)
+        # A stored prompt or an agent can stand for the model.
+        stored = (
+            "id" in obj(body.get("prompt")) or "agent_reference" in body or "previous_response_id" in body
+        )
+        return stored or any("role" in item for item in objs(body.get("input")))
+
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, string(body.get("model")), "sse" if body.get("stream") in TRUE else "whole")
         ask.limit = count(body.get("max_output_tokens"))
         contract = obj(obj(body.get("text")).get("format"))
         ask.wants_json = contract.get("type") in ("json_object", "json_schema")
         ask.schema = obj(contract.get("schema")) or None
+        prewarms = obj(body.get("prompt_cache_options")).get("prewarm") or body.get("generate") is False
+        compacts = ask.history and obj(ask.history[-1]).get("type") == "compaction_trigger"
+        ask.wants_answer = not (prewarms or compacts)
         ask.repeatable = not (body.get("background") or body.get("conversation"))
         ask.remote_history = any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
         groups = [body, *objs(body.get("tools")), *objs(body.get("input"))]  # namespaces, loaded tools
@@ -280,6 +319,8 @@ def _harmless(tool: Json) -> bool:
 
 def _written_item(part: Part, position: int) -> Json:
     item = {"id": f"item_{position}", **part.native}
+    if _is_built_in(part):
+        return item
     if part.kind == "call":
         type, key = ("custom_tool_call", "input") if part.freeform else ("function_call", "arguments")
         item |= {"type": type, "call_id": part.id, "name": part.name, key: part.text, "status": "completed"}
@@ -297,7 +338,7 @@ def _written_item(part: Part, position: int) -> Json:
 
 def _item_events(part: Part, item: Json) -> Iterator[tuple[str, Json]]:
     at = {"item_id": item["id"]}
-    if part.kind == "call":
+    if part.kind == "call" and not _is_built_in(part):
         name, key = (
             ("custom_tool_call_input", "input") if part.freeform else ("function_call_arguments", "arguments")
         )

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Literal
 
 from shim.wire.ask import Ask
-from shim.wire.framing import DONE, Event, Role, sse
+from shim.wire.framing import Event, Role, sse
 from shim.wire.jsonish import Json, dumps, obj, objs
 from shim.wire.model import Ending, Failure, Part, Reply, Usage
 
@@ -96,22 +96,12 @@ def unstreamed(ask: Ask) -> Json:
 
 def write_choices(ask: Ask, replies: list[Reply]) -> bytes:
     """One body that holds each reply as a choice, for Chat's `n` and Gemini's `candidateCount`."""
-    if len(replies) == 1:
-        return ask.format.write(ask, replies[0])
-    key = "candidates" if ask.format.name == "gemini" else "choices"
-    counts = [reply.usage or Usage() for reply in replies]
-    usage = Usage(counts[0].input, sum(count.output or 0 for count in counts))
-    frames: list[Any] = []
-    for index, reply in enumerate(replies):
-        last = reply is replies[-1]
-        reply = replace(reply, envelope=replies[0].envelope, usage=usage if last else None)
-        for frame in ask.format.events(ask, reply) if ask.stream else [ask.format.whole(ask, reply)]:
-            for choice in objs(obj(frame).get(key)):
-                choice["index"] = index
-            frames += [frame] if last or frame != DONE else []
-    if ask.style == "whole":
-        return dumps({**frames[-1], key: [frame[key][0] for frame in frames]})
-    return dumps(frames) if ask.style == "array" else b"".join(map(sse, frames))
+    first, *others = replies
+    if others:
+        counts = [reply.usage or Usage() for reply in replies]
+        usage = Usage(counts[0].input, sum(count.output or 0 for count in counts))
+        first = replace(first, usage=usage, others=dict(enumerate(others, 1)))
+    return ask.format.write(ask, first)
 
 
 def misindex(ask: Ask, event: Event, how: IndexQuirk) -> bytes | None:

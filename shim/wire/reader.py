@@ -5,13 +5,16 @@ only in `Event.data`: `Event.raw` stays what the provider sent, and the caller p
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from shim.wire import endings
 from shim.wire.ask import Ask
 from shim.wire.framing import DONE, Event, Framer, Role
 from shim.wire.jsonish import Json, decode, obj, parse, string
 from shim.wire.model import End, Ending, Failure, Part, PartKind, Reply, Slot
+from shim.wire.unread import Unread
+
+_MAX_CHOICES = 128  # as at OpenAI
 
 
 class Reader:
@@ -26,6 +29,7 @@ class Reader:
         self.latest: Part | None = None  # the part that grew last
         self.started = False  # some output other than whitespace has come
         self.ending_slot: Slot | None = None
+        self.others: dict[int, Self] = {}  # the readers of further choices
         # Slots keep their events alive, which prose never needs.
         self.keep_text = keep_text or ask.wants_json
 
@@ -42,6 +46,19 @@ class Reader:
         """A number for an event of our own, which is past all that the client has seen."""
         return 0
 
+    def choice(self, index: int) -> Self:
+        """The reader of one choice. It is given that choice's share of each event."""
+        if not index:
+            return self
+        index = min(index, _MAX_CHOICES)
+        if index not in self.others:
+            other = self.others[index] = type(self)(self.ask, self.reply.status, self.keep_text)
+            other.reply.quirks = self.reply.quirks
+            other.reply.unread = self.reply.unread
+            other.reply.envelope = self.reply.envelope
+            self.reply.others[index] = other.reply
+        return self.others[index]
+
     def feed(self, chunk: bytes) -> Iterator[Event]:
         """Yield each event that `chunk` completes, with the reply read up to that event."""
         return map(self.take, self.framer.feed(chunk))
@@ -54,13 +71,16 @@ class Reader:
     def settle(self, end: End, events: list[Event]) -> None:
         """Note how the body ended. An error status is a failure even if its body names none."""
         self.reply.end = end
+        for other in self.reply.others.values():
+            other.end = end
+            other.terminated = self.reply.terminated
         if self.reply.status >= 300:
             known = self.reply.failure or Failure(0, _excerpt(b"".join(event.raw for event in events)))
             self.reply.failure = Failure(self.reply.status, known.message, known.code, known.native)
 
     def take(self, event: Event) -> Event:
         reply, data = self.reply, event.data
-        if event.problem and event.name != "ping":
+        if event.problem and not _is_aside(event):
             self._note_problem(event)
         if reply.terminated or reply.failure:
             return event  # SDKs read no further
@@ -83,6 +103,8 @@ class Reader:
             self.read(event, data)
             if found := endings.failure_in(data):
                 self.fail(event, found)
+            elif not event.grew or event.role is Role.ENDING:
+                self.keep_unread(event, data)
         elif data == DONE:
             event.role = Role.ENDING
             reply.terminated = self.ends_with_done or reply.ending is not None
@@ -91,6 +113,11 @@ class Reader:
         if event.name == "error" and not reply.failure:
             self.fail(event, endings.failure(data or _excerpt(event.raw)))
         return event
+
+    def keep_unread(self, event: Event, data: Json) -> None:
+        """An answer that streams in a field unknown to us is progress like any other."""
+        if self.reply.unread.keep(data, self.reply.size):
+            self.progress(event, Part("opaque"))
 
     def _note_problem(self, event: Event) -> None:
         if event.problem == "framing":
@@ -110,10 +137,15 @@ class Reader:
             if any(mark in inner for mark in self.marks):
                 event.data = data = inner
                 self.quirk(event, "wrapped-body", "the response is wrapped in a data envelope")
-            elif not endings.failure_in(data):
+            elif not endings.failure_in(data) and not self._may_hold_answer(data):
                 detail = f"the body is not in the {self.ask.format.name} format: {_excerpt(event.raw)}"
                 self.flaw(event, "unreadable-body", detail)
         return data
+
+    def _may_hold_answer(self, data: Json) -> bool:
+        unread = Unread()
+        unread.keep(data, 0)
+        return bool(unread.answer("", self.ask.tools))
 
     def finish_document(self, event: Event) -> None:
         """A whole body is its own terminator."""
@@ -169,6 +201,20 @@ class Reader:
             holder[key] = format.spelling[ending]
             self.quirk(event, "foreign-finish-reason", f"{claimed} stands for {holder[key]}")
 
+    def pause(self, event: Event, claimed: str) -> None:
+        """An ending from which the client can resume, whatever it is called."""
+        self.reply.claimed = claimed
+        self.reply.ending = Ending.PAUSE
+        event.role = Role.ENDING
+
+    def restart(self, event: Event, id: Any) -> None:
+        """Take the opening of a generation. A gateway that retries in mid-stream splices in a second."""
+        if self.reply.parts and id != self.reply.envelope.get("id"):
+            self.spliced(event)
+
+    def spliced(self, event: Event) -> None:
+        self.flaw(event, "second-generation", "a second reply began in the middle of the first")
+
     def fail(self, event: Event, failure: Failure) -> None:
         self.reply.failure = failure
         event.role = Role.BROKEN
@@ -207,6 +253,14 @@ class Reader:
 
 def read_all(reader: Reader, chunks: Iterable[bytes], end: End = "complete") -> list[Event]:
     return [event for chunk in chunks for event in reader.feed(chunk)] + reader.close(end)
+
+
+def _is_aside(event: Event) -> bool:
+    """A ping, or an event of a name that we don't know which was never meant to be JSON."""
+    if event.name == "ping":
+        return True
+    foreign = event.name and not event.name.startswith(("message", "content_block", "response.", "error"))
+    return bool(foreign) and event.problem == "unreadable" and b"{" not in event.raw
 
 
 def _excerpt(raw: bytes) -> str:

@@ -149,6 +149,11 @@ def test_a_recorded_failure_stays_a_failure(format, stream, recorded_stream, fau
     )
 
 
-async def test_several_choices_are_never_reframed_into_one():
-    reply = await rig.answer(Replay(recording("a1", n=2)), rig.request(stream=True, prompt="a", n=2))
-    assert "several choices" in reply.failure.message
+async def test_several_choices_survive_another_framing():
+    asked = rig.request(prompt="a", n=2)
+    choices = [
+        {"index": n, "message": {"content": text}, "finish_reason": "stop"} for n, text in enumerate("xy")
+    ]
+    replay = Replay([rig.exchange(asked, json.dumps({"choices": choices}).encode())])
+    reply = await rig.answer(replay, rig.request(stream=True, prompt="a", n=2))
+    assert (reply.text, reply.others[1].text) == ("x", "y")

@@ -1,0 +1,51 @@
+"""What in a request explains a reply that would look wrong alone."""
+
+from shim.wire import Ask, Ending, Reply
+from shim.wire.jsonish import encode, parse
+
+# A model that has nothing to add still spends a few tokens on ending its turn.
+FEW_TOKENS = 5
+_BYTES_PER_TOKEN = 3  # in a stop sequence, which is rarely a plain word
+_ONE_TOKEN = 64  # characters, at the very most
+
+
+def wants_no_whole_answer(ask: Ask, reply: Reply) -> bool:
+    """A prewarm, a probe of 0 or 1 tokens, or the tail of an earlier reply."""
+    # To some hosts a limit of 0 means none.
+    probes = ask.limit is not None and ask.limit <= 1 and reply.chars < _ONE_TOKEN
+    return probes or ask.resumes or not ask.wants_answer
+
+
+def explains_silence(ask: Ask, reply: Reply) -> bool:
+    """A stop sequence that was hit at once, or a prefill that was complete."""
+    if reply.ending is not Ending.STOP:
+        return False
+    if _said_stop_sequence(reply):
+        return bool(ask.stops)
+    if reply.reasoning.strip():
+        return False
+    spent = (reply.usage.output or 0) - reply.usage.reasoning if reply.usage else 0
+    spent //= ask.choices
+    if ask.prefill and spent <= FEW_TOKENS:
+        return True
+    if not ask.stops or _names_stop_sequences(ask):
+        return False
+    longest = max(len(encode(stop)) for stop in ask.stops)
+    return spent <= FEW_TOKENS + longest // _BYTES_PER_TOKEN
+
+
+def stop_sequence_cut(ask: Ask, reply: Reply, text: str) -> bool:
+    """Whether JSON lacks its end because the client's own stop sequence took it."""
+    if _said_stop_sequence(reply):
+        return bool(ask.stops)
+    return any(parse(text + stop).state == "whole" for stop in ask.stops[:16])
+
+
+def _said_stop_sequence(reply: Reply) -> bool:
+    # vLLM and SGLang name the sequence beside a plain `stop`.
+    matched = reply.beside.get("stop_reason") or reply.beside.get("matched_stop")
+    return reply.claimed == "stop_sequence" or (type(matched) is str and matched not in ("stop", "end_turn"))
+
+
+def _names_stop_sequences(ask: Ask) -> bool:
+    return "stop_sequence" in ask.format.own_endings
