@@ -34,7 +34,7 @@ from shim.proxy.repeats import (
     worth_retrying,
 )
 from shim.proxy.routes import SIMULATOR_URL, Routes, Target, addressed
-from shim.proxy.settings import Settings
+from shim.proxy.settings import SILENCE, Settings
 from shim.proxy.upstream import Request, Upstream
 from shim.proxy.waiting import Waiting
 from shim.proxy.watching import Watch
@@ -127,7 +127,7 @@ class Call:
         time_left = caller.timeout(headers)
         if self.asked.ask.stream:
             # Then the client gets a 200, after which an error can only be an event that no SDK retries.
-            time_left = min(time_left, self._guard.settings.patience or time_left)
+            time_left = min(time_left, self._guard.settings.patience or SILENCE)
         deadline = self.start + time_left / 2  # the other half is for the answer itself
         return Recovery(
             self.attempts, self._chain, self._policy, self._client, caller.is_retry(headers), deadline
