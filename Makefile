@@ -8,16 +8,22 @@ $(error No working Python 3.11 or newer with the venv module was found. Install 
 endif
 VENV ?= .venv$(if $(filter 3.11,$(VERSION)),-3.11)
 BIN := $(VENV)/bin
-PINS := requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
+PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
+COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo test lint bench install pins
+.PHONY: demo test test-lowest lint bench install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=3 --dist=loadgroup $(ARGS)
+
+# The same tests on Python 3.11, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	@python=$$(sh .ci/find-python 3.11); [ -n "$$python" ] || { echo "This needs Python 3.11" >&2; exit 1; }; \
+	  $(MAKE) test PYTHON="$$python" VENV=.venv-lowest PINS=requirements/lowest.txt
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,6 +44,12 @@ pins:
 	    --python-version 3.$$version --no-emit-package mitmproxy-linux \
 	    --output-file requirements/py3$$version.txt || exit; \
 	done
+	$(MAKE) lowest-pins
+
+# In two steps, so that the test tools are the newest that fit the lowest dependencies.
+lowest-pins:
+	lowest=$$($(COMPILE_LOWEST) --resolution lowest-direct) && echo "$$lowest" | \
+	  $(COMPILE_LOWEST) --constraints - --upgrade --group dev --output-file requirements/lowest.txt >/dev/null
 
 $(VENV)/.runtime: pyproject.toml $(PINS)
 	@echo "Installing shim into $(VENV) with Python $(VERSION)" >&2
