@@ -9,7 +9,7 @@ from shim.judge.case import Case
 from shim.judge.conversation import Conversations, answered
 from shim.judge.faults import FAULTS
 from shim.judge.hints import HINTS
-from shim.judge.verdict import Contract, Kind, Signal, Verdict
+from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply, read_ask, read_reply
 from shim.wire.jsonish import dumps, encode
 
@@ -31,8 +31,9 @@ def judge(
     return verdict
 
 
-def _gravity(verdict: Verdict) -> tuple[bool, bool]:
-    return verdict.silent, verdict.kind != "ok"
+def _gravity(verdict: Verdict) -> tuple[bool, int]:
+    """A cut leaves the other choices unfinished, so the kinds that come first in order are the causes."""
+    return verdict.silent, -KINDS.index(verdict.kind)
 
 
 def _naming_choice(verdict: Verdict, index: int) -> Verdict:

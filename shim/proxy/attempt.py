@@ -175,15 +175,18 @@ class Attempt:
             self._dog.hurry(_AFTER_TERMINATOR if reply.terminated else _AFTER_ENDING if near else inf)
         elif event.role is Role.BROKEN:
             self._cut = self._cuts("error" if reply.failure else "malformed")
-        if reply.size >= self._next_scan:
+        if reply.size >= self._next_scan or reply.others:
             self._look_for_runaway()
 
     def _look_for_runaway(self) -> None:
-        size, part = self.reply.size, self.reader.latest
+        choices = [self.reader, *self.reader.others.values()]
+        size = sum([choice.reply.size for choice in choices])
+        if size < self._next_scan:
+            return
         self._next_scan = size + max(_SCAN_EVERY, size // _SCAN_SHARE)
-        if part and self._cuts("degenerate"):
+        if self._cuts("degenerate"):
             self._loops = self._loops or Loops(self.request.ask)
-            if self._loops.within(part):
+            if any(self._loops.within(choice.latest) for choice in choices if choice.latest):
                 self._cut = True
 
     def _give_up_judging(self, error: Exception, events: Sequence[Event] = ()) -> None:

@@ -14,6 +14,7 @@ _RETRY_MARKS = {
     "x-goog-api-client": re.compile(r"\bgccl-attempt-count/(?![01]\b)\d"),  # from 1
 }
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")  # in seconds
+_LONGEST_SILENCE = 300.0  # Node gives up then, whatever its SDK asks for
 _AWS_TIMEOUT = 60.0  # boto3's default, which it does not send
 
 
@@ -30,6 +31,13 @@ def timeout(headers: Headers) -> float:
     if "amz-sdk-request" in headers:
         return _AWS_TIMEOUT
     return inf
+
+
+def waits_for_status(headers: Headers) -> float:
+    """How long a client with retries of its own can safely be left without headers. Zero for any other."""
+    if not any(name in headers for name in _RETRY_MARKS):
+        return 0.0
+    return min(timeout(headers), _LONGEST_SILENCE) * 0.9
 
 
 def wants_error_events(headers: Headers) -> bool:

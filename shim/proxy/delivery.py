@@ -9,10 +9,10 @@ from multidict import CIMultiDict
 from shim.files.record import Action
 from shim.proxy.attempt import Attempt
 from shim.proxy.headers import about_the_call
-from shim.proxy.mend import mend_reply, remainder
+from shim.proxy.mend import mend_reply, relabel_cut, remainder
 from shim.proxy.settings import Policy
 from shim.proxy.upstream import Unreachable
-from shim.wire import Ask, Ending, Event, Failure, Role, content_type, read_reply
+from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
 from shim.wire.jsonish import dumps, obj
 
 
@@ -43,6 +43,8 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
     chosen, accepted = policy.action(verdict.kind), 200 <= attempt.status < 300
     if attempt.status >= 300 and not streaming and reply.end == "complete":
         return _as_it_came(attempt)
+    if verdict.kind == "ok" and verdict.signals and verdict.has("unread-content"):
+        return _as_it_came(attempt)  # an edit could lose what we did not read
     if accepted and chosen == "forward" and verdict.kind not in ("ok", "refused"):
         return _as_it_came(attempt)
     if accepted and (chosen == "forward" or (chosen == "retry" and verdict.kind in ("refused", "truncated"))):
@@ -50,7 +52,7 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
         if not verdict.silent and (reply.ending or reply.terminated):
             mend_reply(attempt.reader, verdict)
             return _mended(attempt)
-        if attempt.reader.relabel(Ending.LENGTH):
+        if relabel_cut(attempt.reader):
             return _mended(attempt)._replace(action="relabelled")
     status = 504 if verdict.kind == "stalled" else 502
     own = Failure(status, f"shim: {verdict.kind}: {verdict.evidence}", f"shim_{verdict.kind}")

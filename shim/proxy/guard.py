@@ -103,7 +103,7 @@ class Call:
             return await self._finish()
         waiting = Waiting(self._client, self.asked, self.attempts, self._guard.settings, self._stamped)
         attempt = partial(self._attempt, waiting)
-        if self.asked.ask.stream and not self._policy.observe:
+        if not self._policy.observe:
             waiting.start()
         try:
             if fallbacks := self._guard.routes.fallbacks(self.target, self._policy):

@@ -1,7 +1,8 @@
 """Lossless repairs that need a whole call or a whole reply. Readers mend the rest as they read."""
 
-from shim.judge import Verdict
+from shim.judge import Contract, Verdict
 from shim.judge.case import arguments, unfenced
+from shim.judge.decide import judge_choice
 from shim.wire import Ending, Event, Part, Reader, Role
 from shim.wire.framing import DONE
 from shim.wire.jsonish import loads
@@ -21,7 +22,28 @@ def mend_calls(reader: Reader, parts: list[Part]) -> None:
             reader.rewrite(call, "{}")  # SDKs parse a strict tool's arguments, and fail on none
 
 
+def relabel_cut(reader: Reader) -> bool:
+    """Make each choice that was cut say so. False if one of them cannot be relabelled any more."""
+    if not reader.others:
+        return reader.relabel(Ending.LENGTH)
+    unsound = [(choice, verdict) for choice, verdict in _choices(reader) if verdict.silent]
+    if any(verdict.kind != "truncated" for _, verdict in unsound):
+        return False
+    return bool(unsound) and all([choice.relabel(Ending.LENGTH) for choice, _ in unsound])
+
+
+def _choices(reader: Reader) -> list[tuple[Reader, Verdict]]:
+    contract = Contract(expect_json=reader.keep_text)
+    choices = [reader, *reader.others.values()]
+    return [(choice, judge_choice(reader.ask, choice.reply, contract)) for choice in choices]
+
+
 def mend_reply(reader: Reader, verdict: Verdict) -> None:
+    for choice, its_verdict in _choices(reader) if reader.others else [(reader, verdict)]:
+        _mend_choice(choice, its_verdict)
+
+
+def _mend_choice(reader: Reader, verdict: Verdict) -> None:
     reply = reader.reply
     mend_calls(reader, reply.parts)
     if verdict.kind != "ok" or not verdict.signals:

@@ -11,6 +11,7 @@ from time import monotonic
 
 from multidict import CIMultiDict
 
+from shim.proxy import caller
 from shim.proxy.attempt import Attempt
 from shim.proxy.client import Client, Connected
 from shim.proxy.settings import HOLD, SILENCE, Settings
@@ -31,12 +32,11 @@ class Waiting:
         self._stamp = stamp
         self._hold = settings.patience or HOLD
         self._silence = settings.patience or SILENCE
+        self._patient = not settings.patience
         self._keep_alive_every = self._silence / 4
         self._began = monotonic()
         self._owed_since = inf  # when we first saw that the provider had spoken and the client had not heard
         self._tending: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        if not asked.ask.stream:
-            self.start()
 
     def start(self) -> None:
         # A client that gets its answer in one piece gains nothing from an early release.
@@ -112,6 +112,8 @@ class Waiting:
                 await self._open(b"")
             elif "Origin" in self._headers and not answered:
                 return  # a browser needs the provider's CORS headers, and they are not ours to make up
+            elif self._patient and monotonic() - self._began < caller.waits_for_status(self._headers):
+                return  # after a 200 of ours, an error could only be an event, which no SDK retries
             else:
                 await client.start(200, self._stamp(self._own_headers(answered), "pending"))
         await client.write(self._ask.format.keep_alive)
