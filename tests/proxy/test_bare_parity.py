@@ -42,7 +42,9 @@ def after(steps):
 
 OUTAGES = {
     "more 429s than the guard has attempts": Row([briefly(429)] * 6, retries=6),
-    "a mixed outage": Row([briefly(status) for status in (408, 500, 503, 504, 529)], retries=5),
+    "a mixed outage": Row([briefly(status) for status in (408, 500, 502, 503, 504)], retries=5),
+    # Older releases of google-genai do not retry a 529.
+    "an overload": Row([briefly(529)] * 3, retries=3, formats=STAINLESS),
     "dropped connections": Row([Answer([ABORT])] * 3, retries=3, formats=STAINLESS),
     "bodies that break off": Row(
         [Answer([b'{"id": ', 0.01, ABORT])] * 3, retries=3, streams=(False,), formats=STAINLESS
