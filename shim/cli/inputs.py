@@ -98,9 +98,12 @@ def _through(importer: Callable[[Any], Capture], entry: Any, id: str) -> Exchang
 
 def _imported(capture: Capture, id: str) -> Exchange:
     url = capture.url
-    if capture.method.upper() != "POST" or not format_of(url):
+    format = format_of(url)
+    if capture.method.upper() != "POST" or not format:
         return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
     request, body = request_body(url, _plain(capture.request)), _plain(capture.response)
+    if request is not None and not format.recognises(request):
+        return Exchange(id, "", None, capture.status)
     content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
     exchange = Exchange(id, url, request, capture.status, content_type, body, capture.end)
     return _without_keys(exchange, CIMultiDict(capture.request.headers))

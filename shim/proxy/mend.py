@@ -29,7 +29,7 @@ def relabel_cut(reader: Reader) -> bool:
     unsound = [(choice, verdict) for choice, verdict in _choices(reader) if verdict.silent]
     if any(verdict.kind != "truncated" for _, verdict in unsound):
         return False
-    return bool(unsound) and all([choice.relabel(Ending.LENGTH) for choice, _ in unsound])
+    return bool(unsound) and all(choice.relabel(Ending.LENGTH) for choice, _ in unsound)
 
 
 def _choices(reader: Reader) -> list[tuple[Reader, Verdict]]:
