@@ -1,5 +1,6 @@
 """What a run left in its --output paths, and whether that is intact."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -101,7 +102,7 @@ def _read(path: Path, original: Path | None) -> Written:
             data += file.read(_READ)
     except PermissionError:
         data = b""
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+    text = data.decode(json.detect_encoding(data), "replace")
     return Written(size, text, _kept(original, data) if original else 0)
 
 

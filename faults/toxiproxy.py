@@ -215,9 +215,18 @@ class Api:
 async def _body(request: web.Request, shape: type[T]) -> T:
     """The content type is not looked at: `curl -d` calls JSON a form."""
     try:
-        return msgspec.json.decode(await request.read(), type=shape)
+        return msgspec.convert(_lowered(msgspec.json.decode(await request.read())), shape)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise _Refused(400, f"bad request body: {error}") from None
+
+
+def _lowered(value: Any) -> Any:
+    """Go's JSON reader ignores the case of keys, so clients of Toxiproxy send `Name` or `Toxicity`."""
+    if type(value) is list:
+        return [_lowered(item) for item in value]
+    if type(value) is dict:
+        return {key.lower(): inner for key, inner in value.items()}
+    return value
 
 
 def _joined(host: str, port: int | None) -> str:

@@ -41,9 +41,10 @@ class Toxic:
         if not (model := types.get(folded(type))):
             raise UsageError(f"invalid toxic type; {advice(type, [*types])}")
         fixed: Json = {"fault": folded(type), "chance": min(max(toxicity, 0), 1)}
+        attributes = {key.lower(): value for key, value in attributes.items()}
         if issubclass(model, OwnToxic):
             fixed["stream"] = stream.lower()
-            attributes = {key.lower(): value for key, value in attributes.items() if value is not None}
+            attributes = {key: value for key, value in attributes.items() if value is not None}
             for key in attributes.keys() - model.model_fields.keys():
                 log.warning(
                     "the toxic %s has no attribute %r; it is ignored, as in Toxiproxy", folded(type), key

@@ -102,7 +102,7 @@ def _imported(capture: Capture, id: str) -> Exchange:
     if capture.method.upper() != "POST" or not format:
         return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
     request, body = request_body(url, _plain(capture.request)), _plain(capture.response)
-    if request is not None and not format.recognises(request):
+    if request and not format.recognises(request):
         return Exchange(id, "", None, capture.status)
     content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
     exchange = Exchange(id, url, request, capture.status, content_type, body, capture.end)

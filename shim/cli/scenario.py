@@ -34,15 +34,14 @@ def list_() -> None:
 def show(name: str, preview: bool) -> None:
     """Print a scenario, or preview what it does."""
     from shim.faults import library
-    from shim.files.source import encoding_of
+    from shim.files.yaml import text_of
 
     loaded = library.load(name)
     if preview:
         from shim.cli.scenario_preview import print_preview
 
         return print_preview(loaded)
-    data = library.find(name).read_bytes()
-    for line in data.decode(encoding_of(data), "replace").lstrip("\ufeff").splitlines():
+    for line in text_of(library.find(name)).splitlines():
         click.echo("\t".join(map(printable, line.split("\t"))))
     return None
 

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shim.errors import UsageError
@@ -39,10 +38,10 @@ def from_har(entry: Any, by_mitmproxy: bool = False) -> Capture:
     status, content = response.get("status"), obj(response.get("content"))
     if type(status) is not int or type(request.get("url")) is not str:
         raise ValueError("this entry has no request.url or no response.status")
-    kind, body = string(content.get("mimeType")), _har_body(content)
-    if body and by_mitmproxy and not ("encoding" in content or "json" in kind or "charset" in kind):
-        with suppress(UnicodeError):
-            body = body.decode().encode("latin-1")  # how it decodes an event stream that names no charset
+    kind = string(content.get("mimeType"))
+    # mitmproxy saves an event stream that names no charset as if it were Latin-1.
+    as_latin_1 = by_mitmproxy and "event-stream" in kind and "charset" not in kind
+    body = _har_body(content, "latin-1" if as_latin_1 else "utf-8")
     return Capture(
         string(request.get("method")),
         request["url"],
@@ -57,11 +56,13 @@ def _har_headers(side: dict[str, Any]) -> list[tuple[str, str]]:
     return [(string(header.get("name")), string(header.get("value"))) for header in objs(side.get("headers"))]
 
 
-def _har_body(content: dict[str, Any]) -> bytes | None:
+def _har_body(content: dict[str, Any], charset: str = "utf-8") -> bytes | None:
     text = content.get("text")
     if type(text) is not str or (not text and content.get("size")):
         return None  # browsers leave out streams and large bodies
-    return _unbase64(text) if content.get("encoding") == "base64" else as_bytes(text)
+    if content.get("encoding") == "base64":
+        return _unbase64(text)
+    return text.encode(charset, "backslashreplace")
 
 
 def _unbase64(text: str) -> bytes:

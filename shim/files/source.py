@@ -1,6 +1,7 @@
 """A file's bytes as UTF-8, whether it was gzipped or saved as UTF-16, in flat memory."""
 
 import codecs
+import json
 import re
 import sys
 import zlib
@@ -25,17 +26,6 @@ _GZIP = b"\x1f\x8b"
 _MEMBER = re.compile(rb"(?=\x1f\x8b\x08\x00.{4}\x04[\x03\xff])", re.DOTALL)
 
 
-def encoding_of(head: bytes) -> str:
-    """Structured text starts with ASCII, so zero bytes give away a wide encoding that has no BOM."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) > 1 and head[:2].count(0) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
-
-
 class Source:
     """Read it once, through `lines`, `whole` or `chunks`. `head` is its start, to tell its format by."""
 
@@ -46,7 +36,8 @@ class Source:
         self.chunks = self._raw()
         if self._peek(2).startswith(_GZIP):
             self.chunks = self._gunzipped(_at_members(self.chunks))
-        if (encoding := encoding_of(self._peek(4))) != "utf-8-sig":
+        encoding = json.detect_encoding(self._peek(4))
+        if not encoding.startswith("utf-8"):  # UTF-8 stays as it is, since a flow file is binary
             self.chunks = _transcoded(self.chunks, encoding)
         self.head = self._peek(64).removeprefix(codecs.BOM_UTF8)
 

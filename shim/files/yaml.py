@@ -1,5 +1,6 @@
 """Loads a YAML file into a model, or says where each mistake in it is."""
 
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
 from shim.errors import UsageError
-from shim.files.source import encoding_of
 from shim.files.text import printable
 from shim.files.yaml_guide import Guide, Place, Spot, advice, choices, nearest
 from shim.files.yaml_tree import Mistake, Node, Unreadable, tree
@@ -47,7 +47,7 @@ _BOUNDS = {
 
 def load(path: Path, model: type[M]) -> M:
     """Raises one UsageError that lists every mistake as file:line:column."""
-    return _read(_text(path), model, lambda mistake: f"{path}:{mistake.line + 1}:{mistake.column + 1}")
+    return _read(text_of(path), model, lambda mistake: f"{path}:{mistake.line + 1}:{mistake.column + 1}")
 
 
 def validate(data: Any, model: type[M], name: str) -> M:
@@ -87,7 +87,9 @@ def _schema(model: type[BaseModel]) -> Json:
     return model.model_json_schema()
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit  # slow to load, and most starts read no file
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -95,10 +97,7 @@ def _text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}:1:1: the file is over {MAX_BYTES >> 10} KiB")
-    try:
-        text = data.decode(encoding := encoding_of(data))
-    except UnicodeError:  # Windows editors call this one ANSI
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
+    text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from math import isfinite
 
-from tenacity import AsyncRetrying, RetryCallState, wait_exponential_jitter
+from tenacity import AsyncRetrying, RetryCallState, wait_exponential, wait_random
 
 from shim.proxy.attempt import Attempt
 from shim.proxy.client import Client
@@ -67,7 +67,7 @@ class Recovery:
         if len(self.attempts) >= self.policy.attempts:
             return False
         half = self.policy.backoff / 2
-        backoff = wait_exponential_jitter(half, MAX_BACKOFF, jitter=half)(state)
+        backoff = min(MAX_BACKOFF, (wait_exponential(half) + wait_random(0, half))(state))
         after = self.targets.index(self.attempts[-1].target) + 1
         for target in self.targets[after:] + self.targets[:after]:
             if (wait := self._wait_for(target, backoff)) is not None:

@@ -298,3 +298,14 @@ async def test_an_open_address_needs_the_token(start, monkeypatch):
 async def test_a_busy_port_is_one_clear_error(start, fake):
     with pytest.raises(UsageError, match=r"Toxiproxy API cannot listen on .*: address already in use"):
         await start(toxiproxy_api=f"127.0.0.1:{(await fake()).port}")
+
+
+async def test_the_letter_case_of_keys_is_ignored(start):
+    engine = await start()
+    toxic = {"Name": "Slow", "TYPE": "latency", "Toxicity": 0.5, "Attributes": {"Latency": 7}}
+    await engine.api("POST", TOXICS, toxic)
+    await engine.api("PATCH", f"{TOXICS}/Slow", {"attributes": {"LATENCY": 9}})
+    _, (listed,) = await engine.api("GET", TOXICS)
+    assert (listed["name"], listed["toxicity"], listed["attributes"]["latency"]) == ("Slow", 0.5, 9)
+    _, populated = await engine.api("POST", "/populate", [{"Name": "default", "Enabled": False}])
+    assert populated["proxies"][0]["enabled"] is False
