@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import sys
 from contextlib import AsyncExitStack
 
@@ -24,6 +25,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHIM = [sys.executable, "-m", "shim"]
+
+# A background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

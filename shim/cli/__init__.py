@@ -1,11 +1,14 @@
 """The `shim` command. Each subcommand lives in its own module, and loads only when it is run."""
 
 import os
+import signal
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
+from shim.cli.process import Killed, whole_life
 from shim.errors import UsageError
 
 # Name: (module, one line of help). The help is here so that `shim --help` imports nothing.
@@ -21,9 +24,16 @@ COMMANDS = {
     "pause": ("pause", "Stop one conversation, or all, on a running proxy."),
     "resume": ("pause", "Lift a pause."),
 }
+_PROXIES = {"demo", "serve", "run", "chaos"}
 
 
 class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, and a shell's loop would go on
+            raise Killed(signal.SIGINT) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -45,11 +55,16 @@ def shim(ctx: click.Context) -> None:
     """Catch LLM providers failing quietly, and test pipelines against them."""
     if os.environ.get("NO_COLOR"):
         ctx.color = False
+    if ctx.invoked_subcommand in _PROXIES:
+        from shim.proxy import stderr
+
+        stderr.install()
 
 
 def main() -> None:
-    try:
-        shim(prog_name="shim")
-    except UsageError as error:
-        click.echo(f"shim: {error}", err=True)
-        sys.exit(2)
+    with whole_life():
+        try:
+            shim(prog_name="shim")
+        except UsageError as error:
+            click.echo(f"shim: {error}", err=True)
+            sys.exit(2)

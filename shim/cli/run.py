@@ -1,25 +1,24 @@
 """`shim run`."""
 
-import asyncio
 import os
 import signal
-import subprocess
 import sys
 from typing import Any
 
 import click
 
+from shim.cli.child import Child
 from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
+from shim.cli.process import Killed, is_ignored
 from shim.cli.wiring import announce, call_log, child_environment, run_loop, running
-from shim.errors import UsageError
 from shim.files.record import Record, never_made_good
 from shim.files.text import counted, printable
+from shim.proxy import stderr
 from shim.proxy.environment import adopt_base_urls
 from shim.proxy.settings import Settings
 
 HID_A_FAILURE = 3
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -30,16 +29,22 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
 
     The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never made good.
     """
+    if not is_ignored(signal.SIGINT):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
     settings = load_settings(flags | {"listen": "127.0.0.1:0"})
     records: list[Record] = []
-    status = run_loop(_run(adopt_base_urls(settings, os.environ), command, records))
+    child, status = run_loop(_run(adopt_base_urls(settings, os.environ), command, records))
     hidden = never_made_good(records)
     for line in _summary(records, hidden, status):
         announce(settings, "summary", f"shim: {printable(line)}")
+    if status < 0:
+        raise Killed(-status)
+    if child.interrupted_late:
+        raise Killed(signal.SIGINT)
     sys.exit(status or (HID_A_FAILURE if hidden else 0))
 
 
-async def _run(settings: Settings, command: tuple[str, ...], records: list[Record]) -> int:
+async def _run(settings: Settings, command: tuple[str, ...], records: list[Record]) -> tuple[Child, int]:
     async with running(settings) as engine:
         engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
         engine.guard.listeners.append(lambda record: records.append(record.without_bodies()))
@@ -47,28 +52,11 @@ async def _run(settings: Settings, command: tuple[str, ...], records: list[Recor
             engine.guard.listeners.append(call_log(settings))
         for line in destinations(engine):
             announce(settings, "route", f"shim: {line}")
-        try:
-            child = subprocess.Popen(command, env=child_environment(engine), close_fds=False)
-        except OSError as error:
-            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-        for number in _PASSED_ON:
-            asyncio.get_running_loop().add_signal_handler(number, _pass_on, child, number)
-        status = await asyncio.to_thread(child.wait)
+        stderr.flush()  # our lines come before CMD's
+        child = Child(command, child_environment(engine))
+        status = await child.wait()
         await engine.outlast_clients()
-    return 128 - status if status < 0 else status
-
-
-def _pass_on(child: "subprocess.Popen[bytes]", number: int) -> None:
-    if not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):
-        child.send_signal(number)
-
-
-def _in_foreground() -> bool:
-    """A terminal sends Ctrl-C to its whole foreground group, and CMD should get it once."""
-    try:
-        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except (OSError, ValueError, AttributeError):
-        return False
+    return child, status
 
 
 def _summary(records: list[Record], hidden: list[Record], status: int) -> list[str]:

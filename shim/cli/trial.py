@@ -2,12 +2,12 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Callable, Iterable
 
 import click
 
 from shim.cli.inputs import exchanges
+from shim.cli.process import Killed, is_ignored
 from shim.cli.wiring import child_environment, run_loop, running
 from shim.faults.result import Result, Run
 from shim.faults.runner import Plan, Runner
@@ -19,6 +19,7 @@ from shim.proxy.engine import Engine
 from shim.proxy.routes import SIMULATOR_URL
 from shim.proxy.settings import Settings
 
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _DUMMY_KEY = "shim-offline-key"
 # For each route: the variables that get the dummy, and others that hold a real key.
 _KEYS = {
@@ -38,17 +39,19 @@ def trial(
 ) -> Result:
     """`announce` gets the engine and the provider's name first. A signal ends the process, files restored."""
     caught: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in _ENDING if not is_ignored(number)}
 
     async def main() -> Result:
         task = asyncio.current_task()
         assert task
 
-        def stop(number: int) -> None:
+        def stop(number: int, frame: object) -> None:
             caught.append(number)
-            task.cancel()
+            if not task.done():
+                task.get_loop().call_soon_threadsafe(task.cancel)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        for number in handlers:
+            signal.signal(number, stop)
         recording = list(exchanges(settings.replay)) if settings.replay else []
         async with running(settings.model_copy(update={"drain": 0}), recording, confined=True) as engine:
             engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
@@ -57,10 +60,18 @@ def trial(
             return await Runner(engine, _environment(engine), plan, source, watched, progress).run()
 
     try:
-        return run_loop(main())
+        result = run_loop(main())
     except asyncio.CancelledError:
+        if not caught:
+            raise
+    finally:
+        if not caught:  # otherwise ours stay, so that a second signal cannot cut the clean-up short
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    if caught:
         click.echo("\nshim: interrupted; watched files are as they were", err=True)
-        sys.exit(128 + caught[0])
+        raise Killed(caught[0])
+    return result
 
 
 def _source(engine: Engine, replies: Iterable[ScriptedReply], recording: list[Exchange]) -> Source:

@@ -4,9 +4,11 @@ import ctypes
 import gc
 import resource
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _SOCKETS = 16384
+_ORIGINAL_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -16,6 +18,17 @@ def allow_many_sockets() -> None:
     with suppress(ValueError, OSError):
         wanted = _SOCKETS if hard < 0 else min(hard, _SOCKETS)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+@contextmanager
+def original_limits() -> Iterator[None]:
+    """For starting a command: one that uses select() breaks on the descriptors that we allow ourselves."""
+    ours = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, _ORIGINAL_FILES)
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, ours)
 
 
 def for_traffic() -> None:

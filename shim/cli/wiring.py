@@ -13,6 +13,7 @@ import uvloop
 from shim.cli import tuning
 from shim.files.record import Record
 from shim.ops.install import state_for, watch
+from shim.proxy import stderr
 from shim.proxy.engine import Engine
 from shim.proxy.environment import base_urls
 from shim.proxy.log import CallLog, JsonFormatter, json_entry
@@ -90,7 +91,8 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     logging.basicConfig(format="shim: %(message)s", handlers=[handler])
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
     tuning.allow_many_sockets()
-    return uvloop.run(main)
+    with stderr.never_waiting():
+        return uvloop.run(main)
 
 
 def _log_as_json() -> None:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from shim.ops.labels import label
 from shim.ops.metrics import Histogram, Metrics
+from shim.proxy import stderr
 from shim.proxy.engine import Engine
 
 _PAIR = ("upstream", "model")
@@ -46,6 +47,7 @@ async def _of_proxy(engine: Engine, metrics: Metrics) -> list[Metric]:
         rejected,
         GaugeMetricFamily("shim_pauses", "Pauses in force.", len(await engine.state.paused())),
         CounterMetricFamily("shim_unrecorded", "Journal lines not written.", engine.control.unrecorded),
+        CounterMetricFamily("shim_unlogged", "Log lines not written.", stderr.dropped_lines()),
     ]
     if engine.settings.state:
         shared = engine.state.health()["state"] == "shared"

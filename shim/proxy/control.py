@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
+from shim.proxy import stderr
 from shim.proxy.body import Rejected
 from shim.proxy.bounds import EVERYTHING
 from shim.proxy.journal import Journal
@@ -35,9 +36,8 @@ class Control:
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
         paused = sorted(await self.state.paused())
-        return web.json_response(
-            {"status": "ok", "paused": paused, "unrecorded": self.unrecorded, **self.state.health()}
-        )
+        losses = {"unrecorded": self.unrecorded, "unlogged": stderr.dropped_lines()}
+        return web.json_response({"status": "ok", "paused": paused, **losses, **self.state.health()})
 
     async def _pause(self, request: web.BaseRequest) -> web.Response:
         await self.state.set_paused({request.query.get("conversation") or EVERYTHING}, True)

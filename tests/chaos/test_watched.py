@@ -73,7 +73,7 @@ async def wrecking(command, pipeline, scenario, tmp_path):
 async def test_an_interrupt_restores_the_files(wrecking, tmp_path, number):
     wrecking.send_signal(number)
 
-    assert await wrecking.wait() == 128 + number
+    assert await wrecking.wait() == -number
     assert (tmp_path / "notes.md").read_text() == "mine"
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)

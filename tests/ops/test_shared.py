@@ -163,6 +163,7 @@ async def test_traffic_outlives_the_server_and_an_empty_one_is_refilled(
         "state": "shared",
         "paused": ["held", "lifted"],
         "unrecorded": 0,
+        "unlogged": 0,
     }
 
     await redis.stop()
