@@ -1,65 +1,37 @@
-"""Backs up the user's files, sees what a run did to them, and puts them back.
-
-Nothing here awaits, so a signal that the event loop handles cannot interrupt a restore.
-"""
+"""Backs up the user's files, sees what a run did to them, and puts them back."""
 
 import os
-import shutil
-import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from shim.errors import UsageError
-from shim.faults.vault import Vault
+from shim.faults.aside import Aside
+from shim.faults.restore import Restore
+from shim.faults.tree import VERSION_CONTROL, Entry, Inode, Snapshot, scan, way_to
+from shim.faults.vault import Vault, own_folders
 
 _COARSE_CLOCK = 2.0  # FAT keeps times to two seconds
-
-
-class Entry(NamedTuple):
-    """What lstat says. A write changes it even if the content is the same."""
-
-    mode: int
-    size: int
-    inode: tuple[int, int]
-    owner: tuple[int, int]
-    modified: int
-    changed: int
-    link: str
-
-    @classmethod
-    def of(cls, path: str) -> "Entry":
-        s = os.lstat(path)
-        link = str(Path(path).readlink()) if stat.S_ISLNK(s.st_mode) else ""
-        inode, owner = (s.st_dev, s.st_ino), (s.st_uid, s.st_gid)
-        return cls(s.st_mode, s.st_size, inode, owner, s.st_mtime_ns, s.st_ctime_ns, link)
-
-    @property
-    def is_file(self) -> bool:
-        return stat.S_ISREG(self.mode)
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.mode)
-
-
-# By absolute path. Strings, because a watched folder can be large and Path objects are slow.
-Snapshot = dict[str, Entry]
+_KERNEL = ("/proc", "/sys")
 
 
 class Watched:
     """A context manager. `spared` files, such as our own journal, are left out of watched folders."""
 
     def __init__(self, paths: Iterable[Path], spared: Iterable[Path] = ()) -> None:
-        self._roots = {root for path in paths for root in _roots(path)}
+        self._asked = {root for path in paths for root in _roots(path)}
+        self._roots = set(self._asked)  # with where their links lead
         self._spared = {str(path.resolve()) for path in spared}
         self._own_streams = _own_streams()
         self._vault: Vault | None = None
+        self._aside: Aside | None = None
         self._unrestored = False
+        self._repositories: dict[str, Snapshot] = {}  # version-control folders, which `before` leaves out
+        self._rescued: set[str] = set()
         self.before: Snapshot = {}
-        self.abandoned: list[Path] = []
+        self.notices: list[str] = []  # for the user, before the first run
 
     def __enter__(self) -> Self:
         try:
@@ -77,73 +49,131 @@ class Watched:
         if self._vault:
             self._vault.close(keep=self._unrestored)
 
+    @property
+    def set_aside(self) -> str:
+        """A line that says what the restores have set aside, if anything."""
+        assert self._aside
+        return self._aside.notice()
+
     def _back_up(self) -> None:
-        vault = self._vault = Vault(sorted(self._roots))
-        self.abandoned = vault.abandoned
-        self._spared.add(str(vault.home))
-        # A write through a link changes a file that may lie outside the watched folder.
-        links = [Path(path) for path, entry in self._scan(unlock=False).items() if entry.link]
-        self._roots |= {link.resolve() for link in links if link.is_file()}
-        self.before = self._scan(unlock=False)
-        for path, entry in self.before.items():
-            if entry.is_file or entry.link:
-                copy = vault.copy_of(Path(path))
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(path, copy, follow_symlinks=False)
+        self._spared.update(map(str, own_folders()))
+        linked = self._follow_links()
+        vault = self._vault = Vault(sorted(self._asked | linked))
+        self._aside = Aside(vault.aside)
+        self.notices += vault.notices
+        self.before = vault.store(scan(self._roots, self._leaves_for_later))
+        for path in self._repositories:
+            self._repositories[path] = vault.store(scan([path], self._is_spared))
         vault.seal()
         # Where times are whole seconds, a quick rewrite of a new file would not show.
         coarse = [e.changed / 1e9 for e in self.before.values() if not e.changed % 10**9]
         time.sleep(min(_COARSE_CLOCK, max(0, max(coarse, default=0) + _COARSE_CLOCK - time.time())))
 
-    def _scan(self, unlock: bool = True) -> Snapshot:
-        """`unlock` opens the folders that a run has made unreadable."""
-        found: Snapshot = {}
-        pending = [str(root) for root in self._roots]
-        while pending:
-            path = pending.pop()
-            if path in found or path in self._spared:
+    def _follow_links(self) -> set[Path]:
+        """A write through a link changes what may lie outside the watched folder. Returns such folders."""
+        folders = set()
+        found = scan(self._roots, self._leaves_for_later)
+        links = [path for path, entry in found.items() if entry.link]
+        while links:
+            link = links.pop()
+            way = way_to(Path(link))
+            if reason := self._why_not_follow(way):
+                if os.path.isdir(link) and str(way[-1]) not in found:  # noqa: PTH112 - a Path may raise
+                    self.notices.append(f"warning: what {link} leads to is not restored: {reason}")
                 continue
-            with suppress(FileNotFoundError, NotADirectoryError):
-                entry = Entry.of(path)
-                if entry.inode in self._own_streams:
+            for step in way:
+                if str(step) in found or step.name in VERSION_CONTROL:
                     continue
-                found[path] = entry
-                if entry.is_folder:
-                    if unlock and not os.access(path, os.R_OK | os.X_OK):
-                        Path(path).chmod(entry.mode | stat.S_IRWXU)
-                    pending += [child.path for child in os.scandir(path)]
-        return found
+                behind = scan([step], self._is_closed_or_left)
+                self._roots.add(step)
+                links += [path for path, entry in behind.items() if entry.link and path not in found]
+                found |= behind
+                if str(step) in behind and behind[str(step)].is_folder:
+                    folders.add(step)
+                    self.notices.append(f"{link} leads to {step}, which will be restored too")
+        return folders
+
+    def _why_not_follow(self, way: list[Path]) -> str:
+        end = way[-1]
+        if any(step.is_relative_to(place) for step in way for place in _KERNEL) or end == Path("/dev"):
+            return "it belongs to the system"
+        if any(end in root.parents for root in self._asked):
+            return "it is above the watched path; name it with --watch"
+        if not os.access(end.parent, os.X_OK) or (not end.is_symlink() and _is_special(end)):
+            return "it cannot be read"
+        return ""
+
+    def _is_spared(self, path: str, entry: Entry) -> bool:
+        return path in self._spared or entry.inode in self._own_streams
+
+    def _is_repository(self, path: str) -> bool:
+        return path.rpartition("/")[2] in VERSION_CONTROL and Path(path) not in self._asked
+
+    def _leaves_for_later(self, path: str, entry: Entry) -> bool:
+        if self._is_repository(path):
+            self._repositories[path] = {}
+            return True
+        return self._is_spared(path, entry)
+
+    def _is_closed_or_left(self, path: str, entry: Entry) -> bool:
+        """The user did not name what lies behind a link, so a part that is closed to us stops nothing."""
+        access = os.R_OK
+        if entry.is_folder:
+            access |= os.X_OK
+        if not entry.link and not os.access(path, access):
+            self._spared.add(path)
+            self.notices.append(f"warning: {path} is not restored: it cannot be read")
+        return self._leaves_for_later(path, entry)
+
+    def _is_left_alone(self, path: str, entry: Entry) -> bool:
+        """A repository in a folder that a run has made, as by a clone, goes with that folder."""
+        if self._is_repository(path) and path.rpartition("/")[0] in self.before:
+            return True
+        return self._is_spared(path, entry)
 
     def removed(self) -> set[str]:
         """The files that were there before, and are not now."""
-        return {p for p, entry in self.before.items() if not entry.is_folder and not os.path.lexists(p)}
+        files = [path for path, entry in self.before.items() if not entry.is_folder]
+        return {path for path in (*files, *self._repositories) if not os.path.lexists(path)}
 
     def written(self, path: Path) -> Iterator[Path]:
         """Files at or under `path` that were made or written since the last restore, relative to it."""
-        root = os.path.realpath(path)
-        inside = (f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names)
-        for file in (root, *inside):
-            with suppress(FileNotFoundError, NotADirectoryError):
-                real, entry = file, Entry.of(file)
+        pending = [(Path(), os.path.realpath(path))]
+        seen: set[str] = set()
+
+        def skip(file: str, entry: Entry) -> bool:
+            is_closed = entry.is_folder and not os.access(file, os.R_OK | os.X_OK)
+            return is_closed or file in seen or self._is_left_alone(file, entry)
+
+        while pending:
+            place, root = pending.pop()
+            found = scan([root], skip)
+            seen.update(found)
+            for file, entry in found.items():
+                real = file
                 if entry.link:
                     real = os.path.realpath(file)
-                    entry = Entry.of(real)
+                    with suppress(OSError):  # it may lead nowhere
+                        entry = Entry.of(real)
                 if entry.is_file and self.before.get(real) != entry:
-                    yield Path(file).relative_to(root)
+                    yield place / Path(file).relative_to(root)
+                elif entry.is_folder and real not in seen and real in self.before:
+                    pending.append((place / Path(file).relative_to(root), real))
 
     def original(self, path: Path) -> Path | None:
         """The backup of a file that was there before."""
         assert self._vault
         real = path.resolve()
-        return (
-            self._vault.copy_of(real) if str(real) in self.before and self.before[str(real)].is_file else None
-        )
+        if str(real) in self.before and self.before[str(real)].is_file:
+            return self._vault.copy_of(real)
+        return None
 
     def restore(self) -> None:
         assert self._vault
+        assert self._aside
         self._unrestored = True
         try:
-            self._restore(self._scan())
+            self._restore(self._vault, self._aside)
         except OSError as error:
             raise UsageError(
                 f"cannot restore {error.filename or 'the watched files'}: {error.strerror}. "
@@ -151,56 +181,48 @@ class Watched:
             ) from None
         self._unrestored = False
 
-    def _restore(self, now: Snapshot) -> None:
-        before = self.before
-        changed = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
-        folders = {str(Path(path).parent) for path in changed} | set(changed)
-        for path in folders:
-            if path in now and now[path].is_folder and not os.access(path, os.W_OK):
-                Path(path).chmod(now[path].mode | stat.S_IRWXU)
-        for path in reversed(changed):
-            if path in now and not _reusable(now[path], before.get(path)):
-                self._remove(Path(path), now[path])
-        for path in changed:
-            if path in before:
-                self._put_back(Path(path), before[path])
-        # Last and deepest first, since filling a folder changes its time and needs its write bit.
-        for path in sorted(folders & before.keys(), reverse=True):
-            if os.path.lexists(path):
-                _stamp(Path(path), before[path])
-                before[path] = Entry.of(path)
+    def _restore(self, vault: Vault, aside: Aside) -> None:
+        aside.next_run()
+        now = self._scan_after_run()
+        wanted = dict(self.before)
+        for path, repository in self._repositories.items():
+            folder = now.get(str(Path(path).parent))
+            if not (folder and folder.is_folder and os.path.lexists(path)):
+                wanted |= repository
+            elif path not in self._rescued and not all(map(os.path.lexists, repository)):
+                # Tidied by its own tool, or damaged by the run: only the user can tell.
+                aside.keep_folder(vault.copy_of(Path(path)), Path(path))
+                self._rescued.add(path)
+        for path in Restore(now, wanted, vault, aside).run() & self.before.keys():
+            self.before[path] = Entry.of(path)
 
-    def _remove(self, path: Path, entry: Entry) -> None:
-        if not entry.is_folder:
-            path.unlink()
-        elif not any(Path(spared).is_relative_to(path) for spared in self._spared) or not any(path.iterdir()):
-            path.rmdir()
-
-    def _put_back(self, path: Path, entry: Entry) -> None:
-        assert self._vault
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if entry.is_folder:
-            path.mkdir(exist_ok=True)
-        elif entry.link:
-            path.symlink_to(entry.link)
-        elif entry.is_file:
-            if path.exists() and not os.access(path, os.W_OK):
-                path.chmod(0o600)
-            shutil.copyfile(self._vault.copy_of(path), path)  # in place, so that its hard links mend too
+    def _scan_after_run(self) -> Snapshot:
+        """A run may have put a link or a file in place of a folder above a root. Never look through that."""
+        roots = []
+        for root in self._roots:
+            obstacles = (p for p in reversed(root.parents) if p.is_symlink() or p.is_file())
+            obstacle = next(obstacles, None)
+            if not obstacle:
+                roots.append(root)
+            elif str(root) in self.before:
+                roots.append(obstacle)
+        return scan(roots, self._is_left_alone, unlock=True)
 
 
-def _roots(path: Path) -> set[Path]:
-    """A path and where it leads. If its folders do not exist yet, the first one that a run would make."""
+def _roots(path: Path) -> list[Path]:
     try:
-        roots = {path.resolve()} | ({path.parent.resolve() / path.name} if path.is_symlink() else set())
-    except (OSError, RuntimeError) as error:
-        raise UsageError(f"cannot watch {path}: {error}") from None
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        raise UsageError(f"cannot watch {path}: it is neither a file nor a folder")
-    return {next(p for p in (root, *root.parents) if p.parent.exists()) for root in roots}
+        if _is_special(path):
+            raise UsageError(f"cannot watch {path}: it is neither a file nor a folder")
+        return way_to(path)
+    except OSError as error:
+        raise UsageError(f"cannot watch {path}: {error.strerror}") from None
 
 
-def _own_streams() -> set[tuple[int, int]]:
+def _is_special(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _own_streams() -> set[Inode]:
     """In `shim chaos --watch . > log`, the log is not the run's doing."""
     streams = set()
     for descriptor in (1, 2):
@@ -208,18 +230,3 @@ def _own_streams() -> set[tuple[int, int]]:
             status = os.fstat(descriptor)
             streams.add((status.st_dev, status.st_ino))
     return streams
-
-
-def _reusable(now: Entry, before: Entry | None) -> bool:
-    if before is None or now.link or stat.S_IFMT(now.mode) != stat.S_IFMT(before.mode):
-        return False
-    return now.is_folder or now.inode == before.inode
-
-
-def _stamp(path: Path, entry: Entry) -> None:
-    with suppress(PermissionError):  # only a file's owner may do these
-        os.utime(path, ns=(entry.modified, entry.modified), follow_symlinks=False)
-    with suppress(PermissionError):
-        os.lchown(path, *entry.owner)
-    if not entry.link and path.stat().st_mode != entry.mode:
-        path.chmod(stat.S_IMODE(entry.mode))

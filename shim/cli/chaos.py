@@ -89,10 +89,13 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     replies = [reply for script in scripts for reply in script.replies]
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
     with Watched(paths, filter(None, (settings.journal, settings.record))) as watched:
-        for backup in watched.abandoned:
-            say(f"warning: an earlier run was killed; the files as they were before it are in {backup}")
-            say("they lie there under their full paths; copy back what you need, then delete that folder")
-        result = trial(settings, plan, replies, watched, terminal.Progress(), partial(_warn, plan, paths))
+        for notice in watched.notices:
+            say(notice)
+        try:
+            result = trial(settings, plan, replies, watched, terminal.Progress(), partial(_warn, plan, paths))
+        finally:
+            if watched.set_aside:
+                say(watched.set_aside)
     for line in terminal.report(result):
         click.echo(line, err="-" in files.values())
     for kind, file in files.items():
