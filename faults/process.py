@@ -3,24 +3,22 @@
 import asyncio
 import ctypes
 import os
-import re
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from shim.errors import UsageError
-from shim.files.text import without_keys
-from shim.proxy.headers import redacted
+from shim.files.credentials import in_environment
+from shim.files.redaction import Redactor
 
-_TAIL = 8192  # bytes of output that are kept
+_TAIL = 8192  # characters of output that are kept
 _GRACE = 1.0  # between SIGTERM and SIGKILL
 _PR_SET_CHILD_SUBREAPER = 36
-_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|_PASS)$", re.IGNORECASE)
 
 
 class Exit(NamedTuple):
@@ -31,8 +29,7 @@ class Exit(NamedTuple):
 
 def without_secrets(text: str) -> str:
     """Reports become CI artifacts, and a command's words and output can hold its keys."""
-    values = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-    return without_keys(redacted(text, sorted(values, key=len, reverse=True)))
+    return Redactor(in_environment(os.environ)).text(text)
 
 
 async def execute(
@@ -40,6 +37,7 @@ async def execute(
     environment: Mapping[str, str],
     timeout: float,
     stop: asyncio.Event | None = None,
+    redact: Callable[[str], str] = without_secrets,
 ) -> Exit:
     """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
     start = time.monotonic()
@@ -55,7 +53,7 @@ async def execute(
             )
         except OSError as error:
             hint = "; give it as separate words, or after sh -c" * (" " in command[0])
-            raise UsageError(f"cannot run {without_secrets(command[0])}: {error.strerror}{hint}") from None
+            raise UsageError(f"cannot run {redact(command[0])}: {error.strerror}{hint}") from None
         stop = stop or asyncio.Event()
         waits = [asyncio.create_task(wait) for wait in (asyncio.to_thread(child.wait), stop.wait())]
         try:
@@ -65,7 +63,7 @@ async def execute(
             for wait in waits:
                 wait.cancel()
             _end(child)
-    output = without_secrets(tail.data.decode("utf-8", "replace"))
+    output = redact(tail.data.decode("utf-8", "replace"))[-_TAIL:]
     return Exit(128 - code if code and code < 0 else code, duration, output)
 
 
@@ -80,7 +78,7 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
 
 
 class _Tail:
-    """A pipe that is always drained, and keeps only its last bytes."""
+    """A pipe that is always drained, and keeps only its last bytes: enough to redact before the cut."""
 
     def __enter__(self) -> "_Tail":
         self.data = b""
@@ -91,7 +89,7 @@ class _Tail:
 
     def _read(self) -> None:
         with suppress(BlockingIOError):
-            self.data = (self.data + os.read(self._outlet, 1 << 20))[-_TAIL:]
+            self.data = (self.data + os.read(self._outlet, 1 << 20))[-2 * _TAIL :]
 
     def __exit__(self, *_: object) -> None:
         asyncio.get_running_loop().remove_reader(self._outlet)

@@ -18,6 +18,7 @@ from shim.faults.result import Result, Run
 from shim.faults.scenario import Scenario
 from shim.faults.sources import Source
 from shim.faults.watched import Watched
+from shim.files.credentials import in_environment
 from shim.files.record import Record
 from shim.proxy.engine import Engine
 from shim.proxy.journal import Journal
@@ -41,7 +42,7 @@ class Plan:
 
     @property
     def shown(self) -> str:
-        return _shown(*self.command)
+        return shlex.join(map(without_secrets, self.command))
 
 
 class Runner:
@@ -61,6 +62,8 @@ class Runner:
         self._watched, self._progress = watched, progress
         self._records: list[Record] = []
         self._overrun = asyncio.Event()
+        self._redactor = engine.guard.redactor
+        self._redactor.keep(in_environment(os.environ))
         engine.guard.listeners.append(self._note)
 
     def _note(self, record: Record) -> None:
@@ -85,7 +88,9 @@ class Runner:
         cases = [
             (name, shield, start) for name in plan.scenarios for shield in plan.shields for start in starts
         ]
-        result = Result(plan.shown, self._source.name, _run("healthy", healthy), [], plan.sweep)
+        result = Result(
+            self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
+        )
         self._progress(result.healthy, len(cases))
         for name, shield, start in cases:
             scenario = plan.scenarios[name]
@@ -115,17 +120,21 @@ class Runner:
         engine.guard.keep_bodies = True
         install(engine, scenario, self._source.upstream(), start - 1)
         self._records, self._overrun = [], asyncio.Event()
+        redact = self._redactor.text
         with tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir:
             own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
             command = [word.replace(RUN_DIR, run_dir) for word in plan.command]
             try:
-                exit = await execute(command, {**self._environment, **own}, timeout, self._overrun)
+                exit = await execute(command, {**self._environment, **own}, timeout, self._overrun, redact)
                 await engine.outlast_clients()
+                # A key can show in one call, or in the output, before another call makes it known.
+                exit = exit._replace(output=redact(exit.output))
+                self._records[:] = map(self._redactor.record, self._records)
                 outputs = [Output.read(name, Path(run_dir), watched) for name in plan.outputs]
                 facts = Facts(exit, self._records, outputs, watched.removed(), timeout)
                 if plan.verify and exit.code == 0:
                     verify = ["sh", "-c", plan.verify.replace(RUN_DIR, run_dir)]
-                    facts.verify = await execute(verify, os.environ | own, HEALTHY_TIMEOUT)
+                    facts.verify = await execute(verify, os.environ | own, HEALTHY_TIMEOUT, redact=redact)
             except OSError as error:
                 raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
             finally:
@@ -134,11 +143,10 @@ class Runner:
 
     def _reproduce(self, name: str, run: Run) -> str:
         own = ["--shield"] * run.shield + ["--from-call", str(run.from_call)] * (run.from_call > 1)
-        return _shown("shim", "chaos", name, *own, *self._plan.flags, "--", *self._plan.command)
+        return self._shown("shim", "chaos", name, *own, *self._plan.flags, "--", *self._plan.command)
 
-
-def _shown(*words: str) -> str:
-    return shlex.join(map(without_secrets, words))
+    def _shown(self, *words: str) -> str:
+        return shlex.join(map(self._redactor.text, words))
 
 
 def _run(name: str, facts: Facts) -> Run:

@@ -3,9 +3,11 @@
 import logging
 
 from mitmproxy import http
+from multidict import CIMultiDict
 
 from shim.files.past import Past
 from shim.files.record import Record
+from shim.files.redaction import Redactor
 from shim.files.text import printable
 from shim.proxy.log import outcome
 from shim.proxy.settings import Settings
@@ -44,4 +46,9 @@ def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
     end: End = "aborted" if flow.error else "complete"
     contract = settings.contract_for(settings.policy_for(ask.model, request.host))
     verdict = past.judge(ask, read_reply(ask, body, response.status_code, end), contract)
+    redactor = Redactor()
+    redactor.learn(request.url, CIMultiDict(request.headers.items(multi=True)))
+    redactor.learn_body(ask)
+    redactor.learn_cookies(response.headers.get_all("Set-Cookie"))
+    verdict = redactor.verdict(verdict)
     return mark(flow, verdict.kind, "silent: " * verdict.silent + verdict.evidence, verdict.kind != "ok")

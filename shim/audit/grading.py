@@ -11,8 +11,8 @@ from shim.audit.result import DIMENSIONS, Audit, Compaction, Probe, Spend
 from shim.audit.steps import Turn
 from shim.errors import UsageError
 from shim.files.record import Record
+from shim.files.redaction import Redactor
 from shim.proxy.engine import Engine
-from shim.proxy.headers import redacted
 from shim.proxy.settings import Settings
 from shim.wire import Json, read_ask, read_reply
 from shim.wire.jsonish import dumps, loads, obj
@@ -93,7 +93,7 @@ async def grade(
                 errors = 0
             except Failed as failed:
                 stage = "answering" if probe.answer is None else "grading"
-                probe.failure = f"{stage} failed: {redacted(str(failed), [key])[:300]}"
+                probe.failure = f"{stage} failed: {Redactor([key]).text(str(failed))[:300]}"
                 # A 400 or a 413 is about this one context, which may be too long for the model.
                 errors = errors + 1 if failed.status not in (200, 400, 413) else 0
     for audit, spend in spends.items():
@@ -173,7 +173,7 @@ class _Judge:
             raise Failed(f"{verdict.kind}: {verdict.evidence}", status)
         if response.status != 200 or not reply.text.strip():
             raise Failed(f"no text came back (status {response.status})", response.status)
-        return redacted(reply.text.strip(), [self._key])
+        return Redactor([self._key]).body(reply.text.strip())
 
 
 def _grades(reply: str) -> dict[str, float]:

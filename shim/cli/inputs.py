@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from multidict import CIMultiDict
-from yarl import URL
 
 from shim.errors import UsageError
 from shim.files.captures import Capture, Side, cassette, from_har, from_vcr, interactions
@@ -23,9 +22,10 @@ from shim.files.exchanges import (
     request_body,
     warn,
 )
+from shim.files.redaction import Redactor
 from shim.files.source import Source, opened
-from shim.proxy.headers import harmless_query, redacted, secrets
-from shim.wire import format_of
+from shim.proxy.headers import harmless_query
+from shim.wire import format_of, read_ask
 from shim.wire.jsonish import loads, obj
 
 _FLOWS = re.compile(rb"\d{2,12}:\d+:")
@@ -43,27 +43,28 @@ def exchanges(path: Path | str, on_problem: OnProblem = warn) -> Iterator[Exchan
 
 def read(source: Source, on_problem: OnProblem) -> Iterator[Exchange]:
     found = False
-    for item in _items(source, on_problem):
+    redactor = Redactor()
+    for item in _items(source, on_problem, redactor):
         if isinstance(item, Problem):
             on_problem(item)
         else:
             found = True
-            yield item if item.record else _without_keys(item, CIMultiDict())
+            yield _without_keys(item, redactor)
     if not found:
         raise UsageError(f"{source.name} holds no exchanges")
 
 
-def _items(source: Source, on_problem: OnProblem) -> Iterator[Exchange | Problem]:
+def _items(source: Source, on_problem: OnProblem, redactor: Redactor) -> Iterator[Exchange | Problem]:
     if _FLOWS.match(source.head):
         from shim.mitm_addons.flows import read_flows
 
-        return _numbered(source, read_flows(source.chunks), _imported)
+        return _numbered(source, read_flows(source.chunks), partial(_imported, redactor))
     if _CASSETTE.search(source.head):
-        return _numbered(source, cassette(source.name, source.whole()), partial(_through, from_vcr))
-    return _document(source) if _DOCUMENT.match(source.head) else read_lines(source, on_problem)
+        return _numbered(source, cassette(source.name, source.whole()), partial(_through, redactor, from_vcr))
+    return _document(source, redactor) if _DOCUMENT.match(source.head) else read_lines(source, on_problem)
 
 
-def _document(source: Source) -> Iterator[Exchange | Problem]:
+def _document(source: Source, redactor: Redactor) -> Iterator[Exchange | Problem]:
     try:
         document = loads(source.whole())
     except UsageError:
@@ -73,9 +74,9 @@ def _document(source: Source) -> Iterator[Exchange | Problem]:
     log = obj(obj(document).get("log"))
     if type(log.get("entries")) is list:
         importer = partial(from_har, by_mitmproxy="mitmproxy" in str(log.get("creator")))
-        return _numbered(source, log["entries"], partial(_through, importer))
+        return _numbered(source, log["entries"], partial(_through, redactor, importer))
     if (recorded := interactions(document)) is not None:
-        return _numbered(source, recorded, partial(_through, from_vcr))
+        return _numbered(source, recorded, partial(_through, redactor, from_vcr))
     return _numbered(source, document if type(document) is list else [document], from_json)
 
 
@@ -92,12 +93,14 @@ def _numbered(
         yield Problem(f"{source.name}#{number + 1}", str(error))
 
 
-def _through(importer: Callable[[Any], Capture], entry: Any, id: str) -> Exchange:
-    return _imported(importer(entry), id)
+def _through(redactor: Redactor, importer: Callable[[Any], Capture], entry: Any, id: str) -> Exchange:
+    return _imported(redactor, importer(entry), id)
 
 
-def _imported(capture: Capture, id: str) -> Exchange:
+def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     url = capture.url
+    redactor.learn(url, CIMultiDict(capture.request.headers))
+    redactor.learn_cookies(CIMultiDict(capture.response.headers).getall("Set-Cookie", ()))
     format = format_of(url)
     if capture.method.upper() != "POST" or not format:
         return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
@@ -105,8 +108,7 @@ def _imported(capture: Capture, id: str) -> Exchange:
     if request and not format.recognises(request):
         return Exchange(id, "", None, capture.status)
     content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
-    exchange = Exchange(id, url, request, capture.status, content_type, body, capture.end)
-    return _without_keys(exchange, CIMultiDict(capture.request.headers))
+    return Exchange(id, url, request, capture.status, content_type, body, capture.end)
 
 
 def _plain(side: Side) -> bytes | None:
@@ -126,15 +128,19 @@ def _plain(side: Side) -> bytes | None:
         return body
 
 
-def _without_keys(exchange: Exchange, headers: CIMultiDict[str]) -> Exchange:
-    """A provider's error can quote the key that it rejected."""
+def _without_keys(exchange: Exchange, redactor: Redactor) -> Exchange:
+    """A provider's error can quote the key that it rejected, and so can any later exchange."""
+    redactor.learn(exchange.url, {})
+    if exchange.request and (ask := read_ask(exchange.url, exchange.request)):
+        redactor.learn_body(ask)
     base, _, query = exchange.url.partition("?")
-    if not (headers or query or "@" in base):
-        return exchange
-    try:
-        keys = secrets(URL(exchange.url), headers)
-    except ValueError:
-        keys = secrets(URL.build(query_string=query), headers)
-    body = exchange.body and redacted(exchange.body.decode("latin-1"), keys).encode("latin-1")
     url = f"{re.sub('(?<=//)[^/]*@', '', base)}?{harmless_query(query)}".removesuffix("?")
-    return replace(exchange, url=url, body=body)
+    if not redactor.knows_any:
+        return replace(exchange, url=url)
+    return replace(
+        exchange,
+        url=redactor.name(url),
+        request=redactor.request(exchange.request),
+        body=exchange.body and redactor.body(exchange.body.decode("latin-1")).encode("latin-1"),
+        record=exchange.record and redactor.record(exchange.record),
+    )

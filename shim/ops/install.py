@@ -1,6 +1,7 @@
 """Gives an engine its shared state, metrics, alerts and traces. Extras are imported only when asked for."""
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from importlib import import_module
@@ -33,6 +34,10 @@ async def watch(engine: Engine, stack: AsyncExitStack) -> None:
 
         return await page(engine, metrics)
 
+    # A logger's filter sees only its own records, and a handler's sees those of every library.
+    for place in (logging.getLogger("shim"), *logging.root.handlers):
+        place.addFilter(guard.redactor)
+        stack.callback(place.removeFilter, guard.redactor)
     guard.listeners.append(metrics)
     engine.control.routes["GET", "/_shim/metrics"] = scrape
     guard.breaker.listeners.append(log_turn)

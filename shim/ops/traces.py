@@ -22,6 +22,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from shim.errors import UsageError
 from shim.files.record import Record, Try
+from shim.files.redaction import Redactor
 from shim.judge import Verdict
 from shim.ops.labels import label
 from shim.proxy.guard import Call
@@ -74,28 +75,29 @@ class Traces:
         if not call.attempts:
             parent = _W3C.extract(call.asked.headers, Context())
             self._calls[call.id] = call
-            self._open[call] = _Open(self._start(call.asked, SpanKind.SERVER, parent))
+            self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
             return
         spans, request = self._open[call], call.attempts[-1].request
-        span = self._start(request, SpanKind.CLIENT, set_span_in_context(spans.call))
+        span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
         spans.attempts.append(span)
         if self._propagates:
             _W3C.inject(request.headers, set_span_in_context(span))
 
-    def _start(self, request: Request, kind: SpanKind, parent: Context) -> Span:
+    def _start(self, call: Call, request: Request, kind: SpanKind, parent: Context) -> Span:
         ask = request.ask
+        model = label(call.redactor.name(ask.model))
         operation = "generate_content" if ask.format.name == "gemini" else "chat"
         attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _PROVIDERS.get(ask.format.name, "openai"),
             "gen_ai.output.type": "json" if ask.wants_json else "text",
-            "gen_ai.request.model": label(ask.model),
+            "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": _number(ask.limit),
             "gen_ai.request.stream": ask.stream,
         }
         if kind is SpanKind.CLIENT:
             attributes |= {"server.address": request.url.raw_host, "server.port": request.url.port}
-        return self._tracer.start_span(f"{operation} {label(ask.model)}", parent, kind, _given(attributes))
+        return self._tracer.start_span(f"{operation} {model}", parent, kind, _given(attributes))
 
     def end(self, record: Record) -> None:
         if not (call := self._calls.pop(record.id, None)):
@@ -104,7 +106,7 @@ class Traces:
         for number, (span, attempt, tried) in enumerate(
             zip(spans.attempts, call.attempts, record.attempts, strict=True), 1
         ):
-            facts = _of_attempt(tried, attempt.reply, record.stream) | {"shim.attempt": number}
+            facts = _of_attempt(tried, attempt.reply, record.stream, call.redactor) | {"shim.attempt": number}
             _judge(span, tried.verdict, tried.response.status, facts)
             span.end(int((call.time + attempt.finish - call.start) * 1e9))
         facts = {
@@ -117,10 +119,11 @@ class Traces:
         spans.call.end()
 
 
-def _of_attempt(tried: Try, reply: Reply, stream: bool) -> dict[str, Any]:
+def _of_attempt(tried: Try, reply: Reply, stream: bool, redactor: Redactor) -> dict[str, Any]:
     facts: dict[str, Any] = {"shim.upstream": tried.upstream, "shim.output_chars": tried.chars}
     facts["gen_ai.response.time_to_first_chunk"] = tried.first_token if stream else None
-    facts |= {f"gen_ai.response.{name}": label(value) for name, value in identity(reply).items()}
+    for name, value in identity(reply).items():
+        facts[f"gen_ai.response.{name}"] = label(redactor.text(value))
     if usage := reply.usage:  # measured, never our estimate
         counts = {f"cache_{use}.input": tokens for use, tokens in cache_use(usage).items()}
         counts |= {"input": usage.input, "output": usage.output, "reasoning.output": usage.reasoning or None}

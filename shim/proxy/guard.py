@@ -11,6 +11,7 @@ from random import Random
 from multidict import CIMultiDict
 
 from shim.files.record import Action, Record
+from shim.files.redaction import Redactor
 from shim.judge import Contract, Signal, Verdict
 from shim.judge.conversation import Conversations
 from shim.judge.decide import turned_away
@@ -55,6 +56,7 @@ class Guard:
     provider: Upstream  # fallbacks, which never get faults
     baselines: Baselines
     simulator: Upstream | None = None  # for an upstream or a fallback named `simulator`
+    redactor: Redactor = field(default_factory=Redactor)
     keep_bodies: bool = False
     listeners: list[Callable[[Record], None]] = field(default_factory=list)
     watchers: list[Callable[["Call"], None]] = field(default_factory=list)  # told as a call or attempt begins
@@ -84,6 +86,7 @@ class Call:
         self.target = target
         self.conversation = conversation
         self.attempts: list[Attempt] = []
+        self.redactor = guard.redactor
         self._guard = guard
         self._client = client
         self._rest = rest
@@ -95,7 +98,12 @@ class Call:
         self._turned_away: Verdict | None = None
         self._rejection: Failure | None = None
 
+    def learn_keys(self) -> None:
+        self.redactor.learn(str(self.asked.url), self.asked.headers)
+        self.redactor.learn_body(self.asked.ask)
+
     async def run(self) -> None:
+        self.learn_keys()
         for watcher in self._guard.watchers:
             watcher(self)
         self.watch.read(self.asked.ask, self.conversation)
@@ -148,7 +156,7 @@ class Call:
         if self._policy.observe or not ask.portable:
             return chain[:1]
         for index, target in enumerate(chain):
-            if await guard.breaker.allows(target.name, target.model or ask.model):
+            if await guard.breaker.allows(target.name, self.redactor.name(target.model or ask.model)):
                 return chain[index:] + chain[:index]
         return chain
 
@@ -169,13 +177,13 @@ class Call:
         try:
             await attempt.run(upstream, waiting.send)
         finally:
+            self.redactor.learn_cookies(attempt.headers.getall("Set-Cookie", ()))
             await self.watch.judge(attempt, target.url is SIMULATOR_URL or guard.settings.offline)
             if guard.bounds.counts_tokens:
                 await guard.bounds.spend(self.conversation, tokens_of(request.ask, attempt.reply))
             if not attempt.unjudged:
-                await guard.breaker.count(
-                    target.name, request.ask.model, attempt.verdict, is_failure(attempt)
-                )
+                model = self.redactor.name(request.ask.model)
+                await guard.breaker.count(target.name, model, attempt.verdict, is_failure(attempt))
         if attempt.verdict.signals and blames_request(attempt) and len(self.attempts) >= len(self._chain):
             return False  # only another upstream might take the request whole
         return worth_retrying(attempt, self._policy) or (self._misfit(attempt) and may_repeat(attempt))

@@ -1,7 +1,6 @@
 """Which headers cross the proxy, and keeping credentials where they belong."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
@@ -80,18 +79,3 @@ def shown(url: URL) -> str:
         return str(url)
     query = harmless_query(url.raw_query_string)
     return f"{url.origin()}{url.raw_path}{'?' if query else ''}{query}"
-
-
-def secrets(url: URL, headers: Headers) -> list[str]:
-    found = [value.rpartition(" ")[2] for name, value in headers.items() if _CREDENTIAL.search(name)]
-    found += [value for name, value in url.query.items() if name not in _HARMLESS_PARAMETERS]
-    return [*found, url.password or ""]
-
-
-def redacted(text: str, known: Iterable[str]) -> str:
-    """Providers quote a rejected key in their errors."""
-    for secret in known:
-        # Local servers take placeholders such as "ollama", which are ordinary words in a reply.
-        if len(secret) >= 8 and (len(secret) >= 20 or not secret.isalpha()):
-            text = text.replace(secret, "[redacted]")
-    return text

@@ -1,42 +1,41 @@
 """Turns a finished call into its record, with every credential taken out."""
 
 import zlib
-from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace as changed
 
 from shim.files.record import VERSION, Action, Answered, Asked, Record, Try
+from shim.files.redaction import Redactor
 from shim.judge import Verdict
 from shim.proxy.attempt import Attempt
 from shim.proxy.bounds import tokens_of
-from shim.proxy.headers import redacted, secrets, shown
+from shim.proxy.headers import shown
 from shim.proxy.repeats import is_failure
 from shim.wire import Ask
-from shim.wire.jsonish import as_text, decode, encode, loads
+from shim.wire.jsonish import decode, encode
 
 if TYPE_CHECKING:
     from shim.proxy.guard import Call
 
 
 def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Action, status: int) -> Record:
-    ask, keys = call.asked.ask, []
-    if [attempt for attempt in call.attempts if attempt.body is not None or attempt.verdict.signals]:
-        requests = [call.asked, *(attempt.request for attempt in call.attempts)]
-        keys = [key for request in requests for key in secrets(request.url, request.headers)] + ask.secrets
-    tries = [_try(call, attempt, keys) for attempt in call.attempts]
+    ask, redactor = call.asked.ask, call.redactor
+    if any(attempt.body is not None or attempt.verdict.signals for attempt in call.attempts):
+        call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
+    tries = [_try(call, attempt, redactor) for attempt in call.attempts]
     record = Record(
         id=call.id,
         version=VERSION,
         time=int(call.time * 1000) / 1000,
-        request=Asked(shown(call.asked.url)),
+        request=Asked(redactor.name(shown(call.asked.url))),
         response=Answered(0),
-        verdict=verdict,
+        verdict=verdict if given else redactor.verdict(verdict),
         action=action,
         status=status,
         format=ask.format.name,
-        model=ask.model[:200],
+        model=redactor.name(ask.model[:200]),
         upstream=call.target.name,
         duration=_seconds(monotonic() - call.start),
         attempts=tries,
@@ -44,7 +43,7 @@ def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Act
         failed=action == "rejected",
         prompt_chars=ask.chars,
         turn=turn_of(ask),
-        conversation=call.conversation,
+        conversation=redactor.name(call.conversation),
         baseline=call.watch.taught,
     )
     if given:
@@ -55,7 +54,7 @@ def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Act
         if chosen.first_token is not None:
             record.first_token = _seconds(chosen.start + chosen.first_token)
         if given.body is not None:
-            record.request.body = loads(redacted(as_text(ask.body), keys)) if ask.secrets else ask.body
+            record.request.body = redactor.request(ask.body)
             chosen.response = changed(chosen.response, body=None)
     return record
 
@@ -70,20 +69,14 @@ def turn_of(ask: Ask) -> str:
     return f"{zlib.crc32(encode(text)):08x}{len(text):x}"
 
 
-def _try(call: "Call", attempt: Attempt, keys: list[str]) -> Try:
-    request, reply, verdict = attempt.request, attempt.reply, attempt.verdict
-    if verdict.signals:
-        verdict = replace(
-            verdict, signals=tuple(replace(s, detail=redacted(s.detail, keys)) for s in verdict.signals)
-        )
-    body = None if attempt.body is None else decode(b"".join(attempt.body))
-    if body and (reply.failure or reply.flaws or request.ask.secrets):
-        body = redacted(body, keys)
+def _try(call: "Call", attempt: Attempt, redactor: Redactor) -> Try:
+    request, reply = attempt.request, attempt.reply
+    body = None if attempt.body is None else redactor.body(decode(b"".join(attempt.body)))
     end = "aborted" if attempt.cancelled else reply.end
     return Try(
         upstream=attempt.target.name,
-        model=request.ask.model[:200],
-        verdict=verdict,
+        model=redactor.name(request.ask.model[:200]),
+        verdict=redactor.verdict(attempt.verdict),
         response=Answered(attempt.status, attempt.headers.get("Content-Type", ""), body, end),
         tokens=tokens_of(request.ask, reply),
         start=_seconds(attempt.start - call.start),
