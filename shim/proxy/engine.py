@@ -9,6 +9,7 @@ from aiohttp import web
 
 from shim.errors import cannot_listen
 from shim.files.record import Record
+from shim.files.redaction import Redactor
 from shim.proxy import body as bodies
 from shim.proxy.access import Access
 from shim.proxy.asks import Asks, is_quick
@@ -41,6 +42,7 @@ class Engine:
         self._confined = confined
         self.state = state or State()
         self.access = Access(settings)
+        self.redactor = Redactor([self.access.token])
         self.provider = Provider(settings.upstream_ca)
         self.guard = self._guard(settings, [])
         files = {path: path == settings.record for path in (settings.journal, settings.record) if path}
@@ -60,6 +62,8 @@ class Engine:
         bounds, breaker = Bounds(settings, self.state), Breaker(settings.breaker, self.state)
         routes = Routes(settings, self._confined)
         guard = Guard(settings, routes, bounds, breaker, self.provider, self.provider, Baselines(self.state))
+        guard.redactor = self.redactor
+        self.redactor.keep(guard.own_keys())
         guard.listeners, guard.keep_bodies = listeners, settings.record is not None
         return guard
 
@@ -180,6 +184,7 @@ class Engine:
 
     async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | Call:
         given, path = request.headers, request.raw_path
+        self.redactor.learn(path, given)
         if not path.startswith("/"):
             raise Rejected(
                 400, "not_intercepting", "this is a base URL; start it with --intercept to use it as a proxy"

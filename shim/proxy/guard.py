@@ -10,6 +10,7 @@ from random import Random
 
 from multidict import CIMultiDict
 
+from shim.files.credentials import in_url
 from shim.files.record import Action, Record
 from shim.files.redaction import Redactor
 from shim.judge import Contract, Signal, Verdict
@@ -62,6 +63,13 @@ class Guard:
     watchers: list[Callable[["Call"], None]] = field(default_factory=list)  # told as a call or attempt begins
     conversations: Conversations = field(default_factory=Conversations)
     random: Random = field(default_factory=Random)
+
+    def own_keys(self) -> list[str]:
+        """The credentials that the settings hold or name."""
+        targets = [*self.routes.named.values(), *self.routes.all_fallbacks]
+        urls = [self.settings.state, self.settings.webhook, *(target.url for target in targets)]
+        keys = [target.key for target in targets if target.key]
+        return keys + [key for url in urls if url for key in in_url(str(url))]
 
     @cached_property
     def contract(self) -> Contract:
