@@ -101,4 +101,5 @@ def in_body(body: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def in_environment(environment: Mapping[str, str]) -> list[str]:
     values = [value for name, value in environment.items() if _VARIABLE.search(name)]
-    return [value for value in values if not os.path.exists(value)]  # a key's file is no key
+    # A key's file is no key. Path.exists would raise on a long value.
+    return [value for value in values if not os.path.exists(value)]  # noqa: PTH110

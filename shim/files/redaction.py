@@ -136,8 +136,8 @@ class Redactor:
         for start, end, first in cuts:
             if first:
                 kept += [text[done:start], MARK]
-            elif not _JOINER.fullmatch(text, done, start):
-                kept.append(text[done:start])
+            else:
+                kept.append(_between_parts(text[done:start]))
             done = end
         text = "".join(kept) + text[done:]
         for key in list(self._short):
@@ -203,3 +203,12 @@ class Redactor:
                 record.exc_info, record.exc_text = None, clean
                 record.fields = {**getattr(record, "fields", {}), "traceback": clean}
         return True
+
+
+def _between_parts(gap: str) -> str:
+    """What stands between two characters of a key, less the key's own punctuation at either end."""
+    parts = gap.split('"')
+    for end in (0, -1):
+        if _JOINER.fullmatch(parts[end]):
+            parts[end] = ""
+    return '"'.join(parts)
