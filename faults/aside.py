@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from shim.faults.tree import digest, scan
+from shim.faults.tree import digest, duplicate, scan
 from shim.files.text import counted, printable
 
 DAYS = 7
@@ -41,7 +41,7 @@ class Aside:
             self._replaceable.pop(path, None)
             return
         copy = self._place(path)
-        shutil.copy2(path, copy, follow_symlinks=False)
+        duplicate(path, copy)
         self._versions[version] = copy
         is_ordinary_output = len(self._runs_that_changed[path]) == self._run > 1
         if is_ordinary_output and self._bytes > ONE_CHAOS_BYTES:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -82,6 +83,14 @@ def way_to(path: Path) -> list[Path]:
         path = path.parent / path.readlink()
     end = Path(os.path.realpath(path))
     return [*links, next(p for p in (end, *end.parents) if os.path.isdir(p.parent))]  # noqa: PTH112
+
+
+def duplicate(path: Path, copy: Path) -> None:
+    """Copy a file or a link. shutil refuses a link that leads to a named pipe."""
+    if link := Entry.of(path).link:
+        copy.symlink_to(link)
+    else:
+        shutil.copy2(path, copy)
 
 
 def digest(path: Path) -> bytes:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shim.errors import UsageError
 from shim.faults.aside import expire
-from shim.faults.tree import Entry, Snapshot
+from shim.faults.tree import Entry, Snapshot, duplicate
 from shim.files.home import private_folder
 
 _MANIFEST = "watched.json"
@@ -96,7 +96,7 @@ class Vault:
             copy.mkdir(exist_ok=True)
             copy.chmod(entry.mode | stat.S_IRWXU)  # it has to be filled, and deleted
         elif entry.is_file or entry.link:
-            shutil.copy2(path, copy, follow_symlinks=False)
+            duplicate(path, copy)
         if entry.is_file and entry.names > 1:
             with suppress(OSError):  # pinned already, or on another file system
                 self.pin_of(entry).hardlink_to(path)

@@ -92,6 +92,7 @@ def test_modes_empty_folders_and_pipes_come_back():
     write("out/locked/a", "out/folder/b")
     Path("out/empty").mkdir(0o750)
     os.mkfifo("out/pipe")
+    Path("out/to-pipe").symlink_to("pipe")
     Path("out/locked/a").chmod(0o400)
     Path("out/locked").chmod(0o500)
     modes = {path: path.lstat().st_mode for path in Path().rglob("*")}
