@@ -216,7 +216,9 @@ class Engine:
             )
         self.before_relay(target.route)
         headers = target.sign(headers, _key_header(request))
-        return await relay(self.provider, request, url, headers, body)
+        response = await relay(self.provider, request, url, headers, body)
+        self.redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
+        return response
 
     def _call(self, given: Headers, client: Client, asked: Request, rest: str, target: Target) -> Call:
         floor = given.get("x-shim-min-chars")
