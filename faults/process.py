@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shim.errors import UsageError
-from shim.files.credentials import in_environment
+from shim.files.credentials import in_process
 from shim.files.redaction import Redactor
 
 _TAIL = 8192  # characters of output that are kept
@@ -29,7 +29,7 @@ class Exit(NamedTuple):
 
 def without_secrets(text: str) -> str:
     """Reports become CI artifacts, and a command's words and output can hold its keys."""
-    return Redactor(in_environment(os.environ)).text(text)
+    return Redactor(in_process(os.environ)).text(text)
 
 
 async def execute(

@@ -13,13 +13,14 @@ from shim.faults.baseline import require_healthy
 from shim.faults.install import install
 from shim.faults.outcome import Facts, explain, over_budget
 from shim.faults.outputs import RUN_DIR, Output
-from shim.faults.process import execute, without_secrets
+from shim.faults.process import execute
 from shim.faults.result import Result, Run
 from shim.faults.scenario import Scenario
 from shim.faults.sources import Source
 from shim.faults.watched import Watched
-from shim.files.credentials import in_environment
+from shim.files.credentials import in_process
 from shim.files.record import Record
+from shim.files.redaction import Redactor
 from shim.proxy.engine import Engine
 from shim.proxy.journal import Journal
 
@@ -42,7 +43,7 @@ class Plan:
 
     @property
     def shown(self) -> str:
-        return shlex.join(map(without_secrets, self.command))
+        return shlex.join(map(Redactor(in_process(os.environ, self.command)).text, self.command))
 
 
 class Runner:
@@ -63,7 +64,7 @@ class Runner:
         self._records: list[Record] = []
         self._overrun = asyncio.Event()
         self._redactor = engine.guard.redactor
-        self._redactor.keep(in_environment(os.environ))
+        self._redactor.keep(in_process(os.environ, plan.command))
         engine.guard.listeners.append(self._note)
 
     def _note(self, record: Record) -> None:

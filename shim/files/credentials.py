@@ -3,9 +3,10 @@
 import base64
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -99,7 +100,10 @@ def in_body(body: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             fields += [(name, item) for item in value]
 
 
-def in_environment(environment: Mapping[str, str]) -> list[str]:
-    values = [value for name, value in environment.items() if _VARIABLE.search(name)]
+def in_process(environment: Mapping[str, str], command: Sequence[str] = ()) -> list[str]:
+    """The values of variables such as $API_KEY, and of arguments such as --api-key."""
+    named = [*environment.items(), *(word.partition("=")[::2] for word in command)]
+    named += [(flag, value) for flag, value in pairwise(command) if flag.startswith("--")]
+    values = [value for name, value in named if _VARIABLE.search(name) and not value.startswith("--")]
     # A key's file is no key. Path.exists would raise on a long value.
     return [value for value in values if not os.path.exists(value)]  # noqa: PTH110

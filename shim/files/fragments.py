@@ -14,9 +14,10 @@ PIECE = 8  # letters and digits; the least that can be told from chance
 
 Span = tuple[int, int]
 
+# Each branch starts with a literal, which lets the search skip plain text quickly.
 _ESCAPE = re.compile(
-    r"\\+u([0-9a-fA-F]{4})|\\+x([0-9a-fA-F]{2})|%(?:25)?([0-9a-fA-F]{2})|&#x([0-9a-fA-F]{2});|&#(\d{2,3});"
-    r"|\\+[nrtbf]|&(?:amp|lt|gt);|\x1b\[[\d;]*m"
+    r"\\\\*u([0-9a-fA-F]{4})|\\\\*x([0-9a-fA-F]{2})|%(?:25)?([0-9a-fA-F]{2})|&#x([0-9a-fA-F]{2});|&#(\d{2,3});"
+    r"|\\\\*[nrtbf]|&(?:amp|lt|gt);|\x1b\[[\d;]*m"
 )
 _UNIT = re.compile(f'{_ESCAPE.pattern}|[A-Za-z0-9"]')
 _IGNORED = bytes(byte for byte in range(128) if not (chr(byte).isalnum() or chr(byte) == '"'))
