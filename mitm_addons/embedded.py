@@ -68,6 +68,8 @@ async def intercepting(engine: Engine) -> AsyncIterator[None]:
     try:
         yield
     finally:
+        if master:
+            await master.flush()
         for writer in open.values():
             writer.close()
         for task in (await asyncio.wait(open, timeout=1))[1] if open else ():

@@ -4,9 +4,9 @@ mitmproxy's own stream callback cannot pause a stream, notice silence or retry, 
 """
 
 from mitmproxy import connection, ctx, http
-from mitmproxy.proxy import server
 from yarl import URL
 
+from shim.mitm_addons import bodies, internals
 from shim.proxy.engine import Engine
 from shim.wire import Failure, error_json
 
@@ -16,13 +16,13 @@ _LONGEST_SILENCE = 24 * 3600  # the guard decides what a stall is
 
 def prepare() -> None:
     ctx.options.connection_strategy = "lazy"  # or CONNECT fails offline
-    if "tcp_timeout" in ctx.options:
-        ctx.options.tcp_timeout = max(ctx.options.tcp_timeout, _LONGEST_SILENCE)
-    else:
-        vars(server)["CONNECTION_TIMEOUT"] = _LONGEST_SILENCE  # mitmproxy 11 has no option for it
+    internals.allow_silence(_LONGEST_SILENCE)
 
 
 def hand_over(flow: http.HTTPFlow, engine: Engine) -> None:
+    if bodies.is_oversized_call(flow.request):  # the engine refuses it by its headers alone
+        flow.request.stream = True
+        flow.request.headers.pop("Expect", None)  # or mitmproxy asks for the body
     data = flow.request.data  # the properties would rewrite the Host header
     flow.metadata[_ADDRESSED] = (data.scheme, data.host, data.port, data.authority)
     origin = f"{flow.request.scheme}://{f'[{data.host}]' if ':' in data.host else data.host}:{data.port}"
@@ -38,9 +38,9 @@ def is_handed_over(flow: http.HTTPFlow) -> bool:
     return _ADDRESSED in flow.metadata
 
 
-def refuse(flow: http.HTTPFlow, why: str) -> None:
-    body = error_json(flow.request.path, Failure(503, f"shim: {why}", "shim_error"))
-    flow.response = http.Response.make(503, body, {"Content-Type": "application/json"})
+def refuse(flow: http.HTTPFlow, failure: Failure) -> None:
+    body = error_json(flow.request.path, failure)
+    flow.response = http.Response.make(failure.status, body, {"Content-Type": "application/json"})
 
 
 def restore(flow: http.HTTPFlow) -> bool:
@@ -58,7 +58,7 @@ def take_back(flow: http.HTTPFlow) -> bool:
     if not restore(flow):
         return False
     if flow.response:
-        flow.response.stream = flow.response.stream or "Content-Length" not in flow.response.headers
+        flow.response.stream = flow.response.stream or bodies.may_be_large(flow.response)
     elif flow.killable:
         flow.kill()  # a broken connection must not turn into mitmproxy's 502 page
     return True

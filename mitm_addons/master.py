@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -9,14 +10,17 @@ from mitmproxy import connection, http, options
 from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
 from mitmproxy.master import Master
 from mitmproxy.proxy.mode_servers import ServerInstance
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from mitmproxy.tls import TlsData
 from yarl import URL
 
-from shim.mitm_addons import handover
+from shim.mitm_addons import bodies, handover
 from shim.mitm_addons.authority import authority
 from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.shortcut import Shortcut
-from shim.proxy.engine import Engine
+from shim.proxy import shortage
+from shim.proxy.delivery import TRY_AGAIN
+from shim.proxy.engine import DRAINING, Engine
 
 log = logging.getLogger("shim")
 
@@ -28,6 +32,7 @@ class Intercept:
         self._engine, self._hosts = engine, hosts
         self._admitted: WeakSet[connection.Client] = WeakSet()
         self._distrusting: set[str | None] = set()
+        self.open: WeakSet[http.HTTPFlow] = WeakSet()  # those that the engine's answer has yet to leave
 
     def _admit(self, flow: http.HTTPFlow) -> bool:
         if self._engine.access.admits(flow.request.headers.pop("Proxy-Authorization", None)):
@@ -44,10 +49,16 @@ class Intercept:
         if not self._admit(flow):
             return
         request = flow.request
-        # The engine keeps the limits on size. A small body is cheaper to pass in one piece.
-        request.stream = len(request.headers.get("Content-Length", "unknown")) > 6
-        if self._hosts.hold(request.host, request.port):  # plain HTTP ignores allow_hosts
+        provider = self._hosts.hold(request.host, request.port)  # plain HTTP ignores allow_hosts
+        if provider and self._engine.draining:
+            handover.refuse(flow, DRAINING)
+            assert flow.response
+            flow.response.headers.update(TRY_AGAIN | {"Connection": "close"})
+            return
+        request.stream = bodies.may_be_large(request)  # the engine keeps the limits on size
+        if provider:
             handover.hand_over(flow, self._engine)
+            self.open.add(flow)
 
     async def engine_of(self, flow: http.HTTPFlow) -> Engine | None:
         return self._engine if handover.is_handed_over(flow) else None
@@ -56,8 +67,15 @@ class Intercept:
         if not handover.take_back(flow) and flow.response and flow.response.raw_content is None:
             flow.response.stream = True
 
+    def response(self, flow: http.HTTPFlow) -> None:
+        self.open.discard(flow)
+
     def error(self, flow: http.HTTPFlow) -> None:
+        self.open.discard(flow)
         handover.take_back(flow)
+
+    def server_connect_error(self, data: ServerConnectionHookData) -> None:
+        shortage.in_connecting("", None)  # says so, if the hop failed for want of a descriptor
 
     def tls_failed_client(self, data: TlsData) -> None:
         if data.conn.sni not in self._distrusting and "trust" in (data.conn.error or ""):
@@ -74,6 +92,7 @@ class Embedded:
         chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])
         self._master = Master(chosen)
         manager, intercept = proxyserver.Proxyserver(), Intercept(engine, hosts)
+        self._intercept = intercept
         self._master.addons.add(
             core.Core(),
             manager,
@@ -94,6 +113,14 @@ class Embedded:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await self._server.handle_stream(reader, writer)
+
+    async def flush(self) -> None:
+        """Give the engine's last answers a moment to reach their clients."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while self._intercept.open:
+                    await asyncio.sleep(0.005)
+        await asyncio.sleep(0.005)  # a flow's last bytes follow its last hook
 
     async def stop(self) -> None:
         await self._master.done()

@@ -69,6 +69,10 @@ class Station:
             if first:  # later, a mistyped option must not cost the user the flows in mitmweb
                 ctx.master.shutdown()
 
+    def cut_calls(self) -> None:
+        if self.engine.done() and isinstance(engine := self.engine.result(), Engine):
+            engine.cut_calls()
+
     def _keep(self, record: Record) -> None:
         self.records[record.id] = record.without_bodies()
         if len(self.records) > _UNCLAIMED:

@@ -14,13 +14,13 @@ from shim.cli.options import OPTIONS, load_settings
 from shim.errors import UsageError
 from shim.faults import library
 from shim.files.past import Past
-from shim.mitm_addons import handover, marks
+from shim.mitm_addons import bodies, handover, marks
 from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.shortcut import Shortcut
 from shim.mitm_addons.station import Setup, Station
 from shim.proxy.engine import Engine
 from shim.proxy.settings import Settings
-from shim.wire import format_of, read_ask
+from shim.wire import Failure, format_of, read_ask
 
 _MITMPROXYS_JOB = ("listen", "intercept", "log", "scenario")
 _OPTIONS = {
@@ -72,6 +72,8 @@ class Addon:
         if self._station:
             self._station.closing.set()
         if ctx.master.should_exit.is_set():
+            if self._station:
+                self._station.cut_calls()
             for flow in self._flows:  # open flows are about to be saved
                 handover.restore(flow)
         elif self.loaded:
@@ -108,8 +110,17 @@ class Addon:
             data.context.client.alpn = b"http/1.1"  # HTTP/2 clients would share five connections
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if ctx.options.stream_large_bodies:  # a streamed request is on its way before `request` is called
+        request = flow.request
+        upload = self._is_transfer(flow) and bodies.may_be_large(request)
+        # A streamed request is on its way before `request` is called.
+        if upload or ctx.options.stream_large_bodies or bodies.is_oversized_call(request):
             await self._hand_over(flow)
+        if upload and not flow.response:
+            bodies.stream(request)
+
+    def _is_transfer(self, flow: http.HTTPFlow) -> bool:
+        """Whether it goes to a provider and is no LLM call, as with files."""
+        return self._hosts.hold(flow.request.host, flow.request.port) and not self._is_call(flow)
 
     async def _last_word(self, flow: http.HTTPFlow) -> Engine | None:
         """Our `request` hook. It runs after all others, so that they see the real host."""
@@ -126,7 +137,7 @@ class Addon:
         station = self._station or self._start()
         engine = await asyncio.shield(station.engine)
         if isinstance(engine, UsageError):  # traffic must not flow unguarded while it looks guarded
-            handover.refuse(flow, str(engine))
+            handover.refuse(flow, Failure(503, f"shim: {engine}", "shim_error"))
             marks.mark(flow, "error", str(engine), True)
             return None
         handover.hand_over(flow, engine)
@@ -155,6 +166,10 @@ class Addon:
                 return [chunk] if chunk else []
 
             flow.response.stream = keep if format_of(flow.request.path) else True
+        elif flow.live and flow.response and self._is_transfer(flow):
+            to_come = flow.response.raw_content is None  # and not made up by an addon
+            if to_come and bodies.may_be_large(flow.response):
+                bodies.stream(flow.response)
 
     def response(self, flow: http.HTTPFlow) -> None:
         if self is not self.loaded[0]:

@@ -10,10 +10,11 @@ from multidict import CIMultiDict
 
 from shim.judge import Contract, Kind, Signal, Verdict, judge
 from shim.judge.runaway import Loops
+from shim.proxy import shortage
 from shim.proxy.gate import Gate
 from shim.proxy.routes import Target
 from shim.proxy.settings import STREAM_STALL, Policy
-from shim.proxy.upstream import Broken, Request, Unreachable, Upstream
+from shim.proxy.upstream import Broken, OwnTrouble, Request, Unreachable, Upstream
 from shim.proxy.watchdog import Watchdog
 from shim.wire import End, Event, Failure, Role, TooBig
 
@@ -55,6 +56,7 @@ class Attempt:
         self._next_scan = _SCAN_EVERY
         self._loops: Loops | None = None
         self._cut = False
+        self._stopped: OwnTrouble | None = None
         stall = policy.stall or (STREAM_STALL if request.ask.stream else inf)
         self._dog = Watchdog(stall, bites=self._cuts("stalled"))
 
@@ -70,6 +72,14 @@ class Attempt:
         """Whether the provider has accepted the request, and more of its answer is to come."""
         return self.running and 200 <= self.status < 300 and not self._cut and not self.reply.terminated
 
+    @property
+    def own_trouble(self) -> OwnTrouble | None:
+        return self.broken if isinstance(self.broken, OwnTrouble) else None
+
+    def stop(self, why: OwnTrouble) -> None:
+        """The cancellation that follows is the proxy's doing."""
+        self._stopped = why
+
     async def run(self, upstream: Upstream, send: Callable[[bytes], Awaitable[None]]) -> None:
         end: End = "complete"
         self._dog.start()
@@ -77,7 +87,13 @@ class Attempt:
             await self._read(upstream, send)
         except Broken as broken:
             end, self.broken = "aborted", broken.with_traceback(None)
+        except MemoryError:
+            end, self.broken = "aborted", shortage.out_of_memory()
         except asyncio.CancelledError:
+            if self._stopped:
+                if not self.reply.terminated:
+                    end, self.broken = "aborted", self._stopped
+                raise
             if self._dog.owns_cancellation():
                 end = "stalled"
                 return
@@ -220,6 +236,9 @@ class Attempt:
         if self.cancelled:
             detail = f"the client left after {self.finish - self.start:.1f} s"
             self.verdict = Verdict("interrupted", signals=(Signal("cancelled", "fault", detail),))
+        elif trouble := self.own_trouble:
+            self.verdict = Verdict("error", signals=(Signal(trouble.signal, "fault", str(trouble)),))
+            self.reply.failure = trouble.failure
         elif self.broken and not self.status:
             name = "unreachable" if isinstance(self.broken, Unreachable) else "disconnected"
             self.verdict = Verdict("error", signals=(Signal(name, "fault", str(self.broken)),))
@@ -228,5 +247,5 @@ class Attempt:
                 self.verdict = judge(self.request.ask, self.reply, contract, context())
             except Exception as error:
                 self._give_up_judging(error)
-        if self.unjudged and not self.cancelled:
+        if self.unjudged and not (self.cancelled or self.own_trouble):
             self.verdict = Verdict("ok", signals=(Signal("unjudged", "warning", self.unjudged),))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import brotlicffi
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from shim.wire import Failure
 
@@ -28,7 +28,15 @@ class Rejected(Exception):
         self.failure = Failure(status, f"shim: {message}", f"shim_{code}")
 
 
+def invite(request: web.BaseRequest) -> None:
+    """Tell a client that waits for leave to send its body. HTTP/1.0 has no such answer."""
+    if "Expect" in request.headers and request.version >= HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
 async def read(request: web.BaseRequest) -> bytes:
+    if (request.content_length or 0) <= MAX_BODY:
+        invite(request)
     pieces: list[bytes] = []
     size = 0
     while max(size, request.content_length or 0) <= MAX_BODY:

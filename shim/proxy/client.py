@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from shim.proxy.upstream import Broken
@@ -28,6 +28,8 @@ class Connected:
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
         self.status, self.response = status, web.StreamResponse(status=status, headers=headers)
         self.last_write = monotonic()
+        if self._request.version < HttpVersion11 and "Content-Length" not in headers:
+            self.response.force_close()  # with no chunks, only that can end the body
         with suppress(ConnectionError):
             await self.response.prepare(self._request)
 

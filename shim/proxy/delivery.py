@@ -15,6 +15,8 @@ from shim.proxy.upstream import Unreachable
 from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
 from shim.wire.jsonish import dumps, obj
 
+TRY_AGAIN = {"Retry-After": "1"}  # with a 503 of our own
+
 
 class Delivery(NamedTuple):
     action: Action
@@ -40,6 +42,8 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
         return Delivery(
             action, attempt.status, attempt.headers, b"".join(attempt.unsent), reply.end != "complete"
         )
+    if trouble := attempt.own_trouble:
+        return _own_error(attempt, trouble.failure, streaming)
     chosen, accepted = policy.action(verdict.kind), 200 <= attempt.status < 300
     if attempt.status >= 300 and not streaming and reply.end == "complete":
         return _as_it_came(attempt)
@@ -63,6 +67,15 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
     delivery.headers.extend(about_the_call(attempt.headers))
     if failure.retry_after:
         delivery.headers.setdefault("Retry-After", str(ceil(failure.retry_after)))
+    return delivery
+
+
+def _own_error(attempt: Attempt, failure: Failure, streaming: bool) -> Delivery:
+    """Whatever the policy, since that is about what providers do."""
+    delivery = failing(attempt.request.ask, failure)
+    if streaming:
+        return delivery._replace(data=_last_events(attempt, failure))
+    delivery.headers.update(TRY_AGAIN)
     return delivery
 
 

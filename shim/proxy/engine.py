@@ -11,7 +11,9 @@ from shim.errors import cannot_listen
 from shim.files.record import Record
 from shim.files.redaction import Redactor
 from shim.proxy import body as bodies
+from shim.proxy import shortage
 from shim.proxy.access import Access
+from shim.proxy.aiohttp_internals import keep_header_bytes
 from shim.proxy.asks import Asks, is_quick
 from shim.proxy.baselines import Baselines
 from shim.proxy.body import Rejected
@@ -19,6 +21,7 @@ from shim.proxy.bounds import Bounds
 from shim.proxy.breaker import Breaker
 from shim.proxy.client import Client, Collected, Connected
 from shim.proxy.control import Control
+from shim.proxy.delivery import TRY_AGAIN
 from shim.proxy.guard import Call, Guard
 from shim.proxy.headers import Headers, readable
 from shim.proxy.journal import Journal
@@ -27,10 +30,12 @@ from shim.proxy.relay import relay
 from shim.proxy.routes import SIMULATOR_URL, Routes, Target, joined
 from shim.proxy.settings import Settings, address
 from shim.proxy.state import State
-from shim.proxy.upstream import Broken, Request
+from shim.proxy.upstream import Broken, OwnTrouble, Request
 from shim.wire import FORMATS, Failure, error_json, format_of
 
 Protocols = Callable[[], asyncio.Protocol]
+
+DRAINING = Failure(503, "shim: the proxy is shutting down; the request was not sent", "shim_shutdown")
 
 _QUIET_TURNS = 5  # of the event loop, which takes a few to accept a connection and read from it
 
@@ -56,7 +61,8 @@ class Engine:
         self.front: Callable[[Protocols], Protocols] = lambda http: http
         self.host, self.port = address(settings.listen)
         self._asks = Asks()
-        self._active: set[asyncio.Task[None]] = set()
+        self.draining = False
+        self._active: dict[asyncio.Task[None], Call | None] = {}
 
     def _guard(self, settings: Settings, listeners: list[Callable[[Record], None]]) -> Guard:
         bounds, breaker = Bounds(settings, self.state), Breaker(settings.breaker, self.state)
@@ -86,6 +92,7 @@ class Engine:
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     async def __aenter__(self) -> Self:
+        keep_header_bytes()
         self._http = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -106,7 +113,8 @@ class Engine:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Stop listening, let open calls finish for `drain`, then cancel the rest."""
+        """Stop listening, let open calls finish for `drain`, then end the rest."""
+        self.draining = True
         self._listener.close()
         try:
             await self.settle(self.settings.drain)
@@ -138,16 +146,27 @@ class Engine:
         await self.cancel_calls()
 
     async def cancel_calls(self) -> None:
-        for task in self._active:
-            task.cancel()
+        """End the open calls. Unless the proxy is shutting down, that is because their clients are gone."""
+        if self.draining:
+            self.cut_calls()
+        else:
+            for task in self._active:
+                task.cancel()
         await self.settle(1)
+
+    def cut_calls(self) -> None:
+        """End the open calls, and tell their clients and the journal that the proxy did it."""
+        for task, call in self._active.items():
+            if call:
+                call.stop(OwnTrouble("shutdown", "the proxy shut down before the call had ended"))
+            task.cancel()
 
     def start_whole(
         self, path: str, given: Headers, body: bytes, client: Collected
     ) -> asyncio.Task[None] | None:
         """Start an addon's call at once, if all of its answer is held anyway. Any other takes the hop."""
         origin = self.access.hop_origin(given)
-        if not (origin and path.startswith("/")) or self.settings.observe:
+        if not (origin and path.startswith("/")) or self.settings.observe or self.draining:
             return None
         if not is_quick(given, body):
             return None
@@ -159,28 +178,39 @@ class Engine:
                 self._asks.expect(url, body, ask)
             elif ask:
                 call = self._call(given, client, Request(url, headers, body, ask), path, target)
-                self._active.add(task := asyncio.create_task(call.run()))
-                task.add_done_callback(self._active.discard)
+                task = asyncio.create_task(call.run())
+                self._active[task] = call
+                task.add_done_callback(self._active.pop)
                 return task
         return None
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        task = asyncio.current_task()
+        if self.draining:
+            return _own_error(request, DRAINING)
+        task, client = asyncio.current_task(), Connected(request)
         assert task
-        self._active.add(task)
+        self._active[task] = None
         try:
-            answer = await self._dispatch(request, client := Connected(request))
+            answer = await self._dispatch(request, client)
             if not isinstance(answer, Call):
                 return answer
+            self._active[task] = answer
             # A call runs from here, because each chunk of a stream wakes every coroutine above its reader.
             await answer.run()
             return client.response
         except Rejected as rejected:
             return _error(request, rejected.failure)
+        except OwnTrouble as trouble:
+            return _own_error(request, trouble.failure)
+        except MemoryError:
+            failure = shortage.out_of_memory().failure
+            if client.status:
+                raise
+            return _own_error(request, failure)
         except Broken as error:
             return _error(request, Failure(502, f"shim: {error}", "shim_error"))
         finally:
-            self._active.discard(task)
+            del self._active[task]
 
     async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | Call:
         given, path = request.headers, request.raw_path
@@ -202,8 +232,6 @@ class Engine:
             raise Rejected(
                 404, "no_route", f"nothing is behind /; use {routes}, or start with --upstream URL"
             )
-        if "Expect" in given and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         path, headers = target.admit(path, given)
         url, body = joined(target.url, path), None
         if request.method == "POST" and format_of(url.raw_path):
@@ -234,6 +262,13 @@ def _key_header(request: web.BaseRequest) -> tuple[str, str]:
     """An endpoint outside the formats gets our key in the header where the client put its own."""
     usual = [format.key_header for format in FORMATS.values()]
     return next((header for header in usual if header[0] in request.headers), usual[0])
+
+
+def _own_error(request: web.BaseRequest, failure: Failure) -> web.Response:
+    response = _error(request, failure)
+    response.headers.update(TRY_AGAIN)
+    response.force_close()  # the retry may then reach another proxy, and this one gets a descriptor back
+    return response
 
 
 def _error(request: web.BaseRequest, failure: Failure) -> web.Response:

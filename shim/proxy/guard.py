@@ -37,7 +37,7 @@ from shim.proxy.repeats import (
 )
 from shim.proxy.routes import SIMULATOR_URL, Routes, Target, addressed
 from shim.proxy.settings import SILENCE, Settings
-from shim.proxy.upstream import Request, Upstream
+from shim.proxy.upstream import OwnTrouble, Request, Upstream
 from shim.proxy.waiting import Waiting
 from shim.proxy.watching import Watch
 from shim.wire import Failure
@@ -105,6 +105,13 @@ class Call:
         self._chain = [target]
         self._turned_away: Verdict | None = None
         self._rejection: Failure | None = None
+        self._stopped: OwnTrouble | None = None
+
+    def stop(self, why: OwnTrouble) -> None:
+        """The cancellation that follows is the proxy's doing, and the client is still there to be told."""
+        self._stopped = why
+        if self.attempts:
+            self.attempts[-1].stop(why)
 
     def learn_keys(self) -> None:
         self.redactor.learn(str(self.asked.url), self.asked.headers)
@@ -129,14 +136,18 @@ class Call:
             if await attempt(self._chain[0]) and self._policy.attempts > 1:
                 await self._recovery().run(attempt)
         except asyncio.CancelledError:
-            if self.attempts:
-                last = self.attempts[-1]
-                action: Action = "observed" if self._policy.observe and not last.cancelled else "cancelled"
-                self._publish(last, last.verdict, Delivery(action, 0, CIMultiDict(), b""))
-            raise
+            if not (self._stopped and self.attempts):
+                self._abandon()
+                raise
         finally:
             waiting.stop()
         return await self._finish()
+
+    def _abandon(self) -> None:
+        if self.attempts:
+            last = self.attempts[-1]
+            action: Action = "observed" if self._policy.observe and not last.cancelled else "cancelled"
+            self._publish(last, last.verdict, Delivery(action, 0, CIMultiDict(), b""))
 
     def _recovery(self) -> Recovery:
         headers = self.asked.headers

@@ -1,6 +1,7 @@
 """Real HTTP to real providers."""
 
 import asyncio
+import errno
 import os
 import socket
 import ssl
@@ -18,6 +19,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from shim.errors import UsageError
+from shim.proxy import shortage
 from shim.proxy.headers import READABLE_ENCODINGS, end_to_end
 from shim.proxy.upstream import Broken, Request, Response, Unreachable
 
@@ -116,7 +118,12 @@ class Provider:
         """The TLS and proxy arguments of a call to this URL."""
         if self._is_self(url):
             raise Unreachable(f"{url.origin()} is this proxy itself")
-        way: dict[str, Any] = {"ssl": self._tls} if url.scheme == "https" else {}
+        way: dict[str, Any] = {}
+        if url.scheme == "https":
+            try:
+                way["ssl"] = self._tls
+            except OSError as error:  # the roots are read from files, on first use
+                raise shortage.in_connecting("", error.errno) or error from None
         if (via := self.onward(url.scheme)) and not proxy_bypass_environment(
             f"{url.host}:{url.port}", self._proxies
         ):
@@ -144,7 +151,6 @@ class Provider:
         decompress: bool,
         reuse: bool = True,
     ) -> aiohttp.ClientResponse:
-        way = self.way_to(url)
         if url.raw_user and "Authorization" in headers:
             url = url.with_user(None)
         session = self.session if reuse else self._fresh_session
@@ -156,7 +162,7 @@ class Provider:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=decompress,
-                **way,
+                **self.way_to(url),
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise broken(url, error) from None
@@ -193,6 +199,12 @@ def broken(url: URL, error: Exception) -> Broken:
         return Unreachable(
             f"the certificate of {host} is not trusted ({why}); --upstream-ca adds a private CA"
         )
+    if isinstance(error, aiohttp.ClientConnectorError) and (
+        lack := shortage.in_connecting(error.host, error.errno)
+    ):
+        return lack
+    if isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOBUFS):
+        return shortage.out_of_memory()
     if isinstance(error, _NEVER_SENT):
         why = getattr(error, "strerror", None) or getattr(error, "message", None) or "timed out"
         return Unreachable(f"cannot connect to {host}: {why}")

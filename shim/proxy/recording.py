@@ -50,7 +50,7 @@ def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Act
         chosen = tries[call.attempts.index(given)]
         record.response, record.verdict, record.upstream = chosen.response, chosen.verdict, chosen.upstream
         record.chars, record.damaged = chosen.chars, chosen.damaged
-        record.failed = action != "cancelled" and is_failure(given)
+        record.failed = action != "cancelled" and (is_failure(given) or given.own_trouble is not None)
         if chosen.first_token is not None:
             record.first_token = _seconds(chosen.start + chosen.first_token)
         if given.body is not None:

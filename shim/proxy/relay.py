@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.proxy.body import MAX_BODY
+from shim.proxy.body import MAX_BODY, invite
 from shim.proxy.client import Connected
 from shim.proxy.headers import end_to_end
 from shim.proxy.provider import Provider, broken, chunks
@@ -24,6 +24,8 @@ async def relay(
         return await _websocket(provider, request, url, headers)
     if request.content_length is not None:
         headers["Content-Length"] = str(request.content_length)
+    if body is None:
+        invite(request)
     data = body if body is not None else request.content if request.body_exists else None
     client = Connected(request)
     async with await provider.send(request.method, url, headers, data, decompress=False) as response:

@@ -12,7 +12,7 @@ from shim.proxy.upstream import Unreachable
 def is_failure(attempt: Attempt) -> bool:
     """Whether the provider let the client down. Refusals, honest limits and client errors do not count."""
     verdict, failure = attempt.verdict, attempt.reply.failure
-    if attempt.cancelled or verdict.kind in ("ok", "refused"):
+    if attempt.cancelled or attempt.own_trouble or verdict.kind in ("ok", "refused"):
         return False
     return failure.transient if failure else verdict.silent or verdict.kind != "truncated"
 
@@ -30,6 +30,7 @@ def worth_retrying(attempt: Attempt, policy: Policy) -> bool:
         kind == "ok"
         or policy.action(kind) != "retry"
         or attempt.untouched
+        or attempt.own_trouble
         or attempt.gate.opened
         or not may_repeat(attempt)
     ):

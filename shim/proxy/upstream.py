@@ -25,6 +25,19 @@ class Unreachable(Broken):
     """The request was never sent, so sending it again is always safe."""
 
 
+class OwnTrouble(Broken):
+    """The proxy itself could not go on, which says nothing of the provider or the client."""
+
+    def __init__(self, signal: str, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
+        self.failure = Failure(503, f"shim: {message}", f"shim_{signal}")
+
+
+class Overloaded(OwnTrouble, Unreachable):
+    """This machine lacked what it takes to connect."""
+
+
 @dataclass(slots=True)
 class Injected:
     """What chaos did to one upstream call. The engine only copies it into the journal."""
