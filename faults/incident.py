@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from shim.errors import UsageError
 from shim.faults.content import PORTABLE, Tiny
 from shim.files.exchanges import Exchange
-from shim.files.record import Answered, Record
+from shim.files.record import Answered, Record, is_own_trouble
 from shim.files.text import counted
 from shim.judge import Verdict, judge
 from shim.wire import Ending, format_of
@@ -78,7 +78,7 @@ def _calls(exchange: Exchange) -> Iterator[Seen]:
 
 def _attempts(record: Record) -> Iterator[Seen]:
     for attempt in record.attempts:
-        if not attempt.fallback:  # a scenario never reaches a fallback
+        if not (attempt.fallback or is_own_trouble(attempt.verdict)):  # a scenario never reaches a fallback
             lasting = attempt is record.attempts[-1] and record.kind == "error" and not record.failed
             response, when = (
                 replace(attempt.response, body=None),

@@ -15,6 +15,7 @@ from shim.faults.edits import end
 from shim.faults.places import Split
 from shim.faults.wording import repeats, wording
 from shim.files.exchanges import Exchange
+from shim.files.record import is_own_trouble
 from shim.proxy.upstream import Broken, Injected, Request, Response, Upstream
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.quirks import unstreamed
@@ -107,7 +108,9 @@ def _no_answer(request: Request, why: str) -> Response:
 
 
 def _was_answered(exchange: Exchange) -> bool:
-    """A call that a budget rejected, or that its client left, says nothing about the provider."""
+    """A call that was rejected, or that its client or the proxy ended, says nothing about the provider."""
+    if exchange.record and is_own_trouble(exchange.record.verdict):
+        return False
     return not exchange.record or exchange.record.action not in ("rejected", "cancelled")
 
 

@@ -16,7 +16,7 @@ from shim.cli.options import judging_options, load_settings
 from shim.errors import UsageError
 from shim.files.exchanges import Exchange, Problem
 from shim.files.past import Past
-from shim.files.record import NO_VERDICT
+from shim.files.record import NO_VERDICT, is_own_trouble
 from shim.files.source import Source, opened
 from shim.files.text import counted, printable
 from shim.judge import KINDS, Verdict
@@ -52,6 +52,8 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     """`past` follows a run of exchanges. Raises ValueError if there is nothing to judge by."""
     record = exchange.record
+    if record and is_own_trouble(record.verdict):
+        return record.verdict
     if record and (exchange.body is None or not exchange.status or record.kind in NO_VERDICT):
         if record.baseline:
             past.learn(*record.baseline)

@@ -14,6 +14,12 @@ Action = Literal[
     "forwarded", "repaired", "relabelled", "failed", "rejected", "cancelled", "unjudged", "observed"
 ]
 NO_VERDICT = ("cancelled", "unjudged")  # the call was never judged to its end
+OWN_TROUBLE = ("shutdown", "overloaded")  # the signals of an attempt that the proxy itself could not finish
+
+
+def is_own_trouble(verdict: Verdict) -> bool:
+    """Such a verdict says nothing about the provider."""
+    return any(map(verdict.has, OWN_TROUBLE))
 
 
 class Asked(Struct, omit_defaults=True):

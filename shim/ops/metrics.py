@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 
-from shim.files.record import Record
+from shim.files.record import OWN_TROUBLE, Record
 from shim.ops.labels import label
 
 MAX_PAIRS = 64
@@ -66,7 +66,7 @@ class Metrics:
             )
             kind: str = verdict.kind
             for signal in verdict.signals:
-                if signal.name in ("cancelled", "unjudged"):
+                if signal.name in ("cancelled", "unjudged", *OWN_TROUBLE):
                     kind, answered = signal.name, False
                 elif signal.level == "warning":
                     series.warnings[signal.name] += 1

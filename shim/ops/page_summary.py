@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
 
-from shim.files.record import NO_VERDICT, Record
+from shim.files.record import NO_VERDICT, Record, is_own_trouble
 from shim.ops.page_calls import kind_of
 
 _SLICES = 36
@@ -75,7 +75,7 @@ class Summary:
     def add(self, record: Record) -> None:
         silent = any(attempt.verdict.silent for attempt in record.attempts)
         for attempt in record.attempts:
-            if (kind := kind_of(attempt)) not in NO_VERDICT:
+            if (kind := kind_of(attempt)) not in NO_VERDICT and not is_own_trouble(attempt.verdict):
                 health = self.upstreams[attempt.upstream, attempt.model]
                 health.kinds.append(kind)
                 health.sizes.append(attempt.chars)

@@ -46,6 +46,18 @@ async def test_a_drain_admits_nothing_and_owns_up_to_what_it_cuts(fake, http, in
     assert len(provider.seen) == 2
 
 
+async def test_a_call_that_the_proxy_cut_is_no_incident_of_the_providers(fake, post, cli, tmp_path):
+    provider, journal = await fake(Answer([HANG])), tmp_path / "calls.jsonl"
+    async with running(
+        Settings(listen="127.0.0.1:0", upstream=provider.url, journal=journal, drain=0)
+    ) as engine:
+        call = asyncio.ensure_future(post(engine))
+        await provider.called()
+
+    assert (await call).status == 503
+    assert "holds no degraded call" in (await cli("scenario", "from", journal))[2]
+
+
 @pytest.mark.parametrize(
     ("error", "limit"),
     [
