@@ -28,7 +28,7 @@ def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Act
     record = Record(
         id=call.id,
         version=VERSION,
-        time=int(call.time * 1000) / 1000,
+        time=int(call.time * 1e6) / 1e6,  # fine enough to tell the order in which calls began
         request=Asked(redactor.name(shown(call.asked.url))),
         response=Answered(0),
         verdict=verdict if given else redactor.verdict(verdict),

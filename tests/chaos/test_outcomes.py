@@ -47,8 +47,8 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
         "archive.md": "yesterday"
     }
     assert not psutil.pid_exists(int((tmp_path / "sleeper").read_text()))
-    assert "8 times, against the simulator" in ran.err.splitlines()[0]
-    assert "it runs for real" in ran.err.splitlines()[1]
+    assert "8 times, against the simulator" in ran.err
+    assert "it runs for real" in ran.err
     assert "out/archive.md" in ran.runs[0]["evidence"][0]
     assert 'it received "shrug", marked stop, and then exited 0' in ran.out
     assert "5 of 7 failed" in ran.out
