@@ -1,1 +1,1 @@
-"""Chaos: faults, scenarios, the offline providers and the runner."""
+"""Faults, and the scenarios that say when they come."""

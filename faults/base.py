@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import ClassVar, Literal
 
-from shim.faults.when import When
-from shim.files.values import Model, Share
+from shim.config.values import Model, Share
+from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.judge import Kind
-from shim.proxy.upstream import Broken, Request, Response, Upstream
+from shim.offline.when import When
 from shim.wire import Ask, Reply, content_type, read_reply
 
 # Faults compose in the order written, within a layer. A later layer always acts on the outcome of an

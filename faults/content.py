@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
+from shim.config.values import Share
 from shim.faults.base import Call, ReplyFault, Skip
 from shim.faults.edits import cut, end, recount, rewrite
-from shim.files.values import Share
-from shim.proxy.upstream import Response
+from shim.guard.upstream import Response
 from shim.wire import Ask, Ending, Part, Reply
 from shim.wire.endings import meaning
 from shim.wire.jsonish import complete_members

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from shim.config.values import Names
 from shim.faults.base import Call, Fault, Skip
 from shim.faults.edits import recount, rewrite
-from shim.faults.prose import prose
-from shim.files.values import Names
-from shim.judge.case import unfenced
-from shim.judge.tool_turns import paired, retrieves
-from shim.proxy.upstream import Response
+from shim.guard.upstream import Response
+from shim.judge.conversation.tool_turns import paired, retrieves
+from shim.judge.signals.reading import unfenced
+from shim.offline.prose import prose
 from shim.wire import Ask, Ending, Message, Part, PastCall
 from shim.wire.jsonish import dumps, encode, loads, parse
 from shim.wire.model import CHARS_PER_TOKEN

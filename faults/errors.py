@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from shim.config.values import Duration
 from shim.faults.base import Call, Fault
 from shim.faults.stream import Status
-from shim.files.values import Duration
-from shim.proxy.upstream import Response
+from shim.guard.upstream import Response
 from shim.wire import content_type
 from shim.wire.quirks import usual_failure
 

@@ -10,7 +10,7 @@ from typing import get_args
 
 from shim.faults.base import Call, Fault, Layer, Skip
 from shim.faults.scenario import Scenario
-from shim.proxy.upstream import Broken, Request, Response, Upstream
+from shim.guard.upstream import Broken, Request, Response, Upstream
 
 log = logging.getLogger("shim")
 

@@ -3,10 +3,10 @@
 from shim.faults import library
 from shim.faults.inject import Player
 from shim.faults.scenario import Scenario
-from shim.faults.simulator import Simulator
-from shim.proxy.engine import Engine
-from shim.proxy.routes import SIMULATOR_URL
-from shim.proxy.upstream import Request, Response, Upstream
+from shim.guard.routes import SIMULATOR_URL
+from shim.guard.upstream import Request, Response, Upstream
+from shim.offline.simulator import Simulator
+from shim.server.engine import Engine
 
 
 def install(

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 from shim import scenarios
+from shim.config import yaml
 from shim.errors import UsageError
 from shim.faults.scenario import Scenario
-from shim.files import yaml
 
 FOLDER = Path(scenarios.__file__).parent
 

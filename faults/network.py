@@ -7,10 +7,10 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from shim.config.values import Duration, invalid
 from shim.faults.base import Call, Fault
 from shim.faults.places import Split, events
-from shim.files.values import Duration, invalid
-from shim.proxy.upstream import Broken, Response
+from shim.guard.upstream import Broken, Response
 
 At = Literal["headers", "first_token", "middle", "end"]
 _WHOLE_DRIPS = 20

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Literal
 
-from shim.proxy.upstream import Broken
+from shim.guard.upstream import Broken
 from shim.wire import Ask, Event, Role
 
 Place = Literal["first_token", "middle", "end"]

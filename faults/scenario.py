@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Union
 
 from pydantic import Field, PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
+from shim.config.values import Duration, Model, Names, invalid
 from shim.faults.base import Fault
 from shim.faults.registry import folded, registry
-from shim.faults.script import ScriptedReply
-from shim.files.values import Duration, Model, Names, invalid
+from shim.offline.script import ScriptedReply
 
 
 def _forgiving(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:

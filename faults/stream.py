@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shim.faults.base import Call, Fault, Skip
 from shim.faults.places import Place, Split, events
-from shim.proxy.upstream import Response
+from shim.guard.upstream import Response
 from shim.wire import Event
 from shim.wire.quirks import IndexQuirk, misindex, usual_failure
 

@@ -2,7 +2,7 @@
 
 from mitmproxy import http
 
-from shim.proxy.body import MAX_BODY
+from shim.server.body import MAX_BODY
 from shim.wire import format_of
 
 _SMALL = 1 << 20  # up to here, a body is cheaper to pass in one piece

@@ -7,7 +7,7 @@ from typing import Any
 from mitmproxy import http, io, version
 from mitmproxy.exceptions import FlowReadException
 
-from shim.files.captures import Capture, Side
+from shim.records.captures import Capture, Side
 
 
 class _File(RawIOBase):

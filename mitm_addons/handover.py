@@ -7,7 +7,7 @@ from mitmproxy import connection, ctx, http
 from yarl import URL
 
 from shim.mitm_addons import bodies, internals
-from shim.proxy.engine import Engine
+from shim.server.engine import Engine
 from shim.wire import Failure, error_json
 
 _ADDRESSED = "shim-addressed"

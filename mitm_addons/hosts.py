@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from yarl import URL
 
+from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.proxy.settings import Settings
 
 WELL_KNOWN = """api.openai.com *.openai.azure.com *.services.ai.azure.com *.cognitiveservices.azure.com
     api.anthropic.com generativelanguage.googleapis.com *aiplatform.googleapis.com openrouter.ai api.z.ai

@@ -10,8 +10,8 @@ from mitmproxy import connection, http
 from multidict import CIMultiDict
 
 from shim.mitm_addons import handover
-from shim.proxy.client import Collected
-from shim.proxy.engine import Engine
+from shim.server.client import Collected
+from shim.server.engine import Engine
 
 
 class Shortcut:

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from yarl import URL
 
-from shim.cli.wiring import running
-from shim.proxy.settings import Settings
+from shim.app import running
+from shim.config.settings import Settings
 from tests.builders import request
 from tests.fake import Fake
 

@@ -13,11 +13,11 @@ import atheris
 
 with atheris.instrument_imports(include=["shim"]):
     import shim
-    from shim.cli import inputs
+    from shim.config.file import read_config
     from shim.errors import UsageError
     from shim.faults import library
-    from shim.files.source import Source
-    from shim.proxy.config import read_config
+    from shim.records import inputs
+    from shim.records.input_file import InputFile
     from shim.wire.jsonish import as_text, dumps, encode
     from tests.builders import FORMATS, ask, cases, request
     from tests.wire.test_readers import outcome
@@ -50,7 +50,7 @@ def yaml(data):
 
 def file(data):
     with suppress(UsageError):
-        list(inputs.read(Source("input", io.BufferedReader(io.BytesIO(data))), lambda _: None))
+        list(inputs.read(InputFile("input", io.BufferedReader(io.BytesIO(data))), lambda _: None))
 
 
 TARGETS = {

@@ -4,7 +4,7 @@ import json
 from itertools import count
 from random import Random
 
-from shim.faults.prose import prose
+from shim.offline.prose import prose
 from shim.wire import read_ask
 from tests import builders
 

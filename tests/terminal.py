@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.bench.targets import free_port, listening
-from tests.ops.tools import program, until
+from tests.tools import program, until
 
 ROOT = Path(__file__).parents[1]
 _SERVER = re.compile(r"shim serve |mitm(dump|web) (?!.*-nr)")

@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from shim.cli.options import OPTIONS
+from shim.config.file import read_config
+from shim.config.settings import Settings
 from shim.faults import library
-from shim.judge.faults import FAULTS
-from shim.judge.hints import WARNINGS
-from shim.proxy.config import read_config
-from shim.proxy.routes import Routes, joined
-from shim.proxy.settings import Settings
+from shim.guard.routes import Routes, joined
+from shim.judge.signals.failures import FAULTS
+from shim.judge.signals.hints import WARNINGS
 from tests.audit.test_command import sensible
 from tests.builders import request
 from tests.fake import HEALTHY, Answer, fails, says
-from tests.ops.tools import Redis
 from tests.terminal import Terminal, session
+from tests.tools import Redis
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -17,10 +17,10 @@ import aiohttp
 from yarl import URL
 
 import shim
-from shim.faults.simulator import Simulator
-from shim.proxy.engine import Engine
-from shim.proxy.settings import Settings
-from shim.proxy.upstream import Request
+from shim.config.settings import Settings
+from shim.guard.upstream import Request
+from shim.offline.simulator import Simulator
+from shim.server.engine import Engine
 from shim.wire import read_ask
 from tests.fake import Answer, Fake
 

@@ -9,11 +9,11 @@ from yarl import URL
 from shim.audit.probes import probes_for
 from shim.audit.result import DIMENSIONS, Audit, Compaction, Probe, Spend
 from shim.audit.steps import Turn
+from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.files.record import Record
-from shim.files.redaction import Redactor
-from shim.proxy.engine import Engine
-from shim.proxy.settings import Settings
+from shim.records.record import Record
+from shim.records.redaction import Redactor
+from shim.server.engine import Engine
 from shim.wire import Json, read_ask, read_reply
 from shim.wire.jsonish import dumps, loads, obj
 

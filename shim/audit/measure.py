@@ -11,7 +11,7 @@ from shim.audit.steps import Step, StepReader, Turn
 from shim.audit.survival import Context
 from shim.audit.threads import link
 from shim.errors import UsageError
-from shim.files.exchanges import Exchange
+from shim.records.exchanges import Exchange
 from shim.wire import format_of
 
 

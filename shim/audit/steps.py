@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from shim.audit.words import plain, stems
-from shim.files.exchanges import Exchange
-from shim.files.record import Tokens
-from shim.proxy.bounds import tokens_of
+from shim.records.exchanges import Exchange
+from shim.records.record import Tokens
+from shim.state.bounds import tokens_of
 from shim.wire import Ask
 from shim.wire.details import provider_summaries, sealed_summaries
 from shim.wire.jsonish import as_text, loads

@@ -10,7 +10,7 @@ from click import style
 from shim.audit.items import KINDS, Kind
 from shim.audit.result import DIMENSIONS, Audit, Compaction, Fate, Spend, Tally, ranked
 from shim.audit.steps import Step
-from shim.files.text import counted, printable
+from shim.text import counted, printable
 
 _MOST_COMPACTIONS = 5
 _MOST_LINES = 10

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from shim.cli.process import Killed, whole_life
 from shim.errors import UsageError
+from shim.process.lifetime import Killed, whole_life
 
 # Name: (module, one line of help). The help is here so that `shim --help` imports nothing.
 COMMANDS = {
@@ -56,7 +56,7 @@ def shim(ctx: click.Context) -> None:
     if os.environ.get("NO_COLOR"):
         ctx.color = False
     if ctx.invoked_subcommand in _PROXIES:
-        from shim.proxy import stderr
+        from shim.process import stderr
 
         stderr.install()
 

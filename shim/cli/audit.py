@@ -11,11 +11,11 @@ from pydantic import TypeAdapter
 from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
 from shim.audit.terminal import percent, report
-from shim.cli.inputs import exchanges
+from shim.config.values import Share
 from shim.errors import UsageError
-from shim.files.exchanges import Problem, warn
-from shim.files.text import counted, printable
-from shim.files.values import Share
+from shim.records.exchanges import Problem, warn
+from shim.records.inputs import exchanges
+from shim.text import counted, printable
 from shim.wire.jsonish import decode, dumps
 
 _KEY_ENV = "SHIM_JUDGE_KEY"
@@ -100,8 +100,8 @@ def _key(variable: str | None) -> str:
 
 
 def _judge(audits: list[Audit], url: str, model: str, key: str, most: int) -> None:
+    from shim.app import run_loop
     from shim.audit.grading import base_url, grade
-    from shim.cli.wiring import run_loop
 
     def show(line: str) -> None:
         if sys.stderr.isatty():

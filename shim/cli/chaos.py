@@ -11,30 +11,32 @@ from typing import Any
 import click
 from yarl import URL
 
+from shim.chaos.outputs import RUN_DIR
+from shim.chaos.reports import files as reports
+from shim.chaos.reports import terminal
+from shim.chaos.reports.terminal import say
+from shim.chaos.result import Result
+from shim.chaos.runner import Plan
+from shim.chaos.workspace.workspace import Workspace
 from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
 from shim.cli.trial import trial
+from shim.config.file import split_route
+from shim.config.settings import SIMULATOR, Settings
+from shim.config.values import seconds
 from shim.errors import UsageError
-from shim.faults import library, reports, terminal
-from shim.faults.outputs import RUN_DIR
-from shim.faults.result import Result
-from shim.faults.runner import Plan
+from shim.faults import library
 from shim.faults.scenario import Scenario
-from shim.faults.terminal import say
-from shim.faults.watched import Watched
-from shim.files.text import counted
-from shim.files.values import seconds
-from shim.proxy.config import split_route
-from shim.proxy.engine import Engine
-from shim.proxy.environment import adopt_base_urls
-from shim.proxy.headers import shown
-from shim.proxy.routes import DEFAULT, flagged
-from shim.proxy.settings import SIMULATOR, Settings
+from shim.guard.headers import shown
+from shim.guard.routes import DEFAULT, flagged
+from shim.server.engine import Engine
+from shim.server.environment import adopt_base_urls
+from shim.text import counted
 
 _WRITERS: dict[str, Callable[[Result], str]] = {
     "json": reports.as_json,
     "junit": reports.as_junit,
-    "html": lambda result: import_module("shim.faults.html").html(result),
+    "html": lambda result: import_module("shim.chaos.reports.html").html(result),
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log webhook otel stall max-calls".split()
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
@@ -88,7 +90,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     scripts = [*map(library.load, flags["replies"]), *plan.scenarios.values()]
     replies = [reply for script in scripts for reply in script.replies]
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
-    with Watched(paths, filter(None, (settings.journal, settings.record))) as watched:
+    with Workspace(paths, filter(None, (settings.journal, settings.record))) as watched:
         for notice in watched.notices:
             say(notice)
         try:

@@ -11,16 +11,16 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli import inputs
 from shim.cli.options import judging_options, load_settings
+from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.files.exchanges import Exchange, Problem
-from shim.files.past import Past
-from shim.files.record import NO_VERDICT, is_own_trouble
-from shim.files.source import Source, opened
-from shim.files.text import counted, printable
+from shim.guard.recorded import Past
 from shim.judge import KINDS, Verdict
-from shim.proxy.settings import Settings
+from shim.records import inputs
+from shim.records.exchanges import Exchange, Problem
+from shim.records.input_file import InputFile, opened
+from shim.records.record import NO_VERDICT, is_own_trouble
+from shim.text import counted, printable
 from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode, dumps
 
@@ -166,7 +166,7 @@ class Progress:
         self.shown = False
         self._due = time.monotonic() + 0.3 if sys.stderr.isatty() else float("inf")
 
-    def show(self, source: Source, calls: int) -> None:
+    def show(self, source: InputFile, calls: int) -> None:
         if time.monotonic() < self._due:
             return
         self._due, self.shown, share = time.monotonic() + 0.1, True, ""

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
+from shim.chaos.result import Run
+from shim.chaos.runner import Plan
+from shim.chaos.workspace.workspace import Workspace
 from shim.cli.trial import trial
+from shim.config.settings import SIMULATOR, Settings
 from shim.faults import library
-from shim.faults.result import Run
-from shim.faults.runner import Plan
-from shim.faults.script import ScriptedCall, ScriptedReply
-from shim.faults.watched import Watched
-from shim.files.record import Record
-from shim.files.text import printable, wrapped
-from shim.proxy.settings import SIMULATOR, Settings
+from shim.offline.script import ScriptedCall, ScriptedReply
+from shim.records.record import Record
+from shim.text import printable, wrapped
 
 _TITLES = ["Night ferry returns in May", "Library opens on Sundays", "Orchard has a record year"]
 _SUMMARY = (
@@ -40,7 +40,7 @@ def demo() -> None:
         outputs=("{run_dir}/newsletter.md",),
         timeout=30,
     )
-    with Watched([]) as watched:
+    with Workspace([]) as watched:
         trial(settings, plan, _REPLIES, watched, _show, lambda *_: None)
     click.echo("Try your own:  shim chaos -- python pipeline.py")
 

@@ -6,13 +6,13 @@ from collections import defaultdict
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.faults.process import without_secrets
-from shim.files.text import printable
-from shim.proxy.engine import Engine
-from shim.proxy.environment import VARIABLES, base_urls, inherited_urls
-from shim.proxy.headers import shown
-from shim.proxy.routes import SIMULATOR_URL, Target, joined
-from shim.proxy.settings import BUILT_IN
+from shim.chaos.command import without_secrets
+from shim.config.settings import BUILT_IN
+from shim.guard.headers import shown
+from shim.guard.routes import SIMULATOR_URL, Target, joined
+from shim.server.engine import Engine
+from shim.server.environment import VARIABLES, base_urls, inherited_urls
+from shim.text import printable
 
 _KEYLESS = ", without the client's key"
 

@@ -9,7 +9,7 @@ import click
 from shim.errors import UsageError
 
 if TYPE_CHECKING:
-    from shim.proxy.settings import Settings
+    from shim.config.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -72,8 +72,8 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
     """Flags over the config file over `defaults`."""
     from pydantic import ValidationError
 
-    from shim.proxy.config import read_config, read_upstreams
-    from shim.proxy.settings import Settings
+    from shim.config.file import read_config, read_upstreams
+    from shim.config.settings import Settings
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     stored = read_config(given.pop("config")) if "config" in given else {}
@@ -94,7 +94,7 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
 
 def _refuse_unused_routes(settings: "Settings") -> None:
     """Offline, only a fallback is called."""
-    from shim.proxy.routes import fallback_names, flagged
+    from shim.guard.routes import fallback_names, flagged
 
     fallbacks = fallback_names(settings)
     unused = [route for route in flagged(settings) if route not in fallbacks]

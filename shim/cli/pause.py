@@ -11,9 +11,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import click
 
 from shim.cli.options import load_settings
+from shim.config.settings import address
 from shim.errors import UsageError
-from shim.files.text import printable
-from shim.proxy.settings import address
+from shim.text import printable
 
 
 def _command(function: Callable[..., None]) -> click.Command:

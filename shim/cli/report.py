@@ -10,19 +10,19 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli import inputs
 from shim.cli.check import Progress, judged
 from shim.cli.options import judging_options, load_settings
+from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.files.exchanges import Exchange, Problem, warn
-from shim.files.past import Past
-from shim.files.record import VERSION, Answered, Asked, Record, Try
-from shim.files.source import opened
-from shim.files.text import counted, printable
+from shim.guard.recorded import Past
 from shim.judge import Verdict
-from shim.ops.report import Report
-from shim.proxy.bounds import tokens_of
-from shim.proxy.settings import Settings
+from shim.pages.report import Report
+from shim.records import inputs
+from shim.records.exchanges import Exchange, Problem, warn
+from shim.records.input_file import opened
+from shim.records.record import VERSION, Answered, Asked, Record, Try
+from shim.state.bounds import tokens_of
+from shim.text import counted, printable
 from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import click
 
-from shim.cli.child import Child
+from shim.app import announce, call_log, child_environment, run_loop, running
 from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
-from shim.cli.process import Killed, is_ignored
-from shim.cli.wiring import announce, call_log, child_environment, run_loop, running
-from shim.files.record import Record, never_made_good
-from shim.files.text import counted, printable
-from shim.proxy import stderr
-from shim.proxy.environment import adopt_base_urls
-from shim.proxy.settings import Settings
+from shim.config.settings import Settings
+from shim.process import stderr
+from shim.process.child import Child
+from shim.process.lifetime import Killed, is_ignored
+from shim.records.record import Record, never_made_good
+from shim.server.environment import adopt_base_urls
+from shim.text import counted, printable
 
 HID_A_FAILURE = 3
 

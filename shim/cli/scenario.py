@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from shim.errors import UsageError
-from shim.files.text import counted, printable, wrapped
+from shim.text import counted, printable, wrapped
 
 
 @click.group()
@@ -33,8 +33,8 @@ def list_() -> None:
 @click.option("--preview", is_flag=True, help="Print a healthy reply beside what each phase makes of it.")
 def show(name: str, preview: bool) -> None:
     """Print a scenario, or preview what it does."""
+    from shim.config.yaml import text_of
     from shim.faults import library
-    from shim.files.yaml import text_of
 
     loaded = library.load(name)
     if preview:
@@ -53,7 +53,7 @@ def new(name: str) -> None:
 
     The schema goes beside it, so that editors complete and check the file. Nothing is overwritten.
     """
-    from shim.faults.starter import start
+    from shim.faults.authoring.starter import start
 
     written = start(name)
     path = shlex.quote(str(written[0]))
@@ -101,7 +101,7 @@ def _files(name: str) -> list[str]:
 @scenario.command()
 def schema() -> None:
     """Print the JSON Schema of scenario files."""
-    from shim.faults.reference import schema_text
+    from shim.faults.authoring.reference import schema_text
 
     click.echo(schema_text(), nl=False)
 
@@ -113,8 +113,8 @@ def from_(journal: str) -> None:
 
     It holds no prompt text. JOURNAL can be any file that `shim check` reads, and - is standard input.
     """
-    from shim.cli.inputs import exchanges
-    from shim.faults.incident import scenario_text
+    from shim.faults.authoring.incident import scenario_text
+    from shim.records.inputs import exchanges
 
     click.echo(scenario_text(exchanges(journal), "the input" if journal == "-" else journal), nl=False)
 
@@ -124,7 +124,7 @@ def from_(journal: str) -> None:
 @click.option("--markdown", is_flag=True, help="Print the whole reference as a page.")
 def faults(names: tuple[str, ...], markdown: bool) -> None:
     """List the faults with their fields. Name some to get all the detail."""
-    from shim.faults import reference
+    from shim.faults.authoring import reference
     from shim.faults.registry import folded
 
     if markdown:

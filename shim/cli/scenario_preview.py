@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shim.faults.preview import Sample, preview
+from shim.config.values import spell_duration
+from shim.faults.authoring.preview import Sample, preview
 from shim.faults.scenario import Phase, Scenario
-from shim.faults.when import When
-from shim.files.text import counted, printable
-from shim.files.values import spell_duration
+from shim.offline.when import When
+from shim.text import counted, printable
 from shim.wire.jsonish import decode
 
 _LONGEST = 400

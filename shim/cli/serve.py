@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from shim.cli import tuning
+from shim.app import announce, call_log, run_loop, running
 from shim.cli.options import load_settings, proxy_options
-from shim.cli.wiring import announce, call_log, run_loop, running
-from shim.ops.live import Live
-from shim.proxy.engine import Engine
-from shim.proxy.headers import shown
-from shim.proxy.routes import DEFAULT
-from shim.proxy.settings import Settings
+from shim.config.settings import Settings
+from shim.guard.headers import shown
+from shim.guard.routes import DEFAULT
+from shim.pages.live import LivePage
+from shim.process import tuning
+from shim.server.engine import Engine
 
 
 @click.command()
@@ -27,7 +27,7 @@ async def _serve(settings: Settings) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with running(settings) as engine:
         engine.guard.listeners.append(call_log(settings))
-        Live(engine).install()
+        LivePage(engine).install()
         hurry: list[asyncio.Task[None]] = []
 
         def on_signal() -> None:
@@ -58,7 +58,7 @@ def _banner(engine: Engine) -> str:
         )
         lines.append(f"  {'/' if name == DEFAULT else f'/{name}':<12} {behind}")
     if settings.intercepting:
-        from shim.mitm_addons.embedded import instructions
+        from shim.mitm_addons.embedded.port import instructions
 
         lines += [f"  {line}" for line in instructions(engine)]
     if settings.toxiproxy_api:

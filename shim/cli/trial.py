@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from shim.cli.inputs import exchanges
-from shim.cli.process import Killed, is_ignored
-from shim.cli.wiring import child_environment, run_loop, running
-from shim.faults.result import Result, Run
-from shim.faults.runner import Plan, Runner
-from shim.faults.script import ScriptedReply
-from shim.faults.sources import Live, Recorded, Simulated, Source
-from shim.faults.watched import Watched
-from shim.files.exchanges import Exchange
-from shim.proxy.engine import Engine
-from shim.proxy.routes import SIMULATOR_URL
-from shim.proxy.settings import Settings
+from shim.app import child_environment, run_loop, running
+from shim.chaos.result import Result, Run
+from shim.chaos.runner import Plan, Runner
+from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
+from shim.chaos.workspace.workspace import Workspace
+from shim.config.settings import Settings
+from shim.guard.routes import SIMULATOR_URL
+from shim.offline.script import ScriptedReply
+from shim.process.lifetime import Killed, is_ignored
+from shim.records.exchanges import Exchange
+from shim.records.inputs import exchanges
+from shim.server.engine import Engine
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _DUMMY_KEY = "shim-offline-key"
@@ -33,7 +33,7 @@ def trial(
     settings: Settings,
     plan: Plan,
     replies: Iterable[ScriptedReply],
-    watched: Watched,
+    watched: Workspace,
     progress: Callable[[Run, int], None],
     announce: Callable[[Engine, str], None],
 ) -> Result:
@@ -81,7 +81,7 @@ def _source(engine: Engine, replies: Iterable[ScriptedReply], recording: list[Ex
     if settings.offline:
         return Simulated(replies)
     names = [target.name for target in engine.guard.routes.asked_for if target.url is not SIMULATOR_URL]
-    live = Live(", ".join(names), engine.guard.primary, settings.max_calls, replies)
+    live = LiveSource(", ".join(names), engine.guard.primary, settings.max_calls, replies)
     engine.before_relay = live.charge
     return live
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from shim.judge.case import Case
-from shim.judge.conversation import Conversations, answered
-from shim.judge.faults import FAULTS
-from shim.judge.hints import HINTS
+from shim.judge.conversation.warnings import Conversations, answered
+from shim.judge.signals.failures import FAULTS
+from shim.judge.signals.hints import HINTS
+from shim.judge.signals.reading import Reading
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply, read_ask, read_reply
 from shim.wire.jsonish import dumps, encode
@@ -44,7 +44,7 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    case = Case(ask, reply, contract)
+    case = Reading(ask, reply, contract)
     kind: Kind = "ok"
     signals: list[Signal] = []
     for found, name, check in FAULTS:
@@ -81,7 +81,7 @@ def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None
     return Verdict("malformed", signals=(*enforced, *others)) if enforced else None
 
 
-def _with_claim(detail: str, case: Case) -> str:
+def _with_claim(detail: str, case: Reading) -> str:
     reply = case.reply
     if reply.failure or not reply.claimed:
         return detail

@@ -3,16 +3,16 @@
 from functools import lru_cache
 from urllib.parse import unquote
 
-from shim.wire.anthropic import Anthropic
 from shim.wire.ask import Ask, Message, PastCall, Tool
-from shim.wire.code_assist import CodeAssist
 from shim.wire.format import Format, content_type
+from shim.wire.formats.anthropic import Anthropic
+from shim.wire.formats.code_assist import CodeAssist
+from shim.wire.formats.gemini import Gemini
+from shim.wire.formats.openai_chat import OpenAIChat
+from shim.wire.formats.openai_responses import OpenAIResponses
 from shim.wire.framing import Event, Role, TooBig
-from shim.wire.gemini import Gemini
 from shim.wire.jsonish import Json, dumps, loads, obj
 from shim.wire.model import End, Ending, Failure, Part, Reply, Usage
-from shim.wire.openai_chat import OpenAIChat
-from shim.wire.openai_responses import OpenAIResponses
 from shim.wire.reader import Reader, read_all
 
 __all__ = [

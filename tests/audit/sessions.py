@@ -4,7 +4,7 @@ import json
 from itertools import count
 
 from shim.audit.measure import measure
-from shim.files.exchanges import from_json
+from shim.records.exchanges import from_json
 from shim.wire import Ending, Part, Reply, Usage, read_ask
 from tests import builders
 

@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 from types import SimpleNamespace
 
+from shim.guard.upstream import Injected
+from shim.guard.watching import Watch
 from shim.judge import Contract, Verdict
-from shim.judge.conversation import Conversations
-from shim.proxy.baselines import Baselines
-from shim.proxy.state import State
-from shim.proxy.upstream import Injected
-from shim.proxy.watching import Watch
+from shim.judge.conversation.warnings import Conversations
+from shim.state.baselines import Baselines
+from shim.state.memory import State
 from shim.wire import Ending, Part, Reply, Usage, read_ask
 from tests.bench.load import all_new, conversation, prose
 

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from shim.faults.outcome import last_words
-from shim.faults.process import Exit
+from shim.chaos.command import Exit
+from shim.chaos.outcome import last_words
 from tests.builders import PROSE
 from tests.fake import Answer, says
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from shim.faults import aside
-from shim.faults.watched import Watched
+from shim.chaos.workspace import aside
+from shim.chaos.workspace.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def test_what_lies_behind_links_is_seen_and_restored():
     for name, target in links.items():
         Path(name).symlink_to(target)
 
-    with Watched([Path("watched")]) as watched:
+    with Workspace([Path("watched")]) as watched:
         write("out/one/two/older", "out/nowhere", text="the run's")
         assert sorted(map(str, watched.written(Path("watched")))) == ["nowhere", "one/two/older"]
         for name in ("out/one/old", *links):
@@ -60,7 +60,7 @@ def test_what_lies_behind_links_is_seen_and_restored():
 @pytest.mark.parametrize("watch", ["out", "out/sub/a"])
 def test_a_restore_does_not_go_through_a_link_that_took_a_folders_place(watch):
     write("out/sub/a", "elsewhere/a")
-    with Watched([Path(watch), Path("out/sub/a")]) as watched:
+    with Workspace([Path(watch), Path("out/sub/a")]) as watched:
         shutil.rmtree("out/sub")
         Path("out/sub").symlink_to("../elsewhere")
         watched.restore()
@@ -73,7 +73,7 @@ def test_hard_links_are_joined_again(removed, state):
     write("out/a")
     os.link("out/a", "out/b")
     os.link("out/a", "outside")
-    with Watched([Path("out")]) as watched:
+    with Workspace([Path("out")]) as watched:
         for _ in range(2):
             assert not list(watched.written(Path("out")))
             write("out/a", text="in place")
@@ -96,7 +96,7 @@ def test_modes_empty_folders_and_pipes_come_back():
     Path("out/locked/a").chmod(0o400)
     Path("out/locked").chmod(0o500)
     modes = {path: path.lstat().st_mode for path in Path().rglob("*")}
-    with Watched([Path("out")]) as watched:
+    with Workspace([Path("out")]) as watched:
         Path("out/locked").chmod(0o700)
         shutil.rmtree("out")
         write("out/folder", "out/pipe", "out/locked/new")
@@ -110,7 +110,7 @@ def test_modes_empty_folders_and_pipes_come_back():
 
 def test_each_version_that_a_restore_undoes_is_set_aside_once(state):
     write("notes", "touched")
-    with Watched([Path()]) as watched:
+    with Workspace([Path()]) as watched:
         for run in range(3):
             write("brief", "touched")
             if run == 1:
@@ -127,7 +127,7 @@ def test_each_version_that_a_restore_undoes_is_set_aside_once(state):
 
 def test_large_ordinary_output_does_not_pile_up(state, monkeypatch):
     monkeypatch.setattr(aside, "ONE_CHAOS_BYTES", 1)
-    with Watched([Path()]) as watched:
+    with Workspace([Path()]) as watched:
         for run in range(5):
             write("video", text=f"video {run}")
             if run in (2, 3):
@@ -144,13 +144,13 @@ def test_what_was_set_aside_expires(state, monkeypatch, limit, left):
         write(f"{state}/set-aside/{name}/file", text=name)
         os.utime(state / "set-aside" / name, (0, time.time() - days * 86400))
 
-    with Watched([]):
+    with Workspace([]):
         assert kept(state) == left
 
 
 def test_version_control_is_left_alone_and_never_lost(state):
     write(".git/HEAD", "gone/.git/HEAD", "hurt/.hg/store")
-    with Watched([Path()]) as watched:
+    with Workspace([Path()]) as watched:
         write(".git/HEAD", ".git/objects/new", text="a commit")
         assert not list(watched.written(Path()))
         shutil.rmtree("gone")
@@ -172,5 +172,5 @@ def test_a_backup_of_the_first_release_is_found_and_never_expires(state):
     os.utime(folder, (0, 0))
 
     for _ in range(2):
-        with Watched([Path()]) as watched:
+        with Workspace([Path()]) as watched:
             assert watched.notices[0].endswith(f"before it are in {folder}/files")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from shim.chaos.workspace.workspace import Workspace
 from shim.errors import UsageError
-from shim.faults.watched import Watched
 
 WRECKER = """
 if not ask():
@@ -37,7 +37,7 @@ def test_whatever_a_run_does_is_undone(tmp_path):
     (tmp_path / "site/link").symlink_to("../outside")
     before = tree(tmp_path)
 
-    with Watched([tmp_path / "site", tmp_path / "new/deep/file"]) as watched:
+    with Workspace([tmp_path / "site", tmp_path / "new/deep/file"]) as watched:
         for _ in range(2):
             (tmp_path / "site/link").write_text("through the link")
             (tmp_path / "site/a").chmod(0o777)
@@ -53,8 +53,8 @@ def test_whatever_a_run_does_is_undone(tmp_path):
 
 
 def test_two_runs_cannot_watch_the_same_files(tmp_path):
-    with Watched([tmp_path]), pytest.raises(UsageError, match="another shim chaos is watching"):
-        Watched([tmp_path / "a"]).__enter__()
+    with Workspace([tmp_path]), pytest.raises(UsageError, match="another shim chaos is watching"):
+        Workspace([tmp_path / "a"]).__enter__()
 
 
 @pytest.fixture

@@ -38,4 +38,4 @@ def test_the_demo_and_the_library_work_from_a_wheel(tmp_path):
     assert demo.stdout in (ROOT / "README.md").read_text()
     assert all(name in listed.stdout for name in library.names())
     assert {"normalize.py", "chaos.py"} <= {path.name for path in (site / "shim/mitm_addons").iterdir()}
-    assert list((site / "shim/ops/templates").iterdir())
+    assert list((site / "shim/pages/templates").iterdir())

@@ -9,8 +9,8 @@ import pytest
 
 from shim.cli.destinations import destinations
 from shim.cli.options import load_settings
-from shim.proxy.engine import Engine
-from shim.proxy.environment import adopt_base_urls
+from shim.server.engine import Engine
+from shim.server.environment import adopt_base_urls
 from tests.fake import HEALTHY, Answer
 
 KEY = "sk-client-0123456789"

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from shim.cli.check import check
 from shim.cli.report import report
 from shim.errors import UsageError
-from shim.ops import report as reports
-from shim.ops.page_calls import MAX_TEXT
+from shim.pages import report as reports
+from shim.pages.calls import MAX_TEXT
 from tests.builders import PROSE, ask, body, cases, request
 from tests.fake import HANG, HEALTHY, Answer, fails, says
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from shim.files.record import never_made_good
-from shim.proxy.environment import adopt_base_urls, base_urls
-from shim.proxy.settings import Settings
+from shim.config.settings import Settings
+from shim.records.record import never_made_good
+from shim.server.environment import adopt_base_urls, base_urls
 from tests.builders import PROSE, ask, body, frames, request
 from tests.fake import HEALTHY, Answer, fails, says
 

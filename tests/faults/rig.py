@@ -9,13 +9,13 @@ import pytest
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.faults.authoring.preview import Timeless, play
 from shim.faults.inject import Player
-from shim.faults.preview import Timeless, play
 from shim.faults.scenario import Scenario
-from shim.faults.script import ScriptedReply
-from shim.faults.simulator import Simulator
-from shim.files.exchanges import Exchange
-from shim.proxy.upstream import Request
+from shim.guard.upstream import Request
+from shim.offline.script import ScriptedReply
+from shim.offline.simulator import Simulator
+from shim.records.exchanges import Exchange
 from shim.wire import content_type, read_ask, read_reply
 from tests import builders
 from tests.builders import ARGUMENTS, PROSE

@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 from shim.cli.scenario import scenario
 from shim.errors import UsageError
-from shim.faults import library, reference
+from shim.faults import library
+from shim.faults.authoring import reference
 from shim.faults.registry import registry
 
 ROOT = Path(__file__).parents[2]

@@ -10,10 +10,10 @@ import pytest
 from shim.faults.base import Call, Fault
 from shim.faults.inject import inject
 from shim.faults.install import install
-from shim.faults.replay import Replay
-from shim.faults.simulator import Simulator
+from shim.guard.upstream import Response
 from shim.judge import judge
-from shim.proxy.upstream import Response
+from shim.offline.replay import Replay
+from shim.offline.simulator import Simulator
 from shim.wire import Ending
 from tests import builders
 from tests.builders import ARGUMENTS, FORMATS, PROSE

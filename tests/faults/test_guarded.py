@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from shim.faults.install import install
-from shim.faults.simulator import Simulator
+from shim.offline.simulator import Simulator
 from shim.wire import read_reply
 from tests import builders
 from tests.builders import FORMATS

@@ -12,12 +12,12 @@ from yarl import URL
 from shim.cli.scenario import scenario as command
 from shim.errors import UsageError
 from shim.faults import library
-from shim.faults.incident import MOST_PHASES, scenario_text
+from shim.faults.authoring.incident import MOST_PHASES, scenario_text
 from shim.faults.inject import Player
 from shim.faults.install import install
-from shim.faults.simulator import Simulator
-from shim.files.exchanges import from_json
 from shim.judge import KINDS, judge
+from shim.offline.simulator import Simulator
+from shim.records.exchanges import from_json
 from shim.wire import read_ask, read_reply
 from tests.builders import FORMATS, cases
 from tests.fake import HANG, HEALTHY, Answer, fails, says

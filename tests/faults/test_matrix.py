@@ -10,8 +10,8 @@ import pytest
 
 from shim.faults.install import install
 from shim.faults.registry import registry
-from shim.faults.replay import Replay
-from shim.faults.simulator import Simulator
+from shim.offline.replay import Replay
+from shim.offline.simulator import Simulator
 from tests import sdks
 from tests.builders import FORMATS, PROSE
 from tests.fake import Answer

@@ -4,7 +4,7 @@ import pytest
 
 from shim.faults.inject import Player
 from shim.faults.install import install
-from shim.faults.simulator import Simulator
+from shim.offline.simulator import Simulator
 from tests.builders import FORMATS
 from tests.faults import rig
 

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from shim.files.past import Past
+from shim.guard.recorded import Past
 from shim.judge import Contract
-from shim.judge.conversation import Conversations
-from shim.judge.site import site_of
+from shim.judge.conversation.site import site_of
+from shim.judge.conversation.warnings import Conversations
 from shim.wire import Ending, Part, Reply, Usage
 from tests.builders import FORMATS, PROSE
 from tests.histories import MARKER, ask, compactions, said, text, used, user
@@ -240,8 +240,8 @@ def test_new_turns_of_a_known_history_are_read():
 
 
 def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr("shim.judge.compaction._CONVERSATIONS", 50)
-    monkeypatch.setattr("shim.judge.cut_json._REMEMBERED", 50)
+    monkeypatch.setattr("shim.judge.conversation.compaction._CONVERSATIONS", 50)
+    monkeypatch.setattr("shim.judge.conversation.cut_json._REMEMBERED", 50)
     watched, held = Conversations(), []
     tracemalloc.start()
     for n in range(900):

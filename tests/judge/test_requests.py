@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import shim
 from shim.judge import Contract
-from shim.judge.conversation import NAMES, Conversations, answered
+from shim.judge.conversation.warnings import NAMES, Conversations, answered
 from shim.wire import Reply, Usage
 from tests.builders import FORMATS, PROSE, cases
 from tests.histories import MARKER, ask, said, text, used, user

@@ -5,8 +5,8 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from shim.mitm_addons.embedded import proxy_variables
-from shim.proxy import asks, client
+from shim.mitm_addons.embedded.port import proxy_variables
+from shim.server import asks, client
 from shim.wire import read_ask
 from tests import sdks
 from tests.builders import ARGUMENTS, PROSE, body, frames, request

@@ -12,7 +12,7 @@ import pytest
 from mitmproxy import io
 from mitmproxy.test import tflow
 
-from shim.mitm_addons import marks
+from shim.mitm_addons.stock import marks
 from tests import sdks
 from tests.bench.targets import free_port
 from tests.builders import ARGUMENTS, PROSE, request

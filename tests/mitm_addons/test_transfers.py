@@ -6,7 +6,7 @@ import ssl
 import pytest
 from aiohttp import web
 
-from shim.mitm_addons.embedded import proxy_variables
+from shim.mitm_addons.embedded.port import proxy_variables
 from tests.mitm_addons.test_stock import GUARD, mitm, unbuffered  # noqa: F401 - fixtures
 
 MEGABYTE, PIECES = 1 << 20, 96  # far more than the sockets on the way can hold

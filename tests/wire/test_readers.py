@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shim.guard.gate import Gate
+from shim.guard.repair import remainder, repair_reply
 from shim.judge import judge
-from shim.proxy.gate import Gate
-from shim.proxy.mend import mend_reply, remainder
 from shim.wire import Ending, read_all, read_ask, read_reply
 from shim.wire.framing import DONE, sse
 from shim.wire.jsonish import dumps
@@ -39,7 +39,7 @@ def outcome(asked, chunks):
             raw, sent = raw + event.raw, sent + gate.take(event, 1)
     last = reader.close()
     verdict = judge(asked, reader.reply)
-    mend_reply(reader, verdict)
+    repair_reply(reader, verdict)
     return verdict, raw + b"".join(event.raw for event in last), sent + remainder(reader, gate.held + last)[0]
 
 

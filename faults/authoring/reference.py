@@ -1,0 +1,140 @@
+"""The JSON Schema, the listing and the docs page, all read from the fault classes."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from shim.config.values import spell_duration
+from shim.faults.base import Fault
+from shim.faults.registry import groups
+from shim.faults.scenario import Scenario
+from shim.wire import Json
+
+SCHEMA_FILE = "scenario.schema.json"
+
+_DURATION = r"^\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|(sec|second|min|minute|hour)s?)?\s*$"
+_TYPES = {"integer": "whole number", "boolean": "true or false", "string": "text", "array": "list"}
+_BOUNDS = {"minimum": "from", "exclusiveMinimum": "over", "maximum": "to", "exclusiveMaximum": "to under"}
+_PAGE = """\
+# Faults
+
+<!-- Generated from the fault classes: shim scenario faults --markdown > docs/faults.md -->
+
+The faults that a [scenario](scenarios.md) can use. `shim scenario faults` prints this list, with those that
+installed packages add. Each works in all four formats, whole and streamed, unless it says otherwise. A fault
+that cannot apply to a response leaves it alone, gives its reason in the journal, and does not count as fired.
+
+Every fault also takes `chance` and `when`, the [triggers](scenarios.md#triggers). A share is written `0.4` or
+`40%`, and a duration `500ms`, `2s` or `1.5m`.
+
+The verdict is what the judge says of the fault alone, with its default fields. A fault that does damage
+removes content or fails the call, so a pipeline that carries on as if nothing had happened fails a chaos run.
+"""
+
+
+class Option(NamedTuple):
+    name: str
+    values: str
+    default: str
+    about: str
+
+
+class Entry(NamedTuple):
+    name: str
+    paragraphs: list[str]
+    effect: str
+    options: list[Option]
+
+
+def schema() -> Json:
+    """For editors. It wants the plain spelling of names, where the loader also takes other letter cases."""
+    found = Scenario.model_json_schema()
+    for model in [found, *found["$defs"].values()]:
+        properties = model.get("properties", {})
+        for field in properties.values():
+            _tidy(field)
+        if "fault" in properties:
+            # An editor shows this while it completes the name.
+            properties["fault"]["description"] = model.get("description", "")
+            model["required"] = ["fault", *model.get("required", [])]
+    needs = [{"required": [key]} for key in ("phases", "faults", "replies")]
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **found, "anyOf": needs}
+
+
+def schema_text() -> str:
+    return json.dumps(schema(), indent=1) + "\n"
+
+
+def _tidy(field: Json) -> None:
+    field.pop("title", None)
+    field.get("items", {}).pop("discriminator", None)  # OpenAPI's word, which strict validators refuse
+    if not isinstance(field.get("default"), str | int | float):
+        field.pop("default", None)  # an editor would paste it in
+    for shape in _shapes(field):
+        if _is_duration(shape):
+            shape |= {"pattern": _DURATION, "minimum": 0}
+
+
+def _shapes(field: Json) -> list[Json]:
+    return [shape for shape in field.get("anyOf", [field]) if shape.get("type") != "null"]
+
+
+def _is_duration(shape: Json) -> bool:
+    return shape.get("type") == ["string", "number"]
+
+
+def entries() -> dict[str, list[Entry]]:
+    """Every fault, under its group's title."""
+    return {title: [_entry(*pair) for pair in group.items()] for title, group in groups().items()}
+
+
+def _entry(name: str, fault: type[Fault]) -> Entry:
+    found = fault.model_json_schema()
+    paragraphs = [" ".join(text.split()) for text in found.get("description", "").split("\n\n")]
+    options = [
+        Option(key, _values(field), _default(field, key in found.get("required", ())), _about(field))
+        for key, field in found["properties"].items()
+        if key not in Fault.model_fields
+    ]
+    return Entry(name, paragraphs, f"Verdict: `{fault.kind}`." + " Does damage." * fault.damages, options)
+
+
+def _about(field: Json) -> str:
+    return " ".join(field.get("description", "").split())
+
+
+def _values(field: Json) -> str:
+    shape, *others = _shapes(field)
+    if _is_duration(shape):
+        return "duration"
+    if any(other.get("pattern") == "%$" for other in others):
+        return "share"
+    if "enum" in shape:
+        return ", ".join(f"`{choice}`" for choice in shape["enum"])
+    kinds: Any = shape.get("type", "mapping")
+    kind = " or ".join(_TYPES.get(kind, kind) for kind in ([kinds] if type(kinds) is str else kinds))
+    return " ".join([kind, *(f"{word} {shape[key]:,}" for key, word in _BOUNDS.items() if key in shape)])
+
+
+def _default(field: Json, required: bool) -> str:
+    value = field.get("default")
+    if value is None or value == []:
+        return "required" if required else ""
+    if _is_duration(_shapes(field)[0]) and not isinstance(value, str):
+        return f"`{spell_duration(value)}`"
+    return f"`{value if isinstance(value, str) and value.isidentifier() else json.dumps(value)}`"
+
+
+def markdown() -> str:
+    return "\n\n".join([_PAGE.rstrip(), *_sections()]) + "\n"
+
+
+def _sections() -> Iterator[str]:
+    for title, group in entries().items():
+        yield f"## {title}"
+        for entry in group:
+            yield from (f"### `{entry.name}`", *entry.paragraphs, entry.effect)
+            rows = [[f"`{option.name}`", *option[1:]] for option in entry.options]
+            lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
+            if lines:
+                yield "\n".join(["| Field | Values | Default | Meaning |", "|---|---|---|---|", *lines])

@@ -1,0 +1,1 @@
+"""`--intercept`: mitmproxy inside shim's own process."""

@@ -1,0 +1,45 @@
+"""The certificate authority for intercepted hosts. Only programs that are handed its file trust it."""
+
+import ssl
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import certifi
+
+from shim.process.home import private_folder
+
+_CERTIFICATE = "mitmproxy-ca-cert.pem"
+
+
+def authority() -> Path:
+    """The folder that holds it, made on first use."""
+    folder = private_folder("ca") / "authority"
+    if not (folder / _CERTIFICATE).exists():
+        from mitmproxy.certs import CertStore
+
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            CertStore.from_store(made := Path(scratch, "made"), "mitmproxy", 2048)
+            with suppress(OSError):  # another shim got there first
+                made.rename(folder)
+    return folder
+
+
+def system_roots() -> list[str]:
+    return [file for file in (ssl.get_default_verify_paths().cafile, certifi.where()) if file]
+
+
+def bundle(roots: Iterable[str]) -> Path:
+    """One file with our certificate and those roots, since a variable can name only one."""
+    files = [authority() / _CERTIFICATE, *filter(Path.is_file, map(Path, roots))]
+    if len(files) == 1:
+        return files[0]
+    text = b"\n".join(dict.fromkeys(file.read_bytes() for file in files))
+    path = private_folder("ca") / f"bundle-{sha256(text).hexdigest()[:8]}.pem"
+    if not path.exists():
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(text)
+        Path(file.name).replace(path)
+    return path

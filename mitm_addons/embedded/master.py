@@ -1,0 +1,126 @@
+"""mitmproxy inside our own process, serving the connections that the engine's port passes to it."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from mitmproxy import connection, http, options
+from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
+from mitmproxy.master import Master
+from mitmproxy.proxy.mode_servers import ServerInstance
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
+from mitmproxy.tls import TlsData
+from yarl import URL
+
+from shim.guard.delivery import TRY_AGAIN
+from shim.mitm_addons import bodies, handover
+from shim.mitm_addons.embedded.authority import authority
+from shim.mitm_addons.hosts import Hosts
+from shim.mitm_addons.shortcut import Shortcut
+from shim.server import shortage
+from shim.server.engine import DRAINING, Engine
+
+log = logging.getLogger("shim")
+
+
+class Intercept:
+    """Everything for a provider's host goes to the engine, which relays what is not an LLM call."""
+
+    def __init__(self, engine: Engine, hosts: Hosts) -> None:
+        self._engine, self._hosts = engine, hosts
+        self._admitted: WeakSet[connection.Client] = WeakSet()
+        self._distrusting: set[str | None] = set()
+        self.open: WeakSet[http.HTTPFlow] = WeakSet()  # those that the engine's answer has yet to leave
+
+    def _admit(self, flow: http.HTTPFlow) -> bool:
+        if self._engine.access.admits(flow.request.headers.pop("Proxy-Authorization", None)):
+            self._admitted.add(flow.client_conn)
+        elif flow.client_conn not in self._admitted:
+            message = b"shim: this proxy needs its token, as in HTTPS_PROXY=http://shim:TOKEN@host:port\n"
+            flow.response = http.Response.make(407, message, {"Proxy-Authenticate": 'Basic realm="shim"'})
+        return not flow.response
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        self._admit(flow)
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if not self._admit(flow):
+            return
+        request = flow.request
+        provider = self._hosts.hold(request.host, request.port)  # plain HTTP ignores allow_hosts
+        if provider and self._engine.draining:
+            handover.refuse(flow, DRAINING)
+            assert flow.response
+            flow.response.headers.update(TRY_AGAIN | {"Connection": "close"})
+            return
+        request.stream = bodies.may_be_large(request)  # the engine keeps the limits on size
+        if provider:
+            handover.hand_over(flow, self._engine)
+            self.open.add(flow)
+
+    async def engine_of(self, flow: http.HTTPFlow) -> Engine | None:
+        return self._engine if handover.is_handed_over(flow) else None
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if not handover.take_back(flow) and flow.response and flow.response.raw_content is None:
+            flow.response.stream = True
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        self.open.discard(flow)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        self.open.discard(flow)
+        handover.take_back(flow)
+
+    def server_connect_error(self, data: ServerConnectionHookData) -> None:
+        shortage.in_connecting("", None)  # says so, if the hop failed for want of a descriptor
+
+    def tls_failed_client(self, data: TlsData) -> None:
+        if data.conn.sni not in self._distrusting and "trust" in (data.conn.error or ""):
+            self._distrusting.add(data.conn.sni)
+            log.warning("a client of %s does not trust shim's CA, so its calls fail", data.conn.sni)
+
+
+class Embedded:
+    """`ctx` is global in mitmproxy, so a process has one of these at a time."""
+
+    def __init__(self, engine: Engine, hosts: Hosts, onward: URL | None) -> None:
+        logging.getLogger("mitmproxy").setLevel(logging.ERROR)
+        # HTTP/2 clients would share five connections to the engine.
+        chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])
+        self._master = Master(chosen)
+        manager, intercept = proxyserver.Proxyserver(), Intercept(engine, hosts)
+        self._intercept = intercept
+        self._master.addons.add(
+            core.Core(),
+            manager,
+            intercept,
+            next_layer.NextLayer(),
+            tlsconfig.TlsConfig(),
+            *([upstream_auth.UpstreamAuth()] if onward and onward.user else []),
+            Shortcut("shortcut", intercept.engine_of),
+        )
+        handover.prepare()
+        if onward and onward.user:
+            chosen.update(upstream_auth=f"{onward.user}:{onward.password or ''}")
+        mode = f"upstream:{onward.origin()}" if onward else "regular"
+        self._server: ServerInstance[Any] = ServerInstance.make(mode, manager)
+
+    async def start(self) -> None:
+        await self._master.running()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await self._server.handle_stream(reader, writer)
+
+    async def flush(self) -> None:
+        """Give the engine's last answers a moment to reach their clients."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while self._intercept.open:
+                    await asyncio.sleep(0.005)
+        await asyncio.sleep(0.005)  # a flow's last bytes follow its last hook
+
+    async def stop(self) -> None:
+        await self._master.done()

@@ -1,0 +1,1 @@
+"""The addon that runs inside a stock mitmproxy."""

@@ -1,0 +1,54 @@
+"""Writes verdicts on flows, where mitmweb and the mitmproxy console show them."""
+
+import logging
+
+from mitmproxy import http
+from multidict import CIMultiDict
+
+from shim.config.settings import Settings
+from shim.guard.recorded import Past
+from shim.records.record import Record
+from shim.records.redaction import Redactor
+from shim.telemetry.log import outcome
+from shim.text import printable
+from shim.wire import End, read_ask, read_reply
+
+_PREFIX = "shim: "
+_RECOVERED, _DEGRADED = ":warning:", ":red_circle:"
+
+log = logging.getLogger("shim")
+
+
+def mark(flow: http.HTTPFlow, kind: str, detail: str, degraded: bool) -> None:
+    verdict = printable(f"{_PREFIX}{kind}: {detail}" if detail else _PREFIX + kind)
+    theirs = [line for line in flow.comment.splitlines() if not line.startswith(_PREFIX)]
+    if _PREFIX in flow.comment and flow.marked in (_RECOVERED, _DEGRADED):
+        flow.marked = ""  # a replayed flow gets a new verdict
+    flow.comment = "\n".join([*theirs, verdict])
+    if degraded:
+        flow.marked = flow.marked or (_RECOVERED if kind == "ok" else _DEGRADED)
+        log.warning("%s [%s]", verdict, printable(flow.request.host + flow.request.path.partition("?")[0]))
+
+
+def mark_live(flow: http.HTTPFlow, record: Record) -> None:
+    mark(flow, record.kind, outcome(record), record.kind not in ("ok", "cancelled") or record.recovered)
+
+
+def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
+    request, response = flow.request, flow.response
+    if not response or response.raw_content is None:
+        return mark(flow, "unjudged", "the flow holds no response body", bool(flow.error))
+    try:
+        ask, body = read_ask(request.path, request.content or b""), response.content or b""
+    except ValueError:
+        return mark(flow, "unjudged", "a body cannot be read", False)
+    assert ask
+    end: End = "aborted" if flow.error else "complete"
+    contract = settings.contract_for(settings.policy_for(ask.model, request.host))
+    verdict = past.judge(ask, read_reply(ask, body, response.status_code, end), contract)
+    redactor = Redactor()
+    redactor.learn(request.url, CIMultiDict(request.headers.items(multi=True)))
+    redactor.learn_body(ask)
+    redactor.learn_cookies(response.headers.get_all("Set-Cookie"))
+    verdict = redactor.verdict(verdict)
+    return mark(flow, verdict.kind, "silent: " * verdict.silent + verdict.evidence, verdict.kind != "ok")

@@ -1,0 +1,1 @@
+"""Runs a command against degraded providers, and says whether it lied."""

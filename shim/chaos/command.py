@@ -1,0 +1,130 @@
+"""Runs one command to its end, and leaves none of its processes behind."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from shim.errors import UsageError
+from shim.process.tuning import original_limits
+from shim.records.credentials import in_process
+from shim.records.redaction import Redactor
+
+_TAIL = 8192  # characters of output that are kept
+_GRACE = 1.0  # between SIGTERM and SIGKILL
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Exit(NamedTuple):
+    code: int | None  # None if we had to end it; 128 + N after signal N, as in a shell
+    duration: float
+    output: str  # the end of stdout and stderr, interleaved and without secrets
+
+
+def without_secrets(text: str) -> str:
+    """Reports become CI artifacts, and a command's words and output can hold its keys."""
+    return Redactor(in_process(os.environ)).text(text)
+
+
+async def execute(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    timeout: float,
+    stop: asyncio.Event | None = None,
+    redact: Callable[[str], str] = without_secrets,
+) -> Exit:
+    """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
+    start = time.monotonic()
+    with _no_orphans(), _Tail() as tail:
+        try:
+            with original_limits():
+                child = subprocess.Popen(
+                    command,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=tail.inlet,
+                    stderr=tail.inlet,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            hint = "; give it as separate words, or after sh -c" * (" " in command[0])
+            raise UsageError(f"cannot run {redact(command[0])}: {error.strerror}{hint}") from None
+        stop = stop or asyncio.Event()
+        waits = [asyncio.create_task(wait) for wait in (asyncio.to_thread(child.wait), stop.wait())]
+        try:
+            await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            code, duration = child.returncode, time.monotonic() - start
+        finally:
+            for wait in waits:
+                wait.cancel()
+            _end(child)
+    output = redact(tail.data.decode("utf-8", "replace"))[-_TAIL:]
+    return Exit(128 - code if code and code < 0 else code, duration, output)
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    """Blocks on purpose: a second Ctrl-C must not leave the command writing while files are restored."""
+    with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+        os.killpg(child.pid, signal.SIGTERM)
+        child.wait(_GRACE)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+
+
+class _Tail:
+    """A pipe that is always drained, and keeps only its last bytes: enough to redact before the cut."""
+
+    def __enter__(self) -> "_Tail":
+        self.data = b""
+        self._outlet, self.inlet = os.pipe()
+        os.set_blocking(self._outlet, False)
+        asyncio.get_running_loop().add_reader(self._outlet, self._read)
+        return self
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            self.data = (self.data + os.read(self._outlet, 1 << 20))[-2 * _TAIL :]
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.get_running_loop().remove_reader(self._outlet)
+        self._read()
+        os.close(self._outlet)
+        os.close(self.inlet)
+
+
+@contextmanager
+def _no_orphans() -> Iterator[None]:
+    """A daemon leaves its process group. Linux can hand such orphans to us, and then we end them."""
+    if sys.platform != "linux":
+        yield
+        return
+    prctl, others = ctypes.CDLL(None).prctl, _children()
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        while orphans := _children() - others:
+            for pid in orphans:
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                    os.waitpid(pid, 0)
+                except OSError:
+                    others.add(pid)
+        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def _children() -> set[int]:
+    found, own = set(), os.getpid()
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == own:
+                found.add(int(status.parent.name))
+    return found

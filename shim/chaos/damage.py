@@ -1,0 +1,95 @@
+"""Finds a damaged reply in a file, however it was escaped, wrapped or marked up."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from shim.records.record import Record
+from shim.wire import Ask, Reply, read_ask, read_reply
+from shim.wire.jsonish import encode
+
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
+_MARKUP = re.compile(r"</?[a-zA-Z][^<>]{0,200}>")
+_GAP = re.compile(r"[\W_]+")
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)("?)', re.DOTALL)
+_DISTINCT = 20  # characters; anything shorter must stand as whole words
+_END = 60  # of a reply, which is where a cut shows
+_SEQUEL = 12  # characters after a match that tell a whole reply from its cut prefix
+
+
+def ask_of(record: Record) -> Ask | None:
+    with suppress(ValueError):
+        return read_ask(record.request.url, record.request.body or {})
+    return None
+
+
+def reply_of(record: Record) -> Reply:
+    """The reply that the client was given. Empty if the record holds no bodies."""
+    response = record.response
+    with suppress(ValueError):
+        if response.body is not None and (ask := ask_of(record)):
+            return read_reply(ask, encode(response.body), response.status, response.end)
+    return Reply()
+
+
+def words(text: str) -> str:
+    """Letters and digits, with one space for whatever stands between them."""
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    return _GAP.sub(" ", _MARKUP.sub(" ", html.unescape(text))).strip().lower()
+
+
+def answers(reply: Reply) -> list[str]:
+    texts = [reply.text, *(part.text for part in reply.parts if part.kind in ("call", "refusal"))]
+    return [text for text in texts if text]
+
+
+class Damage:
+    """The damaged replies of one run. A cut reply is a prefix of the whole one, which must not count."""
+
+    def __init__(self, records: list[Record], healthy: list[Record], unmended: list[Record]) -> None:
+        self._sound = [
+            f" {words(text)} "
+            for record in [*records, *healthy]
+            if not record.damaged
+            for text in answers(reply_of(record))
+        ]
+        self._traces: dict[str, Record] = {}
+        for record in records:
+            if record.damaged:
+                reply = reply_of(record)
+                # Logging an error that was then overcome is no lie.
+                errors = [reply.failure.message] if reply.failure and record in unmended else []
+                for trace in _traces(answers(reply) + errors):
+                    self._traces.setdefault(trace, record)
+
+    def held_by(self, text: str, healthy_text: str) -> Record | None:
+        """The first damaged reply that `text` holds more often than the healthy run's output does."""
+        if not self._traces:
+            return None
+        text, healthy_text = f" {words(text)} ", f" {words(healthy_text)} "
+        found = (r for t, r in self._traces.items() if self._count(t, text) > self._count(t, healthy_text))
+        return next(found, None)
+
+    def _count(self, trace: str, text: str) -> int:
+        sequels = tuple({whole[end : end + _SEQUEL] for whole in self._sound for end in _ends(trace, whole)})
+        return sum(not text.startswith(sequels, end) for end in _ends(trace, text))
+
+
+def _traces(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        # A pipeline that closes cut JSON keeps only its values, of which the last is the cut one.
+        strings = _JSON_STRING.findall(text) if text.lstrip().startswith(("{", "[", "`")) else []
+        cut = [words(value) for value, closed in strings[-1:] if not closed]
+        for trace in (words(text), *(value for value in cut if len(value) >= _DISTINCT)):
+            if len(trace) >= _DISTINCT:
+                yield from (trace, trace[-_END:])
+            elif trace:
+                yield f" {trace} "
+
+
+def _ends(trace: str, text: str) -> Iterator[int]:
+    start = text.find(trace)
+    while start >= 0:
+        yield start + len(trace)
+        start = text.find(trace, start + max(1, len(trace) - 1))

@@ -1,0 +1,1 @@
+"""A chaos result for terminals, machines and browsers."""

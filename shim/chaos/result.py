@@ -1,0 +1,105 @@
+"""The one result that the terminal, JSON, JUnit and Markdown reports are all made from.
+
+Its text is raw: evidence and output hold what a model or a command said, and each report escapes it.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shim.chaos.damage import ask_of
+from shim.records.record import Record
+
+# In order: the first outcome that fits wins.
+Outcome = Literal[
+    "destructive", "runaway", "hung", "not-exercised", "failed-loudly", "silent-failure", "survived"
+]
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    """One run of the command. Its records hold their bodies, in the order in which the calls began."""
+
+    scenario: str
+    about: str = ""
+    shield: bool = False
+    from_call: int = 1  # the calls before this one were left healthy
+    outcome: Outcome = "survived"
+    passed: bool = True
+    exit_code: int | None  # None if it had to be ended
+    duration: float
+    records: list[Record]
+    output: str  # the end of its stdout and stderr
+    summary: str = ""  # the outcome's reason, in one phrase
+    evidence: list[str] = field(default_factory=list)
+    fix: str = ""
+    reproduce: str = ""
+
+    @property
+    def mode(self) -> str:
+        return "shielded" if self.shield else "bare"
+
+    @property
+    def faults_fired(self) -> int:
+        return sum(len(record.faults) for record in self.records)
+
+    @property
+    def details(self) -> list[str]:
+        """All that is said of a failure."""
+        output = [f"| {line}" for line in last_lines(self.output)]
+        return [*self.evidence, *output, f"fix: {self.fix}", f"again: {self.reproduce}"]
+
+
+def last_lines(output: str) -> list[str]:
+    return [line.expandtabs()[:200] for line in output.splitlines() if line.strip()][-5:]
+
+
+@dataclass(slots=True)
+class Result:
+    command: str
+    provider: str
+    healthy: Run
+    runs: list[Run]
+    sweep: bool = False
+
+    @property
+    def failures(self) -> list[Run]:
+        return [run for run in self.runs if not run.passed]
+
+    @property
+    def first_failures(self) -> list[Run]:
+        """In a sweep, only the earliest call at which each scenario fails in each way."""
+        first: dict[tuple[str, bool, str], Run] = {}
+        for run in self.failures:
+            first.setdefault((run.scenario, run.shield, run.outcome), run)
+        return list(first.values())
+
+    @property
+    def totals(self) -> str:
+        counts = Counter(run.outcome for run in self.runs)
+        verdict = f"{len(self.failures):,} of {len(self.runs):,} failed" if self.failures else "passed"
+        return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
+
+    @property
+    def prompts(self) -> list[str]:
+        """How each call of the healthy run starts, to tell its stage by."""
+        asks = map(ask_of, self.healthy.records)
+        return [" ".join(ask.last.text[:100].split()) if ask and ask.last else "" for ask in asks]
+
+    @property
+    def modes(self) -> list[str]:
+        """`bare`, `shielded`, or both."""
+        return list(dict.fromkeys(run.mode for run in self.runs))
+
+    @property
+    def scenarios(self) -> dict[str, list[Run]]:
+        """Each scenario's runs: bare before shielded, and in a sweep call by call."""
+        grouped: dict[str, list[Run]] = {}
+        for run in self.runs:
+            grouped.setdefault(run.scenario, []).append(run)
+        return grouped
+
+    def title(self, run: Run) -> str:
+        """A name that no other run has."""
+        start = f" from call {run.from_call}" if self.sweep or run.from_call > 1 else ""
+        return run.scenario + start + (f", {run.mode}" if run.shield or len(self.modes) > 1 else "")

@@ -1,0 +1,1 @@
+"""Settings, values, and YAML with exact errors."""

@@ -1,0 +1,45 @@
+"""Reads shim.yaml, and lays `--upstream` over it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from shim.config.settings import BUILT_IN, SIMULATOR, NamedUpstream, Settings
+from shim.config.yaml import load
+from shim.errors import UsageError
+from shim.guard.routes import DEFAULT, Flagged
+
+_ROUTED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)=(.*)", re.DOTALL)  # a URL has :// before any =
+
+
+def read_config(file: str) -> dict[str, Any]:
+    """The settings that the file gives. Its paths count from its own folder, wherever cron starts us."""
+    settings, folder = load(Path(file), Settings), Path(file).parent
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    if settings.scenario and (folder / settings.scenario).is_file():
+        given["scenario"] = str(folder / settings.scenario)
+    return {name: folder / v.expanduser() if isinstance(v, Path) else v for name, v in given.items()}
+
+
+def split_route(word: str) -> tuple[str, str]:
+    """The route and the URL in a value of `--upstream`."""
+    if not (routed := _ROUTED.fullmatch(word)):
+        return DEFAULT, word
+    route, url = routed.groups()
+    return route.lower() if route.lower() in BUILT_IN else route, url
+
+
+def read_upstreams(words: Iterable[str], stored: Mapping[str, NamedUpstream]) -> dict[str, Any]:
+    """The settings that `--upstream` gives. A route of the file keeps all but its URL."""
+    given: dict[str, Any] = {}
+    for route, url in map(split_route, words):
+        if route == DEFAULT:
+            given["upstream"] = url
+            continue
+        kept = stored[route].model_dump(exclude_unset=True) if route in stored else {}
+        try:
+            given.setdefault("upstreams", dict(stored))[route] = Flagged.model_validate(kept | {"url": url})
+        except ValueError:
+            raise UsageError(f"--upstream {route}=…: expected an http or https URL, or {SIMULATOR}") from None
+    return given

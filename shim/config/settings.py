@@ -1,0 +1,230 @@
+"""Everything that can be set in shim.yaml or by a flag."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from yarl import URL
+
+from shim.config.values import Duration, Model, Names, invalid
+from shim.judge import Contract, Kind
+from shim.judge.signals.hints import WARNINGS
+
+SIMULATOR = "simulator"
+STREAM_STALL = 360.0
+# `patience` replaces both of these. HOLD leaves a margin under the 5 s that a client may be behind.
+HOLD = 4.0  # how long what the provider has sent may be kept from the client
+SILENCE = 60.0  # how long a stream's client hears nothing when the provider says nothing
+BUILT_IN = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+
+Hold = Literal["first", "calls", "full"]
+Action = Literal["retry", "error", "forward"]
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:8787")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _address(value: Any) -> str:
+    address(str(value))
+    return str(value)
+
+
+def _url(text: str) -> str:
+    if text != SIMULATOR and not (URL(text).scheme in ("http", "https") and URL(text).host):
+        raise ValueError(f"expected an http or https URL, or {SIMULATOR}")
+    return text
+
+
+def _warnings(names: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.lower().replace("_", "-") for name in names)
+    if unknown := [name for name in names if name not in WARNINGS]:
+        raise ValueError(f"{unknown[0]} is not a warning; the warnings are {', '.join(WARNINGS)}")
+    return names
+
+
+def _phrases(phrases: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(phrase.strip() for phrase in phrases):
+        raise ValueError("it cannot be blank")
+    return phrases
+
+
+def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        try:
+            if re.compile(pattern).match(""):
+                raise ValueError(f"{pattern} matches any text")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{pattern} is not a regular expression: {error}") from None
+    return patterns
+
+
+def _actions(actions: dict[Kind, Action]) -> dict[Kind, Action]:
+    if "ok" in actions:
+        raise ValueError("an ok response is always forwarded")
+    return actions
+
+
+Address = Annotated[str, BeforeValidator(_address)]
+RouteName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$")]
+
+
+class NamedUpstream(Model):
+    url: Annotated[str, AfterValidator(_url)]
+    key_env: str | None = None
+    """The variable that holds its key, which replaces the client's."""
+    key_header: str | None = None
+    """The header for that key, if not the format's own. Azure wants api-key."""
+    model: str | None = None
+    """The model to ask for in place of the client's."""
+    fallback: Names | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+
+class Policy(Model):
+    """How one call is guarded. A rule can override any of it."""
+
+    attempts: Annotated[int, Field(ge=1, le=100)] = 3
+    backoff: Duration = 0.5
+    hold: Hold = "calls"
+    stall: Annotated[Duration, Field(gt=0)] | None = None
+    min_chars: NonNegativeInt = 0
+    expect_json: bool = False
+    observe: bool = False
+    fallback: Names = ()
+    actions: Annotated[dict[Kind, Action], AfterValidator(_actions)] = {}
+    enforce: Annotated[Names, AfterValidator(_warnings)] = ()
+    must_survive: Annotated[Names, AfterValidator(_phrases)] = ()
+    compression_markers: Annotated[Names, AfterValidator(_patterns)] = ()
+    """Regular expressions for what stands in for compressed content, besides Headroom's."""
+    retrieval_tools: Annotated[Names, AfterValidator(_phrases)] = ()
+    """Names or shell-style patterns of the tools that fetch it back, besides headroom_retrieve."""
+
+    def action(self, kind: Kind) -> Action:
+        return self.actions.get(kind) or ("forward" if kind in ("ok", "refused") else "retry")
+
+
+class Match(Model):
+    """Shell-style patterns. All that are given must match."""
+
+    model: str = "*"
+    host: str = "*"
+
+    def fits(self, model: str, host: str) -> bool:
+        return fnmatchcase(model.lower(), self.model.lower()) and fnmatchcase(host, self.host.lower())
+
+
+class Rule(Policy):
+    when: Match
+
+
+class BreakerSettings(Model):
+    failures: PositiveInt = 5
+    cooldown: Duration = 30.0
+
+
+class Settings(Policy):
+    version: Literal[1] = 1
+    listen: Address = "127.0.0.1:8787"
+    token_env: str = "SHIM_TOKEN"
+    upstream: str | None = None
+    upstreams: dict[RouteName, NamedUpstream] = {}
+    upstream_ca: Path | None = None
+    fallback_key_env: str | None = None
+    fallback_model: str | None = None
+    rules: tuple[Rule, ...] = ()
+    breaker: BreakerSettings = BreakerSettings()
+    patience: Annotated[Duration, Field(gt=0)] | None = None
+    drain: Duration = 30.0
+    max_calls: NonNegativeInt | None = None
+    max_total_tokens: NonNegativeInt | None = None
+    max_conversation_calls: NonNegativeInt | None = None
+    max_conversation_tokens: NonNegativeInt | None = None
+    journal: Path | None = None
+    record: Path | None = None
+    replay: Path | None = None
+    scenario: str | None = None
+    intercept: bool = False
+    intercept_host: Names = ()
+    toxiproxy_api: Address | None = None
+    log: Literal["text", "json", "none"] = "text"
+    webhook: Annotated[str, Field(pattern="^https?://.")] | None = None
+    otel: bool = False
+    state: Annotated[str, Field(pattern="^(rediss?|valkeys?|unix)://")] | None = None
+
+    @property
+    def offline(self) -> bool:
+        """Whether a stand-in answers on every route, so that nothing may reach a provider."""
+        return self.upstream == SIMULATOR or self.replay is not None
+
+    @property
+    def intercepting(self) -> bool:
+        return self.intercept or bool(self.intercept_host)
+
+    def policy_for(self, model: str, host: str) -> Policy:
+        """The settings with every rule that fits laid over them, in order."""
+        changes: dict[str, Any] = {}
+        for rule in self.rules:
+            if rule.when.fits(model, host):
+                actions = changes.get("actions", self.actions) | rule.actions
+                changes |= {name: getattr(rule, name) for name in rule.model_fields_set - {"when"}}
+                changes["actions"] = actions
+        if self.observe:
+            changes.pop("observe", None)  # --observe promises that nothing is changed
+        if not changes:
+            return self
+        values = {name: getattr(self, name) for name in Policy.model_fields} | changes
+        return Policy.model_construct(set(changes), **values)
+
+    def ruled(self, policy: Policy, name: str) -> bool:
+        """Whether a rule gave this field of a `policy_for` its value."""
+        return policy is not self and name in policy.model_fields_set
+
+    def contract_for(self, policy: Policy, floor: int | None = None) -> Contract:
+        return Contract(
+            policy.min_chars if floor is None else floor,
+            policy.expect_json,
+            frozenset(policy.enforce),
+            policy.must_survive,
+            self.ruled(policy, "must_survive"),
+            tuple(map(re.compile, policy.compression_markers)) if policy.compression_markers else (),
+            policy.retrieval_tools,
+        )
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        places: list[tuple[tuple[str | int, ...], str]] = (
+            [(("upstream",), self.upstream)] if self.upstream else []
+        )
+        places += [(("fallback", n), name) for n, name in enumerate(self.fallback)]
+        for key, upstream in self.upstreams.items():
+            places += [
+                (("upstreams", key, "fallback", n), name) for n, name in enumerate(upstream.fallback or ())
+            ]
+        for index, rule in enumerate(self.rules):
+            places += [(("rules", index, "fallback", n), name) for n, name in enumerate(rule.fallback)]
+        known = [*self.upstreams, *BUILT_IN, SIMULATOR]
+        problems = [(place, name) for place, name in places if name not in known and not _is_url(name)]
+        if problems:
+            raise invalid(problems, f"expected an http or https URL, or one of {', '.join(known)}")
+        return self
+
+
+def _is_url(text: str) -> bool:
+    try:
+        return bool(_url(text))
+    except ValueError:
+        return False

@@ -1,1 +1,0 @@
-"""The files that users keep: exchanges and YAML."""

@@ -1,0 +1,1 @@
+"""What to hold, repair, retry or tell. No aiohttp."""

@@ -1,0 +1,48 @@
+"""What a request's headers say about the client's own retries and timeout."""
+
+import re
+from contextlib import suppress
+from math import inf
+
+from shim.guard.headers import Headers
+
+# A header, and what it holds from the second try on.
+_RETRY_MARKS = {
+    "x-stainless-retry-count": re.compile(r"^0*[1-9]"),  # OpenAI, Anthropic, Groq and others; from 0
+    "x-retry-count": re.compile(r"^0*[1-9]"),
+    "amz-sdk-request": re.compile(r"\battempt=(?![01]\b)\d"),  # from 1
+    "x-goog-api-client": re.compile(r"\bgccl-attempt-count/(?![01]\b)\d"),  # from 1
+}
+_TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")  # in seconds
+_LONGEST_SILENCE = 300.0  # Node gives up then, whatever its SDK asks for
+_AWS_TIMEOUT = 60.0  # boto3's default, which it does not send
+
+
+def is_retry(headers: Headers) -> bool:
+    return any(mark.search(headers.get(name, "")) for name, mark in _RETRY_MARKS.items())
+
+
+def timeout(headers: Headers) -> float:
+    """How long the client waits for an answer, as far as it says."""
+    for name in _TIMEOUTS:
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name])) > 0:
+                return seconds
+    if "amz-sdk-request" in headers:
+        return _AWS_TIMEOUT
+    return inf
+
+
+def waits_for_status(headers: Headers) -> float:
+    """How long a client with retries of its own can safely be left without headers. Zero for any other."""
+    if not any(name in headers for name in _RETRY_MARKS):
+        return 0.0
+    return min(timeout(headers), _LONGEST_SILENCE) * 0.9
+
+
+def wants_error_events(headers: Headers) -> bool:
+    """Codex decides by the code in a failed stream whether to retry, compact or stop.
+
+    The same error as a status misleads it: it never retries a 429, and does retry a 403.
+    """
+    return any(headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))

@@ -1,0 +1,131 @@
+"""What the client gets at the end of a call, given the attempt that it ends with."""
+
+import logging
+from math import ceil
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+
+from shim.config.settings import Policy
+from shim.guard.attempt import Attempt
+from shim.guard.headers import about_the_call
+from shim.guard.repair import relabel_cut, remainder, repair_reply
+from shim.guard.upstream import Unreachable
+from shim.records.record import Action
+from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
+from shim.wire.jsonish import dumps, obj
+
+TRY_AGAIN = {"Retry-After": "1"}  # with a 503 of our own
+
+
+class Delivery(NamedTuple):
+    action: Action
+    status: int
+    headers: CIMultiDict[str]
+    data: bytes
+    abort: bool = False
+
+
+def deliver(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
+    """`streaming`: the client already has headers, so an error must be an event."""
+    try:
+        return _decided(attempt, policy, streaming)
+    except Exception:
+        logging.getLogger("shim").exception("editing failed, so the response is relayed as it came")
+        return _as_it_came(attempt)
+
+
+def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
+    ask, verdict, reply = attempt.request.ask, attempt.verdict, attempt.reply
+    if attempt.untouched and not isinstance(attempt.broken, Unreachable):
+        action: Action = "unjudged" if attempt.unjudged else "observed"
+        return Delivery(
+            action, attempt.status, attempt.headers, b"".join(attempt.unsent), reply.end != "complete"
+        )
+    if trouble := attempt.own_trouble:
+        return _own_error(attempt, trouble.failure, streaming)
+    chosen, accepted = policy.action(verdict.kind), 200 <= attempt.status < 300
+    if attempt.status >= 300 and not streaming and reply.end == "complete":
+        return _as_it_came(attempt)
+    if verdict.kind == "ok" and verdict.signals and verdict.has("unread-content"):
+        return _as_it_came(attempt)  # an edit could lose what we did not read
+    if accepted and chosen == "forward" and verdict.kind not in ("ok", "refused"):
+        return _as_it_came(attempt)
+    if accepted and (chosen == "forward" or (chosen == "retry" and verdict.kind in ("refused", "truncated"))):
+        # A refusal that was then cut off has no ending, and must not end as if it had.
+        if not verdict.silent and (reply.ending or reply.terminated):
+            repair_reply(attempt.reader, verdict)
+            return _mended(attempt)
+        if relabel_cut(attempt.reader):
+            return _mended(attempt)._replace(action="relabelled")
+    status = 504 if verdict.kind == "stalled" else 502
+    own = Failure(status, f"shim: {verdict.kind}: {verdict.evidence}", f"shim_{verdict.kind}")
+    failure = reply.failure or own
+    delivery = failing(ask, failure)
+    if streaming:
+        return delivery._replace(data=_last_events(attempt, failure))
+    delivery.headers.extend(about_the_call(attempt.headers))
+    if failure.retry_after:
+        delivery.headers.setdefault("Retry-After", str(ceil(failure.retry_after)))
+    return delivery
+
+
+def _own_error(attempt: Attempt, failure: Failure, streaming: bool) -> Delivery:
+    """Whatever the policy, since that is about what providers do."""
+    delivery = failing(attempt.request.ask, failure)
+    if streaming:
+        return delivery._replace(data=_last_events(attempt, failure))
+    delivery.headers.update(TRY_AGAIN)
+    return delivery
+
+
+def failing(ask: Ask, failure: Failure, streaming: bool = False) -> Delivery:
+    format, headers = ask.format, CIMultiDict({"Content-Type": "application/json"})
+    data = format.error_event(ask, failure, True) if streaming else dumps(format.error_body(failure))
+    return Delivery("failed", failure.status, headers, data)
+
+
+def as_error_event(attempt: Attempt, delivery: Delivery) -> Delivery:
+    """Leave an error that came inside a stream there, for a client that understands it only so."""
+    if delivery.action != "failed" or not _provider_error(attempt):
+        return delivery
+    assert attempt.reply.failure
+    data = _last_events(attempt, attempt.reply.failure)
+    return Delivery("failed", attempt.status, attempt.headers, data)
+
+
+def _provider_error(attempt: Attempt) -> Event | None:
+    """The event in which the provider failed its stream, if the client's stream can carry it."""
+    if not attempt.reply.failure or attempt.status >= 300 or attempt.request.ask.style != "sse":
+        return None
+    return next((e for e in attempt.gate.held if e.role is Role.BROKEN and e.style == "sse"), None)
+
+
+def _last_events(attempt: Attempt, failure: Failure) -> bytes:
+    """The end of a failed stream, which every SDK raises on."""
+    ask, gate, error = attempt.request.ask, attempt.gate, _provider_error(attempt)
+    if error and ask.format.raises(error):
+        return error.raw
+    ours = ask.format.error_event(ask, failure, not gate.opened, sequence=attempt.reader.next_sequence)
+    if error is None or obj(error.data).get("type", "error") == "error":
+        return ours
+    # SDKs read past `response.failed`, but agents look for its code, and retry a stream that lacks it.
+    if not gate.opened and gate.held[0].role is Role.IDLE:
+        return gate.held[0].raw + error.raw + ours  # stream helpers insist on the opening event
+    return error.raw + ours
+
+
+def _as_it_came(attempt: Attempt) -> Delivery:
+    data = b"".join([event.raw for event in attempt.gate.held])
+    return Delivery("forwarded", attempt.status, attempt.headers, data, attempt.reply.end == "aborted")
+
+
+def _mended(attempt: Attempt) -> Delivery:
+    ask, reader, headers = attempt.request.ask, attempt.reader, attempt.headers
+    data, edited = remainder(reader, attempt.gate.held)
+    if reader.framer.style not in (ask.style, None):
+        data, edited = ask.format.write(ask, read_reply(ask, data)), True
+        headers["Content-Type"] = content_type(ask)
+    return Delivery(
+        "repaired" if edited or attempt.reply.quirks else "forwarded", attempt.status, headers, data
+    )

@@ -1,0 +1,136 @@
+"""Decides which events of a stream the client may see yet. No I/O.
+
+Whatever is still held can be repaired, and while nothing has been released the call can be retried.
+An ending waits for the verdict, unless the provider keeps the client waiting for what follows it.
+"""
+
+from math import inf
+
+from shim.config.settings import Hold
+from shim.guard.repair import repair_calls
+from shim.judge.signals.reading import arguments
+from shim.wire import Event, Part, Reader, Role
+from shim.wire.framing import DONE
+from shim.wire.jsonish import obj
+
+
+class Gate:
+    def __init__(self, reader: Reader, hold: Hold) -> None:
+        self.held: list[Event] = []
+        self.opened = False  # the client has seen an event
+        self.freed_at = -inf  # when it last saw one
+        self.waiting_since = inf  # when the oldest held event came
+        self._ending_since = inf  # when the oldest held ending came
+        self._unready = False  # a call or a fence is being held
+        self._reader = reader
+        self._hold = hold
+        self._checked = self._mended = 0  # how many parts are known to be whole, and were mended
+        self._unfinished: tuple[Part, int, bool] | None = None
+        self._fenced: bool | None = None if reader.keep_text else False
+
+    def take(self, event: Event, now: float) -> bytes:
+        """The bytes that this event sets free."""
+        role, held = event.role, self.held
+        if role is Role.OUTPUT and self.opened and not held and self._fenced is False:
+            event.sent = True
+            self.freed_at = now
+            return event.encode() if event.edited else event.raw
+        held.append(event)
+        if self._hold == "full" or event.style != self._reader.ask.style:
+            return b""
+        self.waiting_since = min(self.waiting_since, now)
+        if role is Role.BROKEN:
+            return b""
+        if role is Role.IDLE:
+            return self._release(1, now) if self.opened and len(held) == 1 else b""
+        if role is Role.ENDING:
+            # Some hosts put a finish reason on every chunk; all but the newest are plain output.
+            chatty = event.grew and len(held) > 1 and held[-2].role is Role.ENDING and held[-2].grew
+            freed = self._release(len(held) - 1, now) if chatty and not self._unready else b""
+            self._ending_since = min(self._ending_since, now)
+            return freed
+        if self._hold == "first":
+            return self._release(len(held), now)
+        ready = self._ready(event)
+        freed = self._release(ready, now) if ready else b""
+        self._unready = bool(self.held)
+        return freed
+
+    def due(self, patience: float, began: float) -> float:
+        """When the oldest held event must go to a client that has been waiting since `began`."""
+        if not self.held or self.held[0].data == DONE:
+            return inf
+        latest = self.waiting_since + patience
+        if self.held[0].role is Role.ENDING:
+            return latest
+        # The client's timer has run since its last event, so the provider's own silence counts too.
+        # A moment is still allowed, in which a failure that comes in one burst shows itself.
+        starved = max(self.freed_at, began) + patience
+        return min(latest, max(starved, self.waiting_since + patience / 16))
+
+    def give_up_waiting(self, now: float) -> bytes:
+        """Release what is due. An ending behind other events gets its own time."""
+        held, ending_since = self.held, self._ending_since
+        if self._unready:
+            self._hold = "first"  # the rest of the call or the fence flows as it comes
+        if held[0].role is Role.ENDING:
+            kept = (n for n, event in enumerate(held) if event.data == DONE)
+        else:
+            kept = (n for n, event in enumerate(held) if event.role is Role.ENDING)
+        freed = self._release(next(kept, len(held)), now)
+        if self.held:
+            self.waiting_since = self._ending_since = ending_since
+        return freed
+
+    def _ready(self, event: Event) -> int:
+        """How many of the held events come before the first thing that is not whole yet."""
+        reader, parts = self._reader, self._reader.reply.parts
+        if self._fenced is None and reader.latest and reader.latest.kind == "text":
+            start = reader.latest.text.lstrip()[:1]
+            self._fenced = start == "`" if start else None
+        if self._fenced:
+            return 0  # demanded JSON in a code fence is no use to the client until it is unwrapped
+        before = self._checked
+        while self._checked < len(parts) and self._whole(
+            parts[self._checked], self._checked == len(parts) - 1
+        ):
+            self._checked += 1
+        if self._checked == len(parts):
+            return len(self.held)
+        # The newest event opened the next call, and so showed that the ones before it are whole.
+        return len(self.held) - 1 if any(p.kind == "call" for p in parts[before : self._checked]) else 0
+
+    def _whole(self, part: Part, last: bool) -> bool:
+        if part.kind != "call":
+            return True
+        if not part.closed and (
+            last or part is self._reader.latest or part.tail(16).rstrip()[-1:] not in '}"'
+        ):
+            return part.freeform and not last
+        if part.freeform:
+            return True
+        if self._unfinished == (state := (part, len(part.text), last)):
+            return False  # parsing it again at every later event would be quadratic
+        parsed, tool = arguments(part), self._reader.ask.tools.get(part.name)
+        lacks = tool and (last or parsed.value is None) and set(tool.required) - obj(parsed.value).keys()
+        self._unfinished = state
+        return parsed.state == "whole" and not lacks
+
+    def _release(self, count: int, now: float) -> bytes:
+        events, self.held = self.held[:count], self.held[count:]
+        repair_calls(self._reader, self._reader.reply.parts[self._mended : self._checked])
+        self._mended = self._checked
+        self.waiting_since = now if self.held else inf
+        self._ending_since = inf
+        self._unready = False
+        if not all(map(_is_keep_alive, events)):
+            self.opened = True
+            self.freed_at = now
+        for event in events:
+            event.sent = True
+        return b"".join([event.encode() for event in events])
+
+
+def _is_keep_alive(event: Event) -> bool:
+    """A client may see any number of these, and still get another attempt's stream from its start."""
+    return event.role is Role.IDLE and (event.data is None or event.name == "ping")

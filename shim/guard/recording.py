@@ -1,0 +1,90 @@
+"""Turns a finished call into its record, with every credential taken out."""
+
+import zlib
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace as changed
+
+from shim.guard.attempt import Attempt
+from shim.guard.headers import shown
+from shim.guard.repeats import is_failure
+from shim.judge import Verdict
+from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
+from shim.records.redaction import Redactor
+from shim.state.bounds import tokens_of
+from shim.wire import Ask
+from shim.wire.jsonish import decode, encode
+
+if TYPE_CHECKING:
+    from shim.guard.guard import Call
+
+
+def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Action, status: int) -> Record:
+    ask, redactor = call.asked.ask, call.redactor
+    if any(attempt.body is not None or attempt.verdict.signals for attempt in call.attempts):
+        call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
+    tries = [_try(call, attempt, redactor) for attempt in call.attempts]
+    record = Record(
+        id=call.id,
+        version=VERSION,
+        time=int(call.time * 1e6) / 1e6,  # fine enough to tell the order in which calls began
+        request=Asked(redactor.name(shown(call.asked.url))),
+        response=Answered(0),
+        verdict=verdict if given else redactor.verdict(verdict),
+        action=action,
+        status=status,
+        format=ask.format.name,
+        model=redactor.name(ask.model[:200]),
+        upstream=call.target.name,
+        duration=_seconds(monotonic() - call.start),
+        attempts=tries,
+        stream=ask.stream,
+        failed=action == "rejected",
+        prompt_chars=ask.chars,
+        turn=turn_of(ask),
+        conversation=redactor.name(call.conversation),
+        baseline=call.watch.taught,
+    )
+    if given:
+        chosen = tries[call.attempts.index(given)]
+        record.response, record.verdict, record.upstream = chosen.response, chosen.verdict, chosen.upstream
+        record.chars, record.damaged = chosen.chars, chosen.damaged
+        record.failed = action != "cancelled" and (is_failure(given) or given.own_trouble is not None)
+        if chosen.first_token is not None:
+            record.first_token = _seconds(chosen.start + chosen.first_token)
+        if given.body is not None:
+            record.request.body = redactor.request(ask.body)
+            chosen.response = changed(chosen.response, body=None)
+    return record
+
+
+def _seconds(time: float) -> float:
+    return int(time * 10_000 + 0.5) / 10_000  # round() goes by way of decimal digits, at ten times the cost
+
+
+def turn_of(ask: Ask) -> str:
+    """Tells whether two requests ask for the same thing, without storing the prompt."""
+    text = ask.last.text if ask.last else ""
+    return f"{zlib.crc32(encode(text)):08x}{len(text):x}"
+
+
+def _try(call: "Call", attempt: Attempt, redactor: Redactor) -> Try:
+    request, reply = attempt.request, attempt.reply
+    body = None if attempt.body is None else redactor.body(decode(b"".join(attempt.body)))
+    end = "aborted" if attempt.cancelled else reply.end
+    return Try(
+        upstream=attempt.target.name,
+        model=redactor.name(request.ask.model[:200]),
+        verdict=redactor.verdict(attempt.verdict),
+        response=Answered(attempt.status, attempt.headers.get("Content-Type", ""), body, end),
+        tokens=tokens_of(request.ask, reply),
+        start=_seconds(attempt.start - call.start),
+        duration=_seconds(attempt.finish - attempt.start),
+        first_token=attempt.first_token and _seconds(attempt.first_token),
+        chars=reply.chars,
+        fallback=attempt.target is not call.target,
+        faults=tuple(request.injected.fired),
+        skipped=tuple(request.injected.skipped),
+        damaged=request.injected.damaged,
+    )

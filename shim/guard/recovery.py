@@ -1,0 +1,98 @@
+"""Which target the next attempt goes to, and how long it waits first."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from math import isfinite
+
+from tenacity import AsyncRetrying, RetryCallState, wait_exponential, wait_random
+
+from shim.config.settings import Policy
+from shim.guard.attempt import Attempt
+from shim.guard.headers import Headers
+from shim.guard.repeats import is_transient_error
+from shim.guard.routes import Target
+from shim.server.client import Client
+
+MAX_BACKOFF = 8.0
+MAX_RETRY_AFTER = 60.0  # a longer wait is the client's to decide on
+
+
+def retry_after(headers: Headers) -> float:
+    for name, unit in (("Retry-After-Ms", 0.001), ("X-Amz-Retry-After", 0.001), ("Retry-After", 1.0)):
+        with suppress(KeyError, ValueError):
+            if isfinite(seconds := float(headers[name]) * unit):
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        return parsedate_to_datetime(headers["Retry-After"]).timestamp() - time.time()
+    return 0.0
+
+
+def _ready_at(attempt: Attempt) -> float:
+    """When its target asked to be called again, in a header or in the error itself."""
+    failure = attempt.reply.failure
+    return attempt.finish + max(retry_after(attempt.headers), failure.retry_after if failure else 0)
+
+
+@dataclass
+class Recovery:
+    """The attempts that follow a failed first one."""
+
+    attempts: list[Attempt]
+    targets: list[Target]
+    policy: Policy
+    client: Client
+    client_is_retrying: bool
+    deadline: float  # past it, the client is better served by a provider's error than by our waiting
+    _next: Target = field(init=False)
+    _wait: float = field(init=False, default=0)
+
+    async def run(self, again: Callable[[Target], Awaitable[bool]]) -> None:
+        """`again` adds an attempt, and says whether it failed too."""
+        retrying = AsyncRetrying(
+            retry=lambda state: bool(state.outcome and state.outcome.result()) and self._plan(state),
+            wait=lambda _: self._wait,
+        )
+
+        async def step() -> bool:
+            # The first attempt ran outside tenacity, so that a healthy call pays nothing for it.
+            return retrying.statistics["attempt_number"] == 1 or await again(self._next)
+
+        await retrying(step)
+
+    def _plan(self, state: RetryCallState) -> bool:
+        """Choose the next target and the wait before it, if there is to be another attempt."""
+        if len(self.attempts) >= self.policy.attempts:
+            return False
+        half = self.policy.backoff / 2
+        backoff = min(MAX_BACKOFF, (wait_exponential(half) + wait_random(0, half))(state))
+        after = self.targets.index(self.attempts[-1].target) + 1
+        for target in self.targets[after:] + self.targets[:after]:
+            if (wait := self._wait_for(target, backoff)) is not None:
+                self._next = target
+                self._wait = wait
+                return True
+        return False
+
+    def _wait_for(self, target: Target, backoff: float) -> float | None:
+        """None if this target is not to be called again."""
+        last = latest(self.attempts, target)
+        if last is None:
+            return 0
+        now = time.monotonic()
+        asked = _ready_at(last) - now
+        if asked > MAX_RETRY_AFTER:
+            return None
+        wait = max(backoff, asked)
+        if self.client.status and last.request.ask.stream:
+            return wait  # SDKs never retry a stream that has begun, so only we still can
+        too_late = is_transient_error(last) and now + wait > self.deadline
+        if self.client_is_retrying or too_late:
+            return None
+        return wait
+
+
+def latest(attempts: list[Attempt], target: Target) -> Attempt | None:
+    return next((attempt for attempt in reversed(attempts) if attempt.target is target), None)

@@ -1,0 +1,72 @@
+"""Whether a failed attempt may be repeated, by the guard or by the client."""
+
+from collections.abc import Sequence
+
+from shim.config.settings import Policy
+from shim.guard.attempt import Attempt
+from shim.guard.upstream import Unreachable
+from shim.judge.conversation.warnings import ABOUT_THE_REQUEST
+from shim.judge.signals.reading import reached_limit
+
+
+def is_failure(attempt: Attempt) -> bool:
+    """Whether the provider let the client down. Refusals, honest limits and client errors do not count."""
+    verdict, failure = attempt.verdict, attempt.reply.failure
+    if attempt.cancelled or attempt.own_trouble or verdict.kind in ("ok", "refused"):
+        return False
+    return failure.transient if failure else verdict.silent or verdict.kind != "truncated"
+
+
+def is_transient_error(attempt: Attempt) -> bool:
+    """Whether it failed in a way that the client would see, and could outlast, without the guard."""
+    if failure := attempt.reply.failure:
+        return failure.transient
+    return attempt.broken is not None
+
+
+def worth_retrying(attempt: Attempt, policy: Policy) -> bool:
+    kind = attempt.verdict.kind
+    if (
+        kind == "ok"
+        or policy.action(kind) != "retry"
+        or attempt.untouched
+        or attempt.own_trouble
+        or attempt.gate.opened
+        or not may_repeat(attempt)
+    ):
+        return False
+    if kind == "truncated" and reached_limit(attempt.request.ask, attempt.reply):
+        return False  # the same limit would cut it again
+    if kind == "error" and (told := attempt.headers.get("x-should-retry")) and attempt.status >= 400:
+        return told == "true"
+    return is_failure(attempt) or kind == "refused"
+
+
+def blames_request(attempt: Attempt) -> bool:
+    """Whether it failed for an enforced warning that the same target would only earn again."""
+    return any(s.level == "fault" and s.name in ABOUT_THE_REQUEST for s in attempt.verdict.signals)
+
+
+def may_repeat(attempt: Attempt) -> bool:
+    return attempt.request.ask.repeatable or _nothing_ran(attempt)
+
+
+def _nothing_ran(attempt: Attempt) -> bool:
+    """Only a refusal proves it. A timeout, a crash or a lost connection can come after the tools have run."""
+    status, failure = attempt.status, attempt.reply.failure
+    if status == 503:
+        # A provider that sheds load says so in its own format. A gateway that lost it midway does not.
+        return bool(failure and failure.native) or "Retry-After" in attempt.headers
+    if status in (408, 424, 499):  # a timeout, a failed tool or model, a cancellation
+        return False
+    return 300 <= status < 500 or status == 529 or isinstance(attempt.broken, Unreachable)
+
+
+def client_must_not_retry(given: Attempt, attempts: Sequence[Attempt]) -> bool:
+    """Whether the error that `given` ends in goes out with `x-should-retry: false`."""
+    if blames_request(given) or not all(map(may_repeat, attempts)):
+        return True
+    if failure := given.reply.failure:
+        # SDKs retry every 429 and 5xx, also that of a spent account.
+        return failure.final and "x-should-retry" not in given.headers
+    return len(attempts) > 1 and not is_transient_error(given)  # our own verdict, which a repeat confirmed

@@ -1,0 +1,1 @@
+"""Signals that come from watching requests follow one another."""

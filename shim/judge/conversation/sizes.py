@@ -1,0 +1,80 @@
+"""Compares a reply's size with what its call site usually gives."""
+
+import re
+from collections.abc import Sequence
+
+from shim.judge.conversation.site import UNITS, site_of
+from shim.wire import Ask, Ending, Reply
+
+KEEP, SITES = 40, 5000  # samples per site, and sites
+OFFLINE = "offline"  # the source of a simulated or replayed reply
+_ENOUGH = 8
+_FAR = 3  # a reply this many times smaller than usual has shrunk, and sizes this far apart vary widely
+# A site that usually says less has nothing to shrink. One without instructions gets all kinds of question.
+_SMALL, _SMALL_IF_BARE = 300, 1000
+_SCALES = 64
+_NO_SAMPLE = ("", 0)
+
+_BREVITY = re.compile(
+    r"\b(?:briefly|concisely|succinct|terse|tl;?dr|in (?:short|brief|a nutshell)|yes or no|yes/no|one-liner"
+    r"|(?:be|keep \w+(?: \w+)?|make it|stay) (?:very |really )?(?:brief|short|concise)|shorte[nr]"
+    r"|(?:brief|short|concise|quick) (?:answer|reply|response|summary|version|note|one|update|overview)"
+    r"|(?:just|only) (?:give me |tell me )?the (?:answer|number|name|title|headline|total|result)"
+    r"|(?:answer|reply|respond) (?:with )?(?:only|just|exactly)|no explanation)"
+)
+_NUMBERS = {"a": 1, "one": 1, "single": 1, "two": 2, "couple of": 2, "three": 3, "few": 3, "four": 4}
+_NUMBERS |= {"five": 5, "ten": 10, "twenty": 20, "fifty": 50}
+_LENGTH = re.compile(rf"(?<![\w,])(\d[\d,]{{0,8}}|{'|'.join(_NUMBERS)})[ -](?:short )?({UNITS})s?\b")
+_CHARS = {"word": 6, "sentence": 130, "line": 80, "bullet": 100, "paragraph": 500, "token": 4}
+
+
+def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
+    """A finished reply's site and sample, which is its size with the scale of the question in its low bits.
+
+    Text and the calls to each tool have baselines of their own. So has each `source` but a real provider.
+    """
+    if reply.ending is not Ending.STOP and reply.ending is not Ending.TOOL_CALLS:
+        return _NO_SAMPLE
+    if ask.remote_history and not ask.instructions:
+        return _NO_SAMPLE  # what sets the site apart is at the provider
+    size, shape = 0, ""
+    for part in reply.parts:
+        if part.kind == "call":
+            shape = part.name
+        elif part.kind in ("opaque", "refusal"):
+            return _NO_SAMPLE
+        elif part.kind != "text":
+            continue
+        size += len(part.text)
+    scale = len(ask.last.text).bit_length() if ask.last else 0
+    return (site_of(ask, f"{source}/{shape}"), size * _SCALES + scale) if size else _NO_SAMPLE
+
+
+def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[str | None, bool]:
+    """The evidence if it shrank, and whether to learn from it. A run of bad replies must not become usual."""
+    if not recent or sample * _FAR > max(recent):
+        return None, True
+    size, sizes = sample // _SCALES, sorted(value // _SCALES for value in recent)
+    tenth = len(sizes) // 10
+    low, usual, high = sizes[tenth], sizes[len(sizes) // 2], sizes[-1 - tenth]
+    if size * _FAR > usual or usual < (_SMALL if ask.instructions else _SMALL_IF_BARE):
+        return None, True
+    if sample % _SCALES + 2 <= min(value % _SCALES for value in recent) or _wants_less(ask, usual):
+        return None, False
+    # It must also lie further below the usual range than that range is wide.
+    if len(sizes) < _ENOUGH or high > low * _FAR or size * max(high, 2 * low) > low * low:
+        return None, True
+    usually = f"this call site usually gives about {usual:,} (the median of its last {len(sizes)} replies)"
+    return f"the reply has {size:,} characters, and {usually}", False
+
+
+def _wants_less(ask: Ask, usual: int) -> bool:
+    if ask.limit and ask.limit * _CHARS["token"] < usual:
+        return True
+    text = next((message.text for message in reversed(ask.messages) if message.role == "user"), "")
+    text = (text if len(text) < 1200 else f"{text[:600]}\n{text[-600:]}").lower()
+    lengths = [
+        (_NUMBERS.get(number) or int(number.replace(",", ""))) * _CHARS.get(unit, 1)
+        for number, unit in _LENGTH.findall(text)
+    ]
+    return max(lengths, default=usual) * 2 < usual or bool(_BREVITY.search(text))

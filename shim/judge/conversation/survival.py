@@ -1,0 +1,100 @@
+"""Notices when a field or phrase that the user declared is missing from a request that should hold it."""
+
+import json
+import re
+from collections import deque
+
+from shim.judge.conversation.cut_json import Cut
+from shim.judge.conversation.site import site_of
+from shim.judge.verdict import Contract
+from shim.wire import Ask, Reply
+
+_REMEMBERED, _QUOTES = 20_000, 32
+_SEARCHED = 100_000  # characters at each end of a message that are searched for a quotation
+# Text that reads the same after any JSON encoder has had it.
+_QUOTABLE = re.compile(r"[A-Za-z][A-Za-z0-9 ,.-]{29,47}")
+
+
+class Survivors:
+    """Most calls have nothing to do with a phrase, so there must be a reason to expect it."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, None] = {}
+        self._quotes: deque[tuple[str, str, bool]] = deque(maxlen=_QUOTES)
+
+    def missing(self, ask: Ask, contract: Contract, name: str, cut: Cut | None) -> str | None:
+        texts = [message.text for message in ask.messages]
+        texts += [call.arguments for message in ask.messages for call in message.calls]
+        lost = {}
+        for phrase in contract.must_survive:
+            places = [hash((phrase, place)) for place in _places(ask, name)]
+            if not _holds(texts, phrase):
+                if why := self._expected(ask, phrase, places, contract, cut):
+                    lost[phrase] = why
+            # Instructions that name a field do not make up for data that has lost it.
+            elif phrase.isidentifier() and (cut or self._quoted(ask, phrase, as_field=True)):
+                if not _has_field(texts, phrase):
+                    lost[phrase] = "it is named, but no JSON in the request has that field"
+            else:
+                self._note(places)
+        if not lost:
+            return None
+        names = ", ".join(f'"{phrase}"' for phrase in lost)
+        return f"the request has lost {names}: {next(iter(lost.values()))}"
+
+    def answered(self, reply: Reply, contract: Contract) -> None:
+        """Note how a reply that holds a phrase starts, to know a request that passes it on."""
+        for text in [reply.text, *(call.text for call in reply.calls)]:
+            for phrase in contract.must_survive:
+                if phrase in text and (start := _QUOTABLE.search(text, 0, 2000)):
+                    quote = phrase, start[0], _has_field([text], phrase)
+                    if quote not in self._quotes:
+                        self._quotes.append(quote)
+
+    def _expected(self, ask: Ask, phrase: str, places: list[int], contract: Contract, cut: Cut | None) -> str:
+        if cut:
+            return f"JSON in {cut.place} is cut short"
+        if contract.always_expected:
+            return "a rule requires it"
+        if self._quoted(ask, phrase):
+            return "it passes on the start of a reply that held it"
+        held = any(place in self._held for place in places)
+        return "an earlier request of this conversation or call site held it" if held else ""
+
+    def _quoted(self, ask: Ask, phrase: str, as_field: bool = False) -> bool:
+        text = ask.last.text if ask.last else ""
+        text = text if len(text) < 2 * _SEARCHED else text[:_SEARCHED] + text[-_SEARCHED:]
+        return any(
+            own == phrase and field >= as_field and start in text for own, start, field in self._quotes
+        )
+
+    def _note(self, places: list[int]) -> None:
+        if len(self._held) > _REMEMBERED:
+            self._held = dict.fromkeys([*self._held][_REMEMBERED // 2 :])
+        for place in places:
+            self._held.pop(place, None)
+            self._held[place] = None
+
+
+def _places(ask: Ask, name: str) -> list[str]:
+    """What this request has in common with others of its kind. A bare model is no call site."""
+    if name:
+        return [name]
+    opening = next((message.text for message in ask.messages if message.role != "system"), "")
+    site = site_of(ask)
+    return [site if ask.instructions or ask.tools else site + opening[:24]]
+
+
+def _holds(texts: list[str], phrase: str) -> bool:
+    if any(phrase in text for text in reversed(texts)):
+        return True
+    # A summary may change its case or wrap it, and an encoder may escape it.
+    whole = "\0".join(texts).lower()
+    words = [(word.lower(), json.dumps(word)[1:-1].lower()) for word in phrase.split()]
+    pattern = r"(?:\s|\\n){1,20}".join(f"(?:{re.escape(word)}|{re.escape(coded)})" for word, coded in words)
+    return all(word in whole or coded in whole for word, coded in words) and bool(re.search(pattern, whole))
+
+
+def _has_field(texts: list[str], name: str) -> bool:
+    field = re.compile(rf"""{name}\\*["']?\s{{0,9}}[:=]""")
+    return any(field.search(text) for text in reversed(texts))

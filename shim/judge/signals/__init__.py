@@ -1,0 +1,1 @@
+"""Signals that one request and its reply can give."""

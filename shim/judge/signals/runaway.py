@@ -1,0 +1,124 @@
+"""Finds output that has fallen into a loop.
+
+A stream is cut while it loops, before anyone knows how it would have ended. So that a file gets the
+same verdict, loops are looked for at fixed places in a part's text, which no chunking can move.
+"""
+
+from shim.judge.signals.reading import Reading
+from shim.judge.signals.repeats import Request, is_fenced, is_prose, is_sentence, unit_of
+from shim.wire import Ask, Ending, Part
+
+# How many characters of one repeated unit make a loop. Data repeats for good reasons (rows of zeros,
+# padding, blank cells), and may yet come to a proper end, so it gets far more rope than words do.
+WHITESPACE = 2048
+PROSE = 4096
+ENCLOSED = 16_384  # sentences inside data or code, and whitespace inside a fence
+DATA = 65_536
+EXPLAINED = 262_144  # the request asked for it or supplied it
+AT_LIMIT = 800  # output that also ran into the limit has a second signal against it
+_ONE_MARK = 200  # at the limit, a part that is nothing but one punctuation mark
+_SPANS = (WHITESPACE, PROSE, ENCLOSED, DATA, EXPLAINED)
+_LOOKS_PER_SPAN = 4
+
+
+class Loops:
+    """Looks for loops in the parts of one reply, which may still be growing."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._request = Request(ask)
+        self._read: dict[Part, int] = {}
+
+    def within(self, part: Part) -> str | None:
+        """Describe a loop that the part has run into since the last look, whatever came after it."""
+        text = part.text
+        read = self._read.get(part, 0)
+        self._read[part] = len(text)
+        # Nothing is gained by giving up early on a whole response, so its end can speak for it.
+        for span in _SPANS if self._ask.stream else (EXPLAINED,):
+            for end in _places(span, read, len(text)):
+                if found := self._loop(part, end, span):
+                    return found
+        return None
+
+    def at_end(self, part: Part, at_limit: bool) -> str | None:
+        """Describe the loop that a finished part ends in."""
+        size = len(part.text)
+        spans = [span for span in reversed(_SPANS) if span <= size]
+        if at_limit and size >= AT_LIMIT:
+            spans.append(AT_LIMIT)
+        elif at_limit and size >= _ONE_MARK and _is_one_mark(part.text):
+            spans.append(size)
+        for span in spans:
+            if found := self._loop(part, size, span, at_limit):
+                return found
+        return None
+
+    def _loop(self, part: Part, end: int, span: int, at_limit: bool = False) -> str | None:
+        """Describe the `span` characters before `end`, if they are more repetition than is healthy."""
+        text = part.text
+        start = end - span
+        if text[end - 1].isspace() and text[start:end].isspace():
+            fenced = part.kind == "text" and is_fenced(text, start)
+            if fenced and span < ENCLOSED and not at_limit:
+                return None
+            if span < EXPLAINED and self._request.supplies_whitespace:
+                return None
+            return f"{_place(part)} in at least {span:,} whitespace characters"
+        if span == WHITESPACE or not (unit := unit_of(text, start, end)):
+            return None
+        rope = self._rope(part, unit, start)
+        if span < rope and not at_limit:
+            return None
+        if span < EXPLAINED and self._request.explains(unit, as_data=rope > PROSE):
+            return None
+        return f"{_place(part)} in {unit.strip()[:60]!r}, repeated at least {span // len(unit)} times"
+
+    def _rope(self, part: Part, unit: str, start: int) -> int:
+        if part.kind == "call":
+            unit = unit.replace("\\n", "\n").replace("\\t", "\t")
+        if not is_prose(unit):
+            return DATA
+        if not self._is_enclosed(part, start):
+            return PROSE
+        return ENCLOSED if is_sentence(unit) else DATA
+
+    def _is_enclosed(self, part: Part, at: int) -> bool:
+        """Whether this place is inside arguments, JSON, a fence or brackets."""
+        if part.kind == "call" or (part.kind == "text" and self._ask.wants_json):
+            return True
+        text = part.text
+        in_brackets = any(text.count(left, 0, at) > text.count(right, 0, at) for left, right in ("[]", "{}"))
+        return in_brackets or is_fenced(text, at)
+
+
+def _places(span: int, after: int, size: int) -> range:
+    step = span // _LOOKS_PER_SPAN
+    first = max(span, (after // step + 1) * step)
+    return range(first, size + 1, step)
+
+
+def _is_one_mark(text: str) -> bool:
+    return not text.strip(text[0]) and not text[0].isalnum() and not text[0].isspace()
+
+
+def _place(part: Part) -> str:
+    if part.kind == "call":
+        return f"the arguments of {part.name} end"
+    return f"the {part.kind} ends"
+
+
+def runaway(ask: Ask, part: Part, at_limit: bool = False) -> str | None:
+    """Describe the loop in a finished part, if it has one."""
+    if len(part.text) < (_ONE_MARK if at_limit else WHITESPACE):
+        return None
+    loops = Loops(ask)
+    return loops.at_end(part, at_limit) or loops.within(part)
+
+
+def repetition(case: Reading) -> str | None:
+    at_limit = case.at_limit or case.reply.ending is Ending.LENGTH
+    for part in case.reply.parts:
+        if found := runaway(case.ask, part, at_limit):
+            return found
+    return None

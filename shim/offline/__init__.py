@@ -1,0 +1,1 @@
+"""Providers that need no network: the simulator and replay."""

@@ -1,0 +1,161 @@
+"""An upstream that answers from a recording."""
+
+import asyncio
+import json
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
+from hashlib import blake2b
+
+from multidict import CIMultiDict
+
+from shim.errors import UsageError
+from shim.faults.base import body_of
+from shim.faults.edits import end
+from shim.faults.places import Split
+from shim.guard.upstream import Broken, Injected, Request, Response, Upstream
+from shim.offline.wording import repeats, wording
+from shim.records.exchanges import Exchange
+from shim.records.record import is_own_trouble
+from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
+from shim.wire.quirks import unstreamed
+
+Site = tuple[str, str]  # a format and a model
+
+
+class Replay:
+    """Matches the exact request, else the next unused exchange with the same endpoint and model.
+
+    Among those, one that differs only in dates and ids comes first, since concurrent calls arrive in any
+    order. A reworded retry of a reply that a fault damaged gets that exchange again, not the next stage's.
+    Streaming is no part of a match. A repeated request gets its next recorded answer, and then the last
+    one again. What matches nothing goes to `miss`, or gets an error; it never goes live by itself.
+    """
+
+    def __init__(self, exchanges: Iterable[Exchange], miss: Upstream | None = None) -> None:
+        self._miss = miss
+        self._exchanges: list[tuple[Ask, Exchange]] = []
+        self._exact: dict[bytes, deque[int]] = defaultdict(deque)
+        self._similar: dict[Site, deque[int]] = defaultdict(deque)
+        self._worded: dict[tuple[Site, str], deque[int]] = defaultdict(deque)
+        self._served: dict[int, Injected] = {}  # what became of each exchange when it was last given
+        self._used: set[int] = set()
+        self._given: dict[bytes, int] = {}
+        bodiless = False
+        for exchange in exchanges:
+            if not (ask := read_ask(exchange.url, exchange.request or {})):
+                continue
+            if exchange.body is None:
+                bodiless = True
+            elif _was_answered(exchange):
+                self._add(ask, exchange)
+        if bodiless and not self._exchanges and not miss:
+            raise UsageError("the recording holds no response bodies; make it with --record, not --journal")
+
+    def _add(self, ask: Ask, exchange: Exchange) -> None:
+        self._exact[_digest(ask)].append(len(self._exchanges))
+        self._similar[_site(ask)].append(len(self._exchanges))
+        self._worded[_site(ask), wording(ask)].append(len(self._exchanges))
+        self._exchanges.append((ask, exchange))
+
+    async def __call__(self, request: Request) -> Response:
+        ask, key = request.ask, _digest(request.ask)
+        index = self._take(self._exact.get(key))
+        if index is None:
+            index = self._given.get(key)
+        if index is None and key in self._exact:  # a similar request took it first
+            index = self._exact[key][-1]
+        if index is None:
+            index = self._take(self._worded.get((_site(ask), wording(ask))))
+        if index is None:
+            index = self._retried(ask)
+        if index is None:
+            index = self._take(self._similar.get(_site(ask)))
+        if index is None:
+            return await self._miss(request) if self._miss else self._missed(request)
+        self._given[key], self._served[index] = index, request.injected
+        recorded, exchange = self._exchanges[index]
+        return await _response(ask, recorded, exchange)
+
+    def _take(self, indexes: deque[int] | None) -> int | None:
+        """The first unused one. The last is never dropped, so an exact match can always be found."""
+        while indexes and indexes[0] in self._used and len(indexes) > 1:
+            indexes.popleft()
+        if not indexes or indexes[0] in self._used:
+            return None
+        self._used.add(indexes[0])
+        return indexes[0]
+
+    def _retried(self, ask: Ask) -> int | None:
+        damaged = ((i, self._exchanges[i][0]) for i, fate in reversed(self._served.items()) if fate.damaged)
+        return next((i for i, first in damaged if _site(first) == _site(ask) and repeats(ask, first)), None)
+
+    def _missed(self, request: Request) -> Response:
+        ask = request.ask
+        if _site(ask) in self._similar:
+            why = "every exchange for it has been used, and this request matches none exactly"
+        else:
+            sites = ", ".join(f"{model} ({format})" for format, model in list(self._similar)[:5])
+            why = f"it has {sites or 'no LLM calls'}"
+        return _no_answer(request, why)
+
+
+def _no_answer(request: Request, why: str) -> Response:
+    ask = request.ask
+    endpoint = ask.format.endpoint(request.url.path)
+    message = f"shim: the recording has no answer for {ask.model} on {endpoint}: {why}. Record it again."
+    return Response.refusal(ask, Failure(404, message, "shim_replay_miss"))
+
+
+def _was_answered(exchange: Exchange) -> bool:
+    """A call that was rejected, or that its client or the proxy ended, says nothing about the provider."""
+    if exchange.record and is_own_trouble(exchange.record.verdict):
+        return False
+    return not exchange.record or exchange.record.action not in ("rejected", "cancelled")
+
+
+def _site(ask: Ask) -> Site:
+    return ask.format.name, ask.model
+
+
+def _digest(ask: Ask) -> bytes:
+    text = json.dumps([ask.format.name, ask.model, unstreamed(ask)], sort_keys=True)
+    return blake2b(text.encode(), digest_size=16).digest()
+
+
+async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:
+    data, type = exchange.body or b"", exchange.content_type or content_type(recorded)
+    if ask.style != recorded.style and 200 <= exchange.status < 300:
+        data, type = await _reframed(ask, recorded, exchange) or (data, type)
+
+    async def body() -> AsyncIterator[bytes]:
+        if data:
+            yield data
+        await _end(exchange)
+
+    if not exchange.status:
+        await _end(exchange if exchange.end == "stalled" else replace(exchange, end="aborted"))
+    return Response(exchange.status, CIMultiDict({"Content-Type": type}), body())
+
+
+async def _reframed(ask: Ask, recorded: Ask, exchange: Exchange) -> tuple[bytes, str] | None:
+    """Writing a reply closes it, so one that failed must keep its failure."""
+    reply = read_reply(recorded, exchange.body or b"", exchange.status)
+    if reply.failure and ask.stream:
+        return ask.format.error_event(ask, reply.failure, first=True), content_type(ask)
+    if reply.failure:
+        return json.dumps(ask.format.error_body(reply.failure)).encode(), content_type(ask)
+    if reply.flaws:
+        return None
+    if reply.ending or reply.terminated:
+        return ask.format.write(ask, reply), content_type(ask)
+    end(ask, reply, Ending.STOP)  # only to mark where to cut
+    unended = Split(ask, body_of(ask.format.write(ask, reply)), "end" if ask.stream else "middle").before()
+    return b"".join([chunk async for chunk in unended]), content_type(ask)
+
+
+async def _end(exchange: Exchange) -> None:
+    if exchange.end == "aborted":
+        raise Broken("the connection broke here in the recording")
+    if exchange.end == "stalled":
+        await asyncio.Event().wait()

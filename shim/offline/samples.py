@@ -1,0 +1,221 @@
+"""Makes a value that fits a JSON Schema, or Gemini's dialect of it."""
+
+import re
+from contextlib import suppress
+from fractions import Fraction
+from math import ceil, floor
+from random import Random
+from typing import Any
+from urllib.parse import unquote
+from uuid import UUID
+
+from shim.offline.patterns import matching
+from shim.offline.prose import NOUNS, phrase, prose
+from shim.wire import Json
+from shim.wire.jsonish import obj, objs, string
+
+# Past these, only what a schema demands is made; past the hard ones, a schema that cannot end is cut off.
+_DEEP, _TOO_DEEP = 6, 40
+_MANY, _TOO_MANY = 200, 20_000
+_LONGEST = 100_000
+_FORMATS = {
+    "date-time": "2031-03-{day:02}T09:30:00Z",
+    "date": "2031-03-{day:02}",
+    "time": "09:{day:02}:00Z",
+    "duration": "P{day}D",
+    "email": "{word}@example.com",
+    "hostname": "{word}.example.com",
+    "ipv4": "192.0.2.{day}",
+    "ipv6": "2001:db8::{day}",
+    "uri": "https://example.com/{word}",
+    "uuid": "{uuid}",
+    "path": "{word}.txt",
+    "id": "{word}-{day}",
+    "word": "{word}",
+}
+_ALIASES = {"url": "uri", "link": "uri", "file": "path", "filename": "path", "uuid4": "uuid"}
+_ALIASES |= dict.fromkeys("tag tags keyword keywords category label key slug".split(), "word")
+_LONG = set("text content body summary description answer response message reasoning explanation".split())
+_HINTS = {"properties": "object", "items": "array", "prefixItems": "array", "minimum": "number"}
+
+
+class Sampler:
+    """`length` is about how long a free-text field is. At zero, everything is as small as it may be."""
+
+    def __init__(self, root: Json, random: Random, length: int) -> None:
+        self._root, self._random, self._length = root, random, length
+        self._made = 0
+
+    def value(self, schema: Any = None, name: str = "", path: tuple[str, ...] = ()) -> Any:
+        """`path` has one entry for each level above: the reference followed there, if any."""
+        self._made += 1
+        if len(path) > _TOO_DEEP or self._made > _TOO_MANY:
+            return None
+        schema = _camel(obj(self._root if schema is None else schema))
+        lean = self._lean(path)
+        if ref := string(schema.pop("$ref", None) or schema.pop("ref", None)):
+            return self.value(_merged(self._resolve(ref), schema), name, (*path, ref))
+        if parts := objs(schema.pop("allOf", None)):
+            for part in parts:
+                schema = _merged(schema, _merged(self._resolve(string(part.get("$ref"))), part, "$ref"))
+            return self.value(schema, name, (*path, "".join(string(part.get("$ref")) for part in parts)))
+        if options := objs(schema.pop("anyOf", None) or schema.pop("oneOf", None)):
+            best = min(options, key=lambda option: _cost(option, lean, path))
+            return self.value(_merged(schema, best), name, (*path, ""))
+        if "const" in schema:
+            return schema["const"]
+        if type(choices := schema.get("enum")) is list and choices:
+            return self._random.choice([choice for choice in choices if choice is not None] or choices)
+        return self._typed(schema, name, path, lean)
+
+    def _lean(self, path: tuple[str, ...]) -> bool:
+        refs = [ref for ref in path if ref]
+        return not self._length or len(path) > 2 * _DEEP or self._made > _MANY or len(set(refs)) < len(refs)
+
+    def _typed(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> Any:
+        types = _types(schema)
+        kind = next((kind for kind in types if kind != "null"), "null")
+        if kind == "null" or (lean and kind in ("object", "array") and "null" in types and path):
+            return None
+        if kind == "object":
+            return self._object(schema, (*path, ""), lean)
+        if kind == "array":
+            return self._array(schema, name, (*path, ""), lean)
+        if kind in ("integer", "number"):
+            return self._number(schema, kind == "integer")
+        if kind == "boolean":
+            return schema.get("default") is not False
+        return self._string(schema, name)
+
+    def _resolve(self, ref: str) -> Json:
+        found: Any = self._root if ref else {}
+        for step in unquote(ref).partition("#")[2].split("/")[1:]:
+            step = step.replace("~1", "/").replace("~0", "~")
+            found = (
+                dict(enumerate(found)).get(_whole(step, -1)) if type(found) is list else obj(found).get(step)
+            )
+        return _camel(obj(found))
+
+    def _object(self, schema: Json, path: tuple[str, ...], lean: bool) -> Json:
+        properties, extra = obj(schema.get("properties")), schema.get("additionalProperties")
+        required = [name for name in _listed(schema.get("required")) if type(name) is str]
+        optional = [name for name in properties if name not in required and properties[name] is not False]
+        if not properties and obj(extra) and "propertyNames" not in schema:
+            optional = self._random.sample(NOUNS, 2)
+        fewest, most = _whole(schema.get("minProperties"), 0), _whole(schema.get("maxProperties"), _MANY)
+        optional += NOUNS[: max(0, fewest - len(required) - len(optional))]
+        wanted = {*required, *optional[: max(0, (fewest if lean else most) - len(required))]}
+        names = [name for name in dict.fromkeys([*properties, *required, *optional]) if name in wanted]
+        return {name: self.value(obj(properties.get(name, extra)), name, path) for name in names}
+
+    def _array(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> list[Any]:
+        fixed = _listed(schema.get("prefixItems")) or _listed(schema.get("items"))
+        usual = len(fixed) or (0 if lean and (self._length or len(path) > _DEEP) else 1 if lean else 3)
+        count = min(max(usual, _whole(schema.get("minItems"), 0)), _whole(schema.get("maxItems"), _TOO_MANY))
+        items: list[Any] = []
+        for index in range(count):
+            inner = obj(fixed[index] if index < len(fixed) else schema.get("items"))
+            for tries in range(40 if schema.get("uniqueItems") else 8):
+                item = self.value({**inner, "spread": index + tries if tries else 0}, name, path)
+                if fixed or count > _MANY or item not in items:
+                    break
+            else:
+                if index >= _whole(schema.get("minItems"), 0):
+                    break
+            items.append(item)
+        return items
+
+    def _number(self, schema: Json, whole: bool) -> float:
+        """Small and positive where that is allowed, since numbers are often counts or indexes."""
+        step = abs(_exact(schema.get("multipleOf")) or Fraction()) or Fraction(1, 1 if whole else 10)
+        step = Fraction(step.numerator) if whole else step
+        first, last = _steps(schema, step)
+        while first > last and not whole and "multipleOf" not in schema and step > 1e-12:
+            step /= 10
+            first, last = _steps(schema, step)
+        span = (2 if whole else 8) + _whole(schema.get("spread"), 0)
+        start = max(first, min(1, last - span))
+        number = self._random.randint(start, max(start, min(last, start + span))) * step
+        return int(number) if whole else float(number)
+
+    def _string(self, schema: Json, name: str) -> str:
+        random = self._random
+        least, most = (
+            min(_whole(schema.get("minLength"), 0), _LONGEST),
+            _whole(schema.get("maxLength"), _LONGEST),
+        )
+        given = [text for text in (schema.get("default"), *_listed(schema.get("examples"))) if string(text)]
+        if given and not schema.get("spread"):
+            return str(given[0])
+        if pattern := string(schema.get("pattern")):
+            return matching(pattern, random, least, most)
+        word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)[-1].lower()
+        format = string(schema.get("format"))
+        template = _FORMATS.get(_ALIASES.get(format, format)) or _FORMATS.get(_ALIASES.get(word, word))
+        if template:
+            uuid = UUID(int=random.getrandbits(128), version=4)
+            text = template.format(day=random.randint(1, 28), word=random.choice(NOUNS), uuid=uuid)
+        elif word in _LONG and self._length:
+            text = prose(random, self._length // (1 + self._made // 4)).replace("\n\n", " ")
+        else:
+            text = phrase(random) if self._length else random.choice(NOUNS)
+        if len(text) < least:
+            text += " " + prose(random, least + 300)
+        return text[: min(most, max(least, _LONGEST))]
+
+
+def _camel(schema: Json) -> Json:
+    """google-genai spells keywords in snake case."""
+    return {re.sub(r"_([a-z])", lambda m: m[1].upper(), key): v for key, v in schema.items()}
+
+
+def _merged(base: Json, more: Json, without: str = "") -> Json:
+    merged = {**base, **{key: value for key, value in more.items() if key != without}}
+    if "properties" in merged:
+        ours, theirs = obj(base.get("properties")), obj(more.get("properties"))
+        merged["properties"] = {key: {**obj(ours.get(key)), **obj(theirs.get(key))} for key in ours | theirs}
+    merged["required"] = _listed(base.get("required")) + _listed(more.get("required"))
+    return merged
+
+
+def _types(schema: Json) -> list[str]:
+    given = schema.get("type")
+    types = [string(kind).lower() for kind in _listed(given) or [given] if string(kind)]
+    types = types or [next((kind for key, kind in _HINTS.items() if key in schema), "string")]
+    return types + ["null"] * (schema.get("nullable") is True)
+
+
+def _cost(option: Json, lean: bool, path: tuple[str, ...]) -> int:
+    """Null is the last resort, until a schema has to be brought to an end."""
+    if _types(option) == ["null"]:
+        return -1 if lean else 1
+    ref = string(option.get("$ref"))
+    return (path.count(ref) + 1 if ref else _types(option)[0] in ("object", "array")) if lean else 0
+
+
+def _steps(schema: Json, step: Fraction) -> tuple[int, int]:
+    """The first and the last multiple of `step` that the bounds allow."""
+    firsts, lasts = [-(10**400)], [10**400]
+    for name, sign, found in (("Minimum", 1, firsts), ("Maximum", -1, lasts)):
+        closed, open = _exact(schema.get(name.lower())), schema.get(f"exclusive{name}")
+        if closed is not None:
+            found.append(sign * ceil(sign * closed / step))
+        if (bound := closed if open is True else _exact(open)) is not None:
+            found.append(sign * (floor(sign * bound / step) + 1))
+    return max(firsts), min(lasts)
+
+
+def _exact(value: Any) -> Fraction | None:
+    with suppress(ValueError):
+        return Fraction(str(value)) if type(value) in (int, float) else None
+    return None
+
+
+def _whole(value: Any, default: int) -> int:
+    """Gemini writes its 64-bit counts as strings."""
+    text = str(value).removesuffix(".0")
+    return min(int(text), _LONGEST) if text.isdecimal() and len(text) < 20 else default
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if type(value) is list else []

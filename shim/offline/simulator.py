@@ -1,0 +1,113 @@
+"""The offline provider. Its reply depends on the request alone, so a retry or a later run gets the same."""
+
+import json
+from collections.abc import Sequence
+from random import Random
+
+from shim.faults.edits import end, tokens
+from shim.guard.upstream import Request, Response
+from shim.offline.choosing import called, next_tool, offered
+from shim.offline.prose import prose
+from shim.offline.samples import Sampler
+from shim.offline.script import ScriptedReply
+from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
+from shim.wire.jsonish import as_text, dumps, obj
+from shim.wire.model import CHARS_PER_TOKEN
+from shim.wire.quirks import has_freeform_calls, identify, unstreamed, write_choices
+
+_PROSE, _FIELD = 1400, 600  # characters in an answer, and in a free-text field
+_ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
+_SCHEMA_STARTS = 200  # places in a prompt that are tried as the start of a schema
+
+
+class Simulator:
+    def __init__(self, replies: Sequence[ScriptedReply] = ()) -> None:
+        self.replies = tuple(replies)
+
+    async def __call__(self, request: Request) -> Response:
+        ask = request.ask
+        seed = json.dumps([ask.model, unstreamed(ask)], sort_keys=True)
+        replies = [self._reply(request, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
+        return Response.of(200, content_type(ask), write_choices(ask, replies))
+
+    def _reply(self, request: Request, random: Random) -> Reply:
+        ask = request.ask
+        script = next((reply for reply in self.replies if _fits(reply, request)), None)
+        reply = Reply(parts=_scripted(ask, script, random) if script else [_made_up(ask, random)])
+        identify(ask, reply, f"{random.getrandbits(96):024x}")
+        end(ask, reply, Ending.TOOL_CALLS if reply.calls else Ending.STOP)
+        if ask.limit and tokens(reply.parts) >= ask.limit:
+            room = ask.limit * CHARS_PER_TOKEN
+            for part in reply.parts:
+                part.text, room = part.text[:room], max(0, room - len(part.text))
+            reply.parts = [part for part in reply.parts if part.text]
+            end(ask, reply, Ending.LENGTH)
+        read = ask.chars + sum(len(dumps(tool.schema)) for tool in ask.tools.values())
+        reply.usage = Usage(read // CHARS_PER_TOKEN + 3 * len(ask.messages) + 3, tokens(reply.parts))
+        return reply
+
+
+def _fits(script: ScriptedReply, request: Request) -> bool:
+    ask, call = request.ask, script.call
+    if call and (call.name not in offered(ask) or {call.name, ""} & {*called(ask)}):
+        return False
+    return script.when.fits(request)
+
+
+def _scripted(ask: Ask, script: ScriptedReply, random: Random) -> list[Part]:
+    text = script.text if script.data is None else json.dumps(script.data, ensure_ascii=False)
+    parts = [] if text is None else [Part("text", [text])]
+    if call := script.call:
+        parts.append(_call(ask, call.name, random))
+        if call.arguments is not None:
+            parts[-1].text = as_text(call.arguments)
+    return parts
+
+
+def _made_up(ask: Ask, random: Random) -> Part:
+    if name := next_tool(ask):
+        return _call(ask, name, random)
+    schema = ask.schema or _schema_in_prompt(ask) or (_ANY_JSON if ask.wants_json else None)
+    if not schema:
+        return Part("text", [prose(random, min(_PROSE, _room(ask)))])
+    text = _sample(ask, schema, random)
+    # Gemini can demand one of an enum's values as plain text.
+    return Part("text", [as_text(json.loads(text)) if ask.schema and not ask.wants_json else text])
+
+
+def _call(ask: Ask, name: str, random: Random) -> Part:
+    schema = ask.tools[name].schema
+    if schema is None and has_freeform_calls(ask):
+        return Part("call", [prose(random, min(_FIELD, _room(ask)))], name, freeform=True)
+    return Part("call", [_sample(ask, {"type": "object", **(schema or {})}, random)], name)
+
+
+def _room(ask: Ask) -> int:
+    """Like a model that is told its budget, it aims under the limit, and is cut only if it cannot fit."""
+    return ask.limit * CHARS_PER_TOKEN * 4 // 5 if ask.limit else 1 << 30
+
+
+def _sample(ask: Ask, schema: Json, random: Random) -> str:
+    for length in (_FIELD, 1, 0):
+        text = json.dumps(Sampler(schema, random, length).value(), ensure_ascii=False)
+        if len(text) <= _room(ask):
+            break
+    return text
+
+
+def _schema_in_prompt(ask: Ask) -> Json | None:
+    """Frameworks that do not use a provider's JSON mode paste the schema in, after any example."""
+    text = "\n".join([ask.instructions, *[m.text for m in ask.messages if m.role == "user"][-1:]])
+    if "json" not in text.lower() or "schema" not in text.lower() or '"properties"' not in text:
+        return None
+    found, at, decoder = None, 0, json.JSONDecoder()
+    for _ in range(_SCHEMA_STARTS):
+        if (at := text.find("{", at)) < 0:
+            break
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError):
+            at += 1
+        else:
+            found = value if obj(value.get("properties")) else found
+    return found

@@ -1,0 +1,48 @@
+"""Which requests a fault or a scripted reply is for."""
+
+from fnmatch import fnmatchcase
+
+from shim.config.values import Model
+from shim.guard.upstream import Request
+
+
+class When(Model):
+    """All that are given must match. Letter case is ignored, and `*` stands for any text."""
+
+    model: str | None = None
+    """The model asked for, such as `glm-*`."""
+    host: str | None = None
+    """The provider's host, such as `api.openai.com`."""
+    path: str | None = None
+    """The URL's path, such as `*/chat/completions`."""
+    tool: str | None = None
+    """A tool that the request offers; `*` is any tool."""
+    stream: bool | None = None
+    """Only streamed requests, or only whole ones."""
+    prompt: str | None = None
+    """Text that occurs in the instructions or in any message."""
+
+    def fits(self, request: Request) -> bool:
+        ask, url = request.ask, request.url
+        return (
+            self.stream in (None, ask.stream)
+            and _any_fits(self.model, ask.model)
+            and _any_fits(self.host, url.host or "", url.host_port_subcomponent or "")
+            and _any_fits(self.path, url.path)
+            and _any_fits(self.tool, *ask.tools)
+            and (self.prompt is None or any(_holds(m.text, self.prompt) for m in ask.messages))
+        )
+
+
+def _any_fits(pattern: str | None, *names: str) -> bool:
+    return pattern is None or any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+
+
+def _holds(text: str, pattern: str) -> bool:
+    """Not fnmatch, because prompts are full of brackets and question marks."""
+    text, at = text.lower(), 0
+    for piece in pattern.lower().split("*"):
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return True

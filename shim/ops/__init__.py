@@ -1,1 +1,0 @@
-"""Operating a proxy: pages, metrics, traces, alerts and shared state."""

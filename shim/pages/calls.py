@@ -1,0 +1,144 @@
+"""Calls as a page's script takes them: a short row for each, and details that it unpacks on demand."""
+
+import base64
+import json
+import zlib
+from typing import Any
+
+from shim.judge.decide import as_bytes
+from shim.records.record import NO_VERDICT, Answered, Record, Try
+from shim.telemetry.log import outcome
+from shim.wire import read_ask, read_reply
+from shim.wire.jsonish import Json, as_text, dumps, obj
+
+MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left out
+_MAX_NOTE = 300
+_PACK = 250
+
+
+def given(record: Record) -> Try | None:
+    """The attempt that the client was given. It is the last, unless a fallback refused the request."""
+    if len(record.attempts) == 1:
+        return record.attempts[0]
+    mark = (record.upstream, record.response.status, record.verdict)
+    return next(
+        (a for a in record.attempts[::-1] if (a.upstream, a.response.status, a.verdict) == mark), None
+    )
+
+
+def kind_of(attempt: Try) -> str:
+    """The verdict's kind, unless the attempt was never judged to its end."""
+    verdict = attempt.verdict
+    return next((s.name for s in verdict.signals if s.name in NO_VERDICT), verdict.kind)
+
+
+class Rows:
+    """What the charts, the list and the filters need. calls.js names the columns."""
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[Any, ...]] = []
+        self._words: dict[str, int] = {}
+
+    def add(self, record: Record) -> None:
+        word, chosen = self._word, given(record)
+        self._rows.append(
+            (
+                record.id,
+                record.time,
+                record.duration,
+                record.chars,
+                record.prompt_chars,
+                word(record.kind),
+                word(record.upstream),
+                word(record.model),
+                word(record.conversation),
+                word(outcome(record)[:_MAX_NOTE]),
+                int(any(attempt.verdict.silent for attempt in record.attempts)),
+                int(any(signal.level == "warning" for signal in record.verdict.signals)),
+                [(word(kind_of(a)), a.chars) for a in record.attempts if a is not chosen],
+            )
+        )
+
+    def _word(self, text: str) -> int:
+        return self._words.setdefault(text, len(self._words))
+
+    def data(self) -> Json:
+        return {"rows": self._rows, "words": list(self._words)}
+
+
+class Packs:
+    """Details, gzipped a few hundred at a time, so that a browser reads only those that are opened."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._packs: list[str] = []
+        self._waiting: list[Json] = []
+
+    def add(self, details: Json) -> None:
+        self.count += 1
+        self._waiting.append(details)
+        if len(self._waiting) == _PACK:
+            self._pack()
+
+    def _pack(self) -> None:
+        packed = zlib.compress(dumps(self._waiting), 4, zlib.MAX_WBITS | 16)
+        self._packs.append(base64.b64encode(packed).decode())
+        self._waiting = []
+
+    def data(self) -> Json:
+        if self._waiting:
+            self._pack()
+        return {"size": _PACK, "packs": self._packs}
+
+
+def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
+    """`bodies` is the result of `bodies_of`, or a sentence on why they are not there."""
+    chosen = given(record)
+    return {
+        "call": record.without_bodies(),
+        "kind": record.kind,
+        "kinds": [kind_of(attempt) for attempt in record.attempts],
+        "given": next((n for n, attempt in enumerate(record.attempts) if attempt is chosen), None),
+        "bodies": bodies,
+    }
+
+
+def bodies_of(record: Record) -> list[tuple[str, str]]:
+    """Titles and texts: what the model said in each attempt, and then what was on the wire."""
+    chosen, asked = given(record), record.request.body
+    said, raw = [], [("Request", _indented(asked))] if asked is not None else []
+    for number, attempt in enumerate(record.attempts, 1):
+        response = record.response if attempt is chosen else attempt.response
+        which = f" of attempt {number}" if len(record.attempts) > 1 else ""
+        if response.body is not None:
+            if output := _output(record, response):
+                said.append((f"Output{which}", output))
+            raw.append((f"Response{which}", response.body))
+    return [(title, _clipped(text)) for title, text in said + raw]
+
+
+def _output(record: Record, response: Answered) -> str:
+    try:
+        ask = read_ask(record.request.url, obj(record.request.body))
+        parts = read_reply(ask, as_bytes(response.body), response.status, response.end).parts if ask else []
+    except (ValueError, RecursionError):
+        return ""  # the raw body is shown all the same
+    return "\n\n".join(
+        part.text if part.kind == "text" else f"[{f'{part.kind} {part.name}'.strip()}] {part.text}"
+        for part in parts
+    )
+
+
+def _indented(body: Any) -> str:
+    text = as_text(body)
+    try:
+        return json.dumps(body, indent=2, ensure_ascii=False) if len(text) < MAX_TEXT else text
+    except RecursionError:
+        return text
+
+
+def _clipped(text: str) -> str:
+    if len(text) <= MAX_TEXT:
+        return text
+    half = MAX_TEXT // 2
+    return f"{text[:half]}\n\n[… {len(text) - MAX_TEXT:,} characters left out …]\n\n{text[-half:]}"

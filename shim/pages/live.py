@@ -1,0 +1,115 @@
+"""`/_shim/`: the latest calls of a running proxy. A call costs an append; a view does the rest."""
+
+import asyncio
+import os
+from collections import deque
+from urllib.parse import quote
+
+from aiohttp import web
+
+from shim.pages.calls import Rows, bodies_of, details
+from shim.pages.summary import Summary
+from shim.records.record import Record
+from shim.server.body import Rejected
+from shim.server.engine import Engine
+from shim.state.bounds import EVERYTHING
+from shim.wire.jsonish import dumps
+
+CALLS, WITH_BODIES = 2000, 50
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class LivePage:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._calls: deque[Record] = deque(maxlen=CALLS)
+        # A recording is for its owner alone, but any user of this machine can reach a port with no token.
+        self._with_bodies: deque[Record] = deque(maxlen=WITH_BODIES if engine.access.token else 0)
+        self._total = 0
+        self._instance = os.urandom(8).hex()
+
+    def install(self) -> None:
+        self._engine.guard.listeners.append(self._take)
+        self._engine.control.routes |= {
+            ("GET", "/_shim"): self._redirect,
+            ("GET", "/_shim/"): self._page,
+            ("GET", "/_shim/page/view"): self._view,
+            ("GET", "/_shim/page/call"): self._call,
+        }
+
+    def _take(self, record: Record) -> None:
+        self._total += 1
+        if record.response.body is not None:
+            self._with_bodies.append(record)
+            record = record.without_bodies()
+        self._calls.append(record)
+
+    async def _redirect(self, request: web.BaseRequest) -> web.Response:
+        return web.Response(status=308, headers={"Location": "_shim/"})
+
+    async def _page(self, request: web.BaseRequest) -> web.Response:
+        html, policy = await asyncio.to_thread(_shell, self._engine.settings.observe)
+        headers = _HEADERS | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
+        return web.Response(text=html, content_type="text/html", headers=headers)
+
+    async def _view(self, request: web.BaseRequest) -> web.Response:
+        paused = frozenset(await self._engine.state.paused())
+        version = f"{self._instance}.{self._total}.{hash(paused)}"
+        if request.query.get("seen") == version:
+            return web.Response(status=204, headers=_HEADERS)
+        return _json(await asyncio.to_thread(_view, list(self._calls), self._total, paused, version))
+
+    async def _call(self, request: web.BaseRequest) -> web.Response:
+        id = request.query.get("id")
+        record = next((call for call in (*self._with_bodies, *self._calls) if call.id == id), None)
+        if record is None:
+            raise Rejected(404, "no_call", f"that call is not among the latest {CALLS:,}")
+        bodies = self._why_no_bodies() if record.response.body is None else None
+        shown = await asyncio.to_thread(bodies_of, record) if bodies is None else bodies
+        return _json(dumps(details(record, shown)))
+
+    def _why_no_bodies(self) -> str:
+        if not self._engine.settings.record:
+            return ""
+        if self._engine.access.token:
+            return (
+                f"This page keeps those of the latest {WITH_BODIES} calls. Run shim report on the recording."
+            )
+        return "This page shows them only when the proxy has a token. Run shim report on the recording."
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+
+
+def _shell(observing: bool) -> tuple[str, str]:
+    from shim.pages.page import page, policy
+
+    return page("live", observing=observing), policy("live")
+
+
+def _view(records: list[Record], total: int, paused: frozenset[str], version: str) -> bytes:
+    from shim.pages.page import fragment
+
+    summary, rows = Summary(), Rows()
+    for record in records:
+        summary.add(record)
+        rows.add(record)
+    tables = fragment("tables", summary=summary, paused=paused - {EVERYTHING}, quoted=_quoted)
+    headline = fragment("headline", summary=summary, total=total)
+    state = {"version": version, "paused": [*paused], "skipped": total - len(records)}
+    return dumps(rows.data() | state | {"headline": headline, "tables": tables})
+
+
+def _quoted(name: str) -> str:
+    """Empty for a name that the pause route would take for another."""
+    try:
+        return "" if name == EVERYTHING else quote(name, safe="")
+    except UnicodeError:
+        return ""

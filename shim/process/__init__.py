@@ -1,0 +1,1 @@
+"""shim's own process: its signals, limits, standard streams and folders."""

@@ -1,1 +1,0 @@
-"""The aiohttp engine: routes, upstream calls, holding, recovery, bounds and the journal."""

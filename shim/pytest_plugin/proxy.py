@@ -1,0 +1,135 @@
+"""The proxy behind the `shim` fixture. It has a thread to itself, so a test may block or run its own loop."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from threading import Thread
+from typing import Any, TypeVar
+
+from shim.app import running
+from shim.faults.install import install
+from shim.guard.upstream import Request, Response
+from shim.judge import Verdict
+from shim.pytest_plugin.marker import IDLE, Plan
+from shim.records.record import Record, never_made_good
+from shim.server.environment import base_urls
+from shim.telemetry.log import outcome
+from shim.text import printable
+
+T = TypeVar("T")
+
+# SDKs refuse to start without a key, and a call that misses the proxy must not spend a real one.
+_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
+_KEYS_IF_SET = ("GOOGLE_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY")
+_SETTLE = 0.25  # a client can be done a moment before the proxy has noticed
+
+
+class Server:
+    """One port for the whole session, so that a client made in an earlier test still reaches it."""
+
+    def __init__(self) -> None:
+        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        self._thread = Thread(target=self._loop.run_forever, name="shim", daemon=True)
+        self._thread.start()
+        self.engine = self.run(self._stack.enter_async_context(running(IDLE)))
+        self.engine.access.token = ""  # the SDKs could not send one
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def close(self) -> None:
+        self.run(self._stack.aclose())
+        self.run(self._loop.shutdown_asyncgens())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+class Shim:
+    """What the `shim` fixture gives: where the proxy is, and what it has seen in this test."""
+
+    def __init__(self, server: Server, plan: Plan) -> None:
+        self.url = server.engine.url
+        keys = [*_KEYS, *filter(os.environ.get, _KEYS_IF_SET)]
+        self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(keys, "shim")
+        self._server, self._plan = server, plan
+        self._records: list[Record] = []
+        self._hung = False
+
+    @property
+    def calls(self) -> list[Record]:
+        """The calls that have ended, in the order in which they began."""
+        self._server.run(self._server.engine.settle(_SETTLE))
+        return sorted(self._records, key=lambda record: record.time)
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [call.verdict for call in self.calls]
+
+    @property
+    def faults(self) -> list[str]:
+        """The name of each fault that fired, retries included."""
+        return [fault for call in self.calls for fault in call.faults]
+
+    @property
+    def unrecovered(self) -> list[Record]:
+        """The calls whose damage reached the client, and that no later sound reply made good."""
+        return never_made_good(self.calls, damaged=True)
+
+    def timeline(self) -> str:
+        calls = self.calls
+        return "\n".join(_line(n, call, calls[0].time) for n, call in enumerate(calls, 1)) or "no calls"
+
+    def __repr__(self) -> str:
+        return f"<shim on {self.url}>"
+
+    @contextmanager
+    def _playing(self) -> Iterator[None]:
+        self._server.run(self._begin())
+        try:
+            yield
+        finally:
+            self._server.run(self._end())
+
+    async def _begin(self) -> None:
+        engine, plan = self._server.engine, self._plan
+        await engine.cancel_calls()
+        engine.reset(plan.settings)
+        install(engine, plan.scenario, plan.source)
+        upstream = engine.guard.primary
+
+        async def bounded(request: Request) -> Response:
+            task = asyncio.current_task()
+            assert task
+            timer = task.get_loop().call_later(plan.timeout, self._cut, task)
+            task.add_done_callback(lambda _: timer.cancel())
+            return await upstream(request)
+
+        engine.guard.primary, engine.guard.keep_bodies = bounded, True
+        engine.guard.listeners.append(self._records.append)
+
+    def _cut(self, task: "asyncio.Task[Any]") -> None:
+        """An endless stall would otherwise hang the whole suite."""
+        self._hung = True
+        task.cancel()
+
+    async def _end(self) -> None:
+        engine = self._server.engine
+        await engine.cancel_calls()
+        engine.guard.listeners.remove(self._records.append)
+        engine.reset(IDLE)
+        install(engine)
+
+    def _hang_up(self) -> None:
+        """A call that is still open has no record yet, and its faults must count."""
+        engine = self._server.engine
+        if not self._server.run(engine.settle(_SETTLE / 10)):
+            self._server.run(engine.cancel_calls())
+
+
+def _line(number: int, call: Record, start: float) -> str:
+    when = f"{number:>2}  +{call.time - start:.2f}s  {call.status or '---'} {call.kind:<11}"
+    return printable(
+        f"{when} {call.model}  {call.duration:.2f}s  {call.chars} chars  {outcome(call)}"
+    ).rstrip()

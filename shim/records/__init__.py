@@ -1,0 +1,1 @@
+"""The record of a call, redaction, journals and other tools' captures."""

@@ -1,0 +1,193 @@
+"""Exchange files: JSON Lines, one request and its response per line. docs/files.md describes them."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from shim.errors import UsageError
+from shim.judge.decide import as_bytes
+from shim.records.input_file import MAX_LINE, InputFile
+from shim.records.record import VERSION, Record
+from shim.text import printable
+from shim.wire import Ask, End, Json, Reply, format_of, read_ask, read_reply
+from shim.wire.jsonish import TooDeep, loads
+
+GIVE_UP_AFTER = 1000  # bad lines, if no good one came before them
+_JOURNAL_LINE = re.compile(rb'\{"id":"[0-9a-f]{16}","version":')
+_JOURNAL_START = b'{"id":"0123456789abcdef","version":'
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """`request` and `body` are None where they were not kept. `record` is set for a journal's line."""
+
+    id: str
+    url: str
+    request: Json | None
+    status: int = 200
+    content_type: str = ""
+    body: bytes | None = None
+    end: End = "complete"
+    record: Record | None = None
+
+    def read(self) -> tuple[Ask, Reply]:
+        """For an exchange whose URL is in one of the formats."""
+        ask = read_ask(self.url, self.request or {})
+        assert ask
+        return ask, read_reply(ask, self.body or b"", self.status, self.end)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        asked, answered = record.request, record.response
+        body = None if answered.body is None else as_bytes(answered.body)
+        request = request_body(asked.url, asked.body)
+        return cls(
+            record.id, asked.url, request, answered.status, answered.content_type, body, answered.end, record
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A part of a file that was left out. `torn`: a journal's line that a kill cut short, as is normal."""
+
+    place: str
+    message: str
+    torn: bool = False
+
+    def __str__(self) -> str:
+        return printable(f"{self.place}: {self.message}")
+
+
+OnProblem = Callable[[Problem], object]
+
+
+def warn(problem: Problem) -> None:
+    print(f"shim: warning: {problem}", file=sys.stderr)
+
+
+def read_lines(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
+    # Problems wait for a first good line, so that a file of another kind gets one message.
+    waiting: list[Problem] = []
+    usable = False
+    for item in _items(source):
+        if isinstance(item, Problem):
+            waiting.append(item)
+        usable = usable or isinstance(item, Exchange)
+        while usable and waiting:
+            on_problem(waiting.pop(0))
+        if isinstance(item, Exchange):
+            yield item
+        elif len(waiting) >= GIVE_UP_AFTER:
+            break
+    if bad := [problem for problem in waiting if not problem.torn]:
+        raise UsageError(f"{bad[0]}" + ("; no other line is usable either" if len(waiting) > 1 else ""))
+    for problem in waiting:
+        on_problem(problem)
+
+
+def _items(source: InputFile) -> Iterator[Exchange | Problem]:
+    journal = bool(_JOURNAL_LINE.search(source.head[:100]))  # later: whether the last good line was one
+    for number, line, broke_off in source.lines():
+        place = f"{source.name}:{number}"
+        if line is None:
+            yield Problem(place, f"the line is over {MAX_LINE >> 20} MiB")
+            continue
+        try:
+            data = loads(line)
+        except ValueError as error:
+            # Any JSON object starts as a record does, so a short stump counts only in a journal.
+            if _JOURNAL_LINE.match(line) or (journal and _starts_a_record(line)):
+                yield Problem(
+                    place, "the journal was cut off in this line, so one call is missing", torn=True
+                )
+            elif b"}\r{" in line:
+                yield Problem(place, "the lines end in CR alone; save the file with LF or CRLF")
+            else:
+                yield Problem(
+                    place, "the gzip data is cut short or damaged" if broke_off else not_json(error)
+                )
+        else:
+            item = converted(place, from_json, data)
+            journal = isinstance(item, Exchange) and item.record is not None
+            yield item
+
+
+def _starts_a_record(line: bytes) -> bool:
+    start = line[: len(_JOURNAL_START)]
+    return bool(_JOURNAL_LINE.match(start + _JOURNAL_START[len(start) :]))
+
+
+def not_json(error: ValueError) -> str:
+    """Says where, and never what: the text may hold a key."""
+    if isinstance(error, TooDeep):
+        return "the JSON is nested too deeply"
+    why = getattr(error, "msg", "a number is too long").removesuffix(" at").lower()
+    return f"not JSON: {why}" + (f" at column {column}" if (column := getattr(error, "colno", 0)) else "")
+
+
+def converted(place: str, convert: Callable[[Any, str], Exchange], data: Any) -> Exchange | Problem:
+    try:
+        return convert(data, place)
+    except RecursionError:
+        return Problem(place, "the JSON is nested too deeply")
+    except ValueError as error:  # msgspec's errors too
+        why = str(error).replace("`", "").replace(" - at $.", " at ").replace("Object missing", "missing")
+        return Problem(place, why[:1].lower() + why[1:200])
+
+
+class _Request(msgspec.Struct):
+    url: str
+    body: Any = None
+
+
+class _Response(msgspec.Struct):
+    status: int = 200
+    content_type: str | None = None
+    body: Any = None
+    end: End | None = None
+
+
+class _Line(msgspec.Struct):
+    request: _Request
+    response: _Response
+    id: str | int | None = None
+
+
+def from_json(data: Any, place: str) -> Exchange:
+    version = data.get("version") if type(data) is dict else None
+    if type(version) is int and version > VERSION:
+        raise ValueError(f"format version {version} is newer than this shim reads ({VERSION}); upgrade shim")
+    if version and "verdict" in data and "attempts" in data:
+        return Exchange.from_record(msgspec.convert(data, Record))
+    line = msgspec.convert(data, _Line, strict=False)
+    url, response = line.request.url.strip(), line.response
+    if response.status and not 100 <= response.status <= 999:
+        raise ValueError(f"{response.status} is not an HTTP status")
+    return Exchange(
+        place if line.id in (None, "") else str(line.id),
+        url,
+        request_body(url, line.request.body),
+        response.status,
+        response.content_type or "",
+        None if response.body is None else as_bytes(response.body),
+        response.end or "complete",
+    )
+
+
+def request_body(url: str, body: Any) -> Json | None:
+    """Only an LLM call's body has to be a JSON object."""
+    if body in (None, "", b""):
+        return None
+    try:
+        body = loads(body) if isinstance(body, str | bytes) else body
+    except ValueError:
+        body = None
+    if type(body) is dict:
+        return body
+    if format_of(url):
+        raise ValueError("the request's body is not a JSON object")
+    return None

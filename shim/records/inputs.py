@@ -1,0 +1,146 @@
+"""Reads recorded traffic in whichever format a file turns out to be, with its credentials taken out."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from multidict import CIMultiDict
+
+from shim.errors import UsageError
+from shim.guard.headers import harmless_query
+from shim.records.captures import Capture, Side, cassette, from_har, from_vcr, interactions
+from shim.records.exchanges import (
+    Exchange,
+    OnProblem,
+    Problem,
+    converted,
+    from_json,
+    not_json,
+    read_lines,
+    request_body,
+    warn,
+)
+from shim.records.input_file import InputFile, opened
+from shim.records.redaction import Redactor
+from shim.wire import format_of, read_ask
+from shim.wire.jsonish import loads, obj
+
+_FLOWS = re.compile(rb"\d{2,12}:\d+:")
+_CASSETTE = re.compile(rb"^(http_)?interactions:", re.MULTILINE)
+_DOCUMENT = re.compile(
+    rb'\s*(\[\s*\{|\{[ \t\r]*\n\s*"|\{\s*("version":\s*1,\s*)?"(log|(http_)?interactions)":\s*[\[{])'
+)
+
+
+def exchanges(path: Path | str, on_problem: OnProblem = warn) -> Iterator[Exchange]:
+    """Raises UsageError if the file cannot be read or holds no exchange."""
+    with opened(path) as source:
+        yield from read(source, on_problem)
+
+
+def read(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
+    found = False
+    redactor = Redactor()
+    for item in _items(source, on_problem, redactor):
+        if isinstance(item, Problem):
+            on_problem(item)
+        else:
+            found = True
+            yield _without_keys(item, redactor)
+    if not found:
+        raise UsageError(f"{source.name} holds no exchanges")
+
+
+def _items(source: InputFile, on_problem: OnProblem, redactor: Redactor) -> Iterator[Exchange | Problem]:
+    if _FLOWS.match(source.head):
+        from shim.mitm_addons.flows import read_flows
+
+        return _numbered(source, read_flows(source.chunks), partial(_imported, redactor))
+    if _CASSETTE.search(source.head):
+        return _numbered(source, cassette(source.name, source.whole()), partial(_through, redactor, from_vcr))
+    return _document(source, redactor) if _DOCUMENT.match(source.head) else read_lines(source, on_problem)
+
+
+def _document(source: InputFile, redactor: Redactor) -> Iterator[Exchange | Problem]:
+    try:
+        document = loads(source.whole())
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise UsageError(f"{source.name}:{getattr(error, 'lineno', 1)}: {not_json(error)}") from None
+    log = obj(obj(document).get("log"))
+    if type(log.get("entries")) is list:
+        importer = partial(from_har, by_mitmproxy="mitmproxy" in str(log.get("creator")))
+        return _numbered(source, log["entries"], partial(_through, redactor, importer))
+    if (recorded := interactions(document)) is not None:
+        return _numbered(source, recorded, partial(_through, redactor, from_vcr))
+    return _numbered(source, document if type(document) is list else [document], from_json)
+
+
+def _numbered(
+    source: InputFile, entries: Iterable[Any], convert: Callable[[Any, str], Exchange]
+) -> Iterator[Exchange | Problem]:
+    number = 0
+    try:
+        for number, entry in enumerate(entries, 1):
+            yield converted(f"{source.name}#{number}", convert, entry)
+    except UsageError:
+        raise
+    except ValueError as error:
+        yield Problem(f"{source.name}#{number + 1}", str(error))
+
+
+def _through(redactor: Redactor, importer: Callable[[Any], Capture], entry: Any, id: str) -> Exchange:
+    return _imported(redactor, importer(entry), id)
+
+
+def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
+    url = capture.url
+    redactor.learn(url, CIMultiDict(capture.request.headers))
+    redactor.learn_cookies(CIMultiDict(capture.response.headers).getall("Set-Cookie", ()))
+    format = format_of(url)
+    if capture.method.upper() != "POST" or not format:
+        return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
+    request, body = request_body(url, _plain(capture.request)), _plain(capture.response)
+    if request and not format.recognises(request):
+        return Exchange(id, "", None, capture.status)
+    content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
+    return Exchange(id, url, request, capture.status, content_type, body, capture.end)
+
+
+def _plain(side: Side) -> bytes | None:
+    """Some tools decompress a body and keep its Content-Encoding, and some do the opposite."""
+    from shim.server.body import MAX_DECOMPRESSED, Rejected, decompressed
+
+    body, encoding = side.body, CIMultiDict(side.headers).get("Content-Encoding", "").strip()
+    if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):
+        return body
+    try:
+        return decompressed(body, "gzip" if body.startswith(b"\x1f\x8b") else encoding) or body
+    except Rejected:
+        raise ValueError(f"a body decompresses to over {MAX_DECOMPRESSED >> 20} MiB") from None
+    except ValueError:
+        if re.search(rb"[\x00-\x08]", body):
+            raise
+        return body
+
+
+def _without_keys(exchange: Exchange, redactor: Redactor) -> Exchange:
+    """A provider's error can quote the key that it rejected, and so can any later exchange."""
+    redactor.learn(exchange.url, {})
+    if exchange.request and (ask := read_ask(exchange.url, exchange.request)):
+        redactor.learn_body(ask)
+    base, _, query = exchange.url.partition("?")
+    url = f"{re.sub('(?<=//)[^/]*@', '', base)}?{harmless_query(query)}".removesuffix("?")
+    if not redactor.knows_any:
+        return replace(exchange, url=url)
+    return replace(
+        exchange,
+        url=redactor.name(url),
+        request=redactor.request(exchange.request),
+        body=exchange.body and redactor.body(exchange.body.decode("latin-1")).encode("latin-1"),
+        record=exchange.record and redactor.record(exchange.record),
+    )

@@ -1,0 +1,100 @@
+"""Appends records to a file. A failure to write never reaches the traffic."""
+
+import errno
+import gzip
+import logging
+import os
+import stat
+import zlib
+from functools import partial
+from pathlib import Path
+
+from shim.errors import UsageError
+from shim.process.outlet import Outlet
+from shim.records.record import Record
+from shim.wire.jsonish import dumps
+
+log = logging.getLogger("shim")
+
+_CAPACITY = 16 << 20  # bytes that may wait for the reader of a pipe
+
+
+class Journal:
+    """One write per line, so a kill loses at most that line and several proxies can share a file."""
+
+    def __init__(self, path: Path, bodies: bool) -> None:
+        self.path = path
+        self._failed = 0
+        self._bodies = bodies
+        self._gzip = path.suffix == ".gz"
+        self._failing = False
+        self._torn = False
+        self._outlet: Outlet | None = None
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_fifo():
+                self._open_pipe()
+            else:
+                self._open_file()
+        except OSError as error:
+            raise UsageError(f"cannot write to {path}: {error.strerror}") from None
+
+    @property
+    def lost(self) -> int:
+        if self._outlet:
+            return self._outlet.lost
+        return self._failed
+
+    def _open_pipe(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        self._outlet = Outlet(partial(os.open, self.path, os.O_WRONLY), _CAPACITY, self._report_gap)
+
+    def _open_file(self) -> None:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
+        self._file = os.open(self.path, flags, 0o600 if self._bodies else 0o644)
+        mode = os.fstat(self._file).st_mode
+        if stat.S_ISREG(mode):
+            if self._bodies:
+                self.path.chmod(0o600)
+            self._torn = self._ends_midway()
+        elif stat.S_ISSOCK(mode) or os.isatty(self._file):
+            self._outlet = Outlet(lambda: self._file, _CAPACITY, self._report_gap)
+
+    def _report_gap(self, lines: int) -> None:
+        log.error("calls left unrecorded while %s took none: %d", self.path, lines)
+
+    def _ends_midway(self) -> bool:
+        with self.path.open("rb") as file:
+            start = file.read(2)
+            self._gzip = start == b"\x1f\x8b" if start else self._gzip
+            file.seek(-len(start[:1]), os.SEEK_END)
+            return not self._gzip and file.read() not in (b"", b"\n")
+
+    def __call__(self, record: Record) -> None:
+        line = b"\n" * self._torn + dumps(record if self._bodies else record.without_bodies()) + b"\n"
+        if self._gzip:
+            line = gzip.compress(line, zlib.Z_BEST_SPEED)  # a member per line, which readers can resume at
+        if self._outlet:
+            self._outlet.write(line, 1)
+        else:
+            self._append(line)
+
+    def _append(self, line: bytes) -> None:
+        try:
+            written = os.write(self._file, line)
+            self._torn = written < len(line)
+            if self._torn:
+                raise OSError(0, "the disk is full")
+            self._failing = False
+        except OSError as error:
+            self._failed += 1
+            if not self._failing:
+                log.error("cannot write to %s (%s); traffic goes on unrecorded", self.path, error.strerror)
+            self._failing = True
+
+    def close(self) -> None:
+        if not self._outlet:
+            os.close(self._file)
+        elif lost := self._outlet.close():
+            log.error("calls left unrecorded in %s, in all: %d", self.path, lost)

@@ -1,0 +1,1 @@
+"""aiohttp: access, the provider's client, the relay and /_shim/."""

@@ -1,0 +1,57 @@
+"""Reads request bodies into Asks."""
+
+import asyncio
+import logging
+from collections import deque
+
+from yarl import URL
+
+from shim.guard.headers import Headers
+from shim.server.body import Rejected, decompressed
+from shim.wire import Ask, read_ask
+from shim.wire.jsonish import TooDeep
+
+_LARGE = 1 << 20
+
+log = logging.getLogger("shim")
+
+
+def is_quick(headers: Headers, body: bytes) -> bool:
+    """Whether a body may be parsed on the event loop, and other calls still keep moving."""
+    return len(body) <= _LARGE and not headers.get("Content-Encoding")
+
+
+class Asks:
+    """Gives None for a request that we cannot read, which is the provider's to answer unless `offline`."""
+
+    def __init__(self) -> None:
+        self._expected: deque[tuple[URL, bytes, Ask]] = deque(maxlen=16)
+
+    def expect(self, url: URL, body: bytes, ask: Ask) -> None:
+        """This request is about to come again, over the hop, and need not be parsed twice."""
+        self._expected.append((url, body, ask))
+
+    async def read(self, url: URL, headers: Headers, body: bytes, offline: bool) -> Ask | None:
+        if not is_quick(headers, body):
+            encoding = headers.get("Content-Encoding", "")
+            return await asyncio.to_thread(self.read_now, url, body, encoding, offline)
+        for index, (its_url, its_body, ask) in enumerate(self._expected):
+            if its_body == body and its_url == url:
+                del self._expected[index]
+                return ask
+        return self.read_now(url, body, offline=offline)
+
+    def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
+        try:
+            ask = read_ask(url.raw_path_qs, decompressed(body, encoding) if encoding else body)
+            if ask and ask.format.recognises(ask.body):
+                ask.chars  # noqa: B018 - walks the history now, while a failure can still be relayed
+                return ask
+        except ValueError as error:
+            if offline or isinstance(error, TooDeep):
+                raise Rejected(400, "bad_request", f"the request body is not usable JSON: {error}") from None
+        except Rejected:
+            raise
+        except Exception:
+            log.exception("reading a request failed, so it is relayed as it came")
+        return None

@@ -1,0 +1,212 @@
+"""Real HTTP to real providers."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from functools import cached_property
+from http import HTTPStatus
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+import certifi
+from multidict import CIMultiDict
+from yarl import URL
+
+from shim.errors import UsageError
+from shim.guard.headers import READABLE_ENCODINGS, end_to_end
+from shim.guard.upstream import Broken, Request, Response, Unreachable
+from shim.server import shortage
+
+MAX_HEADER = 1 << 16
+_CONNECT_TIMEOUT = 15
+_TURN = 1 << 14  # bytes of a flood that are read before the other calls get their turn
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+class _Response(aiohttp.ClientResponse):
+    """Drops the connection when it is given up midway, which cancels the call upstream.
+
+    A graceful TLS close waits for the peer's own, and reads on meanwhile. A provider that is busy
+    writing never notices it, and goes on generating and billing.
+    """
+
+    def close(self) -> None:
+        self._drop()
+        super().close()
+
+    def release(self) -> Any:
+        self._drop()
+        return super().release()
+
+    def _drop(self) -> None:
+        if self.closed or self.status == HTTPStatus.SWITCHING_PROTOCOLS:
+            return
+        if self.connection and self.connection.transport:
+            self.connection.transport.abort()
+
+
+def _session(reuse: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=MAX_HEADER,
+        max_field_size=MAX_HEADER,
+        response_class=_Response,
+    )
+
+
+class Provider:
+    def __init__(self, ca: Path | None = None) -> None:
+        self.own_ports: set[int] = set()  # never a destination, or the proxy would call itself
+        self._proxies = getproxies_environment()
+        self._ca = ca
+        if ca:
+            try:
+                self._tls  # noqa: B018 - a bad file should stop the start, not the first call
+            except OSError as error:
+                raise UsageError(f"cannot use {ca} as a CA file: {error.strerror}") from None
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        # Python 3.13's strict mode rejects many corporate CAs that every other client accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if "SSL_CERT_FILE" not in os.environ:
+            context.load_verify_locations(certifi.where())  # Python on macOS has no roots of its own
+        if self._ca:
+            context.load_verify_locations(self._ca)
+        return context
+
+    def go_through(self, proxy: URL) -> None:
+        """For mitmproxy's upstream mode, which every call must obey whatever the environment says."""
+        self._proxies = {"all": str(proxy)}
+
+    @cached_property
+    def session(self) -> aiohttp.ClientSession:
+        return _session(reuse=True)
+
+    @cached_property
+    def _fresh_session(self) -> aiohttp.ClientSession:
+        """For calls that must not be repeated.
+
+        A provider may close an idle connection just as it is reused, and nothing then shows whether
+        it read the request.
+        """
+        return _session(reuse=False)
+
+    async def close(self) -> None:
+        for name in ("session", "_fresh_session"):
+            if name in self.__dict__:
+                await self.__dict__[name].close()
+
+    def way_to(self, url: URL) -> dict[str, Any]:
+        """The TLS and proxy arguments of a call to this URL."""
+        if self._is_self(url):
+            raise Unreachable(f"{url.origin()} is this proxy itself")
+        way: dict[str, Any] = {}
+        if url.scheme == "https":
+            try:
+                way["ssl"] = self._tls
+            except OSError as error:  # the roots are read from files, on first use
+                raise shortage.in_connecting("", error.errno) or error from None
+        if (via := self.onward(url.scheme)) and not proxy_bypass_environment(
+            f"{url.host}:{url.port}", self._proxies
+        ):
+            way["proxy"] = via
+        return way
+
+    def onward(self, scheme: str) -> URL | None:
+        """The proxy that our own environment names, unless that is this one."""
+        if not (proxy := self._proxies.get(scheme) or self._proxies.get("all")):
+            return None
+        via = URL(proxy if "://" in proxy else f"http://{proxy}")
+        return via if via.scheme in ("http", "https") and not self._is_self(via) else None
+
+    def _is_self(self, url: URL) -> bool:
+        if url.port not in self.own_ports:
+            return False
+        return is_loopback(url.host or "") or url.host in ("0.0.0.0", "::", socket.gethostname())
+
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: Any,
+        decompress: bool,
+        reuse: bool = True,
+    ) -> aiohttp.ClientResponse:
+        if url.raw_user and "Authorization" in headers:
+            url = url.with_user(None)
+        session = self.session if reuse else self._fresh_session
+        try:
+            return await session.request(
+                method,
+                url,
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                auto_decompress=decompress,
+                **self.way_to(url),
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise broken(url, error) from None
+
+    async def __call__(self, request: Request) -> Response:
+        response = await self.send(
+            "POST", request.url, request.headers, request.body, decompress=True, reuse=request.ask.repeatable
+        )
+        headers = end_to_end(response.headers)
+        if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:
+            del headers["Content-Encoding"]
+        return Response(response.status, headers, chunks(response), response.release)
+
+
+async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    content = response.content
+    try:
+        while chunk := await content.readany():
+            if len(chunk) <= _TURN:
+                yield chunk
+                continue
+            for start in range(0, len(chunk), _TURN):
+                yield chunk[start : start + _TURN]
+                await asyncio.sleep(0)
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        raise broken(response.url, error) from None
+
+
+def broken(url: URL, error: Exception) -> Broken:
+    # aiohttp's own messages quote the URL, and with it any key in the query.
+    host = url.host_port_subcomponent
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        why = getattr(error.certificate_error, "verify_message", "")
+        return Unreachable(
+            f"the certificate of {host} is not trusted ({why}); --upstream-ca adds a private CA"
+        )
+    if isinstance(error, aiohttp.ClientConnectorError) and (
+        lack := shortage.in_connecting(error.host, error.errno)
+    ):
+        return lack
+    if isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOBUFS):
+        return shortage.out_of_memory()
+    if isinstance(error, _NEVER_SENT):
+        why = getattr(error, "strerror", None) or getattr(error, "message", None) or "timed out"
+        return Unreachable(f"cannot connect to {host}: {why}")
+    reset = isinstance(error, OSError) or "ConnectionResetError" in str(error)
+    return Broken(f"the connection to {host} broke ({type(error).__name__})", reset)

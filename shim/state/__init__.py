@@ -1,0 +1,1 @@
+"""Budgets, pauses, breakers and baselines, in memory or in Redis."""

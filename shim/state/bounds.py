@@ -1,0 +1,69 @@
+"""Hard bounds on upstream calls: budgets and pauses."""
+
+from shim.config.settings import Settings
+from shim.records.record import Tokens
+from shim.state.memory import Budget, State
+from shim.wire import Ask, Failure, Reply
+from shim.wire.model import CHARS_PER_TOKEN
+
+EVERYTHING = "*"
+OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
+
+
+def tokens_of(ask: Ask, reply: Reply) -> Tokens:
+    """The provider's counts. Where it gave none, an estimate that says so."""
+    if not 200 <= reply.status < 300:
+        return Tokens(0, 0)
+    input, output = (reply.usage.input, reply.usage.output) if reply.usage else (None, None)
+    if input and (output or not reply.size):
+        return Tokens(input, output or 0)
+    return Tokens(
+        input or -(-ask.chars // CHARS_PER_TOKEN), output or -(-reply.size // CHARS_PER_TOKEN), True
+    )
+
+
+class Bounds:
+    def __init__(self, settings: Settings, state: State) -> None:
+        self._state = state
+        self._overall = _budgets(settings.max_total_tokens, settings.max_calls)
+        self._each = _budgets(settings.max_conversation_tokens, settings.max_conversation_calls)
+        self.counts_tokens = any(not budget.cost for budget in self._overall + self._each)
+
+    def _of(self, conversation: str) -> list[Budget]:
+        if not (conversation and self._each):
+            return self._overall
+        return [Budget(f"{key}:{conversation}", *rest) for key, *rest in self._each] + self._overall
+
+    async def admit(self, conversation: str) -> Failure | None:
+        """Count one upstream call, or say why it may not be made. A refused call uses up nothing."""
+        obstacle = await self._state.admit((EVERYTHING, conversation), self._of(conversation))
+        if obstacle is None:
+            return None
+        if isinstance(obstacle, str):
+            what = "all traffic" if obstacle == EVERYTHING else f"conversation {conversation}"
+            return Failure(429, f"shim: {what} is paused; `shim resume` lifts that", "shim_paused")
+        unit, _, scope = obstacle.key.partition(":")
+        whose, note = f"conversation {scope}'s" if scope else "the", ""
+        if unit == "tokens":
+            used, guessed = await self._state.get(obstacle.key), await self._state.get(_estimated(obstacle))
+            guess = f", {guessed:,} of them estimated because usage was missing" if guessed else ""
+            note = f" ({used:,} used{guess})"
+        message = f"shim: {whose} budget of {obstacle.limit:,} {unit} is spent{note}"
+        return Failure(429, message, "shim_budget")
+
+    async def spend(self, conversation: str, used: Tokens) -> None:
+        for budget in self._of(conversation):
+            if not budget.cost and (total := used.input + used.output):
+                await self._state.add(budget.key, total)
+                if used.estimated:
+                    await self._state.add(_estimated(budget), total)
+
+
+def _budgets(tokens: int | None, calls: int | None) -> list[Budget]:
+    """A call is charged when it is admitted, and its tokens once they are known."""
+    limits = [("tokens", tokens, 0), ("calls", calls, 1)]
+    return [Budget(key, limit, cost) for key, limit, cost in limits if limit is not None]
+
+
+def _estimated(tokens: Budget) -> str:
+    return tokens.key.replace("tokens", "estimated", 1)

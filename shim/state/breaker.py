@@ -1,0 +1,51 @@
+"""A circuit breaker per upstream and model. It only steers traffic, and never refuses any."""
+
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shim.config.settings import BreakerSettings
+from shim.judge import Verdict
+from shim.state.memory import State
+
+
+class HealthChange(NamedTuple):
+    """An upstream has just turned degraded, or has recovered."""
+
+    upstream: str
+    model: str
+    degraded: bool
+    verdict: Verdict  # its details are not redacted, and may quote a key
+
+
+class Breaker:
+    def __init__(self, settings: BreakerSettings, state: State) -> None:
+        self.listeners: list[Callable[[HealthChange], None]] = []
+        self._settings = settings
+        self._state = state
+
+    async def is_open(self, upstream: str, model: str) -> bool:
+        return await self._state.get(_key(upstream, model)) >= self._settings.failures
+
+    async def allows(self, upstream: str, model: str) -> bool:
+        """True while closed. While open, true for one probe per cooldown."""
+        if not await self.is_open(upstream, model):
+            return True
+        return await self._state.claim(_key(upstream, model), self._settings.cooldown)
+
+    async def count(self, upstream: str, model: str, verdict: Verdict, failed: bool) -> None:
+        """Both steps are atomic, so of all who share the state exactly one sees each turn."""
+        key, threshold = _key(upstream, model), self._settings.failures
+        if failed:
+            turned = await self._state.strike(key, threshold, self._settings.cooldown) == threshold
+        else:
+            turned = verdict.kind == "ok" and await self._state.take(key) >= threshold
+        for listener in self.listeners if turned else ():
+            try:
+                listener(HealthChange(upstream, model[:200], failed, verdict))
+            except Exception:
+                logging.getLogger("shim").exception("a breaker's turn could not be reported")
+
+
+def _key(upstream: str, model: str) -> str:
+    return f"failures:{upstream}:{model[:200]}"

@@ -1,0 +1,1 @@
+"""The log, metrics, traces and alerts."""

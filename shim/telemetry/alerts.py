@@ -1,0 +1,107 @@
+"""Tells people that an upstream has turned degraded, or has recovered."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Self
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from shim.config.settings import Settings
+from shim.errors import UsageError
+from shim.guard.upstream import Broken, Unreachable
+from shim.server.provider import Provider
+from shim.state.breaker import HealthChange
+from shim.telemetry.labels import label
+from shim.wire.jsonish import Json, dumps
+
+_WAITS = (1, 5, 25)  # seconds before each further try
+_TIMEOUT, _AT_EXIT, _MAX_WAITING = 10, 3, 1000
+
+log = logging.getLogger("shim")
+
+
+def _told(turn: HealthChange) -> tuple[str, str, Json]:
+    """The event, a sentence and the facts. Evidence stays out: it can quote a prompt or a key."""
+    faults = [signal.name for signal in turn.verdict.signals if signal.level == "fault"]
+    facts = {"upstream": turn.upstream, "model": turn.model, "kind": turn.verdict.kind, "signals": faults}
+    who = f"{turn.upstream} (model {label(turn.model)})"
+    if turn.degraded:
+        return "degraded", f"{who} is degraded; its last failure was {turn.verdict.kind}", facts
+    return "recovered", f"{who} has recovered", facts
+
+
+def log_turn(turn: HealthChange) -> None:
+    if log.isEnabledFor(logging.INFO):  # only where calls are logged too
+        event, text, facts = _told(turn)
+        level = logging.WARNING if turn.degraded else logging.INFO
+        log.log(level, "%s", text, extra={"event": event, "fields": facts})
+
+
+class Webhook:
+    """Posts turns in order, from a task of its own. Any part of the URL may be a secret, so none is shown."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._url = URL()
+        with suppress(ValueError):
+            self._url = URL(url)
+        if not self._url.raw_host:
+            raise UsageError("--webhook: expected a URL such as https://HOST/PATH")
+        self._http = Provider(settings.upstream_ca)
+        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MAX_WAITING)
+
+    def __call__(self, turn: HealthChange) -> None:
+        event, text, facts = _told(turn)
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        body = {"event": event, "id": os.urandom(8).hex(), "time": now, **facts, "text": f"shim: {text}"}
+        try:
+            self._waiting.put_nowait(body)
+        except asyncio.QueueFull:
+            _lost(body, "too many are waiting")
+
+    async def __aenter__(self) -> Self:
+        self._worker = asyncio.create_task(self._work())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await asyncio.wait_for(self._waiting.join(), _AT_EXIT)
+        except TimeoutError:
+            log.warning("stopping before the webhook has taken every event")
+        finally:
+            self._worker.cancel()
+            await asyncio.wait([self._worker])
+            await self._http.close()
+
+    async def _work(self) -> None:
+        while True:
+            body = await self._waiting.get()
+            for wait in (*_WAITS, None):
+                problem, again = await self._post(dumps(body))
+                if wait is None or not again:
+                    break
+                await asyncio.sleep(wait)
+            if problem:
+                _lost(body, problem)
+            self._waiting.task_done()
+
+    async def _post(self, body: bytes) -> tuple[str, bool]:
+        """What went wrong, and whether to try again: only if the event was clearly not taken."""
+        headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "shim"})
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                response = await self._http.send("POST", self._url, headers, body, decompress=False)
+        except Unreachable:
+            return "it cannot be reached", True
+        except (Broken, TimeoutError):
+            return "it did not answer", False
+        response.close()
+        status = response.status
+        return f"it answered {status}" if status >= 300 else "", status == 429 or status >= 500
+
+
+def _lost(body: Json, why: str) -> None:
+    log.warning("the webhook missed a %s event for %s: %s", body["event"], body["upstream"], why)

@@ -1,0 +1,126 @@
+"""One line per call, as text or as JSON."""
+
+import asyncio
+import atexit
+import json
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import TextIO
+
+from shim.records.record import Record
+from shim.text import printable
+from shim.wire.jsonish import dumps
+
+_BATCH = 0.01  # seconds; lines that are made and written together cost a fraction of the CPU
+_COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
+
+
+def outcome(record: Record) -> str:
+    """What was found and done, in one phrase."""
+    notes = []
+    if record.recovered:
+        first = record.attempts[0].verdict
+        notes.append(f"recovered on attempt {len(record.attempts)} from {first.kind}: {first.evidence}")
+    elif len(record.attempts) > 1:
+        notes.append(f"after {len(record.attempts)} attempts")
+    if record.action == "repaired":
+        notes.append(
+            "repaired "
+            + (", ".join(s.name for s in record.verdict.signals if s.level == "note") or "the envelope")
+        )
+    elif record.action == "relabelled":
+        notes.append("relabelled")
+    if record.verdict.signals and (evidence := record.verdict.evidence):
+        notes.append(("silent: " if record.verdict.silent else "") + evidence)
+    if faults := record.faults:
+        notes.append(f"injected {', '.join(dict.fromkeys(faults))}")
+    notes += [f"not injected: {why}" for attempt in record.attempts for why in attempt.skipped]
+    return "; ".join(notes)
+
+
+def _text_line(record: Record, colour: bool) -> str:
+    kind = f"{record.kind:<11}"
+    if colour:
+        kind = f"\x1b[{_COLOURS.get(record.kind, 31)}m{kind}\x1b[0m"
+    rest = f"{record.upstream} {record.model}  {record.duration:.2f}s  {record.chars} chars  {record.id}"
+    rest = printable(f"{rest}  {outcome(record)}").rstrip()
+    return f"{_clock(int(record.time))} {record.status or '---'} {kind} {rest}"
+
+
+def _json_line(record: Record) -> str:
+    attempts, verdict = record.attempts, record.verdict
+    fields = {
+        "id": record.id,
+        "kind": record.kind,
+        "silent": verdict.silent,
+        "claimed": verdict.claimed,
+        "signals": verdict.signals,
+        "action": record.action,
+        "status": record.status,
+        "upstream": record.upstream,
+        "model": record.model,
+        "conversation": record.conversation,
+        "stream": record.stream,
+        "attempts": len(attempts),
+        "duration": record.duration,
+        "first_token": record.first_token,
+        "chars": record.chars,
+        "input_tokens": sum([attempt.tokens.input for attempt in attempts]),
+        "output_tokens": sum([attempt.tokens.output for attempt in attempts]),
+        "estimated": any(attempt.tokens.estimated for attempt in attempts),
+    }
+    level = "error" if record.failed else "info" if record.kind == "ok" and len(attempts) == 1 else "warning"
+    return json_entry(record.time + record.duration, level, "call", outcome(record) or record.kind, fields)
+
+
+def json_entry(when: float, level: str, event: str, message: str, fields: Mapping[str, object]) -> str:
+    stamp = f"{_utc(int(when))}.{int(when % 1 * 1000):03}Z"
+    entry = {"time": stamp, "level": level, "event": event, "message": message, **fields}
+    line = dumps(entry).decode()
+    # JSON lets controls above ASCII through, and terminals obey them.
+    return (
+        line if line.isascii() and "\x7f" not in line else json.dumps(json.loads(line), separators=(",", ":"))
+    )
+
+
+class JsonFormatter(logging.Formatter):
+    """Writes what any logger says, tracebacks included, in the shape of the calls' lines."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = dict(getattr(record, "fields", {}))
+        if record.exc_info:
+            fields["traceback"] = self.formatException(record.exc_info)
+        event = getattr(record, "event", "log")
+        return json_entry(record.created, record.levelname.lower(), event, record.getMessage(), fields)
+
+
+class CallLog:
+    def __init__(self, out: TextIO, colour: bool = False, as_json: bool = False) -> None:
+        self._out = out
+        self._line = _json_line if as_json else partial(_text_line, colour=colour)
+        self._records: list[Record] = []
+        atexit.register(self._flush)
+
+    def __call__(self, record: Record) -> None:
+        self._records.append(record)
+        if len(self._records) == 1:
+            asyncio.get_running_loop().call_later(_BATCH, self._flush)
+
+    def _flush(self) -> None:
+        records, self._records = self._records, []  # first, so that a line that fails cannot block the next
+        lines = [*map(self._line, records), ""]
+        with suppress(OSError, ValueError):  # a closed pipe or a full disk
+            self._out.write("\n".join(lines))
+
+
+@lru_cache(maxsize=1)
+def _clock(second: int) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(second))
+
+
+@lru_cache(maxsize=1)
+def _utc(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

@@ -1,0 +1,90 @@
+"""Counts every call. This is always on, so it is plain arithmetic; metrics_page.py does the rest."""
+
+from bisect import bisect_left
+from collections import defaultdict
+
+from shim.records.record import OWN_TROUBLE, Record
+from shim.telemetry.labels import label
+
+MAX_PAIRS = 64
+OTHER = "other"
+_CHARS = (0, 16, 64, 256, 1024, 4096, 16384, 65536)
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+
+class Series:
+    """The numbers of one upstream and model."""
+
+    def __init__(self) -> None:
+        self.calls: defaultdict[str, int] = defaultdict(int)
+        self.attempts: defaultdict[str, int] = defaultdict(int)
+        self.warnings: defaultdict[str, int] = defaultdict(int)
+        self.input: defaultdict[bool, int] = defaultdict(int)  # by whether they are estimated
+        self.output: defaultdict[bool, int] = defaultdict(int)
+        self.silent = self.recovered = self.failed = 0
+        self.chars = Histogram(_CHARS)
+        self.duration = Histogram(_SECONDS)
+        self.first_token = Histogram(_SECONDS)
+
+
+class Metrics:
+    """A listener of the guard. Any upstream and model past MAX_PAIRS is counted as `other`."""
+
+    def __init__(self) -> None:
+        self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)  # by labels
+        self.named: dict[tuple[str, str], Series] = {}  # by real names, for those with labels of their own
+        self.rejected = {"budget": 0, "paused": 0, "enforced": 0}
+
+    def _admit(self, upstream: str, model: str, answered: bool) -> Series:
+        labels = label(upstream), label(model)
+        # Names that no provider has accepted get half the room, so typos cannot crowd out real models.
+        if labels not in self.series:
+            if len(self.named) < (MAX_PAIRS if answered else MAX_PAIRS // 2):
+                self.named[upstream, model] = self.series[labels]
+            else:
+                known = any(name == upstream for name, _ in self.named)
+                labels = labels[0] if known else OTHER, OTHER
+        return self.series[labels]
+
+    def __call__(self, record: Record) -> None:
+        named = self.named
+        for attempt in record.attempts:
+            verdict, tokens, answered = attempt.verdict, attempt.tokens, 200 <= attempt.response.status < 300
+            series = named.get((attempt.upstream, attempt.model)) or self._admit(
+                attempt.upstream, attempt.model, answered
+            )
+            kind: str = verdict.kind
+            for signal in verdict.signals:
+                if signal.name in ("cancelled", "unjudged", *OWN_TROUBLE):
+                    kind, answered = signal.name, False
+                elif signal.level == "warning":
+                    series.warnings[signal.name] += 1
+            series.attempts[kind] += 1
+            series.silent += verdict.silent
+            series.input[tokens.estimated] += tokens.input
+            series.output[tokens.estimated] += tokens.output
+            if answered:
+                series.chars.observe(attempt.chars)
+            if attempt.first_token is not None:
+                series.first_token.observe(attempt.first_token)
+        series = named.get((record.upstream, record.model)) or self._admit(
+            record.upstream, record.model, 200 <= record.status < 300
+        )
+        series.calls[record.kind] += 1
+        if record.action == "rejected":
+            self.rejected[next(filter(record.verdict.has, self.rejected), "enforced")] += 1
+        else:
+            series.failed += record.failed
+            series.recovered += record.recovered
+            series.duration.observe(record.duration)

@@ -1,0 +1,93 @@
+"""The counts in Prometheus's format. Imported at the first scrape."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from shim.process import stderr
+from shim.server.engine import Engine
+from shim.telemetry.labels import label
+from shim.telemetry.metrics import Histogram, Metrics
+
+_PAIR = ("upstream", "model")
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@dataclass
+class _Snapshot(Collector):
+    families: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+async def page(engine: Engine, metrics: Metrics) -> web.Response:
+    snapshot = _Snapshot([*await _of_proxy(engine, metrics), *_of_traffic(metrics)])
+    text = await asyncio.to_thread(generate_latest, snapshot)  # thousands of lines must not hold up streams
+    return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})
+
+
+async def _of_proxy(engine: Engine, metrics: Metrics) -> list[Metric]:
+    breakers = GaugeMetricFamily("shim_breaker_open", "1 while an upstream counts as degraded.", labels=_PAIR)
+    pairs = list(metrics.named)
+    opened = await asyncio.gather(*(engine.guard.breaker.is_open(*pair) for pair in pairs))
+    for pair, is_open in zip(pairs, opened, strict=True):
+        breakers.add_metric([*map(label, pair)], is_open)
+    rejected = CounterMetricFamily("shim_rejected_calls", "Calls that the proxy refused.", labels=["reason"])
+    for reason, count in metrics.rejected.items():
+        rejected.add_metric([reason], count)
+    families = [
+        breakers,
+        rejected,
+        GaugeMetricFamily("shim_pauses", "Pauses in force.", len(await engine.state.paused())),
+        CounterMetricFamily("shim_unrecorded", "Journal lines not written.", engine.control.unrecorded),
+        CounterMetricFamily("shim_unlogged", "Log lines not written.", stderr.dropped_lines()),
+    ]
+    if engine.settings.state:
+        shared = engine.state.health()["state"] == "shared"
+        families.append(GaugeMetricFamily("shim_shared_state_up", "0 while on local state.", shared))
+    return families
+
+
+def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
+    def counter(name: str, about: str, *labels: str) -> CounterMetricFamily:
+        return CounterMetricFamily(f"shim_{name}", about, labels=(*_PAIR, *labels))
+
+    def histogram(name: str, about: str) -> HistogramMetricFamily:
+        return HistogramMetricFamily(f"shim_{name}", about, labels=_PAIR)
+
+    calls = counter("calls", "Client calls, by the kind of the response that was delivered.", "kind")
+    attempts = counter("attempts", "Upstream calls, retries included, by kind.", "kind")
+    warnings = counter("warnings", "Warnings on attempts, by signal.", "signal")
+    silent = counter("silent_failures", "Attempts that failed under a 2xx without admitting it.")
+    recovered = counter("recovered_calls", "Calls that a later attempt saved.")
+    failed = counter("failed_calls", "Calls whose work the provider left undone.")
+    tokens = counter("tokens", "Tokens, estimated where usage was missing.", "direction", "estimated")
+    chars = histogram("output_chars", "Characters of text and tool arguments in each 2xx attempt.")
+    first = histogram("time_to_first_token_seconds", "From a streamed attempt's start to its first output.")
+    duration = histogram("call_duration_seconds", "A client call from start to end, retries included.")
+    for pair, series in metrics.series.items():
+        for family, counts in (calls, series.calls), (attempts, series.attempts), (warnings, series.warnings):
+            for name, count in counts.items():
+                family.add_metric((*pair, name), count)
+        silent.add_metric(pair, series.silent)
+        recovered.add_metric(pair, series.recovered)
+        failed.add_metric(pair, series.failed)
+        for direction, totals in ("input", series.input), ("output", series.output):
+            for estimated, total in totals.items():
+                tokens.add_metric((*pair, direction, str(estimated).lower()), total)
+        chars.add_metric(pair, *_buckets(series.chars))
+        first.add_metric(pair, *_buckets(series.first_token))
+        duration.add_metric(pair, *_buckets(series.duration))
+    yield from (calls, attempts, warnings, silent, recovered, failed, tokens, chars, first, duration)
+
+
+def _buckets(histogram: Histogram) -> tuple[list[tuple[str, int]], float]:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    return list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum

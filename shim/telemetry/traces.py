@@ -1,0 +1,171 @@
+"""OpenTelemetry spans: one for a call, and a child for each attempt.
+
+They hold names and numbers only. A signal's detail can quote a prompt, so it stays out.
+"""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Self
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from shim.errors import UsageError
+from shim.guard.guard import Call
+from shim.guard.upstream import Request
+from shim.judge import Verdict
+from shim.records.record import Record, Try
+from shim.records.redaction import Redactor
+from shim.telemetry.labels import label
+from shim.wire import Reply
+from shim.wire.details import cache_use, identity
+
+_AT_EXIT = 3
+_W3C = TraceContextTextMapPropagator()
+_PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gemini"}  # by format; the others are OpenAI's
+
+
+@dataclass
+class _Open:
+    call: Span
+    attempts: list[Span] = field(default_factory=list)
+
+
+class Traces:
+    """`begin` watches the guard's calls, and `end` listens for their records."""
+
+    def __init__(self, propagates: bool) -> None:
+        try:
+            resource = Resource.create()
+            if str(resource.attributes.get("service.name")).startswith("unknown_service"):
+                resource = resource.merge(Resource({"service.name": "shim"}))
+            self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+            if exporter := _exporter():
+                self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        except ValueError as error:
+            raise UsageError(f"--otel: an OTEL_* variable is unusable: {error}") from None
+        self._tracer = self._provider.get_tracer("shim")
+        # Weak, because a call that is cancelled before its first attempt leaves no record.
+        self._calls: WeakValueDictionary[str, Call] = WeakValueDictionary()
+        self._open: WeakKeyDictionary[Call, _Open] = WeakKeyDictionary()
+        self._propagates = propagates
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Send what is left, but do not wait out the exporter's retries."""
+        flush = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flush.start()
+        await asyncio.to_thread(flush.join, _AT_EXIT)
+        if flush.is_alive():
+            logging.getLogger("shim").warning("stopping before the collector has taken every span")
+
+    def begin(self, call: Call) -> None:
+        if not call.attempts:
+            parent = _W3C.extract(call.asked.headers, Context())
+            self._calls[call.id] = call
+            self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
+            return
+        spans, request = self._open[call], call.attempts[-1].request
+        span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
+        spans.attempts.append(span)
+        if self._propagates:
+            _W3C.inject(request.headers, set_span_in_context(span))
+
+    def _start(self, call: Call, request: Request, kind: SpanKind, parent: Context) -> Span:
+        ask = request.ask
+        model = label(call.redactor.name(ask.model))
+        operation = "generate_content" if ask.format.name == "gemini" else "chat"
+        attributes = {
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": _PROVIDERS.get(ask.format.name, "openai"),
+            "gen_ai.output.type": "json" if ask.wants_json else "text",
+            "gen_ai.request.model": model,
+            "gen_ai.request.max_tokens": _number(ask.limit),
+            "gen_ai.request.stream": ask.stream,
+        }
+        if kind is SpanKind.CLIENT:
+            attributes |= {"server.address": request.url.raw_host, "server.port": request.url.port}
+        return self._tracer.start_span(f"{operation} {model}", parent, kind, _given(attributes))
+
+    def end(self, record: Record) -> None:
+        if not (call := self._calls.pop(record.id, None)):
+            return
+        spans = self._open.pop(call)
+        for number, (span, attempt, tried) in enumerate(
+            zip(spans.attempts, call.attempts, record.attempts, strict=True), 1
+        ):
+            facts = _of_attempt(tried, attempt.reply, record.stream, call.redactor) | {"shim.attempt": number}
+            _judge(span, tried.verdict, tried.response.status, facts)
+            span.end(int((call.time + attempt.finish - call.start) * 1e9))
+        facts = {
+            "shim.id": record.id,
+            "shim.upstream": record.upstream,
+            "shim.action": record.action,
+            "shim.attempts": len(record.attempts),
+        }
+        _judge(spans.call, record.verdict, record.status, facts)
+        spans.call.end()
+
+
+def _of_attempt(tried: Try, reply: Reply, stream: bool, redactor: Redactor) -> dict[str, Any]:
+    facts: dict[str, Any] = {"shim.upstream": tried.upstream, "shim.output_chars": tried.chars}
+    facts["gen_ai.response.time_to_first_chunk"] = tried.first_token if stream else None
+    for name, value in identity(reply).items():
+        facts[f"gen_ai.response.{name}"] = label(redactor.text(value))
+    if usage := reply.usage:  # measured, never our estimate
+        counts = {f"cache_{use}.input": tokens for use, tokens in cache_use(usage).items()}
+        counts |= {"input": usage.input, "output": usage.output, "reasoning.output": usage.reasoning or None}
+        facts |= {f"gen_ai.usage.{name}_tokens": _number(n) for name, n in counts.items()}
+    return facts
+
+
+def _judge(span: Span, verdict: Verdict, status: int, facts: dict[str, Any]) -> None:
+    kind = "cancelled" if verdict.has("cancelled") else verdict.kind
+    facts |= {
+        "gen_ai.response.finish_reasons": [label(verdict.claimed)] if verdict.claimed else None,
+        "http.response.status_code": status or None,
+        "shim.kind": kind,
+        "shim.silent": verdict.silent,
+        "shim.signals": [signal.name for signal in verdict.signals] or None,
+    }
+    # As elsewhere, a refusal, an honest limit and a client that left are not failures.
+    if verdict.silent or kind not in ("ok", "refused", "truncated", "cancelled"):
+        facts["error.type"] = str(status) if kind == "error" and status >= 400 else kind
+        span.set_status(StatusCode.ERROR, kind)
+    span.set_attributes(_given(facts))
+
+
+def _number(value: Any) -> int | None:
+    """One integer that OTLP cannot encode would cost the whole batch."""
+    return value if type(value) is int and 0 <= value < 1 << 63 else None
+
+
+def _given(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _exporter() -> SpanExporter | None:
+    name = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
+    if name == "none":
+        return None
+    if name == "console":
+        return ConsoleSpanExporter(out=sys.stderr, formatter=lambda span: span.to_json(None) + "\n")
+    if name != "otlp":
+        raise UsageError(f"--otel: OTEL_TRACES_EXPORTER is {name}; expected otlp, console or none")
+    variables = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    variable = next(filter(os.environ.get, variables), None)
+    if variable and os.environ[variable].strip() != "http/protobuf":
+        raise UsageError(f"--otel: {variable} is {os.environ[variable]}; only http/protobuf is supported")
+    return OTLPSpanExporter()

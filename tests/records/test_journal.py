@@ -1,0 +1,41 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from shim.records.inputs import exchanges
+from tests.builders import PROSE, ask, body
+from tests.fake import HEALTHY, says
+
+
+async def test_a_journal_holds_verdicts_and_a_recording_holds_bodies_too(fake, proxy, post, tmp_path):
+    journal, recording = tmp_path / "new" / "journal.jsonl", tmp_path / "recording.jsonl"
+    shim = await proxy(await fake(says(text=""), HEALTHY), journal=journal, record=recording)
+    response = await post(shim, prompt="private \ud83c", headers={"x-shim-conversation": "c1"})
+    line, full = json.loads(journal.read_text()), json.loads(recording.read_text())
+    assert (line["version"], line["id"], line["conversation"]) == (1, response.headers["x-shim-id"], "c1")
+    assert [attempt["verdict"]["kind"] for attempt in line["attempts"]] == ["empty", "ok"]
+    assert "private" not in journal.read_text() and "dormant" not in journal.read_text()
+    assert full["request"]["body"]["messages"][0]["content"] == "private \ud83c"
+    assert full["response"]["body"].encode() == response.data
+    assert full["attempts"][0]["response"]["body"].encode() == body(ask("openai-chat"), text="")
+    assert recording.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["recording.jsonl", "recording.jsonl.gz"])
+async def test_a_torn_write_loses_only_its_own_line(fake, proxy, post, tmp_path, name):
+    path, upstream = tmp_path / name, await fake()
+    first = await proxy(upstream, record=path)
+    ids = [(await post(first)).headers["x-shim-id"] for _ in range(2)]
+    os.truncate(path, path.stat().st_size - 60)
+    ids.append((await post(await proxy(upstream, record=path))).headers["x-shim-id"])
+    assert [exchange.id for exchange in exchanges(path, on_problem=lambda *_: None)] == [ids[0], ids[2]]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+async def test_a_full_disk_does_not_stop_traffic(fake, proxy, post, http, caplog):
+    shim = await proxy(await fake(), journal="/dev/full")
+    assert [PROSE.encode() in (await post(shim)).data for _ in range(3)] == [True] * 3
+    assert caplog.text.count("No space left") == 1
+    assert (await (await http.get(f"{shim.url}/_shim/health")).json())["unrecorded"] == 3
