@@ -25,7 +25,7 @@ NOT_PASSING = {
 
 def run_pytest(folder, *arguments):
     """The terminal's text, and each test's outcome and message. Started outside the project's root."""
-    project = shutil.copytree(Path(__file__).parent / "data/project", folder / "project")
+    project = shutil.copytree(Path(__file__).parents[1] / "data/project", folder / "project")
     command = [sys.executable, "-m", "pytest", "--junitxml=out.xml", "-pno:hypothesispytest", *arguments]
     environment = {"PATH": os.environ["PATH"], "OPENAI_API_KEY": "the developer's own", "SHIM_TOKEN": "t"}
     done = subprocess.run(command, cwd=project / "suite", env=environment, capture_output=True, timeout=200)

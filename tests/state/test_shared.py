@@ -261,7 +261,10 @@ async def test_an_unusable_url_is_one_error_that_quotes_nothing(proxy, url):
 
 @pytest.mark.parametrize(
     ("module", "option", "extra"),
-    [("shared", {"state": "redis://127.0.0.1:1"}, "redis"), ("traces", {"otel": True}, "otel")],
+    [
+        ("state.redis", {"state": "redis://127.0.0.1:1"}, "redis"),
+        ("telemetry.traces", {"otel": True}, "otel"),
+    ],
 )
 async def test_a_missing_extra_is_named(proxy, monkeypatch, module, option, extra):
     for name in (f"shim.{module}", "shim.state.redis_link"):
