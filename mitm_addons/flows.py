@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from io import BufferedReader, RawIOBase
-from typing import Any
-
-from mitmproxy import http, io, version
-from mitmproxy.exceptions import FlowReadException
+from typing import TYPE_CHECKING, Any
 
 from shim.records.captures import Capture, Side
+
+if TYPE_CHECKING:
+    from mitmproxy import http
 
 
 class _File(RawIOBase):
@@ -29,6 +29,10 @@ class _File(RawIOBase):
 
 def read_flows(chunks: Iterator[bytes]) -> Iterator[Capture]:
     """Raises ValueError where the file stops being readable."""
+    # Every command that reads a file is handed this function, and mitmproxy is slow to load.
+    from mitmproxy import http, io, version
+    from mitmproxy.exceptions import FlowReadException
+
     try:
         for flow in io.FlowReader(BufferedReader(_File(chunks))).stream():
             if isinstance(flow, http.HTTPFlow):
@@ -47,13 +51,13 @@ def read_flows(chunks: Iterator[bytes]) -> Iterator[Capture]:
         raise ValueError("the flow file is cut short or damaged from here on") from None
 
 
-def _capture(flow: http.HTTPFlow) -> Capture:
+def _capture(flow: "http.HTTPFlow") -> Capture:
     request, response = flow.request, flow.response
     if not response or (flow.error and not response.raw_content):
         return Capture(request.method, request.pretty_url, _side(request), 0, Side([], b""), "aborted")
     return Capture(request.method, request.pretty_url, _side(request), response.status_code, _side(response))
 
 
-def _side(message: http.Message) -> Side:
+def _side(message: "http.Message") -> Side:
     fields = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in message.headers.fields]
     return Side(fields, message.raw_content)

@@ -41,10 +41,15 @@ async def running(
         await watch(engine, stack)
         if settings.scenario or settings.replay or engine.guard.routes.simulates:
             from shim.faults.install import install
+            from shim.mitm_addons.flows import read_flows
             from shim.offline.replay import Replay
             from shim.records.inputs import exchanges
 
-            source = Replay(recording or exchanges(settings.replay)) if settings.replay else None
+            source = (
+                Replay(recording or exchanges(settings.replay, read_flows=read_flows))
+                if settings.replay
+                else None
+            )
             install(engine, source=source)
         if settings.toxiproxy_api:
             from shim.toxiproxy.api import toxiproxy_api

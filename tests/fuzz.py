@@ -16,6 +16,7 @@ with atheris.instrument_imports(include=["shim"]):
     from shim.config.file import read_config
     from shim.errors import UsageError
     from shim.faults import library
+    from shim.mitm_addons.flows import read_flows
     from shim.records import inputs
     from shim.records.input_file import InputFile
     from shim.wire.jsonish import as_text, dumps, encode
@@ -50,7 +51,7 @@ def yaml(data):
 
 def file(data):
     with suppress(UsageError):
-        list(inputs.read(InputFile("input", io.BufferedReader(io.BytesIO(data))), lambda _: None))
+        list(inputs.read(InputFile("input", io.BufferedReader(io.BytesIO(data))), lambda _: None, read_flows))
 
 
 TARGETS = {

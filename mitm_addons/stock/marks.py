@@ -7,9 +7,9 @@ from multidict import CIMultiDict
 
 from shim.config.settings import Settings
 from shim.guard.recorded import Past
+from shim.records.phrase import outcome
 from shim.records.record import Record
 from shim.records.redaction import Redactor
-from shim.telemetry.log import outcome
 from shim.text import printable
 from shim.wire import End, read_ask, read_reply
 

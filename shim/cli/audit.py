@@ -13,6 +13,7 @@ from shim.audit.result import Audit, ranked
 from shim.audit.terminal import percent, report
 from shim.config.values import Share
 from shim.errors import UsageError
+from shim.mitm_addons.flows import read_flows
 from shim.records.exchanges import Problem, warn
 from shim.records.inputs import exchanges
 from shim.text import counted, printable
@@ -61,7 +62,10 @@ def audit(
         problems.append(problem)
         warn(problem)
 
-    audits = [measure(printable(name), exchanges(name, on_problem)) for name in dict.fromkeys(recordings)]
+    audits = [
+        measure(printable(name), exchanges(name, on_problem, read_flows=read_flows))
+        for name in dict.fromkeys(recordings)
+    ]
     if judge is not None and judge_model:
         _judge(audits, judge, judge_model, _key(judge_key_env), judge_probes or _PROBES)
     if as_json:

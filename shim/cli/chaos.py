@@ -22,13 +22,13 @@ from shim.cli.destinations import destinations
 from shim.cli.options import load_settings, proxy_options
 from shim.cli.trial import trial
 from shim.config.file import split_route
-from shim.config.settings import SIMULATOR, Settings
+from shim.config.settings import DEFAULT, SIMULATOR, Settings
 from shim.config.values import seconds
 from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.headers import shown
-from shim.guard.routes import DEFAULT, flagged
+from shim.guard.routes import flagged
 from shim.server.engine import Engine
 from shim.server.environment import adopt_base_urls
 from shim.text import counted
@@ -94,7 +94,9 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         for notice in watched.notices:
             say(notice)
         try:
-            result = trial(settings, plan, replies, watched, terminal.Progress(), partial(_warn, plan, paths))
+            result = trial(
+                settings, plan, replies, watched, terminal.RunCounter(), partial(_warn, plan, paths)
+            )
         finally:
             if watched.set_aside:
                 say(watched.set_aside)

@@ -16,6 +16,7 @@ from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.recorded import Past
 from shim.judge import KINDS, Verdict
+from shim.mitm_addons.flows import read_flows
 from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem
 from shim.records.input_file import InputFile, opened
@@ -85,7 +86,7 @@ class Check:
         calls = 0
         try:
             with opened(file) as source:
-                for exchange in inputs.read(source, self._problem):
+                for exchange in inputs.read(source, self._problem, read_flows):
                     if format_of(exchange.url):
                         calls += 1
                         self._take(exchange)

@@ -16,6 +16,7 @@ from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.recorded import Past
 from shim.judge import Verdict
+from shim.mitm_addons.flows import read_flows
 from shim.pages.report import Report
 from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem, warn
@@ -68,7 +69,7 @@ def _read(journal: str, settings: Settings) -> Report:
 
     try:
         with opened(journal) as source:
-            for exchange in inputs.read(source, problem):
+            for exchange in inputs.read(source, problem, read_flows):
                 try:
                     if exchange.record:
                         made.add(_timed(exchange.record))

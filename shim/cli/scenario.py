@@ -114,9 +114,13 @@ def from_(journal: str) -> None:
     It holds no prompt text. JOURNAL can be any file that `shim check` reads, and - is standard input.
     """
     from shim.faults.authoring.incident import scenario_text
+    from shim.mitm_addons.flows import read_flows
     from shim.records.inputs import exchanges
 
-    click.echo(scenario_text(exchanges(journal), "the input" if journal == "-" else journal), nl=False)
+    click.echo(
+        scenario_text(exchanges(journal, read_flows=read_flows), "the input" if journal == "-" else journal),
+        nl=False,
+    )
 
 
 @scenario.command()

@@ -8,9 +8,8 @@ import click
 
 from shim.app import announce, call_log, run_loop, running
 from shim.cli.options import load_settings, proxy_options
-from shim.config.settings import Settings
+from shim.config.settings import DEFAULT, Settings
 from shim.guard.headers import shown
-from shim.guard.routes import DEFAULT
 from shim.pages.live import LivePage
 from shim.process import tuning
 from shim.server.engine import Engine

@@ -13,6 +13,7 @@ from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
 from shim.chaos.workspace.workspace import Workspace
 from shim.config.settings import Settings
 from shim.guard.routes import SIMULATOR_URL
+from shim.mitm_addons.flows import read_flows
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored
 from shim.records.exchanges import Exchange
@@ -52,7 +53,7 @@ def trial(
 
         for number in handlers:
             signal.signal(number, stop)
-        recording = list(exchanges(settings.replay)) if settings.replay else []
+        recording = list(exchanges(settings.replay, read_flows=read_flows)) if settings.replay else []
         async with running(settings.model_copy(update={"drain": 0}), recording, confined=True) as engine:
             engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
             source = _source(engine, replies, recording)

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shim.config.settings import BUILT_IN, SIMULATOR, NamedUpstream, Settings
+from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, Flagged, NamedUpstream, Settings
 from shim.config.yaml import load
 from shim.errors import UsageError
-from shim.guard.routes import DEFAULT, Flagged
 
 _ROUTED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)=(.*)", re.DOTALL)  # a URL has :// before any =
 

@@ -13,6 +13,7 @@ from shim.judge import Contract, Kind
 from shim.judge.signals.hints import WARNINGS
 
 SIMULATOR = "simulator"
+DEFAULT = "default"  # the route of a path that names none
 STREAM_STALL = 360.0
 # `patience` replaces both of these. HOLD leaves a margin under the 5 s that a client may be behind.
 HOLD = 4.0  # how long what the provider has sent may be kept from the client
@@ -92,6 +93,10 @@ class NamedUpstream(Model):
     @classmethod
     def _from_url(cls, value: Any) -> Any:
         return {"url": value} if isinstance(value, str) else value
+
+
+class Flagged(NamedUpstream):
+    """One that `--upstream ROUTE=URL` gave. It wins over the environment and the plain upstream."""
 
 
 class Policy(Model):

@@ -6,18 +6,19 @@ from functools import lru_cache
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
+from shim.records.credentials import harmless_query
+
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 
 _HOP_BY_HOP = frozenset(
     "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer"
     " transfer-encoding upgrade host expect content-length".split()
 )
-# A key can sit in any header or parameter, so another origin gets only those known to hold none.
+# A key can sit in any header, so another origin gets only those known to hold none.
 _HARMLESS_HEADERS = frozenset(
     "accept accept-encoding content-encoding content-type user-agent anthropic-version anthropic-beta"
     " openai-beta traceparent tracestate".split()
 )
-_HARMLESS_PARAMETERS = frozenset(["alt", "api-version", "beta"])
 _CREDENTIAL = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 # What stays true of a call when an error of ours takes the place of the provider's body.
 _ABOUT_THE_CALL = re.compile(
@@ -66,10 +67,6 @@ def cors(headers: Headers) -> CIMultiDict[str]:
 
 def without_credentials(headers: Headers) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if not _CREDENTIAL.search(name))
-
-
-def harmless_query(query: str) -> str:
-    return "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _HARMLESS_PARAMETERS)
 
 
 @lru_cache(maxsize=256)

@@ -8,14 +8,14 @@ from functools import lru_cache
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.config.settings import BUILT_IN, SIMULATOR, NamedUpstream, Policy, Settings
+from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, Flagged, NamedUpstream, Policy, Settings
 from shim.errors import UsageError
 from shim.guard import azure
 from shim.guard import headers as header
 from shim.guard.upstream import Request
+from shim.records.credentials import harmless_query
 from shim.server.provider import is_loopback
 
-DEFAULT = "default"
 SIMULATOR_URL = URL("http://simulator.invalid")
 # Providers whose own paths start with a built-in route's name. Their keys must not take that route.
 _NAMESAKES = {
@@ -25,10 +25,6 @@ _NAMESAKES = {
 _VERSION = re.compile(r"/v\d+[a-z\d]*(?=/|$)")
 # What a provider puts before an endpoint, as in /api/paas/v4 and /openai/deployments/NAME.
 _OWN_PREFIX = re.compile(r"(/openai/deployments/[^/]+|.*?/v\d+([a-z\d]*/openai)?|(?=/chat/))(?=/)")
-
-
-class Flagged(NamedUpstream):
-    """One that `--upstream ROUTE=URL` gave. It wins over the environment and the plain upstream."""
 
 
 def flagged(settings: Settings) -> list[str]:
@@ -61,7 +57,7 @@ class Target:
         path, _, query = path.partition("?")
         if prefix := _OWN_PREFIX.match(path):
             path = "/v1" + path[prefix.end() :]
-        return f"{path}?{header.harmless_query(query)}", header.for_another_origin(given)
+        return f"{path}?{harmless_query(query)}", header.for_another_origin(given)
 
     def sign(self, headers: CIMultiDict[str], usual: tuple[str, str]) -> CIMultiDict[str]:
         """The headers with this upstream's own key in place of the client's, if it has one."""
@@ -216,7 +212,7 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
     if fallback:
         path, _, query = rest.partition("?")
         if not _same_origin(target.url, url):
-            headers, query = header.for_another_origin(headers), header.harmless_query(query)
+            headers, query = header.for_another_origin(headers), harmless_query(query)
         url, model = _at_fallback(asked, path, query, target)
     if target.key and "key" in url.query and "key" not in target.url.query:
         url = url.without_query_params("key")

@@ -6,8 +6,8 @@ import zlib
 from typing import Any
 
 from shim.judge.decide import as_bytes
+from shim.records.phrase import outcome
 from shim.records.record import NO_VERDICT, Answered, Record, Try
-from shim.telemetry.log import outcome
 from shim.wire import read_ask, read_reply
 from shim.wire.jsonish import Json, as_text, dumps, obj
 

@@ -60,10 +60,11 @@ def plan_for(item: pytest.Item) -> Plan:
         raise UsageError(f"{_NAME}: the guard only observes unless shield=True; leave observe out")
     options, source = validate(given, Options, _NAME), None
     if options.replay:
+        from shim.mitm_addons.flows import read_flows
         from shim.offline.replay import Replay
         from shim.records.inputs import exchanges
 
-        source = Replay(exchanges(_located(options.replay, item)))
+        source = Replay(exchanges(_located(options.replay, item), read_flows=read_flows))
     policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls")}
     usual = IDLE.model_dump(exclude_unset=True)
     settings = validate(usual | policy | {"observe": not options.shield}, Settings, _NAME)

@@ -12,9 +12,9 @@ from shim.faults.install import install
 from shim.guard.upstream import Request, Response
 from shim.judge import Verdict
 from shim.pytest_plugin.marker import IDLE, Plan
+from shim.records.phrase import outcome
 from shim.records.record import Record, never_made_good
 from shim.server.environment import base_urls
-from shim.telemetry.log import outcome
 from shim.text import printable
 
 T = TypeVar("T")

@@ -32,6 +32,8 @@ _WORD = re.compile(r"[a-z]{1,16}|[A-Z]{1,16}|[A-Z][a-z]{1,15}")
 _UNSPEAKABLE = re.compile(r"^[^aeiouy]{4}$|[^aeiouy]{5}", re.I)
 _SHORTEST = 8
 _PASSPHRASE = 20
+# A key can sit in any parameter, so only those known to hold none are kept.
+_HARMLESS_PARAMETERS = frozenset(["alt", "api-version", "beta"])
 
 
 def is_word(text: str) -> bool:
@@ -107,3 +109,7 @@ def in_process(environment: Mapping[str, str], command: Sequence[str] = ()) -> l
     values = [value for name, value in named if _VARIABLE.search(name) and not value.startswith("--")]
     # A key's file is no key. Path.exists would raise on a long value.
     return [value for value in values if not os.path.exists(value)]  # noqa: PTH110
+
+
+def harmless_query(query: str) -> str:
+    return "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _HARMLESS_PARAMETERS)

@@ -144,7 +144,7 @@ class _Request(msgspec.Struct):
     body: Any = None
 
 
-class _Response(msgspec.Struct):
+class _WrittenResponse(msgspec.Struct):
     status: int = 200
     content_type: str | None = None
     body: Any = None
@@ -153,7 +153,7 @@ class _Response(msgspec.Struct):
 
 class _Line(msgspec.Struct):
     request: _Request
-    response: _Response
+    response: _WrittenResponse
     id: str | int | None = None
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from multidict import CIMultiDict
 
 from shim.errors import UsageError
-from shim.guard.headers import harmless_query
 from shim.records.captures import Capture, Side, cassette, from_har, from_vcr, interactions
+from shim.records.credentials import harmless_query
 from shim.records.exchanges import (
     Exchange,
     OnProblem,
@@ -26,6 +26,7 @@ from shim.records.exchanges import (
 from shim.records.input_file import InputFile, opened
 from shim.records.redaction import Redactor
 from shim.wire import format_of, read_ask
+from shim.wire.compression import TooLarge, decompressed
 from shim.wire.jsonish import loads, obj
 
 _FLOWS = re.compile(rb"\d{2,12}:\d+:")
@@ -34,17 +35,22 @@ _DOCUMENT = re.compile(
     rb'\s*(\[\s*\{|\{[ \t\r]*\n\s*"|\{\s*("version":\s*1,\s*)?"(log|(http_)?interactions)":\s*[\[{])'
 )
 
+# Only mitmproxy can read its flow files, and it belongs to a higher layer.
+FlowReader = Callable[[Iterator[bytes]], Iterator[Capture]]
 
-def exchanges(path: Path | str, on_problem: OnProblem = warn) -> Iterator[Exchange]:
+
+def exchanges(
+    path: Path | str, on_problem: OnProblem = warn, *, read_flows: FlowReader
+) -> Iterator[Exchange]:
     """Raises UsageError if the file cannot be read or holds no exchange."""
     with opened(path) as source:
-        yield from read(source, on_problem)
+        yield from read(source, on_problem, read_flows)
 
 
-def read(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
+def read(source: InputFile, on_problem: OnProblem, read_flows: FlowReader) -> Iterator[Exchange]:
     found = False
     redactor = Redactor()
-    for item in _items(source, on_problem, redactor):
+    for item in _items(source, on_problem, read_flows, redactor):
         if isinstance(item, Problem):
             on_problem(item)
         else:
@@ -54,10 +60,10 @@ def read(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
         raise UsageError(f"{source.name} holds no exchanges")
 
 
-def _items(source: InputFile, on_problem: OnProblem, redactor: Redactor) -> Iterator[Exchange | Problem]:
+def _items(
+    source: InputFile, on_problem: OnProblem, read_flows: FlowReader, redactor: Redactor
+) -> Iterator[Exchange | Problem]:
     if _FLOWS.match(source.head):
-        from shim.mitm_addons.flows import read_flows
-
         return _numbered(source, read_flows(source.chunks), partial(_imported, redactor))
     if _CASSETTE.search(source.head):
         return _numbered(source, cassette(source.name, source.whole()), partial(_through, redactor, from_vcr))
@@ -113,15 +119,13 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
 
 def _plain(side: Side) -> bytes | None:
     """Some tools decompress a body and keep its Content-Encoding, and some do the opposite."""
-    from shim.server.body import MAX_DECOMPRESSED, Rejected, decompressed
-
     body, encoding = side.body, CIMultiDict(side.headers).get("Content-Encoding", "").strip()
     if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):
         return body
     try:
         return decompressed(body, "gzip" if body.startswith(b"\x1f\x8b") else encoding) or body
-    except Rejected:
-        raise ValueError(f"a body decompresses to over {MAX_DECOMPRESSED >> 20} MiB") from None
+    except TooLarge as error:
+        raise ValueError(f"a body {error}") from None
     except ValueError:
         if re.search(rb"[\x00-\x08]", body):
             raise

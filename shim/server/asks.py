@@ -7,8 +7,9 @@ from collections import deque
 from yarl import URL
 
 from shim.guard.headers import Headers
-from shim.server.body import Rejected, decompressed
+from shim.server.body import Rejected
 from shim.wire import Ask, read_ask
+from shim.wire.compression import TooLarge, decompressed
 from shim.wire.jsonish import TooDeep
 
 _LARGE = 1 << 20
@@ -50,8 +51,8 @@ class Asks:
         except ValueError as error:
             if offline or isinstance(error, TooDeep):
                 raise Rejected(400, "bad_request", f"the request body is not usable JSON: {error}") from None
-        except Rejected:
-            raise
+        except TooLarge as error:
+            raise Rejected(413, "too_large", f"the request {error}") from None
         except Exception:
             log.exception("reading a request failed, so it is relayed as it came")
         return None

@@ -10,35 +10,13 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TextIO
 
+from shim.records.phrase import outcome
 from shim.records.record import Record
 from shim.text import printable
 from shim.wire.jsonish import dumps
 
 _BATCH = 0.01  # seconds; lines that are made and written together cost a fraction of the CPU
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
-
-
-def outcome(record: Record) -> str:
-    """What was found and done, in one phrase."""
-    notes = []
-    if record.recovered:
-        first = record.attempts[0].verdict
-        notes.append(f"recovered on attempt {len(record.attempts)} from {first.kind}: {first.evidence}")
-    elif len(record.attempts) > 1:
-        notes.append(f"after {len(record.attempts)} attempts")
-    if record.action == "repaired":
-        notes.append(
-            "repaired "
-            + (", ".join(s.name for s in record.verdict.signals if s.level == "note") or "the envelope")
-        )
-    elif record.action == "relabelled":
-        notes.append("relabelled")
-    if record.verdict.signals and (evidence := record.verdict.evidence):
-        notes.append(("silent: " if record.verdict.silent else "") + evidence)
-    if faults := record.faults:
-        notes.append(f"injected {', '.join(dict.fromkeys(faults))}")
-    notes += [f"not injected: {why}" for attempt in record.attempts for why in attempt.skipped]
-    return "; ".join(notes)
 
 
 def _text_line(record: Record, colour: bool) -> str:

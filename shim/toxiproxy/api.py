@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from shim.config.settings import address
+from shim.config.settings import DEFAULT, address
 from shim.errors import UsageError, cannot_listen
-from shim.guard.routes import DEFAULT, SIMULATOR_URL
+from shim.guard.routes import SIMULATOR_URL
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.server.access import Access
 from shim.server.body import Rejected

@@ -20,6 +20,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from shim.chaos.reports.html import html
 from shim.chaos.result import Result, Run
+from shim.mitm_addons.flows import read_flows
 from shim.pages.report import Report
 from shim.records.inputs import exchanges
 from tests.builders import PROSE, ask, body, request
@@ -94,7 +95,9 @@ def shim(tab, tmp_path_factory):
                 call(url, *[{"call": '{"path": "no'}] * 2, model="other")
                 hostile = {"text": HOSTILE, "claimed": HOSTILE}
                 call(url, hostile, conversation=MARKUP, model=HOSTILE, prompt=HOSTILE)
-                process.records = [exchange.record for exchange in exchanges(recording)]
+                process.records = [
+                    exchange.record for exchange in exchanges(recording, read_flows=read_flows)
+                ]
                 yield process
             finally:
                 process.kill()

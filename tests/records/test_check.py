@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from shim.mitm_addons.flows import read_flows
 from shim.records import input_file as source
 from shim.records.inputs import exchanges
 from tests import builders
@@ -139,7 +140,7 @@ def test_a_long_file_is_read_in_flat_memory(tmp_path):
     path.write_bytes(line("a", text=builders.PROSE * 100) * 500)
     tracemalloc.start()
     try:
-        count = sum(1 for _ in exchanges(path))
+        count = sum(1 for _ in exchanges(path, read_flows=read_flows))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from shim.mitm_addons.flows import read_flows
 from shim.records.inputs import exchanges
 from tests.builders import PROSE, ask, body
 from tests.fake import HEALTHY, says
@@ -30,7 +31,9 @@ async def test_a_torn_write_loses_only_its_own_line(fake, proxy, post, tmp_path,
     ids = [(await post(first)).headers["x-shim-id"] for _ in range(2)]
     os.truncate(path, path.stat().st_size - 60)
     ids.append((await post(await proxy(upstream, record=path))).headers["x-shim-id"])
-    assert [exchange.id for exchange in exchanges(path, on_problem=lambda *_: None)] == [ids[0], ids[2]]
+    assert [
+        exchange.id for exchange in exchanges(path, on_problem=lambda *_: None, read_flows=read_flows)
+    ] == [ids[0], ids[2]]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

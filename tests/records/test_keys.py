@@ -15,6 +15,7 @@ from urllib.parse import quote
 import pytest
 
 from shim.judge import Signal, Verdict
+from shim.mitm_addons.flows import read_flows
 from shim.records import redaction
 from shim.records.inputs import exchanges
 from shim.records.redaction import Redactor
@@ -156,7 +157,9 @@ async def test_a_redacted_recording_replays(fake, proxy, post, tmp_path):
     shim = await proxy(await fake(says(text="First."), says(text=f"Use {KEY}.")), record=recording)
     for prompt in ("one", "two"):
         await post(shim, stream=True, prompt=prompt, api_key=KEY)
-    assert [exchange.request["api_key"] for exchange in exchanges(recording)] == ["[redacted]"] * 2
+    assert [exchange.request["api_key"] for exchange in exchanges(recording, read_flows=read_flows)] == [
+        "[redacted]"
+    ] * 2
     replayed = await post(await proxy(replay=recording), prompt="two", api_key=KEY)
     assert json.loads(replayed.data)["choices"][0]["message"]["content"] == "Use [redacted]."
 

@@ -10,6 +10,7 @@ import pytest
 
 from shim.config.file import read_config
 from shim.faults import library
+from shim.mitm_addons.flows import read_flows
 from shim.records import record
 from shim.records.inputs import exchanges
 from shim.records.journal import Journal
@@ -29,7 +30,7 @@ def kept(old, new):
 def test_no_field_of_a_line_is_lost(check, name):
     with (gzip.open if name.endswith(".gz") else open)(V1 / name) as file:
         written = [json.loads(line) for line in file]
-    records = [exchange.record for exchange in exchanges(V1 / name, pytest.fail)]
+    records = [exchange.record for exchange in exchanges(V1 / name, pytest.fail, read_flows=read_flows)]
     assert kept(written, json.loads(msgspec.json.encode(records))) == written
     assert [json.loads(row)["kind"] for row in check(V1 / name, "--json")[1].splitlines()] == KINDS
 
@@ -81,7 +82,10 @@ def test_the_config():
 @pytest.mark.parametrize("name", ["f.jsonl", "f.jsonl.gz"])
 @pytest.mark.parametrize("before", [0, 1])
 def test_a_journal_torn_at_any_byte_loses_only_that_call(tmp_path, name, before):
-    records, path = [e.record for e in exchanges(V1 / "journal.jsonl")], tmp_path / name
+    records, path = (
+        [e.record for e in exchanges(V1 / "journal.jsonl", read_flows=read_flows)],
+        tmp_path / name,
+    )
 
     def append(*records):
         journal = Journal(path, bodies=False)
@@ -95,7 +99,7 @@ def test_a_journal_torn_at_any_byte_loses_only_that_call(tmp_path, name, before)
         path.write_bytes(whole[:end])
         append(records[3])
         problems = []
-        read = [exchange.record for exchange in exchanges(path, problems.append)]
+        read = [exchange.record for exchange in exchanges(path, problems.append, read_flows=read_flows)]
         assert [one for one in read if one != records[4]] == [*records[:before], records[3]], end
         assert all(problem.torn for problem in problems) and (problems or records[4] in read), end
 

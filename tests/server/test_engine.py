@@ -15,6 +15,7 @@ from aiohttp.test_utils import RawTestServer
 
 from shim.errors import UsageError
 from shim.server import body as bodies
+from shim.wire import compression
 from tests.builders import PROSE, ask, body, request
 from tests.fake import Answer, says
 
@@ -22,7 +23,7 @@ CODECS = {
     "gzip": gzip.compress,
     "deflate": zlib.compress,
     "br": brotlicffi.compress,
-    "zstd": bodies.zstd.compress,
+    "zstd": compression.zstd.compress,
 }
 PATH, ASKED = request("openai-chat")
 
@@ -94,7 +95,7 @@ async def test_compressed_bodies_are_judged_both_ways(fake, proxy, http, encodin
 
 @pytest.mark.parametrize("encoding", CODECS)
 async def test_a_request_that_decompresses_too_far_is_refused(fake, proxy, http, monkeypatch, encoding):
-    monkeypatch.setattr(bodies, "MAX_DECOMPRESSED", 1 << 20)
+    monkeypatch.setattr(compression, "MAX_DECOMPRESSED", 1 << 20)
     upstream, packed = await fake(), CODECS[encoding](b" " * (2 << 20))
     response = await http.post(
         (await proxy(upstream)).url + PATH, data=packed, headers={"Content-Encoding": encoding}

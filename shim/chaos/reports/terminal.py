@@ -94,7 +94,7 @@ def _painted(run: Run, text: str) -> str:
     )
 
 
-class Progress:
+class RunCounter:
     """On a terminal, one line that is rewritten; elsewhere, a line for each run."""
 
     def __init__(self) -> None:

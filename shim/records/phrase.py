@@ -1,0 +1,26 @@
+"""A call in words, as the log, the pages and mitmproxy's comments give it."""
+
+from shim.records.record import Record
+
+
+def outcome(record: Record) -> str:
+    """What was found and done, in one phrase."""
+    notes = []
+    if record.recovered:
+        first = record.attempts[0].verdict
+        notes.append(f"recovered on attempt {len(record.attempts)} from {first.kind}: {first.evidence}")
+    elif len(record.attempts) > 1:
+        notes.append(f"after {len(record.attempts)} attempts")
+    if record.action == "repaired":
+        repairs = ", ".join(signal.name for signal in record.verdict.signals if signal.level == "note")
+        notes.append(f"repaired {repairs or 'the envelope'}")
+    elif record.action == "relabelled":
+        notes.append("relabelled")
+    if record.verdict.signals and (evidence := record.verdict.evidence):
+        if record.verdict.silent:
+            evidence = f"silent: {evidence}"
+        notes.append(evidence)
+    if faults := record.faults:
+        notes.append(f"injected {', '.join(dict.fromkeys(faults))}")
+    notes += [f"not injected: {why}" for attempt in record.attempts for why in attempt.skipped]
+    return "; ".join(notes)
