@@ -14,12 +14,12 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from mitmproxy.tls import TlsData
 from yarl import URL
 
+from shim.guard import shortage
 from shim.guard.delivery import TRY_AGAIN
 from shim.mitm_addons import bodies, handover
 from shim.mitm_addons.embedded.authority import authority
 from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.shortcut import Shortcut
-from shim.server import shortage
 from shim.server.engine import DRAINING, Engine
 
 log = logging.getLogger("shim")

@@ -9,13 +9,13 @@ from time import monotonic
 from multidict import CIMultiDict
 
 from shim.config.settings import STREAM_STALL, Policy
+from shim.guard import shortage
 from shim.guard.deadline import Deadline
 from shim.guard.gate import Gate
 from shim.guard.routes import Target
 from shim.guard.upstream import Broken, OwnTrouble, Request, Unreachable, Upstream
 from shim.judge import Contract, Kind, Signal, Verdict, judge
 from shim.judge.signals.runaway import Loops
-from shim.server import shortage
 from shim.wire import End, Event, Failure, Role, TooBig
 
 MAX_JUDGED = 128 << 20

@@ -2,11 +2,11 @@
 
 import zlib
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace as changed
 
 from shim.guard.attempt import Attempt
+from shim.guard.facts import CallFacts
 from shim.guard.headers import shown
 from shim.guard.repeats import is_failure
 from shim.judge import Verdict
@@ -16,11 +16,10 @@ from shim.state.bounds import tokens_of
 from shim.wire import Ask
 from shim.wire.jsonish import decode, encode
 
-if TYPE_CHECKING:
-    from shim.guard.guard import Call
 
-
-def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Action, status: int) -> Record:
+def record_of(
+    call: CallFacts, given: Attempt | None, verdict: Verdict, action: Action, status: int
+) -> Record:
     ask, redactor = call.asked.ask, call.redactor
     if any(attempt.body is not None or attempt.verdict.signals for attempt in call.attempts):
         call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
@@ -44,7 +43,7 @@ def record_of(call: "Call", given: Attempt | None, verdict: Verdict, action: Act
         prompt_chars=ask.chars,
         turn=turn_of(ask),
         conversation=redactor.name(call.conversation),
-        baseline=call.watch.taught,
+        baseline=call.baseline,
     )
     if given:
         chosen = tries[call.attempts.index(given)]
@@ -69,7 +68,7 @@ def turn_of(ask: Ask) -> str:
     return f"{zlib.crc32(encode(text)):08x}{len(text):x}"
 
 
-def _try(call: "Call", attempt: Attempt, redactor: Redactor) -> Try:
+def _try(call: CallFacts, attempt: Attempt, redactor: Redactor) -> Try:
     request, reply = attempt.request, attempt.reply
     body = None if attempt.body is None else redactor.body(decode(b"".join(attempt.body)))
     end = "aborted" if attempt.cancelled else reply.end

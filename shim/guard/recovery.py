@@ -11,10 +11,10 @@ from tenacity import AsyncRetrying, RetryCallState, wait_exponential, wait_rando
 
 from shim.config.settings import Policy
 from shim.guard.attempt import Attempt
+from shim.guard.client import Client
 from shim.guard.headers import Headers
 from shim.guard.repeats import is_transient_error
 from shim.guard.routes import Target
-from shim.server.client import Client
 
 MAX_BACKOFF = 8.0
 MAX_RETRY_AFTER = 60.0  # a longer wait is the client's to decide on

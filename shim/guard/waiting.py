@@ -14,8 +14,8 @@ from multidict import CIMultiDict
 from shim.config.settings import HOLD, SILENCE, Settings
 from shim.guard import caller
 from shim.guard.attempt import Attempt
+from shim.guard.client import Client
 from shim.guard.upstream import Request
-from shim.server.client import Client, Connected
 from shim.wire import content_type
 
 Stamp = Callable[[CIMultiDict[str], str], CIMultiDict[str]]
@@ -40,7 +40,7 @@ class Waiting:
 
     def start(self) -> None:
         # A client that gets its answer in one piece gains nothing from an early release.
-        if isinstance(self._client, Connected) and not self._tending:
+        if self._client.streams and not self._tending:
             self._tending = asyncio.get_running_loop().call_later(self._hold, self._tend, self._client)
 
     def stop(self) -> None:
@@ -60,10 +60,10 @@ class Waiting:
         await self._client.start(attempt.status, self._stamp(headers, kind))
         await self._client.write(data)
 
-    def _tend(self, client: Connected) -> None:
+    def _tend(self, client: Client) -> None:
         self._tending = asyncio.create_task(self._keep_client(client))
 
-    async def _keep_client(self, client: Connected) -> None:
+    async def _keep_client(self, client: Client) -> None:
         attempts = self._attempts
         while not (attempts and attempts[-1].untouched):
             if attempts and attempts[-1].flowing:
@@ -80,7 +80,7 @@ class Waiting:
         gate = self._attempts[-1].gate
         return max(tick, min(gate.freed_at, gate.waiting_since) + self._hold - monotonic())
 
-    async def _catch_up(self, client: Connected, attempt: Attempt) -> None:
+    async def _catch_up(self, client: Client, attempt: Attempt) -> None:
         now = monotonic()
         due = attempt.gate.due(self._hold, self._began)
         if now >= due:
@@ -93,7 +93,7 @@ class Waiting:
             # Not at once: the rest often follows, and the client then gets a true status and the exact bytes.
             await self._show_life(client, attempt)
 
-    async def _show_life(self, client: Connected, attempt: Attempt) -> None:
+    async def _show_life(self, client: Client, attempt: Attempt) -> None:
         """The provider has sent something, but no event that could be passed on."""
         had_headers = bool(client.status)
         if not had_headers:
@@ -104,7 +104,7 @@ class Waiting:
         elif had_headers:
             await client.write(self._ask.format.keep_alive)
 
-    async def _break_silence(self, client: Connected) -> None:
+    async def _break_silence(self, client: Client) -> None:
         """Clients give up on a silent connection, perhaps before a retry can save the call."""
         if not client.status:
             answered = [attempt.headers for attempt in self._attempts if attempt.status]

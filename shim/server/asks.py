@@ -6,20 +6,14 @@ from collections import deque
 
 from yarl import URL
 
+from shim.guard.client import is_quick
 from shim.guard.headers import Headers
 from shim.server.body import Rejected
 from shim.wire import Ask, read_ask
 from shim.wire.compression import TooLarge, decompressed
 from shim.wire.jsonish import TooDeep
 
-_LARGE = 1 << 20
-
 log = logging.getLogger("shim")
-
-
-def is_quick(headers: Headers, body: bytes) -> bool:
-    """Whether a body may be parsed on the event loop, and other calls still keep moving."""
-    return len(body) <= _LARGE and not headers.get("Content-Encoding")
 
 
 class Asks:

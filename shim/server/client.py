@@ -15,8 +15,9 @@ MAX_COLLECTED = 256 << 20
 
 
 class Connected:
-    """The guard writes here instead of returning a body, so that it can speak while it waits."""
+    """The guard's Client, on an HTTP connection."""
 
+    streams = True
     response: web.StreamResponse  # once it has started, finished or been aborted
 
     def __init__(self, request: web.BaseRequest) -> None:
@@ -72,8 +73,11 @@ class Connected:
 class Collected:
     """The same for an addon in this process, which passes the answer on in one piece."""
 
+    streams = False
+
     def __init__(self) -> None:
-        self.status, self.last_write = 0, 0.0
+        self.status = 0
+        self.last_write = 0.0
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.body = bytearray()
         self.whole = False
@@ -86,6 +90,9 @@ class Collected:
             raise Broken(f"the response is over {MAX_COLLECTED >> 20} MiB")
         self.body += data
 
+    async def pad(self, blank: bytes) -> None:
+        """Nobody is waiting for a sign of life."""
+
     async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> None:
         if not self.status:
             self.status, self.headers = status, headers
@@ -94,6 +101,3 @@ class Collected:
 
     def abort(self, reset: bool = False) -> None:
         self.body.clear()
-
-
-Client = Connected | Collected

@@ -9,8 +9,10 @@ from aiohttp import web
 
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
+from shim.guard import shortage
+from shim.guard.call import GuardedCall
+from shim.guard.client import Client, ClientRequest, is_quick
 from shim.guard.delivery import TRY_AGAIN
-from shim.guard.guard import Call, Guard
 from shim.guard.headers import Headers, readable
 from shim.guard.routes import SIMULATOR_URL, Routes, Target, joined
 from shim.guard.upstream import Broken, OwnTrouble, Request
@@ -18,18 +20,16 @@ from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.server import body as bodies
-from shim.server import shortage
 from shim.server.access import Access
 from shim.server.aiohttp_internals import keep_header_bytes
-from shim.server.asks import Asks, is_quick
+from shim.server.asks import Asks
 from shim.server.body import Rejected
-from shim.server.client import Client, Collected, Connected
+from shim.server.client import Collected, Connected
 from shim.server.control import Control
+from shim.server.guard_parts import GuardParts
 from shim.server.provider import MAX_HEADER, Provider
 from shim.server.relay import relay
 from shim.state.baselines import Baselines
-from shim.state.bounds import Bounds
-from shim.state.breaker import Breaker
 from shim.state.memory import State
 from shim.wire import FORMATS, Failure, error_json, format_of
 
@@ -49,11 +49,9 @@ class Engine:
         self.access = Access(settings)
         self.redactor = Redactor([self.access.token])
         self.provider = Provider(settings.upstream_ca)
-        self.guard = self._guard(settings, [])
         files = {path: path == settings.record for path in (settings.journal, settings.record) if path}
         self._journals = [Journal(path, with_bodies) for path, with_bodies in files.items()]
-        self.guard.listeners += self._journals
-        self.guard.baselines.restore(files)
+        self.guard = self._guard(settings, [*self._journals], Baselines(self.state, files))
         # Asked with its route before a request that is no LLM call is relayed. May raise Rejected or Broken.
         self.before_relay: Callable[[str], None] = lambda route: None
         self.control = Control(self.state, self._journals)
@@ -62,16 +60,13 @@ class Engine:
         self.host, self.port = address(settings.listen)
         self._asks = Asks()
         self.draining = False
-        self._active: dict[asyncio.Task[None], Call | None] = {}
+        self._active: dict[asyncio.Task[None], GuardedCall | None] = {}
 
-    def _guard(self, settings: Settings, listeners: list[Callable[[Record], None]]) -> Guard:
-        bounds, breaker = Bounds(settings, self.state), Breaker(settings.breaker, self.state)
+    def _guard(
+        self, settings: Settings, listeners: list[Callable[[Record], None]], baselines: Baselines
+    ) -> GuardParts:
         routes = Routes(settings, self._confined)
-        guard = Guard(settings, routes, bounds, breaker, self.provider, self.provider, Baselines(self.state))
-        guard.redactor = self.redactor
-        self.redactor.keep(guard.own_keys())
-        guard.listeners, guard.keep_bodies = listeners, settings.record is not None
-        return guard
+        return GuardParts(settings, routes, self.provider, self.state, listeners, self.redactor, baselines)
 
     def reset(self, settings: Settings) -> None:
         """Start afresh on the same port: a new guard, with no budgets used and the same listeners.
@@ -79,8 +74,9 @@ class Engine:
         It knows no conversation and no baseline. What follows is a test, so later runs learn nothing from it.
         """
         self.state = self.control.state = State()
-        watchers, self.guard = self.guard.watchers, self._guard(settings, self.guard.listeners)
-        self.guard.watchers, self.guard.baselines.lasting = watchers, False
+        watchers = self.guard.watchers
+        self.guard = self._guard(settings, self.guard.listeners, Baselines(self.state, lasting=False))
+        self.guard.watchers = watchers
 
     @property
     def settings(self) -> Settings:
@@ -192,7 +188,7 @@ class Engine:
         self._active[task] = None
         try:
             answer = await self._dispatch(request, client)
-            if not isinstance(answer, Call):
+            if not isinstance(answer, GuardedCall):
                 return answer
             self._active[task] = answer
             # A call runs from here, because each chunk of a stream wakes every coroutine above its reader.
@@ -212,7 +208,7 @@ class Engine:
         finally:
             del self._active[task]
 
-    async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | Call:
+    async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | GuardedCall:
         given, path = request.headers, request.raw_path
         self.redactor.learn(path, given)
         if not path.startswith("/"):
@@ -248,14 +244,16 @@ class Engine:
         self.redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
         return response
 
-    def _call(self, given: Headers, client: Client, asked: Request, rest: str, target: Target) -> Call:
+    def _call(self, given: Headers, client: Client, asked: Request, rest: str, target: Target) -> GuardedCall:
         floor = given.get("x-shim-min-chars")
         if floor is not None and not (floor.isdecimal() and len(floor) < 10):
             raise Rejected(400, "bad_request", "x-shim-min-chars must be a whole number")
         if "Accept-Encoding" in given:
             asked.headers["Accept-Encoding"] = readable(given["Accept-Encoding"])
         conversation = given.get("x-shim-conversation", "")[:200]
-        return Call(self.guard, client, asked, rest, target, conversation, int(floor) if floor else None)
+        return self.guard.built().handle(
+            ClientRequest(asked, rest, target, conversation, int(floor) if floor else None), client
+        )
 
 
 def _key_header(request: web.BaseRequest) -> tuple[str, str]:

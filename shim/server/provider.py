@@ -19,9 +19,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from shim.errors import UsageError
+from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
 from shim.guard.upstream import Broken, Request, Response, Unreachable
-from shim.server import shortage
 
 MAX_HEADER = 1 << 16
 _CONNECT_TIMEOUT = 15

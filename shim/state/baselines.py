@@ -6,6 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Final
 
 from shim.errors import UsageError
 from shim.judge.conversation.sizes import KEEP, SITES
@@ -19,12 +20,13 @@ _SAMPLE = re.compile(rb'"baseline":\["([0-9a-f]{16})",(\d{1,15})\]\}\s*$')
 
 
 class Baselines:
-    def __init__(self, state: State) -> None:
-        self.lasting = True  # whether later runs may learn from this one
+    def __init__(self, state: State, journals: Iterable[Path] = (), lasting: bool = True) -> None:
+        self.lasting: Final = lasting  # whether later runs may learn from this one
         self._state = state
         self._restored: OrderedDict[str, deque[int]] = OrderedDict()
+        self._restore(journals)
 
-    def restore(self, journals: Iterable[Path]) -> None:
+    def _restore(self, journals: Iterable[Path]) -> None:
         """From the first of these files that has any. A journal and a recording hold the same calls."""
         for path in journals:
             with suppress(OSError, UsageError):

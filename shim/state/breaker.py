@@ -1,7 +1,7 @@
 """A circuit breaker per upstream and model. It only steers traffic, and never refuses any."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from shim.config.settings import BreakerSettings
@@ -19,8 +19,13 @@ class HealthChange(NamedTuple):
 
 
 class Breaker:
-    def __init__(self, settings: BreakerSettings, state: State) -> None:
-        self.listeners: list[Callable[[HealthChange], None]] = []
+    def __init__(
+        self,
+        settings: BreakerSettings,
+        state: State,
+        listeners: Sequence[Callable[[HealthChange], None]] = (),
+    ) -> None:
+        self._listeners = listeners
         self._settings = settings
         self._state = state
 
@@ -40,7 +45,7 @@ class Breaker:
             turned = await self._state.strike(key, threshold, self._settings.cooldown) == threshold
         else:
             turned = verdict.kind == "ok" and await self._state.take(key) >= threshold
-        for listener in self.listeners if turned else ():
+        for listener in self._listeners if turned else ():
             try:
                 listener(HealthChange(upstream, model[:200], failed, verdict))
             except Exception:

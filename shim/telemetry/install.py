@@ -40,9 +40,9 @@ async def watch(engine: Engine, stack: AsyncExitStack) -> None:
         stack.callback(place.removeFilter, guard.redactor)
     guard.listeners.append(metrics)
     engine.control.routes["GET", "/_shim/metrics"] = scrape
-    guard.breaker.listeners.append(log_turn)
+    guard.health.append(log_turn)
     if settings.webhook:
-        guard.breaker.listeners.append(await stack.enter_async_context(Webhook(settings.webhook, settings)))
+        guard.health.append(await stack.enter_async_context(Webhook(settings.webhook, settings)))
     if settings.otel:
         with _extra("otel", "--otel"):
             from shim.telemetry.traces import Traces

@@ -21,7 +21,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from shim.errors import UsageError
-from shim.guard.guard import Call
+from shim.guard.facts import CallFacts
 from shim.guard.upstream import Request
 from shim.judge import Verdict
 from shim.records.record import Record, Try
@@ -56,8 +56,8 @@ class Traces:
             raise UsageError(f"--otel: an OTEL_* variable is unusable: {error}") from None
         self._tracer = self._provider.get_tracer("shim")
         # Weak, because a call that is cancelled before its first attempt leaves no record.
-        self._calls: WeakValueDictionary[str, Call] = WeakValueDictionary()
-        self._open: WeakKeyDictionary[Call, _Open] = WeakKeyDictionary()
+        self._calls: WeakValueDictionary[str, CallFacts] = WeakValueDictionary()
+        self._open: WeakKeyDictionary[CallFacts, _Open] = WeakKeyDictionary()
         self._propagates = propagates
 
     async def __aenter__(self) -> Self:
@@ -71,7 +71,7 @@ class Traces:
         if flush.is_alive():
             logging.getLogger("shim").warning("stopping before the collector has taken every span")
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallFacts) -> None:
         if not call.attempts:
             parent = _W3C.extract(call.asked.headers, Context())
             self._calls[call.id] = call
@@ -83,7 +83,7 @@ class Traces:
         if self._propagates:
             _W3C.inject(request.headers, set_span_in_context(span))
 
-    def _start(self, call: Call, request: Request, kind: SpanKind, parent: Context) -> Span:
+    def _start(self, call: CallFacts, request: Request, kind: SpanKind, parent: Context) -> Span:
         ask = request.ask
         model = label(call.redactor.name(ask.model))
         operation = "generate_content" if ask.format.name == "gemini" else "chat"

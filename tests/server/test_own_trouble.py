@@ -72,7 +72,7 @@ async def test_a_shortage_opens_no_breaker_and_tries_no_fallback(
 ):
     provider, spare = await fake(), await fake()
     engine, turns = await proxy(provider, fallback=[spare.url], breaker={"failures": 1}), []
-    engine.guard.breaker.listeners.append(turns.append)
+    engine.guard.health.append(turns.append)
     connect = socket.socket.connect
 
     def short(self, address):

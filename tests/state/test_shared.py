@@ -143,7 +143,7 @@ async def test_each_turn_is_seen_once_under_concurrent_load(fake, replicas, post
     upstream, turns = await fake(fails(503)), []
     shims = await replicas(upstream, attempts=1)
     for shim in shims:
-        shim.guard.breaker.listeners.append(turns.append)
+        shim.guard.health.append(turns.append)
     await asyncio.gather(*map(post, shims * 10))
     upstream.answers = [HEALTHY]
     await asyncio.gather(*map(post, shims * 10))
@@ -219,7 +219,7 @@ async def test_streaks_from_an_outage_do_not_pass_the_threshold_unseen(fake, rep
     await redis.stop()  # also from the very start
     shims, turns = await replicas(await fake(fails(503)), attempts=1), []
     for shim in shims:
-        shim.guard.breaker.listeners.append(turns.append)
+        shim.guard.health.append(turns.append)
     await asyncio.gather(*map(post, shims * 3))
     await redis.start()
     await all_on("shared", *shims)
