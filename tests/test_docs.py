@@ -15,8 +15,7 @@ from shim.config.file import read_config
 from shim.config.settings import Settings
 from shim.faults import library
 from shim.guard.routes import Routes, joined
-from shim.judge.signals.failures import FAULTS
-from shim.judge.signals.hints import WARNINGS
+from shim.judge.table import FAULTS, WARNINGS
 from tests.audit.test_command import sensible
 from tests.builders import request
 from tests.fake import HEALTHY, Answer, fails, says

@@ -14,6 +14,7 @@ from shim.errors import UsageError
 from shim.faults.content import PORTABLE, Tiny
 from shim.judge import Verdict, judge
 from shim.records.exchanges import Exchange
+from shim.records.migrate_signals import with_facts
 from shim.records.record import Answered, Record, is_own_trouble
 from shim.text import counted
 from shim.wire import Ending, format_of
@@ -21,11 +22,12 @@ from shim.wire.endings import meaning
 
 MOST_PHASES = 500  # well within the size of file that the loader takes
 
+# The fault that gives each signal, and the ending that it leaves on a reply.
 _MALFORMED = {
-    "broken-arguments": "broken_arguments",
-    "leaked-call": "leaked_call",
-    "missing-call": "lost_call",
-    "broken-json": "tiny, text: Here is what you asked for.",
+    "broken-arguments": ("broken_arguments", Ending.STOP),
+    "leaked-call": ("leaked_call", Ending.STOP),
+    "missing-call": ("lost_call", None),
+    "broken-json": ("tiny, text: Here is what you asked for.", Ending.STOP),
 }
 _HINTS = {
     "unknown-tool": "unknown_tool",
@@ -61,7 +63,9 @@ def scenario_text(exchanges: Iterable[Exchange], source: str) -> str:
         )
     lines = [f"about: The verdicts of {counted(len(calls), 'recorded call')}, in order.", "phases:"]
     for (label, faults), number in runs:
-        lines += [f"  - calls: {number}  # {label}", *["    faults:"] * bool(faults)]
+        lines.append(f"  - calls: {number}  # {label}")
+        if faults:
+            lines.append("    faults:")
         lines += [f"      - {{fault: {fault}}}" for fault in faults]
     return "\n".join(lines) + "\n"
 
@@ -80,11 +84,10 @@ def _attempts(record: Record) -> Iterator[Seen]:
     for attempt in record.attempts:
         if not (attempt.fallback or is_own_trouble(attempt.verdict)):  # a scenario never reaches a fallback
             lasting = attempt is record.attempts[-1] and record.kind == "error" and not record.failed
-            response, when = (
-                replace(attempt.response, body=None),
-                (record.time + attempt.start, attempt.duration),
-            )
-            yield Seen(attempt.verdict, response, record.stream, attempt.chars, lasting, *when)
+            response = replace(attempt.response, body=None)
+            verdict = with_facts(attempt.verdict)
+            started = record.time + attempt.start
+            yield Seen(verdict, response, record.stream, attempt.chars, lasting, started, attempt.duration)
 
 
 def _step(seen: Seen) -> tuple[str, tuple[str, ...]]:
@@ -93,13 +96,18 @@ def _step(seen: Seen) -> tuple[str, tuple[str, ...]]:
     if verdict.has("cancelled"):
         # Long enough for the same timeout to strike again, and bounded in case a person was the cause.
         return "the client left", (f"stall, at: {_place(seen)}, lasts: {ceil(seen.duration) + 1}s",)
-    usage = next((signal.detail for signal in verdict.signals if signal.name == "usage-missing"), None)
-    faults = _faults(seen) + ([] if usage is None else ["zero_usage" if "counts" in usage else "drop_usage"])
-    return verdict.kind + ", silent" * verdict.silent, tuple(faults)
+    faults = _faults(seen)
+    if verdict.fact("usage-missing", "counted_zero"):
+        faults.append("zero_usage")
+    elif verdict.has("usage-missing"):
+        faults.append("drop_usage")
+    if verdict.silent:
+        return f"{verdict.kind}, silent", tuple(faults)
+    return verdict.kind, tuple(faults)
 
 
 def _faults(seen: Seen) -> list[str]:
-    verdict, evidence = seen.verdict, seen.verdict.evidence
+    verdict = seen.verdict
     match verdict.kind:
         case "error":
             return _error(seen)
@@ -107,49 +115,86 @@ def _faults(seen: Seen) -> list[str]:
             return ["refusal"]
         case "stalled":
             return [f"stall, at: {_place(seen)}"]
+        case "degenerate" if verdict.fact("repetition", "whitespace"):
+            return ['repetition, text: "\\n"', *_label(seen, Ending.LENGTH)]
         case "degenerate":
-            return ["repetition" + ', text: "\\n"' * ("whitespace" in evidence), *_label(seen, Ending.LENGTH)]
+            return ["repetition", *_label(seen, Ending.LENGTH)]
         case "interrupted":
-            fault = "disconnect" if seen.response.end == "aborted" else "cut_stream"
-            return [f"{fault}, at: {_place(seen) if seen.stream and seen.response.status else 'middle'}"]
+            return [_interruption(seen)]
+        case "truncated" if verdict.has("at-limit") or verdict.fact("cut-arguments", "at_limit"):
+            return ["truncate, at_limit: true", *_label(seen, Ending.LENGTH)]
         case "truncated":
-            at_limit = verdict.has("at-limit") or evidence.endswith("at the limit")
-            return ["truncate" + ", at_limit: true" * at_limit, *_label(seen, Ending.LENGTH)]
-        case "malformed":
-            for signal, fault in _MALFORMED.items():
-                if verdict.has(signal):
-                    return [fault, *_label(seen, None if signal == "missing-call" else Ending.STOP)]
-            if verdict.has("unreadable"):
-                return ["corrupt_frame" if "event-stream" in seen.response.content_type else "html_page"]
+            return ["truncate", *_label(seen, Ending.LENGTH)]
+        case "malformed" if faults := _malformed(seen):
+            return faults
+        case "empty" if verdict.fact("no-output", "only_reasoning"):
+            return ["reasoning_only", *_label(seen, Ending.STOP)]
         case "empty":
-            return ["reasoning_only" if "reasoning" in evidence else "empty", *_label(seen, Ending.STOP)]
+            return ["empty", *_label(seen, Ending.STOP)]
+        case "tiny" if seen.chars >= len(Tiny().text):
+            return ["tiny"]
         case "tiny":
-            return ["tiny" if seen.chars >= len(Tiny().text) else "tiny, text: K"]  # under any floor
+            return ["tiny, text: K"]  # under any floor
     return [fault for signal, fault in _HINTS.items() if verdict.has(signal)]
 
 
+def _interruption(seen: Seen) -> str:
+    place = "middle"
+    if seen.stream and seen.response.status:
+        place = _place(seen)
+    if seen.response.end == "aborted":
+        return f"disconnect, at: {place}"
+    return f"cut_stream, at: {place}"
+
+
+def _malformed(seen: Seen) -> list[str]:
+    for signal, (fault, usual_ending) in _MALFORMED.items():
+        if seen.verdict.has(signal):
+            return [fault, *_label(seen, usual_ending)]
+    if not seen.verdict.has("unreadable"):
+        return []
+    if "event-stream" in seen.response.content_type:
+        return ["corrupt_frame"]
+    return ["html_page"]
+
+
 def _error(seen: Seen) -> list[str]:
-    status, claimed = seen.response.status, seen.verdict.claimed or ""
+    status = seen.response.status
+    claimed = seen.verdict.claimed or ""
     if not status:
         return ["disconnect, at: headers"]
+    if status == 429 and seen.lasting:
+        return ["http_error, status: 429, code: insufficient_quota"]
     if 400 <= status <= 599:
-        return [
-            f"http_error, status: {status}" + ", code: insufficient_quota" * (seen.lasting and status == 429)
-        ]
+        return [f"http_error, status: {status}"]
     if not 200 <= status < 300:
         return [f"html_page, status: {min(max(status, 300), 599)}"]
     if meaning(claimed) is Ending.ERROR:
-        return [*["empty"] * (not seen.chars), f"finish_reason, to: {claimed}"]
-    fault = "error_event" if seen.stream and seen.chars else "error_in_200"
-    return [fault + ", status: 400" * seen.lasting]
+        relabel = f"finish_reason, to: {claimed}"
+        if seen.chars:
+            return [relabel]
+        return ["empty", relabel]
+    fault = "error_in_200"
+    if seen.stream and seen.chars:
+        fault = "error_event"
+    if seen.lasting:
+        fault += ", status: 400"
+    return [fault]
 
 
 def _place(seen: Seen) -> str:
-    return "headers" if not seen.response.status else "middle" if seen.chars else "first_token"
+    if not seen.response.status:
+        return "headers"
+    if seen.chars:
+        return "middle"
+    return "first_token"
 
 
 def _label(seen: Seen, usual: Ending | None) -> list[str]:
     """Gives the reply the ending that was claimed, if the fault before it would not."""
     ending = meaning(seen.verdict.claimed or "")
-    ending = ending if ending in PORTABLE else Ending.STOP
-    return [] if ending is usual else [f"finish_reason, to: {ending}"]
+    if ending not in PORTABLE:
+        ending = Ending.STOP
+    if ending is usual:
+        return []
+    return [f"finish_reason, to: {ending}"]

@@ -10,7 +10,7 @@ from yarl import URL
 
 from shim.config.values import Duration, Model, Names, invalid
 from shim.judge import Contract, Kind
-from shim.judge.signals.hints import WARNINGS
+from shim.judge.table import WARNINGS
 
 SIMULATOR = "simulator"
 DEFAULT = "default"  # the route of a path that names none

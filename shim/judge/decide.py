@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from shim.judge.conversation.warnings import Conversations, answered
-from shim.judge.signals.failures import FAULTS
-from shim.judge.signals.hints import HINTS
+from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
+from shim.judge.table import FAULTS, HINTS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply, read_ask, read_reply
 from shim.wire.jsonish import dumps, encode
@@ -37,30 +37,34 @@ def _gravity(verdict: Verdict) -> tuple[bool, int]:
 
 
 def _naming_choice(verdict: Verdict, index: int) -> Verdict:
-    signals = [replace(signal, detail=f"choice {index + 1}: {signal.detail}") for signal in verdict.signals]
+    number = index + 1
+    signals = [
+        replace(signal, detail=f"choice {number}: {signal.detail}", facts=signal.facts | {"choice": number})
+        for signal in verdict.signals
+    ]
     return replace(verdict, signals=tuple(signals))
 
 
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    case = Reading(ask, reply, contract)
+    reading = Reading(ask, reply, contract)
     kind: Kind = "ok"
     signals: list[Signal] = []
-    for found, name, check in FAULTS:
+    for row_kind, name, check in FAULTS:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
-        if kind not in ("ok", found):
+        if kind not in ("ok", row_kind):
             break
-        if detail := check(case):
-            kind = found
-            signals.append(Signal(name, "fault", detail if signals else _with_claim(detail, case)))
-    hints = [Signal(name, level, detail) for level, name, check in HINTS if (detail := check(case))]
+        if found := check(reading):
+            if not signals:
+                found = _with_claim(found, reply)
+            kind = row_kind
+            signals.append(found.signal(name, "fault"))
+    hints = [found.signal(name, level) for level, name, check in HINTS if (found := check(reading))]
     for signal in (*hints, *context):
         if signal.name in contract.enforce and kind == "ok":
-            kind, signal = (
-                _ENFORCED.get(signal.name, "malformed"),
-                Signal(signal.name, "fault", signal.detail),
-            )
+            kind = _ENFORCED.get(signal.name, "malformed")
+            signal = replace(signal, level="fault")
         signals.append(signal)
     if not (signals or reply.quirks) and len(reply.claimed or "") < 40:
         return _sound(reply.claimed)
@@ -76,17 +80,20 @@ def _sound(claimed: str | None) -> Verdict:
 
 def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None:
     """The verdict on a request that has an enforced warning before it is even sent."""
-    enforced = [Signal(s.name, "fault", s.detail) for s in context if s.name in contract.enforce]
+    enforced = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
+    if not enforced:
+        return None
     others = [signal for signal in context if signal.name not in contract.enforce]
-    return Verdict("malformed", signals=(*enforced, *others)) if enforced else None
+    return Verdict("malformed", signals=(*enforced, *others))
 
 
-def _with_claim(detail: str, case: Reading) -> str:
-    reply = case.reply
+def _with_claim(found: Finding, reply: Reply) -> Finding:
     if reply.failure or not reply.claimed:
-        return detail
-    no_usage = "; no usage" if not reply.usage or reply.usage.output is None else ""
-    return f"{detail}; the provider said {reply.claimed[:40]}{no_usage}"
+        return found
+    found = found.followed_by(Finding("; the provider said {claimed}", claimed=reply.claimed[:40]))
+    if not reply.usage or reply.usage.output is None:
+        return found.followed_by(Finding("; no usage"))
+    return found
 
 
 def classify(url: str, request_body: Any, response_body: Any, status: int = 200) -> Verdict:
@@ -109,4 +116,8 @@ def classify(url: str, request_body: Any, response_body: Any, status: int = 200)
 def as_bytes(body: Any) -> bytes:
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
-    return encode(body) if isinstance(body, str) else b"" if body is None else dumps(body)
+    if isinstance(body, str):
+        return encode(body)
+    if body is None:
+        return b""
+    return dumps(body)

@@ -1,7 +1,7 @@
 """A verdict, its signals, and the user's own contract for answers."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 # In order: the first kind that fits wins.
@@ -19,15 +19,20 @@ Kind = Literal[
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Level = Literal["fault", "warning", "note"]
+Fact = str | int | bool
 
 
 @dataclass(frozen=True, slots=True)
 class Signal:
-    """One observation. A fault decides the kind, a warning is suspicious, a note is harmless."""
+    """One observation. A fault decides the kind, a warning is suspicious, a note is harmless.
+
+    `facts` are the sizes, places and names behind `detail`. Code reads those, and never the sentence.
+    """
 
     name: str
     level: Level
     detail: str
+    facts: dict[str, Fact] = field(default_factory=dict, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, str]:
         return {"name": self.name, "level": self.level, "detail": self.detail}
@@ -45,11 +50,19 @@ class Verdict:
     @property
     def evidence(self) -> str:
         """The sentence behind the kind; for an ok response, its warnings."""
-        faults = [signal.detail for signal in self.signals if signal.level == "fault"]
-        return faults[0] if faults else "; ".join(s.detail for s in self.signals if s.level == "warning")
+        for signal in self.signals:
+            if signal.level == "fault":
+                return signal.detail
+        return "; ".join(signal.detail for signal in self.signals if signal.level == "warning")
 
     def has(self, name: str) -> bool:
         return any(signal.name == name for signal in self.signals)
+
+    def fact(self, signal_name: str, fact_name: str) -> Fact | None:
+        for signal in self.signals:
+            if signal.name == signal_name:
+                return signal.facts.get(fact_name)
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         signals = [signal.to_dict() for signal in self.signals]

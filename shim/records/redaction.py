@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace as changed
 
-from shim.judge import Verdict
+from shim.judge import Signal, Verdict
 from shim.records import credentials
 from shim.records.fragments import PIECE, Fragments, Span, bare
 from shim.records.record import Answered, Asked, Record
@@ -162,8 +162,16 @@ class Redactor:
         claimed = verdict.claimed and self.name(verdict.claimed)
         if not verdict.signals and claimed == verdict.claimed:
             return verdict
-        signals = tuple(replace(signal, detail=self._evidence(signal.detail)) for signal in verdict.signals)
+        signals = tuple(map(self._signal, verdict.signals))
         return replace(verdict, claimed=claimed, signals=signals)
+
+    def _signal(self, signal: Signal) -> Signal:
+        detail = self._evidence(signal.detail)
+        texts = {name: self._evidence(fact) for name, fact in signal.facts.items() if isinstance(fact, str)}
+        # A key may be known only by the words around it, which a fact does not have.
+        if detail != signal.detail:
+            texts = {name: text if text in detail else MARK for name, text in texts.items()}
+        return replace(signal, detail=detail, facts=signal.facts | texts)
 
     def _evidence(self, detail: str) -> str:
         """The client is told the same sentence, so it comes already cut, perhaps just inside a key."""

@@ -35,7 +35,7 @@ def _json_line(record: Record) -> str:
         "kind": record.kind,
         "silent": verdict.silent,
         "claimed": verdict.claimed,
-        "signals": verdict.signals,
+        "signals": [signal.to_dict() for signal in verdict.signals],
         "action": record.action,
         "status": record.status,
         "upstream": record.upstream,

@@ -24,8 +24,9 @@ def explains_silence(ask: Ask, reply: Reply) -> bool:
         return bool(ask.stops)
     if reply.reasoning.strip():
         return False
-    spent = (reply.usage.output or 0) - reply.usage.reasoning if reply.usage else 0
-    spent //= ask.choices
+    spent = 0
+    if reply.usage:
+        spent = ((reply.usage.output or 0) - reply.usage.reasoning) // ask.choices
     if ask.prefill and spent <= FEW_TOKENS:
         return True
     if not ask.stops or _names_stop_sequences(ask):

@@ -66,11 +66,14 @@ class Reading:
 
     def missing(self, call: Part, parsed: Parsed) -> list[str]:
         tool = self.ask.tools.get(call.name)
-        return [name for name in tool.required if name not in obj(parsed.value)] if tool else []
+        if not tool:
+            return []
+        return [name for name in tool.required if name not in obj(parsed.value)]
 
 
 def reached_limit(ask: Ask, reply: Reply) -> bool:
-    limit, usage = ask.limit, reply.usage
+    limit = ask.limit
+    usage = reply.usage
     if not limit or not usage or not usage.output or ask.choices > 1 or reply.of("hosted"):
         return False
     # Some hosts leave reasoning out of the limit.

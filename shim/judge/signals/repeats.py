@@ -71,7 +71,7 @@ def _bare(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", text.replace("\\n", "").lower())
 
 
-class Request:
+class RequestedRepetition:
     """Read only once a loop is suspected, because a long history is slow to read again."""
 
     def __init__(self, ask: Ask) -> None:
@@ -97,15 +97,19 @@ class Request:
 
     @cached_property
     def _supplied_units(self) -> set[str]:
-        text = self._ask.last.text if self._ask.last else ""
+        if not self._ask.last:
+            return set()
+        text = self._ask.last.text
         ends = range(_SUPPLIED, len(text) + 1, _SUPPLIED // 2)
         return {unit for end in ends if (unit := unit_of(text, end - _SUPPLIED, end))}
 
     @cached_property
     def _task(self) -> str:
         """The end of what the user last said, which tool results may have followed."""
-        said = [message.text for message in self._ask.messages if message.role == "user" and message.text]
-        return said[-1][-4000:] if said else ""
+        for message in reversed(self._ask.messages):
+            if message.role == "user" and message.text:
+                return message.text[-4000:]
+        return ""
 
     @cached_property
     def _given(self) -> str:
@@ -122,8 +126,8 @@ class Request:
             return True
         if not _WORD.search(phrase):
             return False  # a digit or two can be found in any request
-        for turn in range(min(len(phrase), 200)):
-            at = given.rfind(phrase[turn:] + phrase[:turn])
+        for shift in range(min(len(phrase), 200)):
+            at = given.rfind(phrase[shift:] + phrase[:shift])
             if at < 0:
                 continue
             around = given[max(0, at - _NEAR) : at] + " " + given[at + len(phrase) : at + len(phrase) + _NEAR]

@@ -4,12 +4,13 @@ A stream is cut while it loops, before anyone knows how it would have ended. So 
 same verdict, loops are looked for at fixed places in a part's text, which no chunking can move.
 """
 
+from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.signals.repeats import Request, is_fenced, is_prose, is_sentence, unit_of
+from shim.judge.signals.repeats import RequestedRepetition, is_fenced, is_prose, is_sentence, unit_of
 from shim.wire import Ask, Ending, Part
 
 # How many characters of one repeated unit make a loop. Data repeats for good reasons (rows of zeros,
-# padding, blank cells), and may yet come to a proper end, so it gets far more rope than words do.
+# padding, blank cells), and may yet come to a proper end, so it gets far longer than words do.
 WHITESPACE = 2048
 PROSE = 4096
 ENCLOSED = 16_384  # sentences inside data or code, and whitespace inside a fence
@@ -26,22 +27,25 @@ class Loops:
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
-        self._request = Request(ask)
+        self._request = RequestedRepetition(ask)
+        self._spans: tuple[int, ...] = _SPANS
+        if not ask.stream:
+            # Nothing is gained by giving up early on a whole response, so its end can speak for it.
+            self._spans = (EXPLAINED,)
         self._read: dict[Part, int] = {}
 
-    def within(self, part: Part) -> str | None:
+    def within(self, part: Part) -> Finding | None:
         """Describe a loop that the part has run into since the last look, whatever came after it."""
         text = part.text
         read = self._read.get(part, 0)
         self._read[part] = len(text)
-        # Nothing is gained by giving up early on a whole response, so its end can speak for it.
-        for span in _SPANS if self._ask.stream else (EXPLAINED,):
+        for span in self._spans:
             for end in _places(span, read, len(text)):
                 if found := self._loop(part, end, span):
                     return found
         return None
 
-    def at_end(self, part: Part, at_limit: bool) -> str | None:
+    def at_end(self, part: Part, at_limit: bool) -> Finding | None:
         """Describe the loop that a finished part ends in."""
         size = len(part.text)
         spans = [span for span in reversed(_SPANS) if span <= size]
@@ -54,7 +58,7 @@ class Loops:
                 return found
         return None
 
-    def _loop(self, part: Part, end: int, span: int, at_limit: bool = False) -> str | None:
+    def _loop(self, part: Part, end: int, span: int, at_limit: bool = False) -> Finding | None:
         """Describe the `span` characters before `end`, if they are more repetition than is healthy."""
         text = part.text
         start = end - span
@@ -64,24 +68,33 @@ class Loops:
                 return None
             if span < EXPLAINED and self._request.supplies_whitespace:
                 return None
-            return f"{_place(part)} in at least {span:,} whitespace characters"
+            blank = Finding("at least {size:,} whitespace characters", size=span, whitespace=True)
+            return _place(part).followed_by(blank)
         if span == WHITESPACE or not (unit := unit_of(text, start, end)):
             return None
-        rope = self._rope(part, unit, start)
-        if span < rope and not at_limit:
+        allowance = self._allowance(part, unit, start)
+        if span < allowance and not at_limit:
             return None
-        if span < EXPLAINED and self._request.explains(unit, as_data=rope > PROSE):
+        if span < EXPLAINED and self._request.explains(unit, as_data=allowance > PROSE):
             return None
-        return f"{_place(part)} in {unit.strip()[:60]!r}, repeated at least {span // len(unit)} times"
+        repeated = Finding(
+            "{unit!r}, repeated at least {times} times",
+            unit=unit.strip()[:60],
+            times=span // len(unit),
+            whitespace=False,
+        )
+        return _place(part).followed_by(repeated)
 
-    def _rope(self, part: Part, unit: str, start: int) -> int:
+    def _allowance(self, part: Part, unit: str, start: int) -> int:
         if part.kind == "call":
             unit = unit.replace("\\n", "\n").replace("\\t", "\t")
         if not is_prose(unit):
             return DATA
         if not self._is_enclosed(part, start):
             return PROSE
-        return ENCLOSED if is_sentence(unit) else DATA
+        if is_sentence(unit):
+            return ENCLOSED
+        return DATA
 
     def _is_enclosed(self, part: Part, at: int) -> bool:
         """Whether this place is inside arguments, JSON, a fence or brackets."""
@@ -102,13 +115,13 @@ def _is_one_mark(text: str) -> bool:
     return not text.strip(text[0]) and not text[0].isalnum() and not text[0].isspace()
 
 
-def _place(part: Part) -> str:
+def _place(part: Part) -> Finding:
     if part.kind == "call":
-        return f"the arguments of {part.name} end"
-    return f"the {part.kind} ends"
+        return Finding("the arguments of {tool} end in ", tool=part.name)
+    return Finding("the {place} ends in ", place=part.kind)
 
 
-def runaway(ask: Ask, part: Part, at_limit: bool = False) -> str | None:
+def runaway(ask: Ask, part: Part, at_limit: bool = False) -> Finding | None:
     """Describe the loop in a finished part, if it has one."""
     if len(part.text) < (_ONE_MARK if at_limit else WHITESPACE):
         return None
@@ -116,9 +129,9 @@ def runaway(ask: Ask, part: Part, at_limit: bool = False) -> str | None:
     return loops.at_end(part, at_limit) or loops.within(part)
 
 
-def repetition(case: Reading) -> str | None:
-    at_limit = case.at_limit or case.reply.ending is Ending.LENGTH
-    for part in case.reply.parts:
-        if found := runaway(case.ask, part, at_limit):
+def repetition(reading: Reading) -> Finding | None:
+    at_limit = reading.at_limit or reading.reply.ending is Ending.LENGTH
+    for part in reading.reply.parts:
+        if found := runaway(reading.ask, part, at_limit):
             return found
     return None

@@ -1,0 +1,97 @@
+"""How a reply ended, and what the provider said of that."""
+
+from shim.judge.finding import Finding
+from shim.judge.signals.reading import Reading
+from shim.wire import Ending
+from shim.wire.jsonish import string
+
+
+def provider_error(reading: Reading) -> Finding | None:
+    if not (failure := reading.reply.failure):
+        return None
+    status = reading.reply.status
+    if 200 <= status < 300:
+        where = Finding("an error inside a {status}", status=status)
+    else:
+        where = Finding("status {status}", status=status)
+    if not failure.message:
+        return where
+    return where.followed_by(Finding(": {message}", message=failure.message[:200]))
+
+
+def refusal(reading: Reading) -> Finding | None:
+    if "refusal" in reading.kinds:
+        return Finding("the model refused: {text}", text=reading.reply.of("refusal")[0].text[:120])
+    if reading.reply.ending is Ending.CONTENT_FILTER:
+        return Finding("a content filter ended the reply")
+    return None
+
+
+def stall(reading: Reading) -> Finding | None:
+    reply = reading.reply
+    if reply.end != "stalled" or reply.ending or reply.terminated:
+        return None
+    if not reply.size:
+        return Finding("no output came in time", size=0)
+    return Finding("no progress after {size:characters}", size=reply.size)
+
+
+def no_ending(reading: Reading) -> Finding | None:
+    reply = reading.reply
+    if reply.ending or reply.terminated or (reply.flaws and reply.end == "complete"):
+        return None
+    if reply.end == "complete" and not reply.parts and not reply.envelope.get("id") and reading.unread:
+        return None  # a stream in a shape that we don't know has its own way to end
+    if reply.end == "aborted":
+        return Finding(
+            "the connection broke after {size:characters} of output, with no ending", size=reply.size
+        )
+    return Finding("the body ended after {size:characters} of output, with no ending", size=reply.size)
+
+
+def at_limit(reading: Reading) -> Finding | None:
+    if not reading.at_limit or not reading.final or "opaque" in reading.kinds:
+        return None
+    if reading.calls and all(parsed.state == "whole" for _, parsed in reading.arguments):
+        last = reading.calls[-1]
+        if not last.freeform and last is reading.reply.parts[-1]:
+            return None
+    elif (
+        reading.owes_json or reading.answer.startswith(("{", "[", "```"))
+    ) and reading.json.state == "whole":
+        return None
+    return Finding(
+        "output reached the limit of {limit:,} tokens after {size:characters}",
+        limit=reading.ask.limit or 0,
+        size=reading.reply.chars,
+    )
+
+
+def said_truncated(reading: Reading) -> Finding | None:
+    if reading.reply.ending is not Ending.LENGTH:
+        return None
+    return Finding("the output was cut short after {size:characters}", size=reading.reply.chars)
+
+
+def unknown_finish_reason(reading: Reading) -> Finding | None:
+    if reading.reply.ending is not Ending.UNKNOWN:
+        return None
+    return Finding(
+        "the finish reason {claimed} is not a known one", claimed=string(reading.reply.claimed)[:40]
+    )
+
+
+def no_finish_reason(reading: Reading) -> Finding | None:
+    reply = reading.reply
+    if not reply.terminated or reply.ending or reply.failure or reply.flaws:
+        return None
+    return Finding("no finish reason came")
+
+
+def call_labelled_stop(reading: Reading) -> Finding | None:
+    spelling = reading.ask.format.spelling
+    if not reading.calls or reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
+        return None
+    if spelling[Ending.STOP] == spelling[Ending.TOOL_CALLS]:
+        return None
+    return Finding("a tool call is labelled {claimed}", claimed=str(reading.reply.claimed))

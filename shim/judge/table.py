@@ -1,0 +1,52 @@
+"""Every signal that one request and its reply can give.
+
+To add one, write a function in the file of signals/ for what it looks at, and give it a row here.
+"""
+
+from collections.abc import Callable
+
+from shim.judge.conversation import warnings as conversation
+from shim.judge.finding import Finding
+from shim.judge.signals import body, calls, endings, json_text, runaway, schemas, text, usage
+from shim.judge.signals.reading import Reading
+from shim.judge.verdict import Kind, Level
+
+Check = Callable[[Reading], Finding | None]
+
+# The verdict order: the first row that fires gives the kind, and only rows of that kind are tried after it.
+FAULTS: list[tuple[Kind, str, Check]] = [
+    ("error", "provider-error", endings.provider_error),
+    ("refused", "refusal", endings.refusal),
+    ("stalled", "stall", endings.stall),
+    ("degenerate", "repetition", runaway.repetition),
+    ("interrupted", "no-ending", endings.no_ending),
+    ("truncated", "cut-arguments", calls.cut_arguments),
+    ("truncated", "cut-json", json_text.cut_json),
+    ("truncated", "at-limit", endings.at_limit),
+    ("truncated", "said-truncated", endings.said_truncated),
+    ("malformed", "unreadable", body.unreadable),
+    ("malformed", "broken-arguments", calls.broken_arguments),
+    ("malformed", "leaked-call", calls.leaked_call),
+    ("malformed", "missing-call", calls.missing_call),
+    ("malformed", "broken-json", json_text.broken_json),
+    ("empty", "no-output", text.no_output),
+    ("tiny", "under-floor", text.under_floor),
+]
+
+# These decide nothing, unless the user enforces one: warnings are suspicious, notes are harmless quirks.
+HINTS: list[tuple[Level, str, Check]] = [
+    ("warning", "usage-missing", usage.usage_missing),
+    ("warning", "deliberate-silence", text.deliberate_silence),
+    ("warning", "unread-content", body.unread_content),
+    ("warning", "unknown-tool", calls.unknown_tool),
+    ("warning", "schema-violation", schemas.schema_violation),
+    ("warning", "repeated-call", calls.repeated_call),
+    ("warning", "unfinished-json", json_text.unfinished_json),
+    ("warning", "unknown-finish-reason", endings.unknown_finish_reason),
+    ("note", "no-finish-reason", endings.no_finish_reason),
+    ("note", "call-labelled-stop", endings.call_labelled_stop),
+    ("note", "double-encoded-arguments", calls.double_encoded_arguments),
+    ("note", "fenced-json", json_text.fenced_json),
+]
+
+WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [*conversation.NAMES]
