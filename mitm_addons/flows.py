@@ -23,7 +23,8 @@ class _File(RawIOBase):
     def readinto(self, buffer: Any) -> int:
         rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
+        buffer[:size] = rest[:size]
+        self._rest = rest[size:]
         return size
 
 
@@ -52,7 +53,8 @@ def read_flows(chunks: Iterator[bytes]) -> Iterator[Capture]:
 
 
 def _capture(flow: "http.HTTPFlow") -> Capture:
-    request, response = flow.request, flow.response
+    request = flow.request
+    response = flow.response
     if not response or (flow.error and not response.raw_content):
         return Capture(request.method, request.pretty_url, _side(request), 0, Side([], b""), "aborted")
     return Capture(request.method, request.pretty_url, _side(request), response.status_code, _side(response))

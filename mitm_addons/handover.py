@@ -3,10 +3,11 @@
 mitmproxy's own stream callback cannot pause a stream, notice silence or retry, so the engine does.
 """
 
-from mitmproxy import connection, ctx, http
+from mitmproxy import ctx, http
 from yarl import URL
 
 from shim.mitm_addons import bodies, internals
+from shim.server.addresses import host_and_port
 from shim.server.engine import Engine
 from shim.wire import Failure, error_json
 
@@ -23,15 +24,13 @@ def hand_over(flow: http.HTTPFlow, engine: Engine) -> None:
     if bodies.is_oversized_call(flow.request):  # the engine refuses it by its headers alone
         flow.request.stream = True
         flow.request.headers.pop("Expect", None)  # or mitmproxy asks for the body
-    data = flow.request.data  # the properties would rewrite the Host header
-    flow.metadata[_ADDRESSED] = (data.scheme, data.host, data.port, data.authority)
-    origin = f"{flow.request.scheme}://{f'[{data.host}]' if ':' in data.host else data.host}:{data.port}"
+    addressed = internals.address_of(flow.request)
+    flow.metadata[_ADDRESSED] = tuple(addressed)
+    origin = f"{flow.request.scheme}://{host_and_port(addressed.host, addressed.port)}"
     flow.request.headers.update(engine.access.hop_headers(origin))
-    data.scheme, data.host, data.port = b"http", URL(engine.url).host or "", engine.port
-    if flow.server_conn.via:  # an upstream proxy cannot reach our loopback
-        flow.server_conn = connection.Server(address=(data.host, data.port))
-        if not (flow.request.is_http2 or flow.request.is_http3):
-            data.authority = b""  # or plain HTTP is sent as to a proxy, with its whole URL
+    hop = addressed._replace(scheme=b"http", host=URL(engine.url).host or "", port=engine.port)
+    internals.readdress(flow.request, hop)
+    internals.skip_upstream_proxy(flow)  # which cannot reach our loopback
 
 
 def is_handed_over(flow: http.HTTPFlow) -> bool:
@@ -44,11 +43,11 @@ def refuse(flow: http.HTTPFlow, failure: Failure) -> None:
 
 
 def restore(flow: http.HTTPFlow) -> bool:
-    """Give a request its own address again. False if the flow is not, or no longer, handed over."""
+    """Give a request its own address again. False if the flow is not in the engine's hands."""
     if not (addressed := flow.metadata.pop(_ADDRESSED, None)):
         return False
     request = flow.request
-    request.data.scheme, request.data.host, request.data.port, request.data.authority = addressed
+    internals.readdress(request, internals.Address(*addressed))
     del request.headers["x-shim-hop"], request.headers["x-shim-origin"]
     return True
 

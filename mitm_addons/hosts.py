@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from yarl import URL
 
@@ -24,17 +25,18 @@ class Hosts:
         self.pattern = _pattern([*((host, None) for host in WELL_KNOWN), *self.own])
         self._match = re.compile(self.pattern, re.IGNORECASE).match
 
-    def hold(self, host: str, port: int) -> bool:
+    def includes(self, host: str, port: int) -> bool:
         return bool(self._match(f"{host}:{port}"))
 
 
 def _host_and_port(given: str) -> tuple[str, int | None]:
-    try:
-        url = URL(given.strip() if "://" in given else f"http://{given.strip()}")
+    text = given.strip()
+    if "://" not in text:
+        text = f"http://{text}"
+    with suppress(ValueError):
+        url = URL(text)
         if url.raw_host:
             return url.raw_host, url.explicit_port
-    except ValueError:
-        pass
     raise UsageError(f"--intercept-host {given}: expected a host, such as llm.example.com or localhost:11434")
 
 

@@ -1,7 +1,50 @@
-"""What we change inside mitmproxy, for want of an option."""
+"""All that we take from mitmproxy beyond its documented addon interface.
 
-from mitmproxy import ctx
+Each has a test in tests/mitm_addons/test_internals.py, so a release that changes one is named there.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mitmproxy import connection, ctx, http, options
+from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
+from mitmproxy.certs import CertStore
+from mitmproxy.master import Master
 from mitmproxy.proxy import server
+from mitmproxy.proxy.mode_servers import ServerInstance
+from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData as ServerConnectionHookData
+from yarl import URL
+
+
+class Address(NamedTuple):
+    """Where a request goes. The public properties would also rewrite its Host header."""
+
+    scheme: bytes
+    host: str
+    port: int
+    authority: bytes
+
+
+def address_of(request: http.Request) -> Address:
+    data = request.data
+    return Address(data.scheme, data.host, data.port, data.authority)
+
+
+def readdress(request: http.Request, address: Address) -> None:
+    data = request.data
+    data.scheme, data.host, data.port, data.authority = address
+
+
+def skip_upstream_proxy(flow: http.HTTPFlow) -> None:
+    """In upstream mode, connect straight to the request's address."""
+    if not flow.server_conn.via:
+        return
+    request = flow.request
+    flow.server_conn = connection.Server(address=(request.host, request.port))
+    if not (request.is_http2 or request.is_http3):
+        request.data.authority = b""  # or plain HTTP is sent as to a proxy, with its whole URL
 
 
 def allow_silence(seconds: int) -> None:
@@ -13,3 +56,63 @@ def allow_silence(seconds: int) -> None:
     for name in ("TCP_TIMEOUT", "CONNECTION_TIMEOUT"):
         if hasattr(server, name):
             setattr(server, name, seconds)
+
+
+def accept_single_value(option: str) -> None:
+    """Let config.yaml give an option of ours that takes a list one value without a list."""
+    waiting = ctx.options.deferred
+    if isinstance(waiting.get(option), str):
+        waiting[option] = [waiting[option]]
+
+
+def has_flow_view() -> bool:
+    """Whether this is mitmweb or the console."""
+    return "view" in ctx.master.addons.lookup
+
+
+def upstream_proxy() -> URL | None:
+    """The proxy of upstream mode, with its credentials."""
+    modes = [mode for mode in map(ProxyMode.parse, ctx.options.mode) if isinstance(mode, UpstreamMode)]
+    if not modes:
+        return None
+    host, port = modes[-1].address
+    proxy = URL.build(scheme=modes[-1].scheme, host=host, port=port)
+    user, _, password = (ctx.options.upstream_auth or "").partition(":")
+    if user:
+        return proxy.with_user(user).with_password(password)
+    return proxy
+
+
+def make_authority(folder: Path) -> None:
+    """Write a new CA under the names that mitmproxy looks for in its `confdir`."""
+    CertStore.from_store(folder, "mitmproxy", 2048)
+
+
+class Portless:
+    """A mitmproxy that listens nowhere, and serves the connections that it is given.
+
+    `ctx` is global, so a process has one of these at a time. `first` and `last` are our addons.
+    """
+
+    def __init__(self, chosen: options.Options, first: object, last: object, onward: URL | None) -> None:
+        self._master = Master(chosen)
+        manager = proxyserver.Proxyserver()
+        addons = self._master.addons
+        addons.add(core.Core(), manager, first, next_layer.NextLayer(), tlsconfig.TlsConfig())
+        mode = "regular"
+        if onward:
+            mode = f"upstream:{onward.origin()}"
+        if onward and onward.user:
+            addons.add(upstream_auth.UpstreamAuth())
+            chosen.update(upstream_auth=f"{onward.user}:{onward.password or ''}")
+        addons.add(last)
+        self._server: ServerInstance[Any] = ServerInstance.make(mode, manager)
+
+    async def start(self) -> None:
+        await self._master.running()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await self._server.handle_stream(reader, writer)
+
+    async def stop(self) -> None:
+        await self._master.done()

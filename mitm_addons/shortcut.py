@@ -23,9 +23,11 @@ class Shortcut:
         self._waiting: dict[connection.Client, asyncio.Task[None]] = {}
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        engine, request, client = await self._engine_of(flow), flow.request, Collected()
+        engine = await self._engine_of(flow)
+        request = flow.request
         if not (engine and request.raw_content and request.method == "POST" and _is_plain(flow)):
             return
+        client = Collected()
         headers = CIMultiDict(request.headers.items(multi=True))
         if not (call := engine.start_whole(request.path, headers, request.raw_content, client)):
             return
@@ -54,7 +56,8 @@ def _is_plain(flow: http.HTTPFlow) -> bool:
 
 def _response(client: Collected) -> http.Response:
     # Response.make would encode the body anew.
-    body, now = bytes(client.body), time.time()
+    body = bytes(client.body)
+    now = time.time()
     client.headers["Content-Length"] = str(len(body))
     fields = [
         (name.encode(), value.encode(errors="surrogateescape")) for name, value in client.headers.items()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from shim.cli.options import OPTIONS
 from shim.config.file import read_config
+from shim.config.flags import OPTIONS
 from shim.config.settings import Settings
 from shim.faults import library
 from shim.guard.routes import Routes, joined

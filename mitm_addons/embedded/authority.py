@@ -18,10 +18,11 @@ def authority() -> Path:
     """The folder that holds it, made on first use."""
     folder = private_folder("ca") / "authority"
     if not (folder / _CERTIFICATE).exists():
-        from mitmproxy.certs import CertStore
+        from shim.mitm_addons.internals import make_authority  # mitmproxy is slow to load
 
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            CertStore.from_store(made := Path(scratch, "made"), "mitmproxy", 2048)
+            made = Path(scratch, "made")
+            make_authority(made)
             with suppress(OSError):  # another shim got there first
                 made.rename(folder)
     return folder

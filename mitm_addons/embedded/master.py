@@ -3,14 +3,9 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any
 from weakref import WeakSet
 
 from mitmproxy import connection, http, options
-from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
-from mitmproxy.master import Master
-from mitmproxy.proxy.mode_servers import ServerInstance
-from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from mitmproxy.tls import TlsData
 from yarl import URL
 
@@ -19,6 +14,7 @@ from shim.guard.delivery import TRY_AGAIN
 from shim.mitm_addons import bodies, handover
 from shim.mitm_addons.embedded.authority import authority
 from shim.mitm_addons.hosts import Hosts
+from shim.mitm_addons.internals import Portless, ServerConnectionHookData
 from shim.mitm_addons.shortcut import Shortcut
 from shim.server.engine import DRAINING, Engine
 
@@ -29,7 +25,8 @@ class Intercept:
     """Everything for a provider's host goes to the engine, which relays what is not an LLM call."""
 
     def __init__(self, engine: Engine, hosts: Hosts) -> None:
-        self._engine, self._hosts = engine, hosts
+        self._engine = engine
+        self._hosts = hosts
         self._admitted: WeakSet[connection.Client] = WeakSet()
         self._distrusting: set[str | None] = set()
         self.open: WeakSet[http.HTTPFlow] = WeakSet()  # those that the engine's answer has yet to leave
@@ -49,7 +46,7 @@ class Intercept:
         if not self._admit(flow):
             return
         request = flow.request
-        provider = self._hosts.hold(request.host, request.port)  # plain HTTP ignores allow_hosts
+        provider = self._hosts.includes(request.host, request.port)  # plain HTTP ignores allow_hosts
         if provider and self._engine.draining:
             handover.refuse(flow, DRAINING)
             assert flow.response
@@ -61,10 +58,14 @@ class Intercept:
             self.open.add(flow)
 
     async def engine_of(self, flow: http.HTTPFlow) -> Engine | None:
-        return self._engine if handover.is_handed_over(flow) else None
+        if handover.is_handed_over(flow):
+            return self._engine
+        return None
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if not handover.take_back(flow) and flow.response and flow.response.raw_content is None:
+        if handover.take_back(flow):
+            return
+        if flow.response and flow.response.raw_content is None:
             flow.response.stream = True
 
     def response(self, flow: http.HTTPFlow) -> None:
@@ -83,36 +84,14 @@ class Intercept:
             log.warning("a client of %s does not trust shim's CA, so its calls fail", data.conn.sni)
 
 
-class Embedded:
-    """`ctx` is global in mitmproxy, so a process has one of these at a time."""
-
+class Embedded(Portless):
     def __init__(self, engine: Engine, hosts: Hosts, onward: URL | None) -> None:
         logging.getLogger("mitmproxy").setLevel(logging.ERROR)
         # HTTP/2 clients would share five connections to the engine.
         chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])
-        self._master = Master(chosen)
-        manager, intercept = proxyserver.Proxyserver(), Intercept(engine, hosts)
-        self._intercept = intercept
-        self._master.addons.add(
-            core.Core(),
-            manager,
-            intercept,
-            next_layer.NextLayer(),
-            tlsconfig.TlsConfig(),
-            *([upstream_auth.UpstreamAuth()] if onward and onward.user else []),
-            Shortcut("shortcut", intercept.engine_of),
-        )
+        self._intercept = Intercept(engine, hosts)
+        super().__init__(chosen, self._intercept, Shortcut("shortcut", self._intercept.engine_of), onward)
         handover.prepare()
-        if onward and onward.user:
-            chosen.update(upstream_auth=f"{onward.user}:{onward.password or ''}")
-        mode = f"upstream:{onward.origin()}" if onward else "regular"
-        self._server: ServerInstance[Any] = ServerInstance.make(mode, manager)
-
-    async def start(self) -> None:
-        await self._master.running()
-
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._server.handle_stream(reader, writer)
 
     async def flush(self) -> None:
         """Give the engine's last answers a moment to reach their clients."""
@@ -121,6 +100,3 @@ class Embedded:
                 while self._intercept.open:
                     await asyncio.sleep(0.005)
         await asyncio.sleep(0.005)  # a flow's last bytes follow its last hook
-
-    async def stop(self) -> None:
-        await self._master.done()

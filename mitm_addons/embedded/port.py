@@ -26,24 +26,28 @@ class _Fork(asyncio.Protocol):
     """Reads the start of a connection, and passes it to the proxy or to the engine."""
 
     def __init__(self, engine: Protocols, proxy: Protocols) -> None:
-        self._engine, self._proxy, self._start = engine, proxy, b""
+        self._engine = engine
+        self._proxy = proxy
+        self._start = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
         self._start += data
-        if len(self._start) >= _ENOUGH or b"\n" in self._start:
-            protocol = (self._proxy if _FOR_A_PROXY.match(self._start) else self._engine)()
-            self._transport.set_protocol(protocol)
-            protocol.connection_made(self._transport)
-            protocol.data_received(self._start)
+        if len(self._start) < _ENOUGH and b"\n" not in self._start:
+            return
+        protocol = self._proxy() if _FOR_A_PROXY.match(self._start) else self._engine()
+        self._transport.set_protocol(protocol)
+        protocol.connection_made(self._transport)
+        protocol.data_received(self._start)
 
 
 @asynccontextmanager
 async def intercepting(engine: Engine) -> AsyncIterator[None]:
     """Enter before the engine listens. mitmproxy takes a second to load, so it waits for its first client."""
-    hosts, loading = Hosts(engine.settings), asyncio.Lock()
+    hosts = Hosts(engine.settings)
+    loading = asyncio.Lock()
     open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
     master: Embedded | None = None
 
@@ -72,8 +76,10 @@ async def intercepting(engine: Engine) -> AsyncIterator[None]:
             await master.flush()
         for writer in open.values():
             writer.close()
-        for task in (await asyncio.wait(open, timeout=1))[1] if open else ():
-            task.cancel()
+        if open:
+            _, unfinished = await asyncio.wait(open, timeout=1)
+            for task in unfinished:
+                task.cancel()
         if master:
             await master.stop()
 
@@ -86,7 +92,8 @@ def proxy_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str
         proxies["HTTP_PROXY"] = engine.url
     variables = proxies | {name.lower(): value for name, value in proxies.items()}
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        variables[name] = str(bundle([environ[name]] if environ.get(name) else system_roots()))
+        roots = [environ[name]] if environ.get(name) else system_roots()
+        variables[name] = str(bundle(roots))
     extra = bundle(filter(None, [environ.get("NODE_EXTRA_CA_CERTS")]))
     return variables | {"NODE_EXTRA_CA_CERTS": str(extra), "NODE_USE_ENV_PROXY": "1"}
 
@@ -97,11 +104,12 @@ def _bypassed(hosts: Hosts, environ: Mapping[str, str]) -> str:
     local = any(is_loopback(host) for host, _ in hosts.own)
 
     def hides_a_provider(entry: str) -> bool:
-        suffix = entry.lower().lstrip("*.").partition(":")[0] if entry != "::1" else entry
-        return (local and is_loopback(suffix)) or any(
-            not suffix or f".{name}".endswith(f".{suffix}") or fnmatchcase(suffix, name)
-            for name in hosts.names
-        )
+        if entry == "::1":
+            return local
+        suffix = entry.lower().lstrip("*.").partition(":")[0]
+        if not suffix or (local and is_loopback(suffix)):
+            return True
+        return any(f".{name}".endswith(f".{suffix}") or fnmatchcase(suffix, name) for name in hosts.names)
 
     return ",".join(entry for entry in dict.fromkeys([*listed, *_LOOPBACK]) if not hides_a_provider(entry))
 

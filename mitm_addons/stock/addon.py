@@ -2,32 +2,28 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from mitmproxy import ctx, exceptions, http, tls
 from mitmproxy.addonmanager import Loader
 
-from shim.cli.options import OPTIONS, load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.faults import library
 from shim.guard.recorded import Past
-from shim.mitm_addons import bodies, handover
+from shim.mitm_addons import bodies, handover, internals
 from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.shortcut import Shortcut
-from shim.mitm_addons.stock import marks
+from shim.mitm_addons.stock import marks, options
 from shim.mitm_addons.stock.service import Service, Setup
 from shim.server.engine import Engine
 from shim.wire import Failure, format_of, read_ask
 
-_MITMPROXYS_JOB = ("listen", "intercept", "log", "scenario")
-_OPTIONS = {
-    f"shim_{flag}".replace("-", "_"): OPTIONS[flag] for flag in OPTIONS if flag not in _MITMPROXYS_JOB
-}
-_WATCHED = {*_OPTIONS, "scenario", "ssl_verify_upstream_trusted_ca", "mode", "upstream_auth"}
+
+class _HandedOver(NamedTuple):
+    service: Service
+    chunks: list[bytes]  # of a response that is streamed
 
 
 class Addon:
@@ -35,30 +31,24 @@ class Addon:
 
     loaded: ClassVar[list["Addon"]] = []
     # Those that were handed over. A reloaded script finds its predecessor's here.
-    _flows: ClassVar[dict[http.HTTPFlow, tuple[Service, list[bytes]]]] = {}
+    _flows: ClassVar[dict[http.HTTPFlow, _HandedOver]] = {}
 
     def __init__(self, role: Literal["guard", "chaos"]) -> None:
         self.name = f"shim-{role}"
-        self._station: Service | None = None
-        self._settings, self._running = Settings(), False
-        self._hosts, self._past = Hosts(self._settings), Past()
+        self._service: Service | None = None
+        self._running = False
+        self._settings = Settings()
+        self._hosts = Hosts(self._settings)
+        self._past = Past()
         self._last = Shortcut(f"{self.name}-last", self._last_word)
 
     def load(self, loader: Loader) -> None:
-        for name, (metavar, help) in _OPTIONS.items():
-            many = metavar.endswith("…")
-            kind: Any = Sequence[str] if many else str if metavar else bool
-            loader.add_option(name, kind, [] if many else "" if metavar else False, help)
-        waiting = ctx.options.deferred
-        if isinstance(waiting.get("shim_upstream"), str):  # config.yaml may give one value without a list
-            waiting["shim_upstream"] = [waiting["shim_upstream"]]
-        if self.name == "shim-chaos":
-            loader.add_option("scenario", str, "", OPTIONS["scenario"][1])
+        options.declare(loader, chaos=self.name == "shim-chaos")
         self.loaded.append(self)
         ctx.master.addons.add(self._last)
 
     def configure(self, updated: set[str]) -> None:
-        if _WATCHED.intersection(updated):
+        if options.NEED_A_NEW_ENGINE.intersection(updated):
             self.loaded[0]._reconfigure()
 
     def running(self) -> None:
@@ -70,44 +60,44 @@ class Addon:
             self.loaded.remove(self)
         if self._last in ctx.master.addons:
             ctx.master.addons.remove(self._last)
-        if self._station:
-            self._station.closing.set()
+        if self._service:
+            self._service.closing.set()
         if ctx.master.should_exit.is_set():
-            if self._station:
-                self._station.cut_calls()
+            if self._service:
+                self._service.cut_calls()
             for flow in self._flows:  # open flows are about to be saved
                 handover.restore(flow)
         elif self.loaded:
             self.loaded[0]._reconfigure()
 
     def _reconfigure(self) -> None:
-        roles, options = {addon.name for addon in self.loaded}, ctx.options
-        flags = {name.removeprefix("shim_"): getattr(options, name) or None for name in _OPTIONS}
-        flags |= {"listen": "127.0.0.1:0"} | ({} if "shim-guard" in roles else {"observe": True})
-        flags["scenario"] = (options.scenario or None) if "shim-chaos" in roles else None
+        names = {addon.name for addon in self.loaded}
         try:
-            settings = load_settings(flags, upstream_ca=options.ssl_verify_upstream_trusted_ca)
+            settings = options.read(guard="shim-guard" in names, chaos="shim-chaos" in names)
             if settings.scenario:
                 library.load(settings.scenario)
-            self._settings, self._hosts = settings, Hosts(settings)
+            self._hosts = Hosts(settings)
+            self._settings = settings
         except UsageError as error:
             raise exceptions.OptionsError(f"shim: {error}") from None
-        if self._running and options.server:
+        if self._running and ctx.options.server:
             handover.prepare()
             self._start()
 
     def _start(self) -> Service:
-        old, setup = self._station, Setup.of(self._settings)
+        old = self._service
+        setup = Setup(self._settings, internals.upstream_proxy())
         if old and old.setup == setup:
             return old
         if old:
             old.closing.set()
-        self._station = Service(setup, first=not old)
-        return self._station
+        self._service = Service(setup, first=not old)
+        return self._service
 
     def tls_clienthello(self, data: tls.ClientHelloData) -> None:
         address = data.context.server.address
-        if address and self._hosts.hold(*address[:2]) and b"http/1.1" in data.client_hello.alpn_protocols:
+        to_a_provider = address and self._hosts.includes(*address[:2])
+        if to_a_provider and b"http/1.1" in data.client_hello.alpn_protocols:
             data.context.client.alpn = b"http/1.1"  # HTTP/2 clients would share five connections
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
@@ -121,56 +111,66 @@ class Addon:
 
     def _is_transfer(self, flow: http.HTTPFlow) -> bool:
         """Whether it goes to a provider and is no LLM call, as with files."""
-        return self._hosts.hold(flow.request.host, flow.request.port) and not self._is_call(flow)
+        return self._is_provider(flow.request) and not self._is_call(flow)
 
     async def _last_word(self, flow: http.HTTPFlow) -> Engine | None:
         """Our `request` hook. It runs after all others, so that they see the real host."""
         engine = await self._hand_over(flow)
         # mitmweb and the console show a request's body only once its hooks have returned.
-        return None if "view" in ctx.master.addons.lookup else engine
+        if internals.has_flow_view():
+            return None
+        return engine
 
     async def _hand_over(self, flow: http.HTTPFlow) -> Engine | None:
-        if self is not self.loaded[0] or not flow.live or flow.response or flow.error or flow in self._flows:
+        needs_an_answer = flow.live and not (flow.response or flow.error)
+        if self is not self.loaded[0] or not needs_an_answer or flow in self._flows:
             return None
-        provider = self._hosts.hold(flow.request.host, flow.request.port)
-        if not (self._is_call(flow) or (provider and self._settings.offline)):
+        must_stay_here = self._settings.offline and self._is_provider(flow.request)
+        if not (self._is_call(flow) or must_stay_here):
             return None
-        station = self._station or self._start()
-        engine = await asyncio.shield(station.engine)
+        service = self._service or self._start()
+        engine = await asyncio.shield(service.engine)
         if isinstance(engine, UsageError):  # traffic must not flow unguarded while it looks guarded
             handover.refuse(flow, Failure(503, f"shim: {engine}", "shim_error"))
-            marks.mark(flow, "error", str(engine), True)
+            marks.mark(flow, "error", str(engine), degraded=True)
             return None
         handover.hand_over(flow, engine)
-        self._flows[flow] = (station, [])
+        self._flows[flow] = _HandedOver(service, [])
         return engine
 
     def _is_call(self, flow: http.HTTPFlow) -> bool:
-        request, options = flow.request, ctx.options
-        if request.method != "POST" or not (format := format_of(request.path)):
+        request = flow.request
+        if request.method != "POST":
             return False
-        listed = partial(re.search, string=f"{request.host}:{request.port}", flags=re.IGNORECASE)
-        if any(map(listed, options.ignore_hosts)) or not any(map(listed, options.allow_hosts or [""])):
-            return False  # mitmproxy applies these to TLS only
-        if self._hosts.hold(request.host, request.port) or format.name in ("openai-chat", "gemini"):
+        format = format_of(request.path)
+        if not format or _is_left_alone(request):
+            return False
+        if self._is_provider(request) or format.name in ("openai-chat", "gemini"):
             return True
         with suppress(ValueError):  # all sorts of services have a /messages or a /responses
-            return bool((ask := read_ask(request.path, request.content or b"")) and ask.model)
+            ask = read_ask(request.path, request.content or b"")
+            return bool(ask and ask.model)
         return False
 
+    def _is_provider(self, request: http.Request) -> bool:
+        return self._hosts.includes(request.host, request.port)
+
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if flow in self._flows and handover.take_back(flow) and flow.response and flow.response.stream:
-            chunks = self._flows[flow][1]
+        response = flow.response
+        assert response
+        is_ours = flow in self._flows and handover.take_back(flow)
+        if is_ours and response.stream:
+            chunks = self._flows[flow].chunks
 
             def keep(chunk: bytes) -> list[bytes]:
                 chunks.append(chunk)
-                return [chunk] if chunk else []
+                return bodies.passed_on(chunk)
 
-            flow.response.stream = keep if format_of(flow.request.path) else True
-        elif flow.live and flow.response and self._is_transfer(flow):
-            to_come = flow.response.raw_content is None  # and not made up by an addon
-            if to_come and bodies.may_be_large(flow.response):
-                bodies.stream(flow.response)
+            response.stream = keep if format_of(flow.request.path) else True
+        elif flow.live and self._is_transfer(flow):
+            to_come = response.raw_content is None  # and not made up by an addon
+            if to_come and bodies.may_be_large(response):
+                bodies.stream(response)
 
     def response(self, flow: http.HTTPFlow) -> None:
         if self is not self.loaded[0]:
@@ -179,18 +179,29 @@ class Addon:
             if not flow.live and self._is_call(flow):
                 marks.mark_saved(flow, self._settings, self._past)
             return
-        station, chunks = self._flows.pop(flow)
+        service, chunks = self._flows.pop(flow)
         handover.take_back(flow)
         if flow.response and chunks:
-            flow.response.data.content = b"".join(chunks)  # so that a stream can be read and saved
-        if flow.response and (
-            record := station.records.pop(flow.response.headers.get("x-shim-id", ""), None)
-        ):
+            flow.response.raw_content = b"".join(chunks)  # so that a stream can be read and saved
+        record = None
+        if flow.response:
+            record = service.records.pop(flow.response.headers.get("x-shim-id", ""), None)
+        if record:
             marks.mark_live(flow, record)
         elif flow.error:
             if flow.client_conn.connected:
-                marks.mark(flow, "interrupted", "the connection ended before the response did", True)
+                marks.mark(flow, "interrupted", "the connection ended before the response did", degraded=True)
             else:
-                marks.mark(flow, "cancelled", "the client left", False)
+                marks.mark(flow, "cancelled", "the client left", degraded=False)
 
     error = response
+
+
+def _is_left_alone(request: http.Request) -> bool:
+    """By `ignore_hosts` or `allow_hosts`, which mitmproxy itself applies to TLS only."""
+
+    def is_listed(patterns: list[str]) -> bool:
+        return any(re.search(each, f"{request.host}:{request.port}", re.IGNORECASE) for each in patterns)
+
+    allowed = not ctx.options.allow_hosts or is_listed(ctx.options.allow_hosts)
+    return not allowed or is_listed(ctx.options.ignore_hosts)

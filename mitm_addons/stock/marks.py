@@ -14,13 +14,16 @@ from shim.text import printable
 from shim.wire import End, read_ask, read_reply
 
 _PREFIX = "shim: "
-_RECOVERED, _DEGRADED = ":warning:", ":red_circle:"
+_RECOVERED = ":warning:"
+_DEGRADED = ":red_circle:"
 
 log = logging.getLogger("shim")
 
 
 def mark(flow: http.HTTPFlow, kind: str, detail: str, degraded: bool) -> None:
-    verdict = printable(f"{_PREFIX}{kind}: {detail}" if detail else _PREFIX + kind)
+    verdict = _PREFIX + kind
+    if detail:
+        verdict += printable(f": {detail}")
     theirs = [line for line in flow.comment.splitlines() if not line.startswith(_PREFIX)]
     if _PREFIX in flow.comment and flow.marked in (_RECOVERED, _DEGRADED):
         flow.marked = ""  # a replayed flow gets a new verdict
@@ -35,11 +38,13 @@ def mark_live(flow: http.HTTPFlow, record: Record) -> None:
 
 
 def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
-    request, response = flow.request, flow.response
+    request = flow.request
+    response = flow.response
     if not response or response.raw_content is None:
         return mark(flow, "unjudged", "the flow holds no response body", bool(flow.error))
     try:
-        ask, body = read_ask(request.path, request.content or b""), response.content or b""
+        ask = read_ask(request.path, request.content or b"")
+        body = response.content or b""
     except ValueError:
         return mark(flow, "unjudged", "a body cannot be read", False)
     assert ask
@@ -51,4 +56,7 @@ def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
     redactor.learn_body(ask)
     redactor.learn_cookies(response.headers.get_all("Set-Cookie"))
     verdict = redactor.verdict(verdict)
-    return mark(flow, verdict.kind, "silent: " * verdict.silent + verdict.evidence, verdict.kind != "ok")
+    detail = verdict.evidence
+    if verdict.silent:
+        detail = f"silent: {detail}"
+    return mark(flow, verdict.kind, detail, degraded=verdict.kind != "ok")

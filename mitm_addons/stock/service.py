@@ -6,7 +6,6 @@ from collections import OrderedDict
 from typing import ClassVar, NamedTuple
 
 from mitmproxy import ctx
-from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from yarl import URL
 
 from shim.app import running
@@ -25,16 +24,6 @@ class Setup(NamedTuple):
 
     settings: Settings
     onward: URL | None
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Setup":
-        onward = None
-        for mode in map(ProxyMode.parse, ctx.options.mode):
-            if isinstance(mode, UpstreamMode):
-                user, _, password = (ctx.options.upstream_auth or "").partition(":")
-                onward = URL.build(scheme=mode.scheme, host=mode.address[0], port=mode.address[1])
-                onward = onward.with_user(user).with_password(password) if user else onward
-        return cls(settings, onward)
 
 
 class Service:

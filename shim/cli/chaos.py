@@ -19,9 +19,10 @@ from shim.chaos.result import Result
 from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.destinations import destinations
-from shim.cli.options import load_settings, proxy_options
+from shim.cli.options import proxy_options
 from shim.cli.trial import trial
 from shim.config.file import split_route
+from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, SIMULATOR, Settings
 from shim.config.values import seconds
 from shim.errors import UsageError

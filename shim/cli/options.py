@@ -1,103 +1,32 @@
-"""The flags that serve, run and chaos share. Each is a field of Settings."""
+"""Gives a command the shared flags."""
 
-import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from shim.errors import UsageError
-
-if TYPE_CHECKING:
-    from shim.config.settings import Settings
+from shim.config.flags import OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# Flag: (metavar, help). No metavar makes a switch; one that ends in … may be repeated.
-OPTIONS = {
-    "config": ("FILE", "Read settings from this file, usually shim.yaml. Flags win over it."),
-    "listen": ("HOST:PORT", "Default 127.0.0.1:8787. Any address but loopback needs $SHIM_TOKEN."),
-    "upstream": (
-        "[ROUTE=]URL…",
-        "The provider behind /, or behind one route, as in openai=URL. Or `simulator`.",
-    ),
-    "upstream-ca": ("FILE", "Also trust this CA for upstream certificates."),
-    "fallback": ("URL…", "A provider of the same format; attempts alternate between it and the upstream."),
-    "fallback-key-env": ("NAME", "The variable that holds the fallback's key."),
-    "fallback-model": ("MODEL", "The model to ask the fallback for."),
-    "attempts": ("N", "Upstream calls per request, in all. Default 3."),
-    "hold": ("first|calls|full", "What a stream holds back, and so can recover. Default calls."),
-    "stall": ("DURATION", "Longest time without progress, such as 2s. Default 360s, for streams only."),
-    "min-chars": ("N", "Text shorter than this is a failure."),
-    "expect-json": ("", "Text that is not JSON is a failure."),
-    "enforce": ("WARNING…", "Treat this warning as a failure."),
-    "must-survive": ("TEXT…", "A field or phrase that must not go missing from requests."),
-    "observe": ("", "Judge and record, but change nothing."),
-    "scenario": ("NAME|FILE", "Inject a scenario's faults into the upstream."),
-    "journal": ("FILE", "Append each call's verdict."),
-    "record": ("FILE", "Append each call's verdict and bodies."),
-    "replay": ("FILE", "Answer from a recording."),
-    "intercept": ("", "Also act as an HTTPS_PROXY for the well-known providers."),
-    "intercept-host": ("HOST…", "Intercept this host too."),
-    "toxiproxy-api": ("HOST:PORT", "Control faults through Toxiproxy's HTTP API."),
-    "max-calls": ("N", "A budget of upstream calls, retries included."),
-    "max-total-tokens": ("N", "A budget of tokens, retries included."),
-    "max-conversation-calls": ("N", "The same for each x-shim-conversation."),
-    "max-conversation-tokens": ("N", "The same for each x-shim-conversation."),
-    "state": ("URL", "Share budgets, breakers, pauses and baselines through Redis or Valkey."),
-    "log": ("text|json|none", "How each call is logged. Default text."),
-    "webhook": ("URL", "Gets a POST when an upstream turns degraded, and one when it recovers."),
-    "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
-}
 
 
 def proxy_options(*without: str) -> Callable[[F], F]:
     def decorate(command: F) -> F:
-        for flag, (metavar, help) in reversed(OPTIONS.items()):
+        for flag in reversed(OPTIONS):
             if flag not in without:
-                shape: dict[str, Any] = {"metavar": metavar.rstrip("…"), "multiple": metavar.endswith("…")}
-                shape = shape if metavar else {"is_flag": True, "default": None}
-                command = click.option(f"--{flag}", help=help, **shape)(command)
+                command = _option(flag)(command)
         return command
 
     return decorate
 
 
+def _option(flag: str) -> Callable[[F], F]:
+    metavar, help = OPTIONS[flag]
+    if not metavar:
+        return click.option(f"--{flag}", help=help, is_flag=True, default=None)
+    return click.option(f"--{flag}", help=help, metavar=metavar.rstrip("…"), multiple=metavar.endswith("…"))
+
+
 judging_options = proxy_options(
     *OPTIONS.keys() - {"config", "min-chars", "expect-json", "enforce", "must-survive"}
 )
-
-
-def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
-    """Flags over the config file over `defaults`."""
-    from pydantic import ValidationError
-
-    from shim.config.file import read_config, read_upstreams
-    from shim.config.settings import Settings
-
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
-    stored = read_config(given.pop("config")) if "config" in given else {}
-    words = given.pop("upstream", ())
-    given |= read_upstreams([words] if isinstance(words, str) else words, stored.get("upstreams", {}))
-    try:
-        settings = Settings.model_validate(defaults | stored | given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag, why = str(first["loc"][0]).replace("_", "-"), first["msg"].removeprefix("Value error, ")
-        # A URL can hold a key or a password.
-        value = " ".join(map(str, first["input"])) if type(first["input"]) is tuple else str(first["input"])
-        said = " …" if re.search("[@?]", value) or flag == "webhook" else f" {value}"
-        raise UsageError(f"--{flag}{said}: {why[0].lower()}{why[1:]}") from None
-    _refuse_unused_routes(settings)
-    return settings
-
-
-def _refuse_unused_routes(settings: "Settings") -> None:
-    """Offline, only a fallback is called."""
-    from shim.guard.routes import fallback_names, flagged
-
-    fallbacks = fallback_names(settings)
-    unused = [route for route in flagged(settings) if route not in fallbacks]
-    if settings.offline and unused:
-        cause = "--replay" if settings.replay else "--upstream simulator"
-        raise UsageError(f"--upstream {unused[0]}=… would not be called: {cause} answers on every route")

@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import click
 
-from shim.cli.options import load_settings
+from shim.config.flags import load_settings
 from shim.config.settings import address
 from shim.errors import UsageError
 from shim.text import printable

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import click
 
 from shim.cli.check import Progress, judged
-from shim.cli.options import judging_options, load_settings
+from shim.cli.options import judging_options
+from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.recorded import Past

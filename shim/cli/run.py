@@ -9,7 +9,8 @@ import click
 
 from shim.app import announce, call_log, child_environment, run_loop, running
 from shim.cli.destinations import destinations
-from shim.cli.options import load_settings, proxy_options
+from shim.cli.options import proxy_options
+from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.process import stderr
 from shim.process.child import Child

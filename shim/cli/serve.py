@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from shim.app import announce, call_log, run_loop, running
-from shim.cli.options import load_settings, proxy_options
+from shim.cli.options import proxy_options
+from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.headers import shown
 from shim.pages.live import LivePage

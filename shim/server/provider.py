@@ -7,7 +7,6 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from functools import cached_property
-from http import HTTPStatus
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -22,10 +21,11 @@ from shim.errors import UsageError
 from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
 from shim.guard.upstream import Broken, Request, Response, Unreachable
+from shim.server.aiohttp_internals import AbortingResponse, ParseError
 
 MAX_HEADER = 1 << 16
 _CONNECT_TIMEOUT = 15
-_TURN = 1 << 14  # bytes of a flood that are read before the other calls get their turn
+_SLICE = 1 << 14  # bytes of a flood that are read before the other calls get their turn
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -36,28 +36,6 @@ def is_loopback(host: str) -> bool:
         return host.lower().rstrip(".") == "localhost"
 
 
-class _Response(aiohttp.ClientResponse):
-    """Drops the connection when it is given up midway, which cancels the call upstream.
-
-    A graceful TLS close waits for the peer's own, and reads on meanwhile. A provider that is busy
-    writing never notices it, and goes on generating and billing.
-    """
-
-    def close(self) -> None:
-        self._drop()
-        super().close()
-
-    def release(self) -> Any:
-        self._drop()
-        return super().release()
-
-    def _drop(self) -> None:
-        if self.closed or self.status == HTTPStatus.SWITCHING_PROTOCOLS:
-            return
-        if self.connection and self.connection.transport:
-            self.connection.transport.abort()
-
-
 def _session(reuse: bool) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
@@ -66,7 +44,7 @@ def _session(reuse: bool) -> aiohttp.ClientSession:
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_line_size=MAX_HEADER,
         max_field_size=MAX_HEADER,
-        response_class=_Response,
+        response_class=AbortingResponse,
     )
 
 
@@ -124,9 +102,8 @@ class Provider:
                 way["ssl"] = self._tls
             except OSError as error:  # the roots are read from files, on first use
                 raise shortage.in_connecting("", error.errno) or error from None
-        if (via := self.onward(url.scheme)) and not proxy_bypass_environment(
-            f"{url.host}:{url.port}", self._proxies
-        ):
+        via = self.onward(url.scheme)
+        if via and not proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
             way["proxy"] = via
         return way
 
@@ -134,8 +111,12 @@ class Provider:
         """The proxy that our own environment names, unless that is this one."""
         if not (proxy := self._proxies.get(scheme) or self._proxies.get("all")):
             return None
-        via = URL(proxy if "://" in proxy else f"http://{proxy}")
-        return via if via.scheme in ("http", "https") and not self._is_self(via) else None
+        if "://" not in proxy:
+            proxy = f"http://{proxy}"
+        via = URL(proxy)
+        if via.scheme not in ("http", "https") or self._is_self(via):
+            return None
+        return via
 
     def _is_self(self, url: URL) -> bool:
         if url.port not in self.own_ports:
@@ -181,13 +162,13 @@ async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     content = response.content
     try:
         while chunk := await content.readany():
-            if len(chunk) <= _TURN:
+            if len(chunk) <= _SLICE:
                 yield chunk
                 continue
-            for start in range(0, len(chunk), _TURN):
-                yield chunk[start : start + _TURN]
+            for start in range(0, len(chunk), _SLICE):
+                yield chunk[start : start + _SLICE]
                 await asyncio.sleep(0)
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+    except (aiohttp.ClientError, ParseError, OSError) as error:
         raise broken(response.url, error) from None
 
 
@@ -199,10 +180,10 @@ def broken(url: URL, error: Exception) -> Broken:
         return Unreachable(
             f"the certificate of {host} is not trusted ({why}); --upstream-ca adds a private CA"
         )
-    if isinstance(error, aiohttp.ClientConnectorError) and (
-        lack := shortage.in_connecting(error.host, error.errno)
-    ):
-        return lack
+    if isinstance(error, aiohttp.ClientConnectorError):
+        lack = shortage.in_connecting(error.host, error.errno)
+        if lack:
+            return lack
     if isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOBUFS):
         return shortage.out_of_memory()
     if isinstance(error, _NEVER_SENT):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from shim.cli.destinations import destinations
-from shim.cli.options import load_settings
+from shim.config.flags import load_settings
 from shim.server.engine import Engine
 from shim.server.environment import adopt_base_urls
 from tests.fake import HEALTHY, Answer
