@@ -23,13 +23,12 @@ from shim.cli.options import proxy_options
 from shim.cli.trial import trial
 from shim.config.file import split_route
 from shim.config.flags import load_settings
-from shim.config.settings import DEFAULT, SIMULATOR, Settings
+from shim.config.settings import DEFAULT, SIMULATOR, Settings, flagged
 from shim.config.values import seconds
 from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.headers import shown
-from shim.guard.routes import flagged
 from shim.server.engine import Engine
 from shim.server.environment import adopt_base_urls
 from shim.text import counted

@@ -89,7 +89,7 @@ def _complaint(error: "ValidationError") -> str:
 
 def _refuse_unused_routes(settings: "Settings") -> None:
     """Offline, only a fallback is called."""
-    from shim.guard.routes import fallback_names, flagged
+    from shim.config.settings import fallback_names, flagged
 
     fallbacks = fallback_names(settings)
     unused = [route for route in flagged(settings) if route not in fallbacks]

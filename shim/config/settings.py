@@ -228,6 +228,16 @@ class Settings(Policy):
         return self
 
 
+def flagged(settings: Settings) -> list[str]:
+    return [name for name, upstream in settings.upstreams.items() if isinstance(upstream, Flagged)]
+
+
+def fallback_names(settings: Settings) -> list[str]:
+    chains = [settings.fallback, *(rule.fallback for rule in settings.rules)]
+    chains += [upstream.fallback or () for upstream in settings.upstreams.values()]
+    return list(dict.fromkeys(name for chain in chains for name in chain))
+
+
 def _is_url(text: str) -> bool:
     try:
         return bool(_url(text))

@@ -8,7 +8,16 @@ from functools import lru_cache
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, Flagged, NamedUpstream, Policy, Settings
+from shim.config.settings import (
+    BUILT_IN,
+    DEFAULT,
+    SIMULATOR,
+    NamedUpstream,
+    Policy,
+    Settings,
+    fallback_names,
+    flagged,
+)
 from shim.errors import UsageError
 from shim.guard import azure
 from shim.guard import headers as header
@@ -25,16 +34,6 @@ _NAMESAKES = {
 _VERSION = re.compile(r"/v\d+[a-z\d]*(?=/|$)")
 # What a provider puts before an endpoint, as in /api/paas/v4 and /openai/deployments/NAME.
 _OWN_PREFIX = re.compile(r"(/openai/deployments/[^/]+|.*?/v\d+([a-z\d]*/openai)?|(?=/chat/))(?=/)")
-
-
-def flagged(settings: Settings) -> list[str]:
-    return [name for name, upstream in settings.upstreams.items() if isinstance(upstream, Flagged)]
-
-
-def fallback_names(settings: Settings) -> list[str]:
-    chains = [settings.fallback, *(rule.fallback for rule in settings.rules)]
-    chains += [upstream.fallback or () for upstream in settings.upstreams.values()]
-    return list(dict.fromkeys(name for chain in chains for name in chain))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from yarl import URL
 
-from shim.config.settings import BUILT_IN, NamedUpstream, Settings
+from shim.config.settings import BUILT_IN, NamedUpstream, Settings, flagged
 from shim.errors import UsageError
-from shim.guard.routes import flagged
 
 # Variable: (route, the path that its SDK expects in it). Those without a built-in route are
 # redirected only if the user has set them, but for OPENAI_API_BASE, which follows OPENAI_BASE_URL.
