@@ -17,11 +17,15 @@ class Finding:
         self.wording = wording
         self.facts = facts
 
+    @property
+    def sentence(self) -> str:
+        return _Sentences().format(self.wording, **self.facts)
+
     def followed_by(self, more: "Finding") -> "Finding":
         return Finding(self.wording + more.wording, **self.facts, **more.facts)
 
     def signal(self, name: str, level: Level) -> Signal:
-        return Signal(name, level, _Sentences().format(self.wording, **self.facts), self.facts)
+        return Signal(name, level, self.sentence, self.facts)
 
 
 class _Sentences(Formatter):

@@ -8,16 +8,23 @@ import re
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from shim.judge.finding import Finding
 from shim.wire import Ask, Message
 from shim.wire.model import CHARS_PER_TOKEN
 
-_FEWEST_MESSAGES, _FEWEST_CHARS = 4, 2000
+_FEWEST_MESSAGES = 4
+_FEWEST_CHARS = 2000
 _LARGE = 40_000  # characters
 _NO_SMALLER = 0.9
 _NEWEST = 40  # how many messages one turn may add
 _FRONT = 4  # a summary is one of the first messages
-_CONVERSATIONS, _MESSAGES = 4000, 400_000  # what is remembered, in all
-_SURE, _LIKELY, _ENOUGH = 3, 2, 6  # two sure rewrites fire the signal, or three likely ones
+# What is remembered, in all.
+_CONVERSATIONS = 4000
+_MESSAGES = 400_000
+# Strikes: two sure rewrites fire the signal, or three likely ones.
+_SURE = 3
+_LIKELY = 2
+_ENOUGH = 6
 _SUMMARY = re.compile(
     r"^\W*(?:\w+ )?summar(?:y|ised|ized)\b|(?:conversation|context|history|session)[ _-]summary"
     r"|compact(?:ed|ion)|summary (?:of|so far)"
@@ -39,7 +46,7 @@ class History:
     strikes: int = 0
     rewrites: int = 0
     began: tuple[int, int] = (0, 0)  # characters and messages before the first of those rewrites
-    detail: str | None = None  # the evidence for compaction-not-shrinking
+    finding: Finding | None = None  # the evidence for compaction-not-shrinking
     clean: bool = False  # no other signal found anything in it
     checked: int = 0  # how many of its messages were in a clean request already
 
@@ -56,27 +63,36 @@ class Histories:
         messages = ask.messages
         if len(messages) < _FEWEST_MESSAGES or ask.chars < _FEWEST_CHARS or ask.remote_history:
             return None
-        lead = int(messages[0].role == "system")
-        instructions, messages = lead * len(messages[0].text), messages[lead:]
+        lead = instructions = 0
+        if messages[0].role == "system":
+            lead = 1
+            instructions = len(messages[0].text)
+        messages = messages[lead:]
         sizes = [len(message.text) for message in messages]
         front = [hash(message.text[:200]) for message in messages[:_FRONT]]
         new = History(sizes, front, _end(name, messages, len(sizes)), ask.chars, instructions)
         ties = [hash((name, front[0], sizes[0])), hash((name, messages[-1].text[:200]))]
-        ties += [hash(name)] * bool(name)
+        if name:
+            ties.append(hash(name))
         old, kept = self._earlier(name, messages, new, ties)
         if old:
-            new.strikes, new.rewrites, new.began = old.strikes, old.rewrites, old.began
-            new.before = old.end if kept else 0
+            new.strikes = old.strikes
+            new.rewrites = old.rewrites
+            new.began = old.began
+            if kept:
+                new.before = old.end
             same = kept or len(sizes) - 1
             grew = kept in (0, len(old.sizes)) and _starts_alike(old, new, same)
             if not grew or instructions > old.instructions + 200:
                 _weigh(old, new, kept, messages, lead)
             elif kept == len(sizes):  # a retry
-                new.detail, new.before = old.detail, old.before
+                new.finding = old.finding
+                new.before = old.before
             elif old.clean:
                 # Arguments are not among the sizes, so only the total shows that none of them changed.
                 gain = _size(messages[same:]) - sum(old.sizes[same:]) + instructions - old.instructions
-                new.checked = same + lead if old.chars + gain == new.chars else 0
+                if old.chars + gain == new.chars:
+                    new.checked = same + lead
             if kept and old.before != new.before:
                 self._forget(old.before)  # `old` stays: this may be a side call, such as a summary's
         self._remember(new, ties)
@@ -155,14 +171,26 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
         return
     if not new.rewrites:
         new.began = old.chars, len(old.sizes) + lead
-    new.strikes, new.rewrites = new.strikes + (_SURE if kept else _LIKELY), new.rewrites + 1
+    new.strikes += _SURE if kept else _LIKELY
+    new.rewrites += 1
     if new.strikes >= _ENOUGH:
-        chars, count = new.began
-        new.detail = (
-            f"the history was rewritten {new.rewrites} times and got no smaller: {chars:,} to {new.chars:,} "
-            f"characters (an estimated {_tokens(chars)} to {_tokens(new.chars)} tokens), "
-            f"{count:,} messages to {len(messages) + lead:,}"
-        )
+        new.finding = _not_shrinking(new, len(messages) + lead)
+
+
+def _not_shrinking(history: History, messages: int) -> Finding:
+    size_before, messages_before = history.began
+    return Finding(
+        "the history was rewritten {rewrites} times and got no smaller: {size_before:,} to {size:,} "
+        "characters (an estimated {tokens_before} to {tokens} tokens), "
+        "{messages_before:,} messages to {messages:,}",
+        rewrites=history.rewrites,
+        size_before=size_before,
+        size=history.chars,
+        tokens_before=_tokens(size_before),
+        tokens=_tokens(history.chars),
+        messages_before=messages_before,
+        messages=messages,
+    )
 
 
 def _added(old: History, new: History, messages: list[Message]) -> list[Message]:
@@ -183,4 +211,6 @@ def _size(messages: list[Message]) -> int:
 
 def _tokens(chars: int) -> str:
     tokens = chars // CHARS_PER_TOKEN
-    return f"{tokens / 1000:.0f}K" if chars >= _LARGE else f"{tokens:,}"
+    if chars >= _LARGE:
+        return f"{tokens / 1000:.0f}K"
+    return f"{tokens:,}"

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from shim.judge.finding import Finding
 from shim.wire import Message, PastCall
 
 # Shorter fragments are mostly examples, or openings for the model to complete.
-_SHORTEST, _SHORTEST_ALONE = 80, 30
+_SHORTEST = 80
+_SHORTEST_ALONE = 30
 # The work for one request: a value that parses costs 1, and one that does not costs a pass over its text.
 # When half is spent, only the end of each text is read.
-_EFFORT, _MISS, _TAIL = 10_000, 50, 4000
+_EFFORT = 10_000
+_MISS = 50
+_TAIL = 4000
 _FAR = 500_000  # a miss costs more far into a text, because its error counts the lines before it
 _REMEMBERED = 50_000
 
@@ -38,11 +42,13 @@ class Cut(NamedTuple):
     text: str
     place: str
 
-    @property
-    def detail(self) -> str:
-        key = _last_key(self.text)
-        survivor = f'; the last key that survived is "{key}"' if key else ""
-        return f"JSON in {self.place} stops after {len(self.text):,} characters{survivor}"
+    def finding(self) -> Finding:
+        found = Finding(
+            "JSON in {place} stops after {size:,} characters", place=self.place, size=len(self.text)
+        )
+        if key := _last_key(self.text):
+            return found.followed_by(Finding('; the last key that survived is "{key}"', key=key))
+        return found
 
 
 class Cuts:
@@ -54,7 +60,9 @@ class Cuts:
 
     def find(self, messages: list[Message]) -> Cut | None:
         """The latest cut. The model's own text is left out: a cut there is a reply's, or a prefill."""
-        whole, older, self._effort = self._whole, False, _EFFORT
+        self._effort = _EFFORT
+        whole = self._whole
+        older = False
         if len(whole) > _REMEMBERED:
             whole.clear()
         for message in reversed(messages):
@@ -68,9 +76,7 @@ class Cuts:
                 if older and known in whole:
                     continue
                 if found := self._in_text(text):
-                    kind = "the tool result in " * (message.role == "tool")
-                    place = "the instructions" if message.role == "system" else f"message {message.index + 1}"
-                    return Cut(found, kind + place)
+                    return Cut(found, _place(message))
                 whole.add(known)
         return None
 
@@ -89,8 +95,12 @@ class Cuts:
 
     def _in_value(self, text: str) -> str | None:
         """Edits and logs quote pieces of JSON, so inside a string only a round length shows a slice."""
-        size = _unmarked_size(text) if len(text) >= _SHORTEST_ALONE else 1
-        return self._in_text(text, nested=True) if size % 50 == 0 or size % 128 == 0 else None
+        if len(text) < _SHORTEST_ALONE:
+            return None
+        size = _unmarked_size(text)
+        if size % 50 == 0 or size % 128 == 0:
+            return self._in_text(text, nested=True)
+        return None
 
     def _in_text(self, text: str, nested: bool = False) -> str | None:
         if not (text[0] in "{[" and text[-1] in "}]" and _is_whole(text)) and (found := self._scan(text)):
@@ -125,6 +135,14 @@ class Cuts:
         return None
 
 
+def _place(message: Message) -> str:
+    if message.role == "system":
+        return "the instructions"
+    if message.role == "tool":
+        return f"the tool result in message {message.index + 1}"
+    return f"message {message.index + 1}"
+
+
 def _is_whole(text: str) -> bool:
     try:
         _validate(text)
@@ -140,13 +158,15 @@ def _next_start(text: str, at: int) -> int:
     if first < 0 or not (opening := _OPENING.search(text, first)):
         return -1
     before = text[max(at, opening.start() - 20) : opening.start()]
-    listed = before.rstrip().endswith("[")
-    return opening.start() - (len(before) - before.rindex("[") if listed else 0)
+    if before.rstrip().endswith("["):
+        return opening.start() - len(before) + before.rindex("[")
+    return opening.start()
 
 
 def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
     """The fragment, if the parser stopped at a cut and not at code, a template or an example."""
-    at, in_string = error.pos, error.msg.startswith(("Unterminated", "Invalid control"))
+    at = error.pos
+    in_string = error.msg.startswith(("Unterminated", "Invalid control"))
     if error.msg.startswith("Unterminated"):
         end = len(text)
     elif in_string:
@@ -159,15 +179,20 @@ def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
         end = start + len(text[start:at].rstrip())
         if not (stump := _STUMP.match(text, end) or _STUMP.match(text, at)):
             # More text follows on the same line, so only a round length and no closer can tell.
-            size, rest = (at - start) // 100 * 100, text[at : at + 2000]
-            sure = size and start + size >= end and not rest.count("}") + rest.count("]")
-            return text[start : start + size] if sure else None
+            size = (at - start) // 100 * 100
+            rest = text[at : at + 2000]
+            is_closed = "}" in rest or "]" in rest
+            if size and start + size >= end and not is_closed:
+                return text[start : start + size]
+            return None
         end = stump.end()
-    fragment, last = text[start:end], not text[end : end + 200].strip()
+    last = not text[end : end + 200].strip()
+    alone = last and not start
+    fragment = text[start:end]
     fragment = fragment[: _unmarked_size(fragment)]
-    if len(fragment) < (_SHORTEST_ALONE if last and not start else _SHORTEST):
+    if len(fragment) < (_SHORTEST_ALONE if alone else _SHORTEST):
         return None
-    if (last and not start) or (len(fragment) % 50 == 0 and (in_string or not _INDENTED.match(text, end))):
+    if alone or (len(fragment) % 50 == 0 and (in_string or not _INDENTED.match(text, end))):
         return fragment
     if start and text[start - 1] in "'`" and text[start - 1] in text[end - 4 : end]:
         return None  # a string in source code
@@ -178,13 +203,17 @@ def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
     # A slice can fall in the space after a comma. An excerpt of whole lines ends at a comma too.
     if (size := (at - start) // 50 * 50) >= len(fragment):
         return text[start : start + size]
-    return None if fragment.rstrip()[-1] in ",[{" else fragment
+    if fragment.rstrip()[-1] in ",[{":
+        return None
+    return fragment
 
 
 def _unmarked_size(text: str) -> int:
     """The length without a closing "..." or "[truncated]"."""
     mark = _ENDS_MARKED.search(text, max(0, len(text) - 100))
-    return mark.start() if mark and mark[0].strip() else len(text)
+    if mark and mark[0].strip():
+        return mark.start()
+    return len(text)
 
 
 def _last_key(fragment: str) -> str:

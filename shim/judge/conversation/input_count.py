@@ -2,17 +2,19 @@
 
 import re
 
+from shim.judge.finding import Finding
 from shim.wire import Ask, Reply
 from shim.wire.details import cached_anyhow, lets_provider_drop_context
 
 _SMALLEST = 4000  # characters; below that, templates and rounding decide the count
 _CHARS_PER_TOKEN = 7  # prose and code stay under this
-_SAMPLES, _SAMPLE = 16, 256
+_SAMPLES = 16
+_SAMPLE = 256
 # No tokenizer makes much less than one token of each of these, while rulers and padding are nearly free.
 _PIECE = re.compile(r"[A-Za-z]{1,14}|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]{2,}")
 
 
-def prompt_truncated(ask: Ask, reply: Reply) -> str | None:
+def prompt_truncated(ask: Ask, reply: Reply) -> Finding | None:
     usage = reply.usage
     if ask.chars < _SMALLEST or not usage or not usage.input or ask.chars < usage.input * _CHARS_PER_TOKEN:
         return None
@@ -20,7 +22,9 @@ def prompt_truncated(ask: Ask, reply: Reply) -> str | None:
         return None
     # Some gateways leave the cache out of the input count.
     cached = cached_anyhow(usage)
-    counted = usage.input + (cached if cached > usage.input else 0)
+    counted = usage.input
+    if cached > counted:
+        counted += cached
     # Chat templates drop the reasoning of earlier turns.
     texts = [m.text.rpartition("</think>")[2] if m.role == "assistant" else m.text for m in ask.messages]
     text = "\n".join(texts + [call.arguments for message in ask.messages for call in message.calls])
@@ -31,7 +35,10 @@ def prompt_truncated(ask: Ask, reply: Reply) -> str | None:
     estimate = pieces * len(text) // (_SAMPLES * _SAMPLE)
     if counted > estimate * 0.6:
         return None
-    return (
-        f"the server counted {counted:,} input tokens, cache included, for {len(text):,} characters, "
-        f"which are an estimated {round(estimate, -2):,} tokens"
+    return Finding(
+        "the server counted {counted:,} input tokens, cache included, for {size:,} characters, "
+        "which are an estimated {estimate:,} tokens",
+        counted=counted,
+        size=len(text),
+        estimate=round(estimate, -2),
     )

@@ -24,8 +24,10 @@ _MAY_GIVE_A_LENGTH = re.compile(rf"\0 (?:{UNITS})".encode())
 
 def site_of(ask: Ask, variant: str = "") -> str:
     """A digest, so it can be stored where no prompt may be."""
-    text, schema = ask.instructions, dumps(ask.schema) if ask.schema else b""
-    text = text if len(text) <= 2 * _END else _ends(text)
+    text = ask.instructions
+    if len(text) > 2 * _END:
+        text = _ends(text)
+    schema = dumps(ask.schema) if ask.schema else b""
     return _site(ask.model[:1000], text, tuple(ask.tools), ask.wants_json, variant, schema)
 
 
@@ -47,7 +49,9 @@ def _wording(text: str) -> str:
     pieces = (b" " + encode(text) + b" ").translate(_DIGITS_AS_ZERO).split(b"0")
     digest, has_length = _digest(b"\0".join([kept for piece in pieces if (kept := piece.strip(_IN_AN_ID))]))
     # "In 50 words" and "in 2000 words" are different sites.
-    return f"{digest}{_LENGTH.findall(text)}" if has_length else digest
+    if has_length:
+        return f"{digest}{_LENGTH.findall(text)}"
+    return digest
 
 
 @lru_cache(maxsize=64)

@@ -4,14 +4,17 @@ import re
 from collections.abc import Sequence
 
 from shim.judge.conversation.site import UNITS, site_of
+from shim.judge.finding import Finding
 from shim.wire import Ask, Ending, Reply
 
-KEEP, SITES = 40, 5000  # samples per site, and sites
+KEEP = 40  # samples per site
+SITES = 5000
 OFFLINE = "offline"  # the source of a simulated or replayed reply
 _ENOUGH = 8
 _FAR = 3  # a reply this many times smaller than usual has shrunk, and sizes this far apart vary widely
 # A site that usually says less has nothing to shrink. One without instructions gets all kinds of question.
-_SMALL, _SMALL_IF_BARE = 300, 1000
+_SMALL = 300
+_SMALL_IF_BARE = 1000
 _SCALES = 64
 _NO_SAMPLE = ("", 0)
 
@@ -37,7 +40,8 @@ def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
         return _NO_SAMPLE
     if ask.remote_history and not ask.instructions:
         return _NO_SAMPLE  # what sets the site apart is at the provider
-    size, shape = 0, ""
+    size = 0
+    shape = ""
     for part in reply.parts:
         if part.kind == "call":
             shape = part.name
@@ -46,17 +50,22 @@ def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
         elif part.kind != "text":
             continue
         size += len(part.text)
+    if not size:
+        return _NO_SAMPLE
     scale = len(ask.last.text).bit_length() if ask.last else 0
-    return (site_of(ask, f"{source}/{shape}"), size * _SCALES + scale) if size else _NO_SAMPLE
+    return site_of(ask, f"{source}/{shape}"), size * _SCALES + scale
 
 
-def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[str | None, bool]:
+def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[Finding | None, bool]:
     """The evidence if it shrank, and whether to learn from it. A run of bad replies must not become usual."""
     if not recent or sample * _FAR > max(recent):
         return None, True
-    size, sizes = sample // _SCALES, sorted(value // _SCALES for value in recent)
+    size = sample // _SCALES
+    sizes = sorted(value // _SCALES for value in recent)
     tenth = len(sizes) // 10
-    low, usual, high = sizes[tenth], sizes[len(sizes) // 2], sizes[-1 - tenth]
+    low = sizes[tenth]
+    usual = sizes[len(sizes) // 2]
+    high = sizes[-1 - tenth]
     if size * _FAR > usual or usual < (_SMALL if ask.instructions else _SMALL_IF_BARE):
         return None, True
     if sample % _SCALES + 2 <= min(value % _SCALES for value in recent) or _wants_less(ask, usual):
@@ -64,15 +73,23 @@ def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[str | N
     # It must also lie further below the usual range than that range is wide.
     if len(sizes) < _ENOUGH or high > low * _FAR or size * max(high, 2 * low) > low * low:
         return None, True
-    usually = f"this call site usually gives about {usual:,} (the median of its last {len(sizes)} replies)"
-    return f"the reply has {size:,} characters, and {usually}", False
+    shrank = Finding(
+        "the reply has {size:,} characters, and this call site usually gives about {usual:,} "
+        "(the median of its last {replies} replies)",
+        size=size,
+        usual=usual,
+        replies=len(sizes),
+    )
+    return shrank, False
 
 
 def _wants_less(ask: Ask, usual: int) -> bool:
     if ask.limit and ask.limit * _CHARS["token"] < usual:
         return True
     text = next((message.text for message in reversed(ask.messages) if message.role == "user"), "")
-    text = (text if len(text) < 1200 else f"{text[:600]}\n{text[-600:]}").lower()
+    if len(text) >= 1200:
+        text = f"{text[:600]}\n{text[-600:]}"
+    text = text.lower()
     lengths = [
         (_NUMBERS.get(number) or int(number.replace(",", ""))) * _CHARS.get(unit, 1)
         for number, unit in _LENGTH.findall(text)

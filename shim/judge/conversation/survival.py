@@ -6,10 +6,12 @@ from collections import deque
 
 from shim.judge.conversation.cut_json import Cut
 from shim.judge.conversation.site import site_of
+from shim.judge.finding import Finding
 from shim.judge.verdict import Contract
 from shim.wire import Ask, Reply
 
-_REMEMBERED, _QUOTES = 20_000, 32
+_REMEMBERED = 20_000
+_QUOTES = 32
 _SEARCHED = 100_000  # characters at each end of a message that are searched for a quotation
 # Text that reads the same after any JSON encoder has had it.
 _QUOTABLE = re.compile(r"[A-Za-z][A-Za-z0-9 ,.-]{29,47}")
@@ -22,7 +24,7 @@ class Survivors:
         self._held: dict[int, None] = {}
         self._quotes: deque[tuple[str, str, bool]] = deque(maxlen=_QUOTES)
 
-    def missing(self, ask: Ask, contract: Contract, name: str, cut: Cut | None) -> str | None:
+    def missing(self, ask: Ask, contract: Contract, name: str, cut: Cut | None) -> Finding | None:
         texts = [message.text for message in ask.messages]
         texts += [call.arguments for message in ask.messages for call in message.calls]
         lost = {}
@@ -40,7 +42,9 @@ class Survivors:
         if not lost:
             return None
         names = ", ".join(f'"{phrase}"' for phrase in lost)
-        return f"the request has lost {names}: {next(iter(lost.values()))}"
+        return Finding(
+            "the request has lost {phrases}: {reason}", phrases=names, reason=next(iter(lost.values()))
+        )
 
     def answered(self, reply: Reply, contract: Contract) -> None:
         """Note how a reply that holds a phrase starts, to know a request that passes it on."""
@@ -58,12 +62,16 @@ class Survivors:
             return "a rule requires it"
         if self._quoted(ask, phrase):
             return "it passes on the start of a reply that held it"
-        held = any(place in self._held for place in places)
-        return "an earlier request of this conversation or call site held it" if held else ""
+        if any(place in self._held for place in places):
+            return "an earlier request of this conversation or call site held it"
+        return ""
 
     def _quoted(self, ask: Ask, phrase: str, as_field: bool = False) -> bool:
-        text = ask.last.text if ask.last else ""
-        text = text if len(text) < 2 * _SEARCHED else text[:_SEARCHED] + text[-_SEARCHED:]
+        if not ask.last:
+            return False
+        text = ask.last.text
+        if len(text) >= 2 * _SEARCHED:
+            text = text[:_SEARCHED] + text[-_SEARCHED:]
         return any(
             own == phrase and field >= as_field and start in text for own, start, field in self._quotes
         )
@@ -82,7 +90,9 @@ def _places(ask: Ask, name: str) -> list[str]:
         return [name]
     opening = next((message.text for message in ask.messages if message.role != "system"), "")
     site = site_of(ask)
-    return [site if ask.instructions or ask.tools else site + opening[:24]]
+    if ask.instructions or ask.tools:
+        return [site]
+    return [site + opening[:24]]
 
 
 def _holds(texts: list[str], phrase: str) -> bool:

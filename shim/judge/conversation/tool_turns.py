@@ -1,10 +1,11 @@
-"""Signals in a request's past tool calls and their results. Each returns its evidence, or None."""
+"""Signals in a request's past tool calls and their results."""
 
 import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
+from shim.judge.finding import Finding
 from shim.judge.verdict import Contract
 from shim.wire import Ask, Message, PastCall
 from shim.wire.details import refers_to_stored_items
@@ -18,7 +19,8 @@ MARKER = re.compile(
 )
 _NAME_LIMIT = 64  # of a tool's name, at most providers
 _EDGE = 500  # a marker replaces a result or closes it; one deep inside is the content's own
-_REPEATS, _LONGEST_CYCLE = 4, 3
+_REPEATS = 4
+_LONGEST_CYCLE = 3
 
 
 def paired(messages: list[Message]) -> list[Pair]:
@@ -34,7 +36,7 @@ def paired(messages: list[Message]) -> list[Pair]:
     return pairs
 
 
-def orphaned_tool_result(ask: Ask, pairs: list[Pair], _: Contract) -> str | None:
+def orphaned_tool_result(ask: Ask, pairs: list[Pair], _: Contract) -> Finding | None:
     orphans = [result for call, result in pairs if call is None]
     if not orphans or ask.remote_history:
         return None
@@ -47,11 +49,15 @@ def orphaned_tool_result(ask: Ask, pairs: list[Pair], _: Contract) -> str | None
             turns.add(result.index)
         else:
             which = (result.call_id or result.name)[:64] or "a call"
-            return f"message {result.index + 1} is the result of {which}, and the history holds no such call"
+            return Finding(
+                "message {message} is the result of {call}, and the history holds no such call",
+                message=result.index + 1,
+                call=which,
+            )
     return None
 
 
-def retrieval_recompressed(ask: Ask, pairs: list[Pair], contract: Contract) -> str | None:
+def retrieval_recompressed(ask: Ask, pairs: list[Pair], contract: Contract) -> Finding | None:
     """Only the latest retrievals count, so that an agent that got its content in the end is left alone."""
     names = {call.name for call, _ in pairs if call}
     if not (names := {name for name in names if retrieves(name[:200], contract.retrieval_tools)}):
@@ -63,9 +69,11 @@ def retrieval_recompressed(ask: Ask, pairs: list[Pair], contract: Contract) -> s
         if result.index < asked:
             break
         if is_marker(result.text, contract.markers):
-            return (
-                f"{call.name[:80]} was called to get compressed content back, and its result in "
-                f"message {result.index + 1} is a compression marker again"
+            return Finding(
+                "{tool} was called to get compressed content back, and its result in "
+                "message {message} is a compression marker again",
+                tool=call.name[:80],
+                message=result.index + 1,
             )
     return None
 
@@ -85,11 +93,12 @@ def retrieves(name: str, patterns: tuple[str, ...] = ()) -> bool:
 
 
 def is_marker(text: str, markers: tuple[re.Pattern[str], ...] = ()) -> bool:
-    head, tail = text[:_EDGE].lstrip(), text[-_EDGE:]
+    head = text[:_EDGE].lstrip()
+    tail = text[-_EDGE:]
     return any(marker.match(head) or marker.search(tail) for marker in (MARKER, *markers))
 
 
-def tool_loop(ask: Ask, pairs: list[Pair], _: Contract) -> str | None:
+def tool_loop(ask: Ask, pairs: list[Pair], _: Contract) -> Finding | None:
     last = pairs[-1][1].text
     if [message.text for message in ask.messages[-100:] if message.role == "tool"].count(last) < _REPEATS:
         return None
@@ -100,11 +109,10 @@ def tool_loop(ask: Ask, pairs: list[Pair], _: Contract) -> str | None:
             same += 1
         if same >= period * _REPEATS:
             names = dict.fromkeys(call.name[:80] for calls, _ in rounds[period - 1 :: -1] for call in calls)
-            what = "call" if len(names) == period == 1 else "calls"
-            return (
-                f"the same {what} to {' and '.join([*names][:3])} got the same result "
-                f"{same // period} times in a row"
-            )
+            wording = "the same calls to {tools} got the same result {times} times in a row"
+            if len(names) == period == 1:
+                wording = "the same call to {tools} got the same result {times} times in a row"
+            return Finding(wording, tools=" and ".join([*names][:3]), times=same // period)
     return None
 
 
@@ -133,5 +141,6 @@ def _same(one: Round, other: Round) -> bool:
 
 
 def _meaning(call: PastCall) -> tuple[str, Any]:
-    value = parse(call.input).value if type(call.input) is str else None
-    return call.name, call.input if value is None else value
+    if type(call.input) is str and (value := parse(call.input).value) is not None:
+        return call.name, value
+    return call.name, call.input

@@ -1,6 +1,7 @@
 """The warnings that come from watching requests. docs/conversations.md describes each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shim.judge.conversation import tool_turns
 from shim.judge.conversation.compaction import Histories
@@ -8,6 +9,7 @@ from shim.judge.conversation.cut_json import Cuts
 from shim.judge.conversation.input_count import prompt_truncated
 from shim.judge.conversation.sizes import output_shrank
 from shim.judge.conversation.survival import Survivors
+from shim.judge.finding import Finding
 from shim.judge.verdict import Contract, Signal
 from shim.wire import Ask, Reply
 
@@ -33,27 +35,31 @@ class Conversations:
     def asked(self, ask: Ask, contract: Contract, name: str = "") -> list[Signal]:
         """Take each request once, however many attempts it gets. `name` is its x-shim-conversation."""
         history = self._histories.follow(ask, name)
-        signals = self.sent(ask, contract, name, history.checked if history else 0)
-        if history:
-            history.clean = not signals
-            if history.detail:
-                signals.append(Signal(_COMPACTION, "warning", history.detail))
+        if not history:
+            return self.sent(ask, contract, name)
+        signals = self.sent(ask, contract, name, history.checked)
+        history.clean = not signals
+        if history.finding:
+            signals.append(history.finding.signal(_COMPACTION, "warning"))
         return signals
 
     def sent(self, ask: Ask, contract: Contract, name: str = "", checked: int = 0) -> list[Signal]:
         """The same, without following the conversation. The first `checked` messages are sound."""
-        # The first message is read again all the same, since instructions change from turn to turn.
-        messages = ask.messages[:1] + ask.messages[checked:] if checked else ask.messages
-        cut = self._cuts.find(messages)
-        signals = [Signal("cut-json-in-prompt", "warning", cut.detail)] if cut else []
+        messages = ask.messages
+        if checked:
+            # The first message is read again all the same, since instructions change from turn to turn.
+            messages = messages[:1] + messages[checked:]
+        signals = []
+        if cut := self._cuts.find(messages):
+            signals.append(cut.finding().signal("cut-json-in-prompt", "warning"))
         if pairs := tool_turns.paired(messages):
             if checked and not all(call for call, _ in pairs):
                 pairs = tool_turns.paired(ask.messages)
             for signal, check in _TOOL_TURNS.items():
-                if detail := check(ask, pairs, contract):
-                    signals.append(Signal(signal, "warning", detail))
-        if contract.must_survive and (detail := self.survivors.missing(ask, contract, name, cut)):
-            signals.append(Signal("must-survive", "warning", detail))
+                if found := check(ask, pairs, contract):
+                    signals.append(found.signal(signal, "warning"))
+        if contract.must_survive and (found := self.survivors.missing(ask, contract, name, cut)):
+            signals.append(found.signal("must-survive", "warning"))
         return signals
 
 
@@ -61,18 +67,22 @@ def answered(
     asked: list[Signal], ask: Ask, reply: Reply, sample: int = 0, recent: Sequence[int] = ()
 ) -> tuple[list[Signal], bool]:
     """The request's warnings with those that need its reply, and whether `sample` may join `recent`."""
-    signals = [_with_usage(signal, reply) for signal in asked] if asked else []
-    if detail := prompt_truncated(ask, reply):
-        signals.append(Signal("prompt-truncated", "warning", detail))
-    detail, typical = output_shrank(ask, sample, recent) if sample else (None, False)
-    if detail:
-        signals.append(Signal("output-shrank", "warning", detail))
+    signals = [_with_usage(signal, reply) for signal in asked]
+    if found := prompt_truncated(ask, reply):
+        signals.append(found.signal("prompt-truncated", "warning"))
+    if not sample:
+        return signals, False
+    found, typical = output_shrank(ask, sample, recent)
+    if found:
+        signals.append(found.signal("output-shrank", "warning"))
     return signals, typical
 
 
 def _with_usage(signal: Signal, reply: Reply) -> Signal:
     if signal.name != _COMPACTION:
         return signal
-    counted = reply.usage and reply.usage.input
-    usage = f"the provider counted {counted:,} input tokens" if counted else "usage is missing from the reply"
-    return Signal(signal.name, signal.level, f"{signal.detail}; {usage}")
+    if reply.usage and reply.usage.input:
+        usage = Finding("the provider counted {counted:,} input tokens", counted=reply.usage.input)
+    else:
+        usage = Finding("usage is missing from the reply")
+    return replace(signal, detail=f"{signal.detail}; {usage.sentence}", facts=signal.facts | usage.facts)
