@@ -2,7 +2,6 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from random import Random
 from typing import ClassVar, Literal
@@ -10,6 +9,7 @@ from typing import ClassVar, Literal
 from shim.config.values import Model, Share
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.judge import Kind
+from shim.offline.places import body_of
 from shim.offline.when import When
 from shim.wire import Ask, Reply, content_type, read_reply
 
@@ -129,10 +129,3 @@ class Call:
         assert self.response
         self.response.headers["Content-Type"] = content_type(self.ask)
         return replace(self.response, body=body_of(self.ask.format.write(self.ask, reply)))
-
-
-async def body_of(*chunks: bytes, broken: Broken | None = None) -> AsyncIterator[bytes]:
-    for chunk in chunks:
-        yield chunk
-    if broken:
-        raise broken

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from shim.faults.base import ReplyFault, Skip
-from shim.faults.edits import rewrite
 from shim.wire import Ask, Ending, Part, Reply
+from shim.wire.edits import rewrite
 from shim.wire.jsonish import as_text, obj, parse, string
 
 

@@ -7,13 +7,12 @@ from pydantic import Field, WithJsonSchema
 
 from shim.config.values import Share
 from shim.faults.base import Call, ReplyFault, Skip
-from shim.faults.edits import cut, end, recount, rewrite
 from shim.guard.upstream import Response
 from shim.wire import Ask, Ending, Part, Reply
+from shim.wire.edits import cut, end, recount, rewrite
 from shim.wire.endings import meaning
 from shim.wire.jsonish import complete_members
 from shim.wire.model import CHARS_PER_TOKEN
-from shim.wire.quirks import refusal
 
 Text = Annotated[str, Field(min_length=1)]
 PORTABLE = (Ending.STOP, Ending.TOOL_CALLS, Ending.LENGTH, Ending.CONTENT_FILTER)
@@ -168,4 +167,4 @@ class Refusal(ReplyFault):
     """What the model says."""
 
     def edit(self, ask: Ask, reply: Reply) -> None:
-        rewrite(ask, reply, *refusal(ask, self.text))
+        rewrite(ask, reply, *ask.format.refusal(self.text))

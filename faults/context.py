@@ -10,15 +10,14 @@ from pydantic import Field, PositiveInt
 
 from shim.config.values import Names
 from shim.faults.base import Call, Fault, Skip
-from shim.faults.edits import recount, rewrite
 from shim.guard.upstream import Response
 from shim.judge.conversation.tool_turns import paired, retrieves
 from shim.judge.signals.reading import unfenced
 from shim.offline.prose import prose
 from shim.wire import Ask, Ending, Message, Part, PastCall
+from shim.wire.edits import recount, rewrite
 from shim.wire.jsonish import dumps, encode, loads, parse
 from shim.wire.model import CHARS_PER_TOKEN
-from shim.wire.quirks import identify
 
 _SUMMARISING = re.compile(r"\b(?:summar(?:y|i[sz])|compact|compress|condens)", re.IGNORECASE)
 _LONGEST = 1_000_000  # characters; a pipeline that feeds a summary back in makes it grow without end
@@ -79,7 +78,7 @@ class RecompressRetrieval(RequestFault):
             return call.response or response
         if not any(part.name == past.name for part in reply.calls):
             rewrite(ask, reply, [Part("call", [past.arguments], past.name)], Ending.TOOL_CALLS)
-            identify(ask, reply, f"{call.random.getrandbits(96):024x}")
+            ask.format.identify(reply, f"{call.random.getrandbits(96):024x}")
         return call.write(reply)
 
 

@@ -10,8 +10,7 @@ from shim.config.values import Duration
 from shim.faults.base import Call, Fault
 from shim.faults.stream import Status
 from shim.guard.upstream import Response
-from shim.wire import content_type
-from shim.wire.quirks import usual_failure
+from shim.wire import content_type, usual_failure
 
 _PAGE = b"""<!DOCTYPE html>
 <html><head><title>Service unavailable</title></head>

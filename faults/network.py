@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shim.config.values import Duration, invalid
 from shim.faults.base import Call, Fault
-from shim.faults.places import Split, events
 from shim.guard.upstream import Broken, Response
+from shim.offline.places import Split, events
 
 At = Literal["headers", "first_token", "middle", "end"]
 _WHOLE_DRIPS = 20
@@ -64,7 +64,7 @@ class Stall(NetworkFault):
         while left > 0:
             step = min(left, self.every if self.keep_alive else 3600)
             if self.keep_alive:
-                yield call.ask.format.keep_alive if call.ask.style == "sse" else b"\n"
+                yield call.ask.framing.keep_alive
             await call.pause(step)
             left -= step
 
@@ -82,9 +82,11 @@ class SlowDrip(NetworkFault):
 
         async def body() -> AsyncIterator[bytes]:
             async for event in events(call.ask, response.body):
-                size = len(event.raw) // (_WHOLE_DRIPS if event.style == "whole" else 1) + 1
+                whole = not event.framing.streams
+                drips = _WHOLE_DRIPS if whole else 1
+                size = len(event.raw) // drips + 1
                 for start in range(0, len(event.raw), size):
-                    if event.grew or event.style == "whole":
+                    if event.grew or whole:
                         await call.pause(self.every)
                     yield event.raw[start : start + size]
 

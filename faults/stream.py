@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from shim.faults.base import Call, Fault, Skip
-from shim.faults.places import Place, Split, events
 from shim.guard.upstream import Response
-from shim.wire import Event
-from shim.wire.quirks import IndexQuirk, misindex, usual_failure
+from shim.offline.places import Place, Split, events
+from shim.wire import Event, IndexQuirk, usual_failure
 
 Status = Annotated[int, Field(ge=400, le=599)]
 
@@ -91,7 +90,9 @@ class CorruptFrame(FrameFault):
     fault: Literal["corrupt_frame"] = "corrupt_frame"
 
     def frame(self, call: Call, event: Event) -> bytes | None:
-        return event.raw.replace(b'":', b'";', 1) if event.grew and not call.fired else None
+        if call.fired or not event.grew:
+            return None
+        return event.framing.corrupted(event)
 
 
 class RepeatedFrame(FrameFault):
@@ -102,7 +103,7 @@ class RepeatedFrame(FrameFault):
     def frame(self, call: Call, event: Event) -> bytes | None:
         if call.fired or not event.grew:
             return None
-        return event.raw + (b"," + event.raw[event.raw.find(b"{") :] if event.style == "array" else event.raw)
+        return event.framing.repeated(event)
 
 
 class ToolIndex(FrameFault):
@@ -116,4 +117,8 @@ class ToolIndex(FrameFault):
     """Count from one, give every call index 0, or leave the index out."""
 
     def frame(self, call: Call, event: Event) -> bytes | None:
-        return misindex(call.ask, event, self.how)
+        if not event.framing.streams or type(event.data) is not dict:
+            return None
+        if not call.ask.format.misindex(event, self.how):
+            return None
+        return event.framing.rewritten(event)

@@ -20,8 +20,8 @@ from shim.offline.script import ScriptedCall, ScriptedReply
 from shim.offline.simulator import Simulator
 from shim.offline.when import When
 from shim.wire import End, Reply, read_ask, read_reply
+from shim.wire.formats.openai_chat import sample_request
 from shim.wire.jsonish import dumps
-from shim.wire.quirks import sample_request
 
 PATIENCE = 600.0
 _TOOL = "save_note"

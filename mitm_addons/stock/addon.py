@@ -145,7 +145,7 @@ class Addon:
         format = format_of(request.path)
         if not format or _is_left_alone(request):
             return False
-        if self._is_provider(request) or format.name in ("openai-chat", "gemini"):
+        if self._is_provider(request) or format.distinctive_path:
             return True
         with suppress(ValueError):  # all sorts of services have a /messages or a /responses
             ask = read_ask(request.path, request.content or b"")

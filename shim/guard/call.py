@@ -83,7 +83,7 @@ class GuardedCall:
             if fallbacks := self._guard.routes.fallbacks(self.target, self._policy):
                 self._chain = await self._ordered([self.target, *fallbacks])
             if not self._guard.keep_bodies and is_quick(self.asked.headers, self.asked.body):
-                self.asked.ask.shed(self.asked.body)
+                self.asked.ask = self.asked.ask.summarised(self.asked.body)
             if await attempt(self._chain[0]) and self._policy.attempts > 1:
                 await self._recovery().run(attempt)
         except asyncio.CancelledError:

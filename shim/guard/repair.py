@@ -3,7 +3,7 @@
 from shim.judge import Contract, Verdict
 from shim.judge.decide import judge_choice
 from shim.judge.signals.reading import arguments, unfenced
-from shim.wire import Ending, Event, Part, Reader, Role
+from shim.wire import Ask, Ending, Event, Part, Reader, Role
 from shim.wire.framing import DONE
 from shim.wire.jsonish import loads
 
@@ -33,6 +33,7 @@ def relabel_cut(reader: Reader) -> bool:
 
 
 def _choices(reader: Reader) -> list[tuple[Reader, Verdict]]:
+    assert isinstance(reader.ask, Ask)
     contract = Contract(expect_json=reader.keep_text)
     choices = [reader, *reader.others.values()]
     return [(choice, judge_choice(reader.ask, choice.reply, contract)) for choice in choices]

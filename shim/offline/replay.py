@@ -10,15 +10,13 @@ from hashlib import blake2b
 from multidict import CIMultiDict
 
 from shim.errors import UsageError
-from shim.faults.base import body_of
-from shim.faults.edits import end
-from shim.faults.places import Split
 from shim.guard.upstream import Broken, Injected, Request, Response, Upstream
+from shim.offline.places import Split, body_of
 from shim.offline.wording import repeats, wording
 from shim.records.exchanges import Exchange
 from shim.records.record import is_own_trouble
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
-from shim.wire.quirks import unstreamed
+from shim.wire.edits import end
 
 Site = tuple[str, str]  # a format and a model
 
@@ -119,13 +117,13 @@ def _site(ask: Ask) -> Site:
 
 
 def _digest(ask: Ask) -> bytes:
-    text = json.dumps([ask.format.name, ask.model, unstreamed(ask)], sort_keys=True)
+    text = json.dumps([ask.format.name, ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
     return blake2b(text.encode(), digest_size=16).digest()
 
 
 async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:
     data, type = exchange.body or b"", exchange.content_type or content_type(recorded)
-    if ask.style != recorded.style and 200 <= exchange.status < 300:
+    if ask.framing is not recorded.framing and 200 <= exchange.status < 300:
         data, type = await _reframed(ask, recorded, exchange) or (data, type)
 
     async def body() -> AsyncIterator[bytes]:

@@ -4,16 +4,15 @@ import json
 from collections.abc import Sequence
 from random import Random
 
-from shim.faults.edits import end, tokens
 from shim.guard.upstream import Request, Response
 from shim.offline.choosing import called, next_tool, offered
 from shim.offline.prose import prose
 from shim.offline.samples import Sampler
 from shim.offline.script import ScriptedReply
 from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
+from shim.wire.edits import end, tokens
 from shim.wire.jsonish import as_text, dumps, obj
 from shim.wire.model import CHARS_PER_TOKEN
-from shim.wire.quirks import has_freeform_calls, identify, unstreamed, write_choices
 
 _PROSE, _FIELD = 1400, 600  # characters in an answer, and in a free-text field
 _ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
@@ -26,15 +25,15 @@ class Simulator:
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
-        seed = json.dumps([ask.model, unstreamed(ask)], sort_keys=True)
+        seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         replies = [self._reply(request, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
-        return Response.of(200, content_type(ask), write_choices(ask, replies))
+        return Response.of(200, content_type(ask), ask.format.write_choices(ask, replies))
 
     def _reply(self, request: Request, random: Random) -> Reply:
         ask = request.ask
         script = next((reply for reply in self.replies if _fits(reply, request)), None)
         reply = Reply(parts=_scripted(ask, script, random) if script else [_made_up(ask, random)])
-        identify(ask, reply, f"{random.getrandbits(96):024x}")
+        ask.format.identify(reply, f"{random.getrandbits(96):024x}")
         end(ask, reply, Ending.TOOL_CALLS if reply.calls else Ending.STOP)
         if ask.limit and tokens(reply.parts) >= ask.limit:
             room = ask.limit * CHARS_PER_TOKEN
@@ -77,7 +76,7 @@ def _made_up(ask: Ask, random: Random) -> Part:
 
 def _call(ask: Ask, name: str, random: Random) -> Part:
     schema = ask.tools[name].schema
-    if schema is None and has_freeform_calls(ask):
+    if schema is None and ask.format.freeform_calls:
         return Part("call", [prose(random, min(_FIELD, _room(ask)))], name, freeform=True)
     return Part("call", [_sample(ask, {"type": "object", **(schema or {})}, random)], name)
 

@@ -10,6 +10,8 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from shim.wire.details import CONTENT_KEYS
+
 _HEADER = re.compile(
     r"auth(?!ority)|key|token|secret|cookie|passw|credential|jwt|assertion|sec-websocket-protocol", re.I
 )
@@ -23,11 +25,6 @@ _PAGING = re.compile(r"after|before|cursor|id$", re.I)
 _RANDOM = re.compile(r"[A-Za-z0-9]{16}")
 _VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|_PASS)$", re.I)
 _URL_PASSWORD = re.compile(r"//([^/:@]*):?([^/]*)@")
-# The conversation and its schemas, where a field named `key` is the user's data.
-_CONTENT = frozenset(
-    "messages input contents system instructions prompt tools functions response_format text"
-    " generationConfig output_config output_format".split()
-)
 _WORD = re.compile(r"[a-z]{1,16}|[A-Z]{1,16}|[A-Z][a-z]{1,15}")
 _UNSPEAKABLE = re.compile(r"^[^aeiouy]{4}$|[^aeiouy]{5}", re.I)
 _SHORTEST = 8
@@ -90,14 +87,14 @@ def in_url(url: str) -> list[str]:
 
 def in_body(body: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Fields such as a gateway's `api_key` or a data source's `authentication.key`, with their names."""
-    fields = [field for field in body.items() if field[0] not in _CONTENT]
+    fields = [field for field in body.items() if field[0] not in CONTENT_KEYS]
     while fields:
         name, value = fields.pop()
         if type(value) is str:
             if _is_field(name):
                 yield name, value
         elif type(value) is dict:
-            fields += [field for field in value.items() if field[0] not in _CONTENT]
+            fields += [field for field in value.items() if field[0] not in CONTENT_KEYS]
         elif type(value) is list:
             fields += [(name, item) for item in value]
 

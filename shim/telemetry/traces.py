@@ -32,7 +32,6 @@ from shim.wire.details import cache_use, identity
 
 _AT_EXIT = 3
 _W3C = TraceContextTextMapPropagator()
-_PROVIDERS = {"anthropic": "anthropic", "gemini": "gcp.gemini"}  # by format; the others are OpenAI's
 
 
 @dataclass
@@ -86,10 +85,10 @@ class Traces:
     def _start(self, call: CallFacts, request: Request, kind: SpanKind, parent: Context) -> Span:
         ask = request.ask
         model = label(call.redactor.name(ask.model))
-        operation = "generate_content" if ask.format.name == "gemini" else "chat"
+        operation = ask.format.operation
         attributes = {
             "gen_ai.operation.name": operation,
-            "gen_ai.provider.name": _PROVIDERS.get(ask.format.name, "openai"),
+            "gen_ai.provider.name": ask.format.provider,
             "gen_ai.output.type": "json" if ask.wants_json else "text",
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": _number(ask.limit),

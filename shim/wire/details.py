@@ -1,16 +1,23 @@
-"""Fields that only signals, traces and the audit ask for. Gateways mix the formats' spellings."""
+"""Fields that only signals, records, traces and the audit ask for. Gateways mix the spellings."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from shim.wire.ask import Ask
-from shim.wire.jsonish import Json, count, obj, objs, string
+from shim.wire.format import Ask
+from shim.wire.formats import REGISTRY
+from shim.wire.jsonish import Json, count, obj, string
 from shim.wire.model import Reply, Usage
 
-_IDENTITY = {"id": ("id", "responseId"), "model": ("model", "modelVersion")}
+# The conversation and its schemas, where a field named `key` is the user's data.
+CONTENT_KEYS = frozenset(key for format in REGISTRY for key in format.content_keys)
+
+_IDENTITY = {
+    "id": [format.id_key for format in REGISTRY],
+    "model": [format.model_key for format in REGISTRY],
+}
 _CACHE = {
-    "read": ("cached_tokens", "cache_read_input_tokens", "cachedContentTokenCount"),
-    "write": ("cache_write_tokens", "cache_creation_input_tokens"),
+    use: [format.cache_keys[use] for format in REGISTRY if use in format.cache_keys]
+    for use in ("read", "write")
 }
 
 
@@ -37,7 +44,7 @@ def lets_provider_drop_context(ask: Ask) -> bool:
 
 
 def refers_to_stored_items(ask: Ask) -> bool:
-    return any(obj(turn).keys() <= {"type", "id"} for turn in ask.history)
+    return ask.format.refers_to_stored_items(ask)
 
 
 def provider_summaries(ask: Ask) -> list[tuple[int, str]]:
@@ -53,8 +60,8 @@ def sealed_summaries(ask: Ask) -> list[Json]:
 
 def _compactions(ask: Ask) -> Iterator[tuple[int, Json]]:
     for index, turn in enumerate(map(obj, ask.history)):
-        blocks = (turn, *objs(turn.get("content")))
-        yield from ((index, block) for block in blocks if block.get("type") == "compaction")
+        for block in ask.format.compactions(turn):
+            yield index, block
 
 
 def _usage_fields(usage: Usage) -> list[tuple[str, Any]]:
@@ -62,5 +69,5 @@ def _usage_fields(usage: Usage) -> list[tuple[str, Any]]:
     return [*(item for value in native.values() for item in obj(value).items()), *native.items()]
 
 
-def _first(values: Json, keys: tuple[str, ...]) -> Any:
+def _first(values: Json, keys: list[str]) -> Any:
     return next((values[key] for key in keys if key in values), None)

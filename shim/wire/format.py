@@ -1,30 +1,137 @@
-"""What each wire format provides."""
+"""What each wire format provides, and a request as its format has read it."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any, ClassVar, Literal
 
-from shim.wire.ask import Ask, Message
-from shim.wire.framing import DONE, Event, sse
-from shim.wire.jsonish import Json, dumps, obj, objs
-from shim.wire.model import Ending, Failure, Reply
+from shim.wire.framing import DONE, SSE, WHOLE, Event, Framing, Role
+from shim.wire.jsonish import Json, loads, obj, objs, string
+from shim.wire.model import Ending, Failure, Part, Reply, Usage
 from shim.wire.reader import Reader
+from shim.wire.terms import TRUE, Message, Summary, Terms
+
+IndexQuirk = Literal["shifted", "shared", "missing"]
 
 _PIECE = re.compile(r"(?s).{1,24}")
+_LONG_HISTORY = 16  # messages
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+@dataclass(eq=False)
+class Ask(Terms):
+    format: "Format"
+    source: Json | bytes  # the body, parsed or not
+    _summary: Summary | None = None
+
+    def summarised(self, raw: bytes) -> "Ask":
+        """An equal Ask that holds only a summary of a long history, and parses `raw` if more is wanted.
+
+        Keep it in place of this one while the provider works: memory that is freed at once is still warm
+        for the next call.
+        """
+        if len(self.messages) < _LONG_HISTORY:
+            return self
+        return replace(self, source=raw, _summary=self.summary)
+
+    @property
+    def body(self) -> Json:
+        if isinstance(self.source, bytes):
+            self.source = obj(loads(self.source))
+        return self.source
+
+    @property
+    def history(self) -> list[Any]:
+        """The body's own list of turns."""
+        turns = self.format.prompt(self.body).get(self.format.history_key)
+        return turns if type(turns) is list else []
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return list(self.format.messages(self))
+
+    @property
+    def summary(self) -> Summary:
+        if self._summary is None:
+            self._summary = Summary.of(self.messages)
+        return self._summary
+
+    @property
+    def chars(self) -> int:
+        return self.summary.chars
+
+    @property
+    def instructions(self) -> str:
+        return self.summary.instructions
+
+    @property
+    def last(self) -> Message | None:
+        return self.summary.last
+
+    @property
+    def prefill(self) -> str:
+        return self.summary.prefill
+
+    @property
+    def secrets(self) -> list[str]:
+        """Credentials that the body carries for MCP servers, whose requests are never repeatable."""
+        if self.repeatable:
+            return []
+        return self.format.secrets(self.body)
+
+    @property
+    def portable(self) -> bool:
+        """Whether another provider could answer it."""
+        return not self.remote_history and not self.format.signed(self)
 
 
 class Format(ABC):
+    """A format in another envelope is a subclass that overrides `matches`, `prompt` and `enveloped`."""
+
     name: ClassVar[str]
-    suffix: ClassVar[str]
     reader: ClassVar[type[Reader]]
-    history_key: ClassVar[str] = "messages"
-    choices_key: ClassVar[str] = ""  # of the list in a response, where it can hold several
-    spelling: ClassVar[dict[Ending, str]]  # how it writes each ending
-    own_endings: ClassVar[frozenset[str]]  # the finish reasons that its clients know
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+    streaming: ClassVar[Framing] = SSE
+
+    # Requests.
+    suffix: ClassVar[str]
+    distinctive_path: ClassVar[bool] = False  # no other sort of service has such a path
     key_header: ClassVar[tuple[str, str]] = ("Authorization", "Bearer {}")
+    history_key: ClassVar[str] = "messages"
+    content_keys: ClassVar[tuple[str, ...]] = ()  # of the conversation and its schemas, which hold no key
+    stream_keys: ClassVar[tuple[str, ...]] = ("stream", "stream_options")
+    server_keys: ClassVar[tuple[str, ...]] = ("tools",)  # of the lists that can name an MCP server
+
+    # Responses.
+    choices_key: ClassVar[str] = ""  # of the list in a response, where it can hold several
+    id_key: ClassVar[str] = "id"
+    model_key: ClassVar[str] = "model"
+    cache_keys: ClassVar[dict[str, str]] = {}  # of the counts of tokens `read` from a cache, and of a `write`
+    index_key: ClassVar[str] = ""  # of a streamed call's place, where it has one
+    id_prefix: ClassVar[str] = ""
+    call_prefix: ClassVar[str] = ""
+    usual_errors: ClassVar[dict[int, tuple[str, str]]] = {}  # a message and a code, by status
+    freeform_calls: ClassVar[bool] = False  # a call's input can be plain text
+    names_stop_sequences: ClassVar[bool] = False  # its ending tells a stop sequence from a natural end
+
+    # OpenTelemetry's words for it.
+    provider: ClassVar[str] = "openai"
+    operation: ClassVar[str] = "chat"
+
+    @property
+    def spelling(self) -> dict[Ending, str]:
+        return self.reader.spelling
+
+    @property
+    def own_endings(self) -> frozenset[str]:
+        return self.reader.own_endings
+
+    @property
+    def keep_alive(self) -> bytes:
+        """For released faults. `ask.framing.keep_alive` is right for every request."""
+        return self.streaming.keep_alive
 
     def matches(self, path: str) -> bool:
         return path.endswith(self.suffix)
@@ -60,15 +167,48 @@ class Format(ABC):
     @abstractmethod
     def error_body(self, failure: Failure) -> Json: ...
 
+    def framing(self, body: Json) -> Framing:
+        """The framing that a request asks for, where its body says so."""
+        if body.get("stream") in TRUE:
+            return self.streaming
+        return WHOLE
+
+    def unstreamed(self, body: Json) -> Json:
+        """A request's body, less what only says how the reply is to be framed."""
+        return {key: value for key, value in body.items() if key not in self.stream_keys}
+
+    def secrets(self, body: Json) -> list[str]:
+        servers = [server for key in self.server_keys for server in objs(body.get(key))]
+        tokens = [server.get(key) for server in servers for key in ("authorization", "authorization_token")]
+        headers = [value for server in servers for value in obj(server.get("headers")).values()]
+        return [secret for secret in map(string, tokens + headers) if secret]
+
+    def compactions(self, turn: Json) -> list[Json]:
+        """The blocks of a turn in which the provider summarised the history before it."""
+        return []
+
+    def refers_to_stored_items(self, ask: Ask) -> bool:
+        return False
+
     def write(self, ask: Ask, reply: Reply) -> bytes:
         """A reply as the body that `ask` expects, whole or streamed."""
-        frames = self._choices(ask, reply) if reply.others else self._frames(ask, reply)
-        frames = [*map(self.enveloped, frames)]
-        if ask.style == "whole":
-            return dumps(frames[0])
-        if ask.style == "array":
-            return b"[" + b",\r\n".join(map(dumps, frames)) + b"]"
-        return b"".join(sse(data, obj(data).get("type", "")) for data in frames)
+        if reply.others:
+            frames = self._choices(ask, reply)
+        else:
+            frames = self._frames(ask, reply)
+        return ask.framing.body([(self.enveloped(frame), self.event_name(frame)) for frame in frames])
+
+    def write_choices(self, ask: Ask, replies: list[Reply]) -> bytes:
+        """One body that holds each reply as a choice."""
+        first, *others = replies
+        if others:
+            counts = [reply.usage or Usage() for reply in replies]
+            usage = Usage(counts[0].input, sum(count.output or 0 for count in counts))
+            first = replace(first, usage=usage, others=dict(enumerate(others, 1)))
+        return self.write(ask, first)
+
+    def event_name(self, frame: Any) -> str:
+        return string(obj(frame).get("type"))
 
     def enveloped(self, frame: Any) -> Any:
         return frame
@@ -98,9 +238,34 @@ class Format(ABC):
         `first`: no event went before. `sequence`: its number, in a format that numbers its events.
         """
         body = self.error_body(failure)
-        if ask.style == "array":
-            return (b"[" if first else b",\r\n") + dumps(body) + b"]"
-        return sse(body, body.get("type", ""))
+        framing = ask.framing if ask.stream else self.streaming
+        return framing.error(body, self.event_name(body), first)
+
+    def tells_more(self, error: Event) -> bool:
+        """Whether a provider's error, which SDKs read past, is worth sending before ours."""
+        return bool(obj(error.data).get("type", "error") != "error")
+
+    def usual_failure(self, status: int, message: str | None, code: str | None) -> Failure:
+        """The provider's own words for a status. `error_body` adds the type that goes with it."""
+        usual_message, usual_code = self.usual_errors.get(status, (_PHRASES.get(status, "Overloaded"), ""))
+        return Failure(status, message or usual_message, code or usual_code)
+
+    def refusal(self, text: str) -> tuple[list[Part], Ending]:
+        return [Part("text", [text])], Ending.CONTENT_FILTER
+
+    def identify(self, reply: Reply, unique: str) -> None:
+        """Give a made-up reply, its items and its calls ids of their own. Frameworks merge on them."""
+        reply.envelope[self.id_key] = self.id_prefix + unique
+        for number, part in enumerate(reply.parts):
+            part.id = f"{self.call_prefix}{unique}{number}" if part.kind == "call" else ""
+
+    def misindex(self, event: Event, how: IndexQuirk) -> bool:
+        """Make the index of a streamed call wrong, in `event.data`. False if that changes nothing."""
+        index = event.data.get(self.index_key)
+        if how != "shifted" or event.role is not Role.CALL or type(index) is not int:
+            return False
+        event.data[self.index_key] = index + 1
+        return True
 
     def raises(self, event: Event) -> bool:
         """Whether SDKs raise on this error event as the provider wrote it."""
@@ -124,4 +289,8 @@ def pieces(text: str) -> list[str]:
 
 
 def content_type(ask: Ask) -> str:
-    return "text/event-stream" if ask.style == "sse" else "application/json"
+    return ask.framing.content_type
+
+
+def usual_failure(ask: Ask, status: int, message: str | None = None, code: str | None = None) -> Failure:
+    return ask.format.usual_failure(status, message, code)

@@ -1,31 +1,35 @@
 """The incremental reader that each format extends.
 
-A reader fills a Reply and gives every event its role. It also mends what it can as it reads, but
+A reader fills a Reply and gives every event its role. It also repairs what it can as it reads, but
 only in `Event.data`: `Event.raw` stays what the provider sent, and the caller picks one.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from shim.wire import endings
-from shim.wire.ask import Ask
-from shim.wire.framing import DONE, Event, Framer, Role
+from shim.wire.framing import DONE, WHOLE, Event, Framer, Role
 from shim.wire.jsonish import Json, decode, obj, parse, string
 from shim.wire.model import End, Ending, Failure, Part, PartKind, Reply, Slot
+from shim.wire.terms import Terms
 from shim.wire.unread import Unread
 
 _MAX_CHOICES = 128  # as at OpenAI
 
 
 class Reader:
+    format_name: ClassVar[str]
+    spelling: ClassVar[dict[Ending, str]]  # how the format writes each ending
+    own_endings: ClassVar[frozenset[str]]  # the finish reasons that its clients know
+    event_names: tuple[str, ...] = ("message", "error")  # how the names of its events start
     # Keys of which a response in this format has at least one.
     marks: tuple[str, ...] = ()
     ends_with_done = False  # elsewhere, [DONE] is a gateway's addition and proves nothing
 
-    def __init__(self, ask: Ask, status: int = 200, keep_text: bool = False) -> None:
+    def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         self.ask = ask
         self.reply = Reply(status)
-        self.framer = Framer()
+        self.framer = Framer(ask.framing)
         self.latest: Part | None = None  # the part that grew last
         self.started = False  # some output other than whitespace has come
         self.ending_slot: Slot | None = None
@@ -80,12 +84,12 @@ class Reader:
 
     def take(self, event: Event) -> Event:
         reply, data = self.reply, event.data
-        if event.problem and not _is_aside(event):
+        if event.problem and not _is_aside(event, self.event_names):
             self._note_problem(event)
         if reply.terminated or reply.failure:
             return event  # SDKs read no further
         if type(data) is dict:
-            if event.style == "whole":
+            if event.framing is WHOLE:
                 data = self._document(event, data)
             part = self.latest
             if (
@@ -108,7 +112,7 @@ class Reader:
         elif data == DONE:
             event.role = Role.ENDING
             reply.terminated = self.ends_with_done or reply.ending is not None
-        elif event.style == "whole" and not event.problem and event.raw.strip():
+        elif event.framing is WHOLE and not event.problem and event.raw.strip():
             self.flaw(event, "unreadable-body", f"the body is not an object: {_excerpt(event.raw)}")
         if event.name == "error" and not reply.failure:
             self.fail(event, endings.failure(data or _excerpt(event.raw)))
@@ -124,9 +128,9 @@ class Reader:
             self.quirk(event, "wrong-framing", "an event is whole, but not framed as clients expect")
         elif self.reply.terminated:
             return
-        elif event.problem == "cut" or (event.style == "whole" and parse(decode(event.raw)).state == "cut"):
+        elif event.problem == "cut" or (event.framing is WHOLE and parse(decode(event.raw)).state == "cut"):
             event.role = Role.BROKEN
-        elif event.style == "whole":
+        elif event.framing is WHOLE:
             self.flaw(event, "unreadable-body", f"the body is not JSON: {_excerpt(event.raw)}")
         else:
             self.flaw(event, "unreadable-frame", f"a frame is not JSON: {_excerpt(event.raw)}")
@@ -138,7 +142,7 @@ class Reader:
                 event.data = data = inner
                 self.quirk(event, "wrapped-body", "the response is wrapped in a data envelope")
             elif not endings.failure_in(data) and not self._may_hold_answer(data):
-                detail = f"the body is not in the {self.ask.format.name} format: {_excerpt(event.raw)}"
+                detail = f"the body is not in the {self.format_name} format: {_excerpt(event.raw)}"
                 self.flaw(event, "unreadable-body", detail)
         return data
 
@@ -188,7 +192,7 @@ class Reader:
         claimed = holder.get(key)
         if type(claimed) is not str or not claimed:
             return
-        reply, format, ending = self.reply, self.ask.format, endings.meaning(claimed)
+        reply, ending = self.reply, endings.meaning(claimed)
         event.role = Role.ENDING
         # A gateway may append its own `stop` to the model's more telling reason.
         if ending is Ending.STOP and reply.ending not in (None, Ending.STOP):
@@ -197,8 +201,8 @@ class Reader:
         if ending is Ending.ERROR:
             found = endings.failure({"code": claimed, "message": f"the finish reason is {claimed}"})
             self.fail(event, Failure(found.status, found.message, claimed))
-        elif claimed not in format.own_endings and ending in format.spelling:
-            holder[key] = format.spelling[ending]
+        elif claimed not in self.own_endings and ending in self.spelling:
+            holder[key] = self.spelling[ending]
             self.quirk(event, "foreign-finish-reason", f"{claimed} stands for {holder[key]}")
 
     def pause(self, event: Event, claimed: str) -> None:
@@ -224,7 +228,7 @@ class Reader:
         event.role = Role.BROKEN
 
     def quirk(self, event: Event, name: str, detail: str) -> None:
-        """Note a quirk that has just been mended in `event.data`."""
+        """Note a quirk that has just been repaired in `event.data`."""
         self.reply.quirks.setdefault(name, detail)
         event.edited = True
 
@@ -245,9 +249,9 @@ class Reader:
     def relabel(self, ending: Ending) -> bool:
         """Change the ending that the client will see, if it is still held."""
         slot = self.ending_slot
-        if not slot or slot.event.sent or ending not in self.ask.format.spelling:
+        if not slot or slot.event.sent or ending not in self.spelling:
             return False
-        slot.holder[slot.key], slot.event.edited = self.ask.format.spelling[ending], True
+        slot.holder[slot.key], slot.event.edited = self.spelling[ending], True
         return True
 
 
@@ -255,11 +259,11 @@ def read_all(reader: Reader, chunks: Iterable[bytes], end: End = "complete") -> 
     return [event for chunk in chunks for event in reader.feed(chunk)] + reader.close(end)
 
 
-def _is_aside(event: Event) -> bool:
+def _is_aside(event: Event, known: tuple[str, ...]) -> bool:
     """A ping, or an event of a name that we don't know which was never meant to be JSON."""
     if event.name == "ping":
         return True
-    foreign = event.name and not event.name.startswith(("message", "content_block", "response.", "error"))
+    foreign = event.name and not event.name.startswith(known)
     return bool(foreign) and event.problem == "unreadable" and b"{" not in event.raw
 
 

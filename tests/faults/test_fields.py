@@ -15,6 +15,7 @@ from shim.judge import judge
 from shim.offline.replay import Replay
 from shim.offline.simulator import Simulator
 from shim.wire import Ending
+from shim.wire.framing import ARRAY
 from tests import builders
 from tests.builders import ARGUMENTS, FORMATS, PROSE
 from tests.fake import HANG, Answer
@@ -168,7 +169,7 @@ def test_a_stall_that_ends_does_no_harm(format, stream, at):
 @pytest.mark.parametrize("name", ["cut_stream", "error_event", "corrupt_frame", "repeated_frame", "truncate"])
 async def test_gemini_s_json_array_is_a_stream_too(name):
     asked = rig.request("gemini", stream=True)
-    asked.ask.style = "array"
+    asked.ask.framing = ARRAY
     (fault,) = rig.scenario(name).faults
     reply = await rig.answer(lambda asked: inject([fault], asked, Simulator(rig.SCRIPT), Random(0)), asked)
     assert asked.injected.fired == [name] and judge(asked.ask, reply).kind == fault.kind

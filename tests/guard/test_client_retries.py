@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from shim.wire.framing import sse
+from shim.wire.framing import SSE
 from tests import sdks
 from tests.builders import PROSE, ask, body, frames
 from tests.fake import ABORT, HEALTHY, Answer, fails, says
@@ -21,7 +21,7 @@ def failed_stream(code, after=1):
     created = json.loads(healthy[0].partition(b"data: ")[2])["response"]
     response = created | {"status": "failed", "error": {"code": code, "message": "no"}}
     failed = {"type": "response.failed", "sequence_number": after, "response": response}
-    return Answer(lambda _: [*healthy, 0.02, sse(failed, "response.failed")])
+    return Answer(lambda _: [*healthy, 0.02, SSE.frame(failed, "response.failed")])
 
 
 def events(response):
@@ -137,7 +137,7 @@ async def test_a_thread_stays_with_its_provider(fake, proxy, post, kind, calls):
 
 
 async def test_groqs_full_tier_is_retried_inside_a_stream(fake, proxy):
-    full = sse({"error": {"message": "full", "code": "capacity_exceeded", "status_code": 498}}, "")
+    full = SSE.frame({"error": {"message": "full", "code": "capacity_exceeded", "status_code": 498}}, "")
     shim = await proxy(await fake(Answer(lambda _: full), HEALTHY))
     assert (await sdks.call(shim.url, "openai-chat", stream=True)).text == PROSE
 

@@ -8,7 +8,8 @@ import aiohttp
 import pytest
 
 from shim.guard import attempt
-from shim.wire import Part, Reply, framing
+from shim.wire import Part, Reply
+from shim.wire.framing import base as framing
 from tests import sdks
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, frames, request
 from tests.fake import ABORT, HANG, HEALTHY, Answer, says
@@ -139,7 +140,7 @@ async def test_observing_changes_nothing(fake, proxy, post, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    "where", ["shim.guard.attempt.judge", "shim.wire.formats.openai_chat.ChatReader._finish"]
+    "where", ["shim.guard.attempt.judge", "shim.wire.formats.openai_chat.reader.ChatReader._finish"]
 )
 async def test_a_bug_in_judging_does_not_break_traffic(fake, proxy, post, monkeypatch, caplog, stream, where):
     monkeypatch.setattr(where, lambda *_: 1 / 0)

@@ -26,7 +26,7 @@ async def test_a_sound_call_does_without_it(fake, proxy, http, format, stream):
     await (await http.post(shim.url + path, json=sent)).read()
 
     assert (shim.records[0].kind, shim.records[0].prompt_chars) == ("ok", len(PROSE) * 90)
-    assert "Plant" not in str(calls[0].asked.ask._body)
+    assert type(calls[0].asked.ask.source) is bytes
     assert calls[0].asked.ask.body == sent
 
 

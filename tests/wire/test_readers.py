@@ -11,7 +11,7 @@ from shim.guard.gate import Gate
 from shim.guard.repair import remainder, repair_reply
 from shim.judge import judge
 from shim.wire import Ending, read_all, read_ask, read_reply
-from shim.wire.framing import DONE, sse
+from shim.wire.framing import DONE, SSE
 from shim.wire.jsonish import dumps
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, cases, request
 
@@ -105,7 +105,7 @@ def test_any_value_in_any_field(id, changes):
         holder, key = (spots := [s for s in places(documents) if s[0] is not documents])[place % len(spots)]
         holder[key] = value
     changed = read_ask(CASES[id]["request"]["url"], documents[0])
-    raw = b"".join(map(sse if asked.stream else dumps, documents[1:]))
+    raw = b"".join(map(SSE.frame if asked.stream else dumps, documents[1:]))
     assert outcome(changed, [raw])[1] == raw
     assert changed.chars >= 0 and changed.portable in (True, False) and isinstance(changed.secrets, list)
     assert changed.format.write(changed, read_reply(changed, raw))

@@ -49,4 +49,4 @@ def _said_stop_sequence(reply: Reply) -> bool:
 
 
 def _names_stop_sequences(ask: Ask) -> bool:
-    return "stop_sequence" in ask.format.own_endings
+    return ask.format.names_stop_sequences

@@ -1,12 +1,40 @@
 """What OpenAI's two formats have in common."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
-from shim.wire.ask import Ask
+from shim.wire.format import Ask, Format
 from shim.wire.jsonish import Json, count, obj, objs, string
-from shim.wire.model import Failure, Usage
+from shim.wire.model import Ending, Failure, Part, Usage
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+CREATED = 1_750_000_000  # clients take a time of zero for a missing one
+
+
+class OpenAIFormat(Format):
+    cache_keys: ClassVar = {"read": "cached_tokens", "write": "cache_write_tokens"}
+    call_prefix = "call_"
+    freeform_calls = True
+    usual_errors: ClassVar = {
+        401: ("Incorrect API key provided.", "invalid_api_key"),
+        404: ("The model does not exist or you do not have access to it.", "model_not_found"),
+        429: ("Rate limit reached for requests. Please try again later.", "rate_limit_exceeded"),
+        500: ("The server had an error while processing your request. Sorry about that!", ""),
+        503: ("The engine is currently overloaded, please try again later.", ""),
+    }
+
+    def error_body(self, failure: Failure) -> Json:
+        return openai_error(failure)
+
+    def usual_failure(self, status: int, message: str | None, code: str | None) -> Failure:
+        failure = super().usual_failure(status, message, code)
+        if code == "insufficient_quota":  # a type of its own
+            return replace(failure, native={"type": code})
+        return failure
+
+    def refusal(self, text: str) -> tuple[list[Part], Ending]:
+        """It has a field of its own, and the reply ends normally."""
+        return [Part("refusal", [text])], Ending.STOP
 
 
 def read_tool_choice(ask: Ask, choice: Any) -> None:

@@ -42,7 +42,7 @@ class Split:
         elif self._at != "first_token":
             whole = b"".join([event.raw async for event in self._events])
             length = len(whole) // 2 if self._at == "middle" else len(whole.rstrip()) - 1
-            self._held.append(Event(whole[length:], "whole"))
+            self._held.append(Event(whole[length:], self._ask.framing))
             yield whole[:length]
 
     async def after(self) -> AsyncIterator[bytes]:
@@ -66,3 +66,10 @@ class Split:
                 yield held.popleft()
             if event.role in (Role.ENDING, Role.BROKEN):
                 return
+
+
+async def body_of(*chunks: bytes, broken: Broken | None = None) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+    if broken:
+        raise broken

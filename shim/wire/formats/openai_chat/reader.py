@@ -1,29 +1,33 @@
-"""OpenAI Chat Completions, with Azure and the many compatible hosts."""
+"""Reads a response in Chat Completions."""
 
-import re
 import zlib
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from shim.wire import endings
-from shim.wire.ask import ROLES, TRUE, Ask, Message, PastCall, Tool, content_text, stop_sequences
-from shim.wire.format import Format, pieces
-from shim.wire.formats.openai_shared import openai_error, read_tool_choice, read_usage
-from shim.wire.framing import DONE, Event, Role
+from shim.wire.formats.openai_shared import read_usage
+from shim.wire.framing import WHOLE, Event, Role
 from shim.wire.jsonish import Json, as_text, count, dumps, obj, objs, parse, string
-from shim.wire.model import Ending, Failure, Part, Reply, Slot
+from shim.wire.model import Ending, Part, Slot
 from shim.wire.reader import Reader
+from shim.wire.terms import Terms
 
-_READ_ONLY = re.compile("search|fetch|retrieval|datetime")  # in the type of a tool that the host runs
 _READ = {"role", "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call"}
 _READ_IN_CHOICE = {"index", "delta", "message", "finish_reason", "error"}
 
 
 class ChatReader(Reader):
+    format_name = "openai-chat"
+    spelling: ClassVar = {
+        Ending.STOP: "stop",
+        Ending.TOOL_CALLS: "tool_calls",
+        Ending.LENGTH: "length",
+        Ending.CONTENT_FILTER: "content_filter",
+    }
+    own_endings = frozenset([*spelling.values(), "function_call"])
     marks = ("choices",)
     ends_with_done = True
 
-    def __init__(self, ask: Ask, status: int = 200, keep_text: bool = False) -> None:
+    def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
         self._calls: list[Part] = []
         self._by_index: dict[int | None, int] = {}
@@ -58,19 +62,19 @@ class ChatReader(Reader):
             reader = self.choice(self._index(event, position, choice))
             reader._choice(event, choice)
             reply.failure = reply.failure or reader.reply.failure
-        if event.style == "whole":
+        if event.framing is WHOLE:
             self.finish_document(event)
 
     def _index(self, event: Event, position: int, choice: Json) -> int:
         # Some hosts number the chunks of a single choice.
-        if event.style == "whole" or self.ask.choices == 1:
+        if event.framing is WHOLE or self.ask.choices == 1:
             return position
         return count(choice.get("index")) or 0
 
     def _choice(self, event: Event, choice: Json) -> None:
         # Perplexity sends both: an empty delta in a whole reply, and the message so far in a stream.
         delta, message = obj(choice.get("delta")), obj(choice.get("message"))
-        if event.style == "whole":
+        if event.framing is WHOLE:
             self._message(event, message if _says_something(message) else delta or message)
         elif not message or _says_something(delta):
             self._message(event, delta)
@@ -150,14 +154,14 @@ class ChatReader(Reader):
         if type(function.get(key)) in (dict, list):
             function[key] = as_text(function[key])
             self.quirk(event, "arguments-not-a-string", "arguments came as a JSON value, not as text")
-        position = None if event.style == "whole" else self._continued(call, function)
+        position = None if event.framing is WHOLE else self._continued(call, function)
         if position is None or self._calls[position].kind != "call":
             if not (function.get("name") or function.get(key)):
                 return self._set_aside(event, call, position)
             position = self._open_call(event, call, function, custom, position)
         else:
             self._drop_repeated_identity(event, self._calls[position], call, function)
-        if event.style != "whole":
+        if event.framing is not WHOLE:
             self._by_index[count(call.get("index"))] = self._by_index[None] = position
             if call.get("index") != position:
                 detail = f"call {position} has index {call.get('index')}"
@@ -209,7 +213,7 @@ class ChatReader(Reader):
         part.freeform = custom
         if not part.id or part.id in self._by_id:
             # Derived, not random, so that one response always gives the same bytes.
-            seed = dumps([self.reply.envelope.get("id"), len(self.ask.history), part.name])
+            seed = dumps([self.reply.envelope.get("id"), self.ask.turns, part.name])
             part.id = call["id"] = f"call_{zlib.crc32(seed):08x}{position}"
             _give_type(call, custom)
             self.quirk(event, "tool-call-id", f"the call to {part.name[:64]} has no id of its own")
@@ -265,138 +269,5 @@ def _gather(fields: Json, key: str, value: Any) -> None:
 
 
 def _give_type(call: Json, custom: bool) -> None:
-    """The npm SDK's stream helper raises on a call without one, so a mended call would still be lost."""
+    """The npm SDK's stream helper raises on a call without one, so a repaired call would still be lost."""
     call["type"] = call.get("type") or ("custom" if custom else "function")
-
-
-class OpenAIChat(Format):
-    name = "openai-chat"
-    suffix = "/chat/completions"
-    reader = ChatReader
-    choices_key = "choices"
-    spelling: ClassVar = {
-        Ending.STOP: "stop",
-        Ending.TOOL_CALLS: "tool_calls",
-        Ending.LENGTH: "length",
-        Ending.CONTENT_FILTER: "content_filter",
-    }
-    own_endings = frozenset([*spelling.values(), "function_call"])
-
-    def recognises(self, body: Json) -> bool:
-        return type(body.get("messages")) is list or "model" in body
-
-    def ask(self, path: str, query: str, body: Json) -> Ask:
-        ask = Ask(self, body, string(body.get("model")), "sse" if body.get("stream") in TRUE else "whole")
-        ask.limit = count(body.get("max_completion_tokens")) or count(body.get("max_tokens"))
-        ask.stops = stop_sequences(body.get("stop"))
-        ask.choices = count(body.get("n")) or 1
-        ask.wants_usage = not ask.stream or obj(body.get("stream_options")).get("include_usage") is True
-        contract = obj(body.get("response_format"))
-        ask.wants_json = contract.get("type") in ("json_object", "json_schema")
-        ask.schema = obj(obj(contract.get("json_schema")).get("schema")) or None
-        for tool in objs(body.get("tools")) + [{"function": f} for f in objs(body.get("functions"))]:
-            if function := obj(tool.get("function")):
-                schema = obj(function.get("parameters"))
-                ask.tools[string(function.get("name"))] = Tool(schema, function.get("strict") is True)
-            elif custom := obj(tool.get("custom")):
-                ask.tools[string(custom.get("name"))] = Tool(None)
-            else:
-                ask.unlisted_tools = True
-                ask.repeatable = ask.repeatable and bool(_READ_ONLY.search(string(tool.get("type"))))
-        read_tool_choice(ask, body.get("tool_choice") or body.get("function_call"))
-        return ask
-
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        # This runs for each of hundreds of messages, so the usual shapes take no further call.
-        for index, turn in enumerate(ask.history):
-            if type(turn) is not dict:
-                continue
-            role, text = turn.get("role"), turn.get("content") or ""
-            role = ROLES.get(role, "user") if type(role) is str else "user"
-            text = text if type(text) is str else content_text(text)
-            if role == "tool":
-                id, name = turn.get("tool_call_id", ""), turn.get("name", "")
-                if type(id) is not str or type(name) is not str:
-                    id, name = string(id), string(name)
-                yield Message(role, index, turn, "content", text, (), id, name)
-            elif "tool_calls" in turn:
-                yield Message(role, index, turn, "content", text, _past_calls(turn["tool_calls"]))
-            else:
-                yield Message(role, index, turn, "content", text)
-
-    def signed(self, ask: Ask) -> bool:
-        turns = objs(ask.history)
-        details = [detail for turn in turns for detail in objs(turn.get("reasoning_details"))]
-        calls = [call for turn in turns for call in objs(turn.get("tool_calls"))]
-        return any(d.get("signature") or d.get("data") for d in details) or any(
-            call.get("extra_content") for call in calls
-        )
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        message = {**reply.extras, "role": "assistant", "content": reply.text if reply.of("text") else None}
-        for part in reply.of("reasoning") + reply.of("refusal"):
-            message[_key(part)] = message.get(_key(part), "") + part.text
-        if reply.calls:
-            message["tool_calls"] = [_written_call(call, call.text) for call in reply.calls]
-        choice = {**reply.beside, "index": 0, "message": message, "finish_reason": reply.claimed}
-        return {**_head(ask, reply, "chat.completion"), "choices": [choice], **_written_usage(reply)}
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        head = _head(ask, reply, "chat.completion.chunk")
-
-        def chunk(delta: Json, finish: str | None = None) -> Json:
-            return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-
-        yield chunk({**reply.extras, "role": "assistant", "content": ""})
-        for part in reply.parts:
-            if part.kind in ("text", "reasoning", "refusal"):
-                yield from (chunk({_key(part): piece}) for piece in pieces(part.text))
-        for index, call in enumerate(reply.calls):
-            yield chunk({"tool_calls": [{"index": index, **_written_call(call, "")}]})
-            holder, key = ("custom", "input") if call.freeform else ("function", "arguments")
-            for piece in pieces(call.text):
-                yield chunk({"tool_calls": [{"index": index, holder: {key: piece}}]})
-        ending = chunk({}, reply.claimed)
-        ending["choices"][0] |= reply.beside
-        yield ending
-        if reply.usage and ask.wants_usage:
-            yield {**head, "choices": [], **_written_usage(reply)}
-        yield DONE
-
-    def error_body(self, failure: Failure) -> Json:
-        return openai_error(failure)
-
-
-def _past_calls(calls: Any) -> tuple[PastCall, ...]:
-    past: list[PastCall] = []
-    for call in calls if type(calls) is list else ():
-        if type(call) is dict:
-            function = obj(call.get("function") or call.get("custom"))
-            id, name = call.get("id"), function.get("name")
-            if type(id) is not str or type(name) is not str:
-                id, name = string(id), string(name)
-            past.append(PastCall(id, name, function.get("arguments") or function.get("input")))
-    return tuple(past)
-
-
-def _key(part: Part) -> str:
-    return {"text": "content", "refusal": "refusal"}.get(part.kind) or part.name or "reasoning_content"
-
-
-def _head(ask: Ask, reply: Reply, object: str) -> Json:
-    kept = {key: value for key, value in reply.envelope.items() if key not in ("choices", "usage", "x_groq")}
-    return {"id": "chatcmpl-shim", "created": 0, "model": ask.model, **kept, "object": object}
-
-
-def _written_call(call: Part, text: str) -> Json:
-    kind, key = ("custom", "input") if call.freeform else ("function", "arguments")
-    kept = {name: value for name, value in call.native.items() if name not in ("index", "legacy")}
-    return {**kept, "id": call.id, "type": kind, kind: {"name": call.name, key: text}}
-
-
-def _written_usage(reply: Reply) -> Json:
-    if not (usage := reply.usage):
-        return {}
-    counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "total_tokens": usage.total}
-    details = {"completion_tokens_details": {"reasoning_tokens": usage.reasoning}}
-    return {"usage": usage.native or counts | details}

@@ -2,8 +2,8 @@
 
 from math import ceil
 
-from shim.wire import Ask, Ending, Part, Reply, Usage
-from shim.wire.model import CHARS_PER_TOKEN
+from shim.wire.format import Ask
+from shim.wire.model import CHARS_PER_TOKEN, Ending, Part, Reply, Usage
 
 
 def tokens(parts: list[Part]) -> int:

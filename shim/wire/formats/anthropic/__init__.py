@@ -1,0 +1,122 @@
+"""Anthropic Messages."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from shim.wire import endings as endings
+from shim.wire.format import Ask, Format
+from shim.wire.format import IndexQuirk as IndexQuirk
+from shim.wire.format import pieces as pieces
+from shim.wire.formats.anthropic import request, writer
+from shim.wire.formats.anthropic.reader import AnthropicReader
+from shim.wire.formats.openai_shared import CREATED as CREATED
+from shim.wire.formats.openai_shared import OpenAIFormat as OpenAIFormat
+from shim.wire.formats.openai_shared import openai_error as openai_error
+from shim.wire.formats.openai_shared import read_tool_choice as read_tool_choice
+from shim.wire.formats.openai_shared import read_usage as read_usage
+from shim.wire.framing import ARRAY as ARRAY
+from shim.wire.framing import DONE as DONE
+from shim.wire.framing import WHOLE as WHOLE
+from shim.wire.framing import Event
+from shim.wire.framing import Role as Role
+from shim.wire.framing import Sse as Sse
+from shim.wire.jsonish import Json, obj, objs, string
+from shim.wire.jsonish import as_text as as_text
+from shim.wire.jsonish import complete_members as complete_members
+from shim.wire.jsonish import count as count
+from shim.wire.jsonish import dumps as dumps
+from shim.wire.jsonish import loads as loads
+from shim.wire.jsonish import parse as parse
+from shim.wire.model import End as End
+from shim.wire.model import Ending as Ending
+from shim.wire.model import Failure, Reply
+from shim.wire.model import Part as Part
+from shim.wire.model import PartKind as PartKind
+from shim.wire.model import Slot as Slot
+from shim.wire.model import Usage as Usage
+from shim.wire.reader import Reader as Reader
+from shim.wire.terms import ROLES as ROLES
+from shim.wire.terms import Message
+from shim.wire.terms import PastCall as PastCall
+from shim.wire.terms import Terms as Terms
+from shim.wire.terms import Tool as Tool
+from shim.wire.terms import content_text as content_text
+from shim.wire.terms import stop_sequences as stop_sequences
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+class Anthropic(Format):
+    name = AnthropicReader.format_name
+    suffix = "/messages"
+    reader = AnthropicReader
+    key_header = ("x-api-key", "{}")
+    content_keys = ("messages", "system", "tools", "output_config", "output_format")
+    server_keys = ("mcp_servers", "tools")
+    cache_keys: ClassVar = {"read": "cache_read_input_tokens", "write": "cache_creation_input_tokens"}
+    index_key = "index"
+    id_prefix = "msg_"
+    call_prefix = "toolu_"
+    names_stop_sequences = True
+    provider = "anthropic"
+    usual_errors: ClassVar = {
+        401: ("invalid x-api-key", ""),
+        413: ("Request exceeds the maximum allowed number of bytes.", ""),
+        429: ("This request would exceed the rate limit for your organization.", ""),
+        500: ("Internal server error", ""),
+        529: ("Overloaded", ""),
+    }
+
+    def matches(self, path: str) -> bool:
+        return super().matches(path) and "/threads/" not in path  # OpenAI Assistants has one too
+
+    def recognises(self, body: Json) -> bool:
+        turns = body.get("messages")
+        if type(turns) is not list:
+            return False
+        if "model" in body or "max_tokens" in body:
+            return True
+        return bool(turns) and all(obj(turn).get("role") in ("user", "assistant") for turn in turns)
+
+    def ask(self, path: str, query: str, body: Json) -> Ask:
+        ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))
+        request.read_terms(ask, body)
+        return ask
+
+    def messages(self, ask: Ask) -> Iterator[Message]:
+        return request.messages(ask)
+
+    def signed(self, ask: Ask) -> bool:
+        blocks = [block for turn in objs(ask.history) for block in objs(turn.get("content"))]
+        return any(block.get("signature") or block.get("type") == "redacted_thinking" for block in blocks)
+
+    def holds_cut_arguments(self, ask: Ask) -> bool:
+        return ask.stream
+
+    def whole(self, ask: Ask, reply: Reply) -> Json:
+        return writer.whole(ask, reply)
+
+    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
+        return writer.events(ask, reply)
+
+    def error_body(self, failure: Failure) -> Json:
+        type = _ERROR_TYPES.get(
+            failure.status, "api_error" if failure.status >= 500 else "invalid_request_error"
+        )
+        error = {"type": type, **({"code": failure.code} if failure.code and not failure.native else {})}
+        return {"type": "error", "error": {**error, **(failure.native or {}), "message": failure.message}}
+
+    def raises(self, event: Event) -> bool:
+        return event.name == "error" and not event.problem
+
+    def compactions(self, turn: Json) -> list[Json]:
+        return [block for block in objs(turn.get("content")) if block.get("type") == "compaction"]

@@ -1,0 +1,135 @@
+"""Gemini generateContent, on the developer API and Vertex."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from shim.wire import endings as endings
+from shim.wire.format import Ask, Format
+from shim.wire.format import IndexQuirk as IndexQuirk
+from shim.wire.format import pieces as pieces
+from shim.wire.formats.gemini import request, writer
+from shim.wire.formats.gemini.reader import GeminiReader
+from shim.wire.formats.openai_shared import CREATED as CREATED
+from shim.wire.formats.openai_shared import OpenAIFormat as OpenAIFormat
+from shim.wire.formats.openai_shared import openai_error as openai_error
+from shim.wire.formats.openai_shared import read_tool_choice as read_tool_choice
+from shim.wire.formats.openai_shared import read_usage as read_usage
+from shim.wire.framing import ARRAY, Event, Sse
+from shim.wire.framing import DONE as DONE
+from shim.wire.framing import WHOLE as WHOLE
+from shim.wire.framing import Role as Role
+from shim.wire.jsonish import Json, count, obj
+from shim.wire.jsonish import as_text as as_text
+from shim.wire.jsonish import complete_members as complete_members
+from shim.wire.jsonish import dumps as dumps
+from shim.wire.jsonish import loads as loads
+from shim.wire.jsonish import objs as objs
+from shim.wire.jsonish import parse as parse
+from shim.wire.jsonish import string as string
+from shim.wire.model import End as End
+from shim.wire.model import Ending as Ending
+from shim.wire.model import Failure, Reply
+from shim.wire.model import Part as Part
+from shim.wire.model import PartKind as PartKind
+from shim.wire.model import Slot as Slot
+from shim.wire.model import Usage as Usage
+from shim.wire.reader import Reader as Reader
+from shim.wire.terms import ROLES as ROLES
+from shim.wire.terms import Message
+from shim.wire.terms import PastCall as PastCall
+from shim.wire.terms import Terms as Terms
+from shim.wire.terms import Tool as Tool
+from shim.wire.terms import content_text as content_text
+from shim.wire.terms import stop_sequences as stop_sequences
+
+_MODEL = re.compile(r"[^/:]*(?=:\w+$)")
+_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+class Gemini(Format):
+    name = GeminiReader.format_name
+    reader = GeminiReader
+    history_key = "contents"
+    choices_key = "candidates"
+    key_header = ("x-goog-api-key", "{}")
+    streaming = Sse(keep_alive=b"\n")  # google-genai raises on a comment line
+    distinctive_path = True
+    content_keys = ("contents", "tools", "generationConfig")
+    id_key = "responseId"
+    model_key = "modelVersion"
+    cache_keys: ClassVar = {"read": "cachedContentTokenCount"}
+    provider = "gcp.gemini"
+    operation = "generate_content"
+    usual_errors: ClassVar = {
+        400: ("Request contains an invalid argument.", ""),
+        403: ("The caller does not have permission", ""),
+        429: ("Resource has been exhausted (e.g. check quota).", ""),
+        500: ("An internal error has occurred. Please retry.", ""),
+        503: ("The model is overloaded. Please try again later.", ""),
+        504: ("Deadline expired before operation could complete.", ""),
+    }
+
+    def matches(self, path: str) -> bool:
+        return path.endswith((":generateContent", ":streamGenerateContent"))
+
+    def endpoint(self, path: str) -> str:
+        return "/models/" + path.rpartition("/")[2]
+
+    def ask(self, path: str, query: str, body: Json) -> Ask:
+        ask = Ask(self, body)
+        if model := _MODEL.search(path[-200:]):
+            ask.model = model[0]
+        if path.endswith(":streamGenerateContent"):
+            ask.framing = self.streaming if "alt=sse" in query else ARRAY
+            ask.skips_errors = ask.framing is ARRAY and "enum-encoding" in query
+        request.read_terms(ask, self.prompt(body))
+        return ask
+
+    def messages(self, ask: Ask) -> Iterator[Message]:
+        return request.messages(ask)
+
+    def rewrite_message(self, message: Message, text: str) -> None:
+        shapes = {"parts": [{"text": text}], "response": {"result": text}}
+        message.holder[message.key], message.text = shapes.get(message.key, text), text
+
+    def signed(self, ask: Ask) -> bool:
+        return request.signed(ask)
+
+    def holds_cut_arguments(self, ask: Ask) -> bool:
+        return False
+
+    def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
+        return _MODEL.sub(lambda _: model, path, count=1), body
+
+    def whole(self, ask: Ask, reply: Reply) -> Json:
+        return writer.whole(ask, reply)
+
+    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
+        return writer.events(ask, reply)
+
+    def error_body(self, failure: Failure) -> Json:
+        status = _STATUSES.get(
+            failure.status, "UNAVAILABLE" if failure.status >= 500 else "FAILED_PRECONDITION"
+        )
+        error: Json = {"code": 0, "message": "", "status": status, **(failure.native or {})}
+        if failure.code and not failure.native:  # Gemini's own code is the HTTP status
+            error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": failure.code}]
+        return {"error": {**error, "code": failure.status, "message": failure.message}}
+
+    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
+        data = super().error_event(ask, failure, first)
+        # Google's generated clients drop unknown fields, but raise on an unfinished element, and quote it.
+        return data.removesuffix(b"}]") if ask.skips_errors else data
+
+    def raises(self, event: Event) -> bool:
+        code = count(obj(obj(event.data).get("error")).get("code")) or 0
+        return event.raw.startswith(b'data: {"error":') and code >= 400 and not event.problem

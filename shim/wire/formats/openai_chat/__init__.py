@@ -1,0 +1,108 @@
+"""OpenAI Chat Completions, with Azure and the many compatible hosts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shim.wire import endings as endings
+from shim.wire.format import Ask, IndexQuirk
+from shim.wire.format import Format as Format
+from shim.wire.format import pieces as pieces
+from shim.wire.formats.openai_chat import request, writer
+from shim.wire.formats.openai_chat.reader import ChatReader
+from shim.wire.formats.openai_shared import CREATED, OpenAIFormat
+from shim.wire.formats.openai_shared import openai_error as openai_error
+from shim.wire.formats.openai_shared import read_tool_choice as read_tool_choice
+from shim.wire.formats.openai_shared import read_usage as read_usage
+from shim.wire.framing import ARRAY as ARRAY
+from shim.wire.framing import DONE as DONE
+from shim.wire.framing import WHOLE as WHOLE
+from shim.wire.framing import Event
+from shim.wire.framing import Role as Role
+from shim.wire.framing import Sse as Sse
+from shim.wire.jsonish import Json, dumps, obj, objs, string
+from shim.wire.jsonish import as_text as as_text
+from shim.wire.jsonish import complete_members as complete_members
+from shim.wire.jsonish import count as count
+from shim.wire.jsonish import loads as loads
+from shim.wire.jsonish import parse as parse
+from shim.wire.model import End as End
+from shim.wire.model import Ending as Ending
+from shim.wire.model import Failure as Failure
+from shim.wire.model import Part as Part
+from shim.wire.model import PartKind as PartKind
+from shim.wire.model import Reply
+from shim.wire.model import Slot as Slot
+from shim.wire.model import Usage as Usage
+from shim.wire.reader import Reader as Reader
+from shim.wire.terms import ROLES as ROLES
+from shim.wire.terms import Message
+from shim.wire.terms import PastCall as PastCall
+from shim.wire.terms import Terms as Terms
+from shim.wire.terms import Tool as Tool
+from shim.wire.terms import content_text as content_text
+from shim.wire.terms import stop_sequences as stop_sequences
+
+
+class OpenAIChat(OpenAIFormat):
+    name = ChatReader.format_name
+    suffix = "/chat/completions"
+    reader = ChatReader
+    choices_key = "choices"
+    distinctive_path = True
+    content_keys = ("messages", "tools", "functions", "response_format")
+    id_prefix = "chatcmpl-"
+
+    def recognises(self, body: Json) -> bool:
+        return type(body.get("messages")) is list or "model" in body
+
+    def ask(self, path: str, query: str, body: Json) -> Ask:
+        ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))
+        request.read_terms(ask, body)
+        return ask
+
+    def messages(self, ask: Ask) -> Iterator[Message]:
+        return request.messages(ask)
+
+    def signed(self, ask: Ask) -> bool:
+        turns = objs(ask.history)
+        details = [detail for turn in turns for detail in objs(turn.get("reasoning_details"))]
+        calls = [call for turn in turns for call in objs(turn.get("tool_calls"))]
+        return any(d.get("signature") or d.get("data") for d in details) or any(
+            call.get("extra_content") for call in calls
+        )
+
+    def whole(self, ask: Ask, reply: Reply) -> Json:
+        return writer.whole(ask, reply)
+
+    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
+        return writer.events(ask, reply)
+
+    def identify(self, reply: Reply, unique: str) -> None:
+        super().identify(reply, unique)
+        reply.envelope["created"] = CREATED
+
+    def misindex(self, event: Event, how: IndexQuirk) -> bool:
+        deltas = [obj(choice.get("delta")) for choice in objs(event.data.get("choices"))]
+        calls = [call for delta in deltas for call in objs(delta.get("tool_calls"))]
+        before = dumps(calls)
+        for call in calls:
+            if type(call.get("index")) is not int:
+                continue
+            if how == "missing":
+                del call["index"]
+            elif how == "shifted":
+                call["index"] += 1
+            else:
+                call["index"] = 0
+        return dumps(calls) != before
+
+
+def sample_request(stream: bool, tool: str | None) -> tuple[str, Json]:
+    """The URL and the body of a small Chat request, to show faults on."""
+    body: Json = {"model": "any", "messages": [{"role": "user", "content": "Any news?"}], "max_tokens": 1000}
+    if stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if tool:
+        schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+        body["tools"] = [{"type": "function", "function": {"name": tool, "parameters": schema}}]
+    return "https://api.openai.com/v1/chat/completions", body

@@ -1,0 +1,65 @@
+"""Writes a reply in Chat Completions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shim.wire.format import Ask, pieces
+from shim.wire.framing import DONE
+from shim.wire.jsonish import Json
+from shim.wire.model import Part, Reply
+
+
+def whole(ask: Ask, reply: Reply) -> Json:
+    message = {**reply.extras, "role": "assistant", "content": reply.text if reply.of("text") else None}
+    for part in reply.of("reasoning") + reply.of("refusal"):
+        message[_key(part)] = message.get(_key(part), "") + part.text
+    if reply.calls:
+        message["tool_calls"] = [_written_call(call, call.text) for call in reply.calls]
+    choice = {**reply.beside, "index": 0, "message": message, "finish_reason": reply.claimed}
+    return {**_head(ask, reply, "chat.completion"), "choices": [choice], **_written_usage(reply)}
+
+
+def events(ask: Ask, reply: Reply) -> Iterator[Any]:
+    head = _head(ask, reply, "chat.completion.chunk")
+
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    yield chunk({**reply.extras, "role": "assistant", "content": ""})
+    for part in reply.parts:
+        if part.kind in ("text", "reasoning", "refusal"):
+            yield from (chunk({_key(part): piece}) for piece in pieces(part.text))
+    for index, call in enumerate(reply.calls):
+        yield chunk({"tool_calls": [{"index": index, **_written_call(call, "")}]})
+        holder, key = ("custom", "input") if call.freeform else ("function", "arguments")
+        for piece in pieces(call.text):
+            yield chunk({"tool_calls": [{"index": index, holder: {key: piece}}]})
+    ending = chunk({}, reply.claimed)
+    ending["choices"][0] |= reply.beside
+    yield ending
+    if reply.usage and ask.wants_usage:
+        yield {**head, "choices": [], **_written_usage(reply)}
+    yield DONE
+
+
+def _key(part: Part) -> str:
+    return {"text": "content", "refusal": "refusal"}.get(part.kind) or part.name or "reasoning_content"
+
+
+def _head(ask: Ask, reply: Reply, object: str) -> Json:
+    kept = {key: value for key, value in reply.envelope.items() if key not in ("choices", "usage", "x_groq")}
+    return {"id": "chatcmpl-shim", "created": 0, "model": ask.model, **kept, "object": object}
+
+
+def _written_call(call: Part, text: str) -> Json:
+    kind, key = ("custom", "input") if call.freeform else ("function", "arguments")
+    kept = {name: value for name, value in call.native.items() if name not in ("index", "legacy")}
+    return {**kept, "id": call.id, "type": kind, kind: {"name": call.name, key: text}}
+
+
+def _written_usage(reply: Reply) -> Json:
+    if not (usage := reply.usage):
+        return {}
+    counts = {"prompt_tokens": usage.input, "completion_tokens": usage.output, "total_tokens": usage.total}
+    details = {"completion_tokens_details": {"reasoning_tokens": usage.reasoning}}
+    return {"usage": usage.native or counts | details}

@@ -1,0 +1,107 @@
+"""OpenAI Responses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shim.wire import endings as endings
+from shim.wire.format import Ask
+from shim.wire.format import Format as Format
+from shim.wire.format import IndexQuirk as IndexQuirk
+from shim.wire.format import pieces as pieces
+from shim.wire.formats.openai_responses import request, writer
+from shim.wire.formats.openai_responses.reader import ResponsesReader
+from shim.wire.formats.openai_shared import CREATED, OpenAIFormat, openai_error
+from shim.wire.formats.openai_shared import read_tool_choice as read_tool_choice
+from shim.wire.formats.openai_shared import read_usage as read_usage
+from shim.wire.framing import ARRAY as ARRAY
+from shim.wire.framing import DONE as DONE
+from shim.wire.framing import WHOLE as WHOLE
+from shim.wire.framing import Event
+from shim.wire.framing import Role as Role
+from shim.wire.framing import Sse as Sse
+from shim.wire.jsonish import Json, obj, objs, string
+from shim.wire.jsonish import as_text as as_text
+from shim.wire.jsonish import complete_members as complete_members
+from shim.wire.jsonish import count as count
+from shim.wire.jsonish import dumps as dumps
+from shim.wire.jsonish import loads as loads
+from shim.wire.jsonish import parse as parse
+from shim.wire.model import End as End
+from shim.wire.model import Ending as Ending
+from shim.wire.model import Failure, Reply
+from shim.wire.model import Part as Part
+from shim.wire.model import PartKind as PartKind
+from shim.wire.model import Slot as Slot
+from shim.wire.model import Usage as Usage
+from shim.wire.reader import Reader as Reader
+from shim.wire.terms import ROLES as ROLES
+from shim.wire.terms import Message
+from shim.wire.terms import PastCall as PastCall
+from shim.wire.terms import Terms as Terms
+from shim.wire.terms import Tool as Tool
+from shim.wire.terms import content_text as content_text
+from shim.wire.terms import stop_sequences as stop_sequences
+
+_PROMPTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
+
+
+class OpenAIResponses(OpenAIFormat):
+    name = ResponsesReader.format_name
+    suffix = "/responses"
+    reader = ResponsesReader
+    history_key = "input"
+    content_keys = ("input", "instructions", "prompt", "tools", "text")
+    index_key = "output_index"
+    id_prefix = "resp_"
+
+    def recognises(self, body: Json) -> bool:
+        if "model" in body:
+            return not body.keys().isdisjoint(_PROMPTS)
+        # A stored prompt or an agent can stand for the model.
+        stored = (
+            "id" in obj(body.get("prompt")) or "agent_reference" in body or "previous_response_id" in body
+        )
+        return stored or any("role" in item for item in objs(body.get("input")))
+
+    def ask(self, path: str, query: str, body: Json) -> Ask:
+        ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))
+        request.read_terms(ask, body)
+        return ask
+
+    def messages(self, ask: Ask) -> Iterator[Message]:
+        return request.messages(ask)
+
+    def signed(self, ask: Ask) -> bool:
+        return any(i.get("type") in ("reasoning", "compaction", "item_reference") for i in objs(ask.history))
+
+    def whole(self, ask: Ask, reply: Reply) -> Json:
+        return writer.whole(ask, reply)
+
+    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
+        return writer.events(ask, reply)
+
+    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
+        # The documented flat fields alone are silent in most SDKs; the nested object makes all raise.
+        error = openai_error(failure)["error"]
+        flat = {key: error[key] for key in ("code", "message", "param")}
+        event = {"type": "error", "sequence_number": sequence, **flat, "error": error}
+        return self.streaming.error(event, "error", first)
+
+    def raises(self, event: Event) -> bool:
+        # Without a number, Vercel's SDK reports a validation failure in place of the error.
+        return super().raises(event) and "sequence_number" in event.data
+
+    def identify(self, reply: Reply, unique: str) -> None:
+        super().identify(reply, unique)
+        reply.envelope["created_at"] = CREATED
+        for number, part in enumerate(reply.parts):
+            prefix = "fc" if part.kind == "call" else "msg"
+            part.native["id"] = f"{prefix}_{unique}{number}"
+
+    def compactions(self, turn: Json) -> list[Json]:
+        if turn.get("type") == "compaction":
+            return [turn]
+        return []
+
+    def refers_to_stored_items(self, ask: Ask) -> bool:
+        return any(obj(turn).keys() <= {"type", "id"} for turn in ask.history)

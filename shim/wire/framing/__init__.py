@@ -1,0 +1,22 @@
+"""Bytes to events and back, with one file for each framing."""
+
+from shim.wire.framing.array import ARRAY
+from shim.wire.framing.base import DONE, Event, Framing, Role, Splitter, TooBig, parsed
+from shim.wire.framing.framer import Framer
+from shim.wire.framing.sse import SSE, Sse
+from shim.wire.framing.whole import WHOLE
+
+__all__ = [
+    "ARRAY",
+    "DONE",
+    "SSE",
+    "WHOLE",
+    "Event",
+    "Framer",
+    "Framing",
+    "Role",
+    "Splitter",
+    "Sse",
+    "TooBig",
+    "parsed",
+]
