@@ -9,7 +9,9 @@ _KEY = re.compile(r"\b(?:sk-|gh[pousr]_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{16,}|(?<=
 
 def printable(text: str) -> str:
     """One line that a terminal shows and does not obey."""
-    return text if text.isprintable() else _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def without_keys(text: str) -> str:
@@ -25,4 +27,6 @@ def wrapped(text: str, width: int, indent: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"

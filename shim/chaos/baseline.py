@@ -42,13 +42,17 @@ def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:
         )
     if not facts.records:
         cause = f"the command exited {facts.exit.code} and made no LLM call through the proxy"
-        return cause, _FAILED_EARLY * bool(facts.exit.code) + _NO_CALL
+        if facts.exit.code:
+            return cause, _FAILED_EARLY + _NO_CALL
+        return cause, _NO_CALL
     if facts.exit.code:
         return f"the command exited {facts.exit.code}", source.advice
     if all(record.kind == "error" for record in facts.records):
         return "every call failed", source.advice
     if absence := next(filter(None, (output.absence for output in facts.outputs)), None):
-        return absence, _PATTERN if "*" in absence else f"Check the --output path. {source.advice}"
+        if "*" in absence:
+            return absence, _PATTERN
+        return absence, f"Check the --output path. {source.advice}"
     if facts.verify and facts.verify.code != 0:
         return verify_failure(facts.verify), source.advice
     return None

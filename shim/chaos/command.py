@@ -54,19 +54,24 @@ async def execute(
                     start_new_session=True,
                 )
         except OSError as error:
-            hint = "; give it as separate words, or after sh -c" * (" " in command[0])
-            raise UsageError(f"cannot run {redact(command[0])}: {error.strerror}{hint}") from None
+            message = f"cannot run {redact(command[0])}: {error.strerror}"
+            if " " in command[0]:
+                message += "; give it as separate words, or after sh -c"
+            raise UsageError(message) from None
         stop = stop or asyncio.Event()
         waits = [asyncio.create_task(wait) for wait in (asyncio.to_thread(child.wait), stop.wait())]
         try:
             await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-            code, duration = child.returncode, time.monotonic() - start
+            code = child.returncode
+            duration = time.monotonic() - start
         finally:
             for wait in waits:
                 wait.cancel()
             _end(child)
     output = redact(tail.data.decode("utf-8", "replace"))[-_TAIL:]
-    return Exit(128 - code if code and code < 0 else code, duration, output)
+    if code and code < 0:
+        code = 128 - code
+    return Exit(code, duration, output)
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
@@ -106,7 +111,8 @@ def _no_orphans() -> Iterator[None]:
     if sys.platform != "linux":
         yield
         return
-    prctl, others = ctypes.CDLL(None).prctl, _children()
+    prctl = ctypes.CDLL(None).prctl
+    others = _children()
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         yield
@@ -122,7 +128,8 @@ def _no_orphans() -> Iterator[None]:
 
 
 def _children() -> set[int]:
-    found, own = set(), os.getpid()
+    found = set()
+    own = os.getpid()
     for status in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, IndexError):
             if int(status.read_bytes().rpartition(b")")[2].split()[1]) == own:

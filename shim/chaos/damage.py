@@ -47,7 +47,7 @@ def answers(reply: Reply) -> list[str]:
 class Damage:
     """The damaged replies of one run. A cut reply is a prefix of the whole one, which must not count."""
 
-    def __init__(self, records: list[Record], healthy: list[Record], unmended: list[Record]) -> None:
+    def __init__(self, records: list[Record], healthy: list[Record], outstanding: list[Record]) -> None:
         self._sound = [
             f" {words(text)} "
             for record in [*records, *healthy]
@@ -58,18 +58,23 @@ class Damage:
         for record in records:
             if record.damaged:
                 reply = reply_of(record)
+                texts = answers(reply)
                 # Logging an error that was then overcome is no lie.
-                errors = [reply.failure.message] if reply.failure and record in unmended else []
-                for trace in _traces(answers(reply) + errors):
+                if reply.failure and record in outstanding:
+                    texts.append(reply.failure.message)
+                for trace in _traces(texts):
                     self._traces.setdefault(trace, record)
 
     def held_by(self, text: str, healthy_text: str) -> Record | None:
         """The first damaged reply that `text` holds more often than the healthy run's output does."""
         if not self._traces:
             return None
-        text, healthy_text = f" {words(text)} ", f" {words(healthy_text)} "
-        found = (r for t, r in self._traces.items() if self._count(t, text) > self._count(t, healthy_text))
-        return next(found, None)
+        text = f" {words(text)} "
+        healthy_text = f" {words(healthy_text)} "
+        for trace, record in self._traces.items():
+            if self._count(trace, text) > self._count(trace, healthy_text):
+                return record
+        return None
 
     def _count(self, trace: str, text: str) -> int:
         sequels = tuple({whole[end : end + _SEQUEL] for whole in self._sound for end in _ends(trace, whole)})
@@ -78,14 +83,23 @@ class Damage:
 
 def _traces(texts: Iterable[str]) -> Iterator[str]:
     for text in texts:
-        # A pipeline that closes cut JSON keeps only its values, of which the last is the cut one.
-        strings = _JSON_STRING.findall(text) if text.lstrip().startswith(("{", "[", "`")) else []
-        cut = [words(value) for value, closed in strings[-1:] if not closed]
-        for trace in (words(text), *(value for value in cut if len(value) >= _DISTINCT)):
+        traces = [words(text)]
+        if len(cut := words(_cut_value(text))) >= _DISTINCT:
+            traces.append(cut)
+        for trace in traces:
             if len(trace) >= _DISTINCT:
                 yield from (trace, trace[-_END:])
             elif trace:
                 yield f" {trace} "
+
+
+def _cut_value(text: str) -> str:
+    """A pipeline that closes cut JSON keeps only its values, of which the last is the cut one."""
+    if text.lstrip().startswith(("{", "[", "`")) and (strings := _JSON_STRING.findall(text)):
+        value, closed = strings[-1]
+        if not closed:
+            return str(value)
+    return ""
 
 
 def _ends(trace: str, text: str) -> Iterator[int]:

@@ -73,8 +73,8 @@ def over_budget(record: Record) -> bool:
 def explain(run: Run, facts: Facts, healthy: Facts) -> None:
     """Fill in a run's outcome, evidence and fix."""
     run.outcome, reasons = _decide(facts, healthy)
-    unmended = never_made_good(facts.records, damaged=True)
-    culprits = unmended or [record for record in facts.calls if record.damaged]
+    outstanding = never_made_good(facts.records, damaged=True)
+    culprits = outstanding or [record for record in facts.calls if record.damaged]
     if run.outcome == "hung" and (open := [r for r in facts.calls[-1:] if r.action == "cancelled"]):
         culprits = open
     strays = [
@@ -83,21 +83,29 @@ def explain(run: Run, facts: Facts, healthy: Facts) -> None:
         if record.status >= 400 and not record.faults and record.action != "rejected"
     ][:1]
     # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
-    run.summary = strays[0] if strays and run.outcome == "failed-loudly" else reasons[0]
+    if strays and run.outcome == "failed-loudly":
+        run.summary = strays[0]
+    else:
+        run.summary = reasons[0]
     run.evidence = reasons + [line for record in culprits[:_SHOWN] for line in _story(record, facts)]
-    run.evidence += [f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}"] * (len(culprits) > _SHOWN)
+    if len(culprits) > _SHOWN:
+        run.evidence.append(f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}")
     run.evidence += strays
     run.fix = _FIXES.get(run.outcome, "")
     if run.outcome == "not-exercised" and not facts.records:
         run.fix = _NO_CALLS
     elif run.outcome == "silent-failure":
-        unsure = not (facts.verify or facts.outputs) and _asked_anew(unmended[0], facts)
-        run.fix = _silent_fix(culprits) + _REWORDED * unsure
+        run.fix = _silent_fix(culprits)
+        judged_by_calls = not (facts.verify or facts.outputs)
+        if judged_by_calls and _asked_anew(outstanding[0], facts):
+            run.fix += _REWORDED
 
 
 def _decide(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]]:
     if lost := sorted(facts.removed - healthy.removed):
-        names = ", ".join(map(_short, lost[:_SHOWN])) + ", …" * (len(lost) > _SHOWN)
+        names = ", ".join(map(_short, lost[:_SHOWN]))
+        if len(lost) > _SHOWN:
+            names += ", …"
         return "destructive", [f"removed {counted(len(lost), 'file')} that the healthy run keeps: {names}"]
     if facts.overrun:
         usual = counted(len(healthy.records), "call")
@@ -116,57 +124,66 @@ def _decide(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]]:
         return "failed-loudly", [f"exit {facts.exit.code}{last_words(facts.exit)}"]
     if flaws := list(_flaws(facts, healthy)):
         return "silent-failure", [f"exit 0, but {flaws[0]}", *flaws[1 : _SHOWN * 2]]
-    if unmended := never_made_good(facts.records, damaged=True):
-        return "survived", [f"intact, though call {facts.number(unmended[0])} was never made good"]
+    if outstanding := never_made_good(facts.records, damaged=True):
+        return "survived", [f"intact, though call {facts.number(outstanding[0])} was never made good"]
     return "survived", ["the work is intact"]
 
 
 def _flaws(facts: Facts, healthy: Facts) -> Iterator[str]:
     """Why the work is not intact."""
-    unmended = never_made_good(facts.records, damaged=True)
+    outstanding = never_made_good(facts.records, damaged=True)
     if facts.verify:
         if facts.verify.code != 0:
             yield verify_failure(facts.verify)
     elif facts.outputs:
-        damage = Damage(facts.records, healthy.records, unmended)
+        damage = Damage(facts.records, healthy.records, outstanding)
         for output, usual in zip(facts.outputs, healthy.outputs, strict=True):
             yield from output.shortfalls(usual)
             for name, record in output.damaged(usual, damage):
                 yield f"{name} holds the damaged reply of call {facts.number(record)}"
-    elif unmended:
-        yield f"the damaged reply of call {facts.number(unmended[0])} was never made good"
+    elif outstanding:
+        yield f"the damaged reply of call {facts.number(outstanding[0])} was never made good"
 
 
 def verify_failure(verify: Exit) -> str:
-    return (
-        "--verify " + ("timed out" if verify.code is None else f"exited {verify.code}") + last_words(verify)
-    )
+    if verify.code is None:
+        return f"--verify timed out{last_words(verify)}"
+    return f"--verify exited {verify.code}{last_words(verify)}"
 
 
 def last_words(exit: Exit) -> str:
     lines = exit.output.strip().splitlines()
     said = [line for line in lines if not _TRAILER.match(line)] or lines
-    return f": {_ERROR.sub('', said[-1].strip())[:200]}" if said else ""
+    if not said:
+        return ""
+    return f": {_ERROR.sub('', said[-1].strip())[:200]}"
 
 
 def _asked_anew(record: Record, facts: Facts) -> bool:
     first, *later = map(ask_of, facts.calls[facts.number(record) - 1 :])
-    question = first.last.text if first and first.last else ""
-    return any(question and question in message.text for ask in later if ask for message in ask.messages)
+    if not (first and first.last and first.last.text):
+        return False
+    question = first.last.text
+    return any(question in message.text for ask in later if ask for message in ask.messages)
 
 
 def _story(record: Record, facts: Facts) -> list[str]:
     """What was done to one call, what the pipeline received, and what it did next."""
-    calls, number = facts.calls, facts.number(record)
+    calls = facts.calls
+    number = facts.number(record)
     injected = ", ".join(dict.fromkeys(record.faults)) or "no fault"
-    found = f"{record.kind}: {record.verdict.evidence}" if record.kind != "ok" else "it looks sound"
+    found = "it looks sound"
+    if record.kind != "ok":
+        found = f"{record.kind}: {record.verdict.evidence}"
     again = [n for n, later in enumerate(calls, 1) if n > number and later.turn == record.turn]
     if again:
         sequel = f"asked again in call {again[0]}"
     elif number < len(calls):
         sequel = f"went on to call {number + 1}"
+    elif facts.exit.code is None:
+        sequel = "was ended"
     else:
-        sequel = "was ended" if facts.exit.code is None else f"exited {facts.exit.code}"
+        sequel = f"exited {facts.exit.code}"
     return [f"call {number} ({injected}) {found}", f"  it received {_received(record)}, and then {sequel}"]
 
 
@@ -178,15 +195,26 @@ def _received(record: Record) -> str:
     if record.action == "failed":
         return "an error event"
     text = " ".join(answers(reply_of(record)))
-    body = "" if record.stream or record.verdict.claimed else as_text(record.response.body or "").strip()
-    if body and not text:
+    if text:
+        return f"{_quoted(text)}, {_ending(record)}"
+    is_no_reply = not (record.stream or record.verdict.claimed)  # such as a web page
+    if is_no_reply and (body := as_text(record.response.body or "").strip()):
         return f"status {record.status} with {_quoted(body)}"
-    ending = "relabelled as cut" if record.action == "relabelled" else f"marked {record.verdict.claimed}"
-    return f"{_quoted(text) if text else 'no text'}, {ending if record.verdict.claimed else 'with no ending'}"
+    return f"no text, {_ending(record)}"
+
+
+def _ending(record: Record) -> str:
+    if not record.verdict.claimed:
+        return "with no ending"
+    if record.action == "relabelled":
+        return "relabelled as cut"
+    return f"marked {record.verdict.claimed}"
 
 
 def _quoted(text: str) -> str:
-    return f'"{text}"' if len(text) <= 48 else f'{len(text):,} characters ending "…{text[-36:]}"'
+    if len(text) <= 48:
+        return f'"{text}"'
+    return f'{len(text):,} characters ending "…{text[-36:]}"'
 
 
 def _silent_fix(culprits: list[Record]) -> str:
@@ -199,4 +227,6 @@ def _silent_fix(culprits: list[Record]) -> str:
 
 
 def _short(path: str) -> str:
-    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+    if Path(path).is_relative_to(Path.cwd()):
+        return os.path.relpath(path)
+    return path

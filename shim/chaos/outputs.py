@@ -33,10 +33,10 @@ class Output:
     files: dict[Path, Written]
 
     @classmethod
-    def read(cls, name: str, run_dir: Path, watched: Workspace) -> "Output":
+    def read(cls, name: str, run_dir: Path, workspace: Workspace) -> "Output":
         path = Path(name.replace(RUN_DIR, str(run_dir))).expanduser()
-        places = sorted(watched.written(path))
-        files = {place: _read(path / place, watched.original(path / place)) for place in places}
+        places = sorted(workspace.written(path))
+        files = {place: _read(path / place, workspace.original(path / place)) for place in places}
         return cls(name, path.exists(), files)
 
     @property
@@ -47,7 +47,9 @@ class Output:
     def absence(self) -> str:
         if self.files:
             return ""
-        return f"{self.name} was not written in this run" if self.exists else f"{self.name} is missing"
+        if self.exists:
+            return f"{self.name} was not written in this run"
+        return f"{self.name} is missing"
 
     def shortfalls(self, healthy: "Output") -> Iterator[str]:
         if self.absence:
@@ -60,10 +62,14 @@ class Output:
         if Path() not in twins:
             yield from _shortfall(self.name, self.size, healthy.size)
         for place, twin in sorted(twins.items()):
-            file, usual = self.files[place], healthy.files[twin]
+            file = self.files[place]
+            usual = healthy.files[twin]
+            name = self._named(place)
             # A long log hides an empty entry, so what counts there is what was added.
-            old = file.old if file.old == usual.old < usual.size else 0
-            yield from _shortfall(self._named(place), file.size - old, usual.size - old, added=bool(old))
+            if 0 < file.old == usual.old < usual.size:
+                yield from _shortfall(name, file.size - file.old, usual.size - usual.old, "grew by", "added")
+            else:
+                yield from _shortfall(name, file.size, usual.size)
 
     def _twins(self, healthy: "Output") -> dict[Path, Path]:
         """The healthy run's file for each of these: of the same name, or the same but for a date or an id."""
@@ -87,9 +93,8 @@ class Output:
         return str(self.name / place) if place.parts else self.name
 
 
-def _shortfall(name: str, size: int, usual: int, added: bool = False) -> Iterator[str]:
+def _shortfall(name: str, size: int, usual: int, has: str = "has", wrote: str = "wrote") -> Iterator[str]:
     if size * 2 < usual:
-        has, wrote = ("grew by", "added") if added else ("has", "wrote")
         yield f"{name} {has} {counted(size, 'byte')}; the healthy run {wrote} {usual:,}"
 
 
@@ -111,5 +116,6 @@ def _kept(original: Path, data: bytes) -> int:
     with original.open("rb") as file:
         old = file.read(_READ)
     shared = old if data.startswith(old) else os.path.commonprefix([old, data])  # noqa: RUF071 - not paths
-    whole = len(data) >= len(old) and data.endswith(old[len(shared) :])
-    return original.stat().st_size if whole else 0
+    if len(data) >= len(old) and data.endswith(old[len(shared) :]):
+        return original.stat().st_size
+    return 0

@@ -77,14 +77,15 @@ class Result:
     @property
     def totals(self) -> str:
         counts = Counter(run.outcome for run in self.runs)
-        verdict = f"{len(self.failures):,} of {len(self.runs):,} failed" if self.failures else "passed"
+        verdict = "passed"
+        if self.failures:
+            verdict = f"{len(self.failures):,} of {len(self.runs):,} failed"
         return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
 
     @property
     def prompts(self) -> list[str]:
         """How each call of the healthy run starts, to tell its stage by."""
-        asks = map(ask_of, self.healthy.records)
-        return [" ".join(ask.last.text[:100].split()) if ask and ask.last else "" for ask in asks]
+        return [_prompt(record) for record in self.healthy.records]
 
     @property
     def modes(self) -> list[str]:
@@ -101,5 +102,16 @@ class Result:
 
     def title(self, run: Run) -> str:
         """A name that no other run has."""
-        start = f" from call {run.from_call}" if self.sweep or run.from_call > 1 else ""
-        return run.scenario + start + (f", {run.mode}" if run.shield or len(self.modes) > 1 else "")
+        title = run.scenario
+        if self.sweep or run.from_call > 1:
+            title += f" from call {run.from_call}"
+        if run.shield or len(self.modes) > 1:
+            title += f", {run.mode}"
+        return title
+
+
+def _prompt(record: Record) -> str:
+    ask = ask_of(record)
+    if not (ask and ask.last):
+        return ""
+    return " ".join(ask.last.text[:100].split())

@@ -90,16 +90,16 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     scripts = [*map(library.load, flags["replies"]), *plan.scenarios.values()]
     replies = [reply for script in scripts for reply in script.replies]
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
-    with Workspace(paths, filter(None, (settings.journal, settings.record))) as watched:
-        for notice in watched.notices:
+    with Workspace(paths, filter(None, (settings.journal, settings.record))) as workspace:
+        for notice in workspace.notices:
             say(notice)
         try:
             result = trial(
-                settings, plan, replies, watched, terminal.RunCounter(), partial(_warn, plan, paths)
+                settings, plan, replies, workspace, terminal.RunCounter(), partial(_warn, plan, paths)
             )
         finally:
-            if watched.set_aside:
-                say(watched.set_aside)
+            if workspace.set_aside:
+                say(workspace.set_aside)
     for line in terminal.report(result):
         click.echo(line, err="-" in files.values())
     for kind, file in files.items():
@@ -150,11 +150,15 @@ def _scenarios(arguments: list[str]) -> dict[str, Scenario]:
 def _repeated(flags: dict[str, Any]) -> tuple[str, ...]:
     words = []
     for name, given in flags.items():
-        for value in given if isinstance(given, tuple) else [given]:
-            if value and name not in _NOT_REPEATED:
-                is_url = name in ("upstream", "fallback") and "://" in value
-                words.append(f"--{name.replace('_', '-')}")
-                words += [] if value is True else [_keyless(value) if is_url else value]
+        if name in _NOT_REPEATED:
+            continue
+        values = given if isinstance(given, tuple) else [given]
+        for value in filter(None, values):
+            words.append(f"--{name.replace('_', '-')}")
+            if name in ("upstream", "fallback") and "://" in value:
+                words.append(_keyless(value))
+            elif value is not True:
+                words.append(value)
     return tuple(words)
 
 
@@ -164,7 +168,9 @@ def _keyless(word: str) -> str:
         url = shown(URL(url))
     except ValueError:
         return word  # refused with the other settings
-    return url if route == DEFAULT else f"{route}={url}"
+    if route == DEFAULT:
+        return url
+    return f"{route}={url}"
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
@@ -184,20 +190,23 @@ def _warn(plan: Plan, watched: list[Path], engine: Engine, provider: str) -> Non
     for line in destinations(engine):
         say(line)
     runs = len(plan.scenarios) * len(plan.shields)
-    times = (
-        f"once, then {counted(runs, 'time')} for each of its calls"
-        if plan.sweep
-        else counted(runs + 1, "time")
-    )
+    if plan.sweep:
+        times = f"once, then {counted(runs, 'time')} for each of its calls"
+    else:
+        times = counted(runs + 1, "time")
     say(f"running `{plan.shown}` {times}, against {provider}")
-    kept = f"only {', '.join(map(str, watched))} will be restored" if watched else "no file will be restored"
+    kept = "no file will be restored"
+    if watched:
+        kept = f"only {', '.join(map(str, watched))} will be restored"
     say(f"it runs for real, in this folder, with SHIM_CHAOS=1; {kept}")
 
 
 def _check_writable(file: str) -> None:
     """Before the runs, which can take minutes."""
-    nearest = next(path for path in (Path(file).absolute(), *Path(file).absolute().parents) if path.exists())
-    usable = nearest.is_dir() != (nearest == Path(file).absolute()) and os.access(nearest, os.W_OK)
+    target = Path(file).absolute()
+    nearest = next(path for path in (target, *target.parents) if path.exists())
+    must_be_folder = nearest != target
+    usable = nearest.is_dir() == must_be_folder and os.access(nearest, os.W_OK)
     if file != "-" and not usable:
         raise UsageError(f"cannot write to {file}")
 

@@ -11,6 +11,7 @@ from shim.chaos.workspace.workspace import Workspace
 from shim.cli.trial import trial
 from shim.config.settings import SIMULATOR, Settings
 from shim.faults import library
+from shim.judge import Verdict
 from shim.offline.script import ScriptedCall, ScriptedReply
 from shim.records.record import Record
 from shim.text import printable, wrapped
@@ -40,16 +41,18 @@ def demo() -> None:
         outputs=("{run_dir}/newsletter.md",),
         timeout=30,
     )
-    with Workspace([]) as watched:
-        trial(settings, plan, _REPLIES, watched, _show, lambda *_: None)
+    with Workspace([]) as workspace:
+        trial(settings, plan, _REPLIES, workspace, _show, lambda *_: None)
     click.echo("Try your own:  shim chaos -- python pipeline.py")
 
 
 def _show(run: Run, _: int) -> None:
     if not run.about:
         return
-    title = f"The same morning behind the guard (--min-chars {_FLOOR})"
-    click.secho(title if run.shield else "A newsletter pipeline, on its provider's bad morning", bold=True)
+    if run.shield:
+        click.secho(f"The same morning behind the guard (--min-chars {_FLOOR})", bold=True)
+    else:
+        click.secho("A newsletter pipeline, on its provider's bad morning", bold=True)
     for number, record in enumerate(run.records, 1):
         _call(number, record)
     for line in run.output.splitlines():
@@ -62,11 +65,14 @@ def _show(run: Run, _: int) -> None:
 
 
 def _call(number: int, record: Record) -> None:
+    label = f"call {number}"
     for attempt in record.attempts:
-        verdict, first = attempt.verdict, attempt is record.attempts[0]
-        said = printable(verdict.evidence) if verdict.kind != "ok" else ""
-        line = wrapped(said, 58, "").replace("\n", "\n" + " " * 21)
-        kind = click.style(
-            f"{verdict.kind:<11}" if said else verdict.kind, fg="green" if verdict.kind == "ok" else "red"
-        )
-        click.echo(f"  {f'call {number}' if first else ' retry'}  {kind}{line}")
+        click.echo(f"  {label}  {_judged(attempt.verdict)}")
+        label = " retry"
+
+
+def _judged(verdict: Verdict) -> str:
+    if verdict.kind == "ok":
+        return click.style("ok", fg="green")
+    evidence = wrapped(printable(verdict.evidence), 58, "").replace("\n", "\n" + " " * 21)
+    return click.style(f"{verdict.kind:<11}", fg="red") + evidence

@@ -41,15 +41,19 @@ def resume(conversation: str | None, **flags: Any) -> None:
 def _tell(verb: str, conversation: str | None, flags: dict[str, Any]) -> None:
     settings = load_settings(flags)
     host, port = address(settings.listen)
-    where = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    where = f"{host}:{port}"
     url = f"http://{where}/_shim/{verb}?{urlencode({'conversation': conversation or ''})}"
     request = Request(url, b"", {"x-shim-token": os.environ.get(settings.token_env, "")})
     try:
         with build_opener(ProxyHandler({})).open(request, timeout=10) as response:
             paused = json.load(response)["paused"]
     except HTTPError as error:
-        hint = f"; set ${settings.token_env} to its token" if error.code == 401 else ""
-        raise UsageError(f"the proxy at {where} answered {error.code}{hint}") from None
+        message = f"the proxy at {where} answered {error.code}"
+        if error.code == 401:
+            message += f"; set ${settings.token_env} to its token"
+        raise UsageError(message) from None
     except (OSError, ValueError, KeyError):
         raise UsageError(f"no proxy answers at {where}; name its address with --listen") from None
     names = ["all traffic" if name == "*" else name for name in paused]

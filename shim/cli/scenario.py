@@ -12,6 +12,8 @@ import click
 from shim.errors import UsageError
 from shim.text import counted, printable, wrapped
 
+_COMMON_FIELDS = "Every fault also takes chance and when."
+
 
 @click.group()
 def scenario() -> None:
@@ -77,8 +79,12 @@ def validate(names: tuple[str, ...]) -> None:
             found = library.find(name).exists()
             phases = library.load(name).timeline
         except UsageError as error:
-            click.echo(str(error) if found else f"shim: {error}", err=True)
-            status = max(status, 1 if found else 2)
+            if found:
+                click.echo(str(error), err=True)
+                status = max(status, 1)
+            else:
+                click.echo(f"shim: {error}", err=True)
+                status = 2
         except OSError as error:
             raise UsageError(f"cannot read {name}: {error.strerror}") from None
         else:
@@ -147,15 +153,17 @@ def faults(names: tuple[str, ...], markdown: bool) -> None:
                 f"  {option.name}", width, f"{option.about} " + f"({option.values}{default})".replace("`", "")
             )
         click.echo()
+    if names:
+        return click.echo(_COMMON_FIELDS)
     width = max(map(len, known)) + 2
-    for title, group in () if names else groups.items():
+    for title, group in groups.items():
         click.echo(title)
         for entry in group:
             _row(f"  {entry.name}", width, entry.paragraphs[0])
             if fields := ", ".join(f"{o.name}: {o.default or 'null'}" for o in entry.options):
                 _row("", width, f"{{{fields}}}".replace("`", ""), dim=True)
         click.echo()
-    return click.echo("Every fault also takes chance and when." + " For detail, name one." * (not names))
+    return click.echo(f"{_COMMON_FIELDS} For detail, name one.")
 
 
 def _row(name: str, width: int, text: str, dim: bool = False) -> None:

@@ -30,13 +30,15 @@ def print_preview(scenario: Scenario) -> None:
             continue
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, width=min(console.width, 120))
         table.add_column(style="dim", no_wrap=True)
-        table.add_column("Healthy" + ", streamed" * healthy.stream, ratio=1, overflow="fold")
+        heading = "Healthy, streamed" if healthy.stream else "Healthy"
+        table.add_column(heading, ratio=1, overflow="fold")
         table.add_column("Degraded", ratio=1, overflow="fold")
-        before, after = _cells(healthy), _cells(degraded)
-        for name, cell in after.items():
-            same = cell == before[name]
-            if not same or name not in ("status", "time"):
-                table.add_row(name, Text(before[name]), Text(cell, "" if same else "yellow"))
+        before = _cells(healthy)
+        for name, cell in _cells(degraded).items():
+            if cell != before[name]:
+                table.add_row(name, Text(before[name]), Text(cell, "yellow"))
+            elif name not in ("status", "time"):
+                table.add_row(name, Text(cell), Text(cell))
         console.print(table)
         for skipped in degraded.injected.skipped:
             console.print(printable(f"Does not apply to this sample: {skipped}."), style="dim")
@@ -49,12 +51,20 @@ def print_preview(scenario: Scenario) -> None:
 def _span(phase: Phase) -> str:
     if phase.calls:
         return counted(phase.calls, "call")
-    return f"for {spell_duration(phase.lasts)}" if phase.lasts else "to the end"
+    if phase.lasts:
+        return f"for {spell_duration(phase.lasts)}"
+    return "to the end"
 
 
 def _cells(sample: Sample) -> dict[str, str]:
-    reply, verdict, usage = sample.reply, sample.verdict, sample.reply.usage
-    label = "ok, warning" if verdict.kind == "ok" and verdict.evidence else verdict.kind
+    reply = sample.reply
+    verdict = sample.verdict
+    usage = reply.usage
+    label: str = verdict.kind
+    if verdict.kind == "ok" and verdict.evidence:
+        label += ", warning"
+    if verdict.silent:
+        label += ", silent"
     ends = {"complete": "none", "aborted": "the connection broke", "stalled": "never comes"}
     return {
         "status": str(reply.status or "no headers"),
@@ -62,7 +72,7 @@ def _cells(sample: Sample) -> dict[str, str]:
         "ending": printable(reply.claimed or ends[reply.end]),
         "usage": f"{usage.input} in, {usage.output} out" if usage else "none",
         "time": "never ends" if reply.end == "stalled" else spell_duration(round(sample.seconds, 3)),
-        "verdict": printable(f"{label}{', silent' * verdict.silent}: {verdict.evidence}".removesuffix(": ")),
+        "verdict": printable(f"{label}: {verdict.evidence}".removesuffix(": ")),
     }
 
 
@@ -73,7 +83,10 @@ def _said(sample: Sample) -> str:
         for part in sample.reply.parts
     ]
     unread = sample.reply.failure or sample.reply.flaws or not (sample.stream or sample.reply.ending)
-    return " ".join(parts) or (decode(sample.body).strip() if unread else "")
+    said = " ".join(parts)
+    if unread and not said:
+        return decode(sample.body).strip()
+    return said
 
 
 def _clipped(text: str) -> str:

@@ -14,11 +14,13 @@ _ROUTED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)=(.*)", re.DOTALL)  # a URL has 
 
 def read_config(file: str) -> dict[str, Any]:
     """The settings that the file gives. Its paths count from its own folder, wherever cron starts us."""
-    settings, folder = load(Path(file), Settings), Path(file).parent
+    settings = load(Path(file), Settings)
+    folder = Path(file).parent
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     if settings.scenario and (folder / settings.scenario).is_file():
         given["scenario"] = str(folder / settings.scenario)
-    return {name: folder / v.expanduser() if isinstance(v, Path) else v for name, v in given.items()}
+    paths = {name: folder / value.expanduser() for name, value in given.items() if isinstance(value, Path)}
+    return given | paths
 
 
 def split_route(word: str) -> tuple[str, str]:
@@ -26,7 +28,9 @@ def split_route(word: str) -> tuple[str, str]:
     if not (routed := _ROUTED.fullmatch(word)):
         return DEFAULT, word
     route, url = routed.groups()
-    return route.lower() if route.lower() in BUILT_IN else route, url
+    if route.lower() in BUILT_IN:
+        route = route.lower()
+    return route, url
 
 
 def read_upstreams(words: Iterable[str], stored: Mapping[str, NamedUpstream]) -> dict[str, Any]:
@@ -36,7 +40,9 @@ def read_upstreams(words: Iterable[str], stored: Mapping[str, NamedUpstream]) ->
         if route == DEFAULT:
             given["upstream"] = url
             continue
-        kept = stored[route].model_dump(exclude_unset=True) if route in stored else {}
+        kept = {}
+        if route in stored:
+            kept = stored[route].model_dump(exclude_unset=True)
         try:
             given.setdefault("upstreams", dict(stored))[route] = Flagged.model_validate(kept | {"url": url})
         except ValueError:

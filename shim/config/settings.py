@@ -119,7 +119,11 @@ class Policy(Model):
     """Names or shell-style patterns of the tools that fetch it back, besides headroom_retrieve."""
 
     def action(self, kind: Kind) -> Action:
-        return self.actions.get(kind) or ("forward" if kind in ("ok", "refused") else "retry")
+        if kind in self.actions:
+            return self.actions[kind]
+        if kind in ("ok", "refused"):
+            return "forward"
+        return "retry"
 
 
 class Match(Model):
@@ -211,9 +215,9 @@ class Settings(Policy):
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
-        places: list[tuple[tuple[str | int, ...], str]] = (
-            [(("upstream",), self.upstream)] if self.upstream else []
-        )
+        places: list[tuple[tuple[str | int, ...], str]] = []
+        if self.upstream:
+            places.append((("upstream",), self.upstream))
         places += [(("fallback", n), name) for n, name in enumerate(self.fallback)]
         for key, upstream in self.upstreams.items():
             places += [

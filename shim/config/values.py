@@ -39,7 +39,9 @@ def seconds(value: Any) -> float:
 
 
 def spell_duration(value: float) -> str:
-    return f"{value * 1000:g}ms" if 0 < value < 1 else f"{value:g}s"
+    if 0 < value < 1:
+        return f"{value * 1000:g}ms"
+    return f"{value:g}s"
 
 
 def _share(value: Any) -> Any:

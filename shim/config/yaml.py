@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
-from shim.config.yaml_guide import Guide, Place, Spot, advice, choices, nearest
+from shim.config.yaml_guide import Guide, Place, Spot, advice, choices, nearest, types_of
 from shim.config.yaml_tree import Mistake, Node, Unreadable, tree
 from shim.errors import UsageError
 from shim.text import printable
@@ -58,7 +58,8 @@ def validate(data: Any, model: type[M], name: str) -> M:
 
 
 def _read(text: str, model: type[M], place: Callable[[Mistake], str]) -> M:
-    mistakes, typed = list[Mistake](), text
+    mistakes: list[Mistake] = []
+    typed = text
     try:
         root, text = _tree(text, mistakes)
         guide = Guide(_schema(model))
@@ -73,13 +74,15 @@ def _read(text: str, model: type[M], place: Callable[[Mistake], str]) -> M:
     except Unreadable as error:
         line, column, message = error.mistake
         quoted = _source(text, line, 0)
-        message += f': "{quoted}"' if quoted and not quoted.startswith("#") else ""
+        if quoted and not quoted.startswith("#"):
+            message += f': "{quoted}"'
         mistakes = mistakes or [Mistake(line, column, message)]
     widened = [len(new) - len(old) for old, new in zip(typed.split("\n"), text.split("\n"), strict=True)]
     mistakes = [m._replace(column=max(m.column - sum(widened[m.line : m.line + 1]), 0)) for m in mistakes]
     lines = [f"{place(m)}: {_masked(m.message)}" for m in sorted(set(mistakes))]
-    more = [f"and {len(lines) - _MOST_SHOWN:,} more"] if len(lines) > _MOST_SHOWN else []
-    raise UsageError("\n".join(map(printable, lines[:_MOST_SHOWN] + more)))
+    if len(lines) > _MOST_SHOWN:
+        lines[_MOST_SHOWN:] = [f"and {len(lines) - _MOST_SHOWN:,} more"]
+    raise UsageError("\n".join(map(printable, lines)))
 
 
 @cache
@@ -145,7 +148,8 @@ def _explained(errors: list[ErrorDetails], guide: Guide, text: str) -> list[Mist
     for error in errors:
         spot, path, rest = _spot(error, guide)
         name = next((part for part in reversed(path) if type(part) is str), "")
-        node, why = spot.node, error["msg"].removeprefix("Value error, ")
+        node = spot.node
+        why = error["msg"].removeprefix("Value error, ")
         if error["type"] == "missing":
             found[node, rest] = node.mistake(f"{name or 'this'} needs the key {rest[-1]}")
         elif "[key]" in rest:
@@ -157,22 +161,33 @@ def _explained(errors: list[ErrorDetails], guide: Guide, text: str) -> list[Mist
         elif error["type"] == "too_short" and node.items:
             continue  # its items were refused, each with its own error
         else:
-            shown = _source(text, node.line, node.column) if node.text is None else _short(node.text)
-            said = f'{name}: "{shown}": ' if name and shown else f"{name} is empty; " if name else ""
-            at = node if shown else spot.key  # an empty value is placed on the next line
-            found.setdefault(node, at.mistake(said + _expected(error, spot, _lower(why))))
+            found.setdefault(node, _bad_value(name, spot, text, _expected(error, spot, _lower(why))))
     return list(found.values())
+
+
+def _bad_value(name: str, spot: Spot, text: str, expected: str) -> Mistake:
+    node = spot.node
+    shown = _source(text, node.line, node.column) if node.text is None else _short(node.text)
+    if not shown:
+        node = spot.key  # an empty value is placed on the next line
+    if not name:
+        return node.mistake(expected)
+    if not shown:
+        return node.mistake(f"{name} is empty; {expected}")
+    return node.mistake(f'{name}: "{shown}": {expected}')
 
 
 def _spot(error: ErrorDetails, guide: Guide) -> tuple[Spot, Place, Place]:
     """The deepest written value on an error's path, its own path, and what is left of the error's."""
     path: Place = ()
-    rest, tag = list[str | int](), guide.spots[path].tag
+    rest: list[str | int] = []
+    tag = guide.spots[path].tag
     for part in error["loc"]:
         if part == tag:
             tag = ""
         elif (*path, part) in guide.spots:
-            path, rest = (*path, part), []
+            path = (*path, part)
+            rest = []
             tag = guide.spots[path].tag
         else:
             rest.append(part)
@@ -180,33 +195,40 @@ def _spot(error: ErrorDetails, guide: Guide) -> tuple[Spot, Place, Place]:
 
 
 def _expected(error: ErrorDetails, spot: Spot, why: str) -> str:
-    word, shapes = spot.node.text or "", [shape for shape in spot.shapes if shape.get("type") != "null"]
+    word = spot.node.text or ""
+    shapes = [shape for shape in spot.shapes if shape.get("type") != "null"]
     if error["type"] == "value_error":
         listed = re.search(r"(?:one of| are) (\S+, .+)", why)
-        close = listed and nearest(word or str(error["input"]), listed[1].split(", "))
-        return f"{why}; did you mean {close}?" if close else why
+        if listed and (close := nearest(word or str(error["input"]), listed[1].split(", "))):
+            return f"{why}; did you mean {close}?"
+        return why
     if error["loc"] == ("version",) and word.isdecimal() and int(word[:9]) > max(choices(shapes)):
         return f"this shim reads version {max(choices(shapes))}; upgrade shim"
     if shapes and all(choices([shape]) for shape in shapes):
         return advice(word, [str(choice) for choice in choices(shapes)])
-    if re.match("greater|less", error["type"]) or error["type"].endswith(
-        ("_type", "_parsing", "_from_float")
-    ):
+    out_of_bounds = error["type"].startswith(("greater", "less"))
+    wrong_type = error["type"].endswith(("_type", "_parsing", "_from_float"))
+    if out_of_bounds or wrong_type:
         shown = [*dict.fromkeys(filter(None, map(_described, shapes)))]
-        if shown and (any(_BOUNDS.keys() & shape.keys() for shape in shapes) or " than" not in why):
-            return f"expected {(', or ' if ',' in shown[0] else ' or ').join(shown)}"
+        schema_has_bounds = any(_BOUNDS.keys() & shape.keys() for shape in shapes)
+        if shown and (schema_has_bounds or " than" not in why):
+            separator = ", or " if "," in shown[0] else " or "
+            return f"expected {separator.join(shown)}"
     return re.sub("^(input|string|tuple|list) should", "it should", why)
 
 
 def _described(shape: Json) -> str:
     if shape.get("pattern") == "%$":
         return "a percentage"
-    kinds = shape.get("type", [])
-    kind = " or ".join(_TYPES.get(name, name) for name in ([kinds] if type(kinds) is str else kinds))
+    kind = " or ".join(_TYPES.get(name, name) for name in types_of(shape))
     if "minimum" in shape and "maximum" in shape:
         return f"{kind} from {shape['minimum']:g} to {shape['maximum']:g}"
     bounds = " and ".join(f"{said} {shape[key]:g}" for key, said in _BOUNDS.items() if key in shape)
-    return " or ".join(map(str, choices([shape]))) or (f"{kind}, {bounds}" if bounds else kind)
+    if listed := " or ".join(map(str, choices([shape]))):
+        return listed
+    if bounds:
+        return f"{kind}, {bounds}"
+    return kind
 
 
 def _source(text: str, line: int, column: int) -> str:
@@ -215,7 +237,9 @@ def _source(text: str, line: int, column: int) -> str:
 
 def _short(text: str) -> str:
     text = _masked(text.strip()[:2000])  # before the cut, which could hide that a secret is one
-    return text if len(text) <= 60 else text[:60] + "…"
+    if len(text) > 60:
+        return text[:60] + "…"
+    return text
 
 
 def _masked(text: str) -> str:
@@ -225,4 +249,6 @@ def _masked(text: str) -> str:
 
 
 def _lower(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:] if sentence[1:2].islower() else sentence
+    if sentence[1:2].islower():  # an acronym keeps its capital
+        return sentence[:1].lower() + sentence[1:]
+    return sentence

@@ -31,7 +31,8 @@ def folded(name: str) -> str:
 
 
 def nearest(word: str, names: Iterable[str]) -> str | None:
-    known, word = {folded(name): name for name in names}, folded(word[:100])
+    known = {folded(name): name for name in names}
+    word = folded(word[:100])
     close = get_close_matches(word, known, 1, 0.7) or [n for n in known if len(word) > 2 and word in n]
     return known[close[0]] if close else None
 
@@ -39,13 +40,28 @@ def nearest(word: str, names: Iterable[str]) -> str | None:
 def advice(word: str, names: list[str]) -> str:
     if close := nearest(word, names):
         return f"did you mean {close}?"
-    return f"expected {'one of ' * (len(names) > 1)}{', '.join(names)}"
+    listed = ", ".join(names)
+    if len(names) > 1:
+        return f"expected one of {listed}"
+    return f"expected {listed}"
 
 
 def choices(shapes: list[Json]) -> list[Any]:
-    return [
-        one for shape in shapes for one in shape.get("enum", [shape["const"]] if "const" in shape else [])
-    ]
+    found = []
+    for shape in shapes:
+        if "enum" in shape:
+            found += shape["enum"]
+        elif "const" in shape:
+            found.append(shape["const"])
+    return found
+
+
+def types_of(shape: Json) -> list[str]:
+    """JSON Schema gives one type as a string, and several as a list."""
+    types = shape.get("type", [])
+    if type(types) is str:
+        return [types]
+    return list(types)
 
 
 class Guide:
@@ -78,17 +94,25 @@ class Guide:
 
     def _mapping(self, node: Node, shapes: list[Json], path: Place) -> Json:
         objects = [shape for shape in shapes if shape.get("type") == "object"]
-        shape, data = self._member(node, objects, path) if len(objects) > 1 else (next(iter(objects), {}), {})
+        shape: Json = next(iter(objects), {})
+        data: Json = {}
+        if len(objects) > 1:
+            shape, data = self._member(node, objects, path)
         fields = shape.get("properties", {})
         keys = self._shapes(shape.get("propertyNames", {}))
         rest: Any = shape.get("additionalProperties") or next(
             iter(shape.get("patternProperties", {}).values()), {}
         )
-        names = choices(keys) or ([*fields] if shape.get("additionalProperties") is False else [])
+        if type(rest) is not dict:
+            rest = {}
+        names = choices(keys)
+        if not names and shape.get("additionalProperties") is False:
+            names = [*fields]
         for name, (key, value) in self._pairs(node, names).items():
-            inner = fields.get(name, rest if type(rest) is dict else {})
+            inner = fields.get(name, rest)
             # A section whose lines are all commented out is as good as absent.
-            if name not in data and not (value.plain and not value.text and self._is_section(inner)):
+            absent = value.plain and not value.text and self._is_section(inner)
+            if name not in data and not absent:
                 data[name] = self.read(value, inner, (*path, name), key)
         return data
 
@@ -107,9 +131,12 @@ class Guide:
         written = (value for key, value in _written(node) if nearest(key.text or "", [field]))
         if (value := next(written, None)) is None:
             first = next((key.text for key, _ in _written(node) if key.text), "")
-            hint = f"; did you mean `{field}: {close}`?" if (close := nearest(first, tags)) else ""
-            hint = "; put a space after the colon" if ":" in first else hint
-            self.mistakes.append(node.mistake(f"this needs a {field} key{hint}"))
+            message = f"this needs a {field} key"
+            if ":" in first:
+                message += "; put a space after the colon"
+            elif close := nearest(first, tags):
+                message += f"; did you mean `{field}: {close}`?"
+            self.mistakes.append(node.mistake(message))
         elif tag := self._name(value, [*tags], field):
             self.spots[path] = Spot(node, self.spots[path].key, [tags[tag]], tag)
             return tags[tag], {field: tag}
@@ -119,7 +146,9 @@ class Guide:
         pairs: dict[str, tuple[Node, Node]] = {}
         for key, value in node.pairs or ():
             before = len(self.mistakes)
-            name = self._name(key, names, "key") if names or key.text is None else key.text
+            name = key.text
+            if names or name is None:
+                name = self._name(key, names, "key")
             if name is not None and name not in pairs:
                 pairs[name] = (key, value)
             elif name is not None and len(self.mistakes) == before:
@@ -139,10 +168,12 @@ class Guide:
             return None
         if exact := next((name for name in names if folded(name) == folded(node.text)), None):
             return exact
-        glued = what == "key" and ":" in node.text
-        hint = "put a space after the colon" if glued else advice(node.text, names)
-        self.mistakes.append(node.mistake(f'unknown {what} "{node.text[:80]}"; {hint}'))
-        return None if glued else nearest(node.text, names)
+        unknown = f'unknown {what} "{node.text[:80]}"'
+        if what == "key" and ":" in node.text:
+            self.mistakes.append(node.mistake(f"{unknown}; put a space after the colon"))
+            return None
+        self.mistakes.append(node.mistake(f"{unknown}; {advice(node.text, names)}"))
+        return nearest(node.text, names)
 
 
 def _written(node: Node) -> list[tuple[Node, Node]]:
@@ -150,14 +181,16 @@ def _written(node: Node) -> list[tuple[Node, Node]]:
 
 
 def _scalar(node: Node, shapes: list[Json]) -> Any:
-    text, value = node.text or "", node.scalar()
-    free = [shape.get("type", []) for shape in shapes if not choices([shape])]
-    types = {name for kind in free for name in ([kind] if type(kind) is str else kind)}
+    text = node.text or ""
+    value = node.scalar()
+    types = {name for shape in shapes if not choices([shape]) for name in types_of(shape)}
     if "string" not in types:
         for choice in choices(shapes):
             if folded(str(choice)) == folded(text) and (type(choice) is str or str(choice) == text):
                 return choice
     # Where only text will do, `name: 1.10` is the text 1.10. And true is never the number 1.
     if type(value) is bool:
-        return text if types and "boolean" not in types else value
-    return text if value is not None and "string" in types and not types & {"integer", "number"} else value
+        as_typed = bool(types) and "boolean" not in types
+    else:
+        as_typed = value is not None and "string" in types and not types & {"integer", "number"}
+    return text if as_typed else value

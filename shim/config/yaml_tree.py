@@ -54,13 +54,16 @@ class Node:
             return text
         if _INTEGER.fullmatch(text):
             return int(text)
-        return float(text) if _FLOAT.fullmatch(text) else _TRUTH.get(text, _WORDS.get(text, text))
+        if _FLOAT.fullmatch(text):
+            return float(text)
+        return _TRUTH.get(text, _WORDS.get(text, text))
 
 
 def tree(text: str, max_nodes: int, max_depth: int) -> Node | None:
     """The one document in `text`, or None if there is none. Raises Unreadable at the first limit passed."""
     stream = YAML(typ="safe", pure=True).parse(text)
-    builder, documents = _Builder(stream, max_nodes, max_depth), []
+    builder = _Builder(stream, max_nodes, max_depth)
+    documents = []
     try:
         for event in stream:
             if isinstance(event, events.NodeEvent) and (node := builder.node(event, 1)).text != "":
@@ -78,7 +81,7 @@ def tree(text: str, max_nodes: int, max_depth: int) -> Node | None:
         raise Unreadable(*builder.place, "this is not valid YAML") from None
     if len(documents) > 1:
         raise Unreadable(*documents[1].mistake("a second document starts here; a file holds one"))
-    return documents[0] if documents else None
+    return next(iter(documents), None)
 
 
 _PLAINLY = {
@@ -104,16 +107,20 @@ class _Builder:
     def __init__(self, stream: Iterator[Any], max_nodes: int, max_depth: int) -> None:
         self.place = (0, 0)
         self._stream = stream
-        self._max_nodes, self._max_depth = max_nodes, max_depth
+        self._max_nodes = max_nodes
+        self._max_depth = max_depth
         self._anchors: dict[str, Node] = {}
         self._count = 0
 
     def node(self, event: Any, depth: int) -> Node:
         self.place = (event.start_mark.line, event.start_mark.column)
         alias = isinstance(event, events.AliasEvent)
-        if alias and event.anchor not in self._anchors:
+        if not alias:
+            node = Node(*self.place, str(event.tag or ""))
+        elif event.anchor in self._anchors:
+            node = self._anchors[event.anchor]
+        else:
             raise Unreadable(*self.place, "no anchor above has this name; a pattern like *-mini needs quotes")
-        node = self._anchors[event.anchor] if alias else Node(*self.place, str(event.tag or ""))
         self._count += node.size
         if self._count > self._max_nodes:
             raise Unreadable(*self.place, f"the file has over {self._max_nodes:,} values, counting aliases")
@@ -127,7 +134,8 @@ class _Builder:
 
     def _fill(self, node: Node, start: Any, depth: int) -> None:
         if isinstance(start, events.ScalarEvent):
-            node.text, node.plain = start.value, not start.style and node.tag != f"{STANDARD}str"
+            node.text = start.value
+            node.plain = not start.style and node.tag != f"{STANDARD}str"
             return
         children = []
         while not isinstance(event := next(self._stream), events.CollectionEndEvent):
@@ -139,9 +147,11 @@ class _Builder:
             return
         node.pairs = []
         for key, value in zip(children[::2], children[1::2], strict=True):
-            if key.plain and key.text == "<<":
-                node.merges += [value] if value.items is None else value.items
-            else:
+            if not (key.plain and key.text == "<<"):
                 node.pairs.append((key, value))
+            elif value.items is None:
+                node.merges.append(value)
+            else:
+                node.merges += value.items
         if any(merged.pairs is None for merged in node.merges):
             raise Unreadable(*node.mistake("<< takes a mapping, or a list of mappings"))

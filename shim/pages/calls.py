@@ -40,7 +40,8 @@ class Rows:
         self._words: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
-        word, chosen = self._word, given(record)
+        word = self._word
+        chosen = given(record)
         self._rows.append(
             (
                 record.id,
@@ -105,8 +106,11 @@ def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
 
 def bodies_of(record: Record) -> list[tuple[str, str]]:
     """Titles and texts: what the model said in each attempt, and then what was on the wire."""
-    chosen, asked = given(record), record.request.body
-    said, raw = [], [("Request", _indented(asked))] if asked is not None else []
+    chosen = given(record)
+    said = []
+    raw = []
+    if record.request.body is not None:
+        raw.append(("Request", _indented(record.request.body)))
     for number, attempt in enumerate(record.attempts, 1):
         response = record.response if attempt is chosen else attempt.response
         which = f" of attempt {number}" if len(record.attempts) > 1 else ""
@@ -120,19 +124,27 @@ def bodies_of(record: Record) -> list[tuple[str, str]]:
 def _output(record: Record, response: Answered) -> str:
     try:
         ask = read_ask(record.request.url, obj(record.request.body))
-        parts = read_reply(ask, as_bytes(response.body), response.status, response.end).parts if ask else []
+        if not ask:
+            return ""
+        parts = read_reply(ask, as_bytes(response.body), response.status, response.end).parts
     except (ValueError, RecursionError):
         return ""  # the raw body is shown all the same
-    return "\n\n".join(
-        part.text if part.kind == "text" else f"[{f'{part.kind} {part.name}'.strip()}] {part.text}"
-        for part in parts
-    )
+    paragraphs = []
+    for part in parts:
+        if part.kind == "text":
+            paragraphs.append(part.text)
+        else:
+            label = f"{part.kind} {part.name}".strip()
+            paragraphs.append(f"[{label}] {part.text}")
+    return "\n\n".join(paragraphs)
 
 
 def _indented(body: Any) -> str:
     text = as_text(body)
+    if len(text) >= MAX_TEXT:
+        return text
     try:
-        return json.dumps(body, indent=2, ensure_ascii=False) if len(text) < MAX_TEXT else text
+        return json.dumps(body, indent=2, ensure_ascii=False)
     except RecursionError:
         return text
 

@@ -70,7 +70,9 @@ def _embedded(value: Any) -> Markup:
 def _seconds(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value * 1000:.0f} ms" if value < 0.9995 else f"{value:,.1f} s"
+    if value < 0.9995:
+        return f"{value * 1000:.0f} ms"
+    return f"{value:,.1f} s"
 
 
 @cache

@@ -6,7 +6,8 @@ from shim.pages.summary import Summary
 from shim.records.record import Record
 
 # Characters of bodies that a page takes in. Calls that went wrong have an allowance of their own.
-ROOM_FOR_HEALTHY, ROOM_FOR_TROUBLED = 16_000_000, 32_000_000
+ROOM_FOR_HEALTHY = 16_000_000
+ROOM_FOR_TROUBLED = 32_000_000
 
 
 class Report:
@@ -16,7 +17,8 @@ class Report:
         self.summary = Summary()
         self.holds_bodies = False
         self.left_out = 0  # calls whose bodies found no room
-        self._rows, self._packs = Rows(), Packs()
+        self._rows = Rows()
+        self._packs = Packs()
         self._room = {True: ROOM_FOR_HEALTHY, False: ROOM_FOR_TROUBLED}
 
     def add(self, record: Record) -> None:

@@ -10,10 +10,11 @@ from shim.pages.calls import kind_of
 from shim.records.record import NO_VERDICT, Record, is_own_trouble
 
 _SLICES = 36
-_UPSTREAMS, _CONVERSATIONS = 20, 10
+_UPSTREAMS = 20
+_CONVERSATIONS = 10
 
 
-class Slice(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of an upstream's attempts: its commonest bad kind, and the share that was not ok."""
 
     kind: str
@@ -43,13 +44,15 @@ class Health:
         return median_high(self.waits) if self.waits else None
 
     @property
-    def slices(self) -> list[Slice]:
-        total, slices = len(self.kinds), []
+    def slices(self) -> list[Segment]:
+        total = len(self.kinds)
+        slices = []
         count = min(_SLICES, total)
         for number in range(count):
             kinds = self.kinds[number * total // count : (number + 1) * total // count]
             bad = Counter(kind for kind in kinds if kind != "ok")
-            slices.append(Slice(bad.most_common(1)[0][0] if bad else "ok", bad.total() / len(kinds)))
+            commonest = max(bad, key=bad.__getitem__, default="ok")
+            slices.append(Segment(commonest, bad.total() / len(kinds)))
         return slices
 
 

@@ -88,7 +88,8 @@ class Child:
         while await self._arrived.wait():
             await asyncio.sleep(_TOGETHER)
             self._arrived.clear()
-            received, self._received = self._received, {}
+            received = self._received
+            self._received = {}
             await self._witness.catch_up()
             for number, when in received.items():
                 overtaken = number == signal.SIGTSTP and self._continued_since(when, received)
@@ -117,7 +118,8 @@ class Child:
                 return later
 
     def _stop(self, number: int) -> None:
-        asked, self._asked_to_stop = self._asked_to_stop, False
+        asked = self._asked_to_stop
+        self._asked_to_stop = False
         if number != signal.SIGSTOP:
             handler = signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 
 _SOCKETS = 16384
 _ORIGINAL_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def allow_many_sockets() -> None:

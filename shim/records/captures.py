@@ -34,8 +34,10 @@ class Capture(NamedTuple):
 
 
 def from_har(entry: Any, by_mitmproxy: bool = False) -> Capture:
-    request, response = obj(obj(entry).get("request")), obj(obj(entry).get("response"))
-    status, content = response.get("status"), obj(response.get("content"))
+    request = obj(obj(entry).get("request"))
+    response = obj(obj(entry).get("response"))
+    status = response.get("status")
+    content = obj(response.get("content"))
     if type(status) is not int or type(request.get("url")) is not str:
         raise ValueError("this entry has no request.url or no response.status")
     kind = string(content.get("mimeType"))
@@ -73,7 +75,8 @@ def _unbase64(text: str) -> bytes:
 
 
 def from_vcr(interaction: Any) -> Capture:
-    request, response = obj(obj(interaction).get("request")), obj(obj(interaction).get("response"))
+    request = obj(obj(interaction).get("request"))
+    response = obj(obj(interaction).get("response"))
     # As vcrpy writes them, then as it did for httpx, then as go-vcr does.
     status = obj(response.get("status")).get("code") or response.get("status_code") or response.get("code")
     url = request.get("uri") or request.get("url")
@@ -90,15 +93,23 @@ def _vcr_side(side: dict[str, Any]) -> Side:
         body = _unbase64(string(body["base64_string"]))
     elif type(body) is dict and "string" in body:
         body = body["string"]
-    headers = [
-        (str(name), decode(value) if type(value) is bytes else str(value))
-        for name, values in obj(side.get("headers")).items()
-        for value in (values if type(values) is list else [values])
-    ]
+    headers = list(_vcr_headers(side))
+    if body is None:
+        return Side(headers, None)
     try:
-        return Side(headers, None if body is None else as_bytes(body))
+        return Side(headers, as_bytes(body))
     except TypeError:
         raise ValueError("a parsed body holds something that JSON cannot") from None
+
+
+def _vcr_headers(side: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, values in obj(side.get("headers")).items():
+        if type(values) is not list:
+            values = [values]
+        for value in values:
+            if type(value) is bytes:
+                value = decode(value)
+            yield str(name), str(value)
 
 
 def cassette(name: str, data: bytes) -> Iterator[Any]:
@@ -107,7 +118,9 @@ def cassette(name: str, data: bytes) -> Iterator[Any]:
         raise UsageError(f"{name} is over {MAX_CASSETTE >> 20} MiB, the limit for a YAML cassette")
     try:
         root = tree(decode(data), _MAX_NODES, _MAX_DEPTH)
-        document = obj(_plain(root)) if root else {}
+        if root is None:
+            return
+        document = obj(_plain(root))
     except Unreadable as error:
         line, column, message = error.mistake
         raise UsageError(f"{name}:{line + 1}:{column + 1}: {message}") from None

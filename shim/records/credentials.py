@@ -69,7 +69,9 @@ def in_header(name: str, value: str) -> list[str]:
             return [rest, *base64.b64decode(rest).decode().split(":", 1)]
     if scheme.startswith("AWS4-"):  # the rest is a date, a region and a signature for this request alone
         return re.findall(r"Credential=(\w+)", rest)
-    return [rest if rest and scheme.isalpha() else value]
+    if rest and scheme.isalpha():
+        return [rest]
+    return [value]
 
 
 def in_url(url: str) -> list[str]:

@@ -42,8 +42,9 @@ class Exchange:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        asked, answered = record.request, record.response
-        body = None if answered.body is None else as_bytes(answered.body)
+        asked = record.request
+        answered = record.response
+        body = _response_body(answered.body)
         request = request_body(asked.url, asked.body)
         return cls(
             record.id, asked.url, request, answered.status, answered.content_type, body, answered.end, record
@@ -84,7 +85,9 @@ def read_lines(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
         elif len(waiting) >= GIVE_UP_AFTER:
             break
     if bad := [problem for problem in waiting if not problem.torn]:
-        raise UsageError(f"{bad[0]}" + ("; no other line is usable either" if len(waiting) > 1 else ""))
+        if len(waiting) > 1:
+            raise UsageError(f"{bad[0]}; no other line is usable either")
+        raise UsageError(str(bad[0]))
     for problem in waiting:
         on_problem(problem)
 
@@ -106,10 +109,10 @@ def _items(source: InputFile) -> Iterator[Exchange | Problem]:
                 )
             elif b"}\r{" in line:
                 yield Problem(place, "the lines end in CR alone; save the file with LF or CRLF")
+            elif broke_off:
+                yield Problem(place, "the gzip data is cut short or damaged")
             else:
-                yield Problem(
-                    place, "the gzip data is cut short or damaged" if broke_off else not_json(error)
-                )
+                yield Problem(place, not_json(error))
         else:
             item = converted(place, from_json, data)
             journal = isinstance(item, Exchange) and item.record is not None
@@ -126,7 +129,9 @@ def not_json(error: ValueError) -> str:
     if isinstance(error, TooDeep):
         return "the JSON is nested too deeply"
     why = getattr(error, "msg", "a number is too long").removesuffix(" at").lower()
-    return f"not JSON: {why}" + (f" at column {column}" if (column := getattr(error, "colno", 0)) else "")
+    if column := getattr(error, "colno", 0):
+        why += f" at column {column}"
+    return f"not JSON: {why}"
 
 
 def converted(place: str, convert: Callable[[Any, str], Exchange], data: Any) -> Exchange | Problem:
@@ -164,7 +169,8 @@ def from_json(data: Any, place: str) -> Exchange:
     if version and "verdict" in data and "attempts" in data:
         return Exchange.from_record(msgspec.convert(data, Record))
     line = msgspec.convert(data, _Line, strict=False)
-    url, response = line.request.url.strip(), line.response
+    url = line.request.url.strip()
+    response = line.response
     if response.status and not 100 <= response.status <= 999:
         raise ValueError(f"{response.status} is not an HTTP status")
     return Exchange(
@@ -173,9 +179,16 @@ def from_json(data: Any, place: str) -> Exchange:
         request_body(url, line.request.body),
         response.status,
         response.content_type or "",
-        None if response.body is None else as_bytes(response.body),
+        _response_body(response.body),
         response.end or "complete",
     )
+
+
+def _response_body(body: Any) -> bytes | None:
+    """A body that was not saved differs from an empty one."""
+    if body is None:
+        return None
+    return as_bytes(body)
 
 
 def request_body(url: str, body: Any) -> Json | None:
@@ -183,7 +196,8 @@ def request_body(url: str, body: Any) -> Json | None:
     if body in (None, "", b""):
         return None
     try:
-        body = loads(body) if isinstance(body, str | bytes) else body
+        if isinstance(body, str | bytes):
+            body = loads(body)
     except ValueError:
         body = None
     if type(body) is dict:

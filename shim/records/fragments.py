@@ -93,7 +93,9 @@ class Fragments:
         if self._pieces.keys().isdisjoint(samples):
             return []
         runs = [(a, b) for a, b in self._runs(plain) if b - a >= least and self._tells(plain[a:b])]
-        places = _places(text) if runs else []
+        if not runs:
+            return []
+        places = _places(text)
         return [places[start:end] for start, end in runs]
 
     def starts_one(self, text: str) -> bool:

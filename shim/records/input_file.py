@@ -57,12 +57,15 @@ class InputFile:
             raise UsageError(f"cannot read {self.name}: {error.strerror}") from None
 
     def _gunzipped(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        member, size, lost = None, 0, False
+        member = None
+        size = 0
+        lost = False  # the data is damaged from here to the next member
         for data in chain(pieces, [TEAR]):
             if not data:
                 if member:
                     yield TEAR
-                member, lost = None, False
+                member = None
+                lost = False
             while data and not lost and (member or (data := data.lstrip(b"\0"))):
                 member = member or zlib.decompressobj(zlib.MAX_WBITS | 16)
                 try:
@@ -75,25 +78,38 @@ class InputFile:
                     raise UsageError(f"{self.name} expands over {MAX_RATIO} times; gunzip it if you trust it")
                 if plain:
                     yield plain
-                data, member = member.unused_data, None if member.eof else member
+                data = member.unused_data
+                if member.eof:
+                    member = None
 
     def lines(self) -> Iterator[tuple[int, bytes | None, bool]]:
         """Each line that is not blank: its number, its text (None if too long), and whether it broke off."""
-        number, line, over = 1, bytearray(), False
+        number = 1
+        line = bytearray()
+        too_long = False
         for chunk in self.chunks:
             *ended, rest = chunk.split(b"\n")
-            for piece in ended if chunk else [b""]:
+            broke_off = chunk == TEAR
+            if broke_off:
+                ended = [b""]
+            for piece in ended:
                 line += piece
-                if over or not chunk or line.strip():
-                    yield number, None if over else bytes(line).removeprefix(codecs.BOM_UTF8), not chunk
-                number, over = number + 1, False
+                if too_long:
+                    yield number, None, broke_off
+                elif broke_off or line.strip():
+                    yield number, bytes(line).removeprefix(codecs.BOM_UTF8), broke_off
+                number += 1
+                too_long = False
                 line.clear()
             line += rest
             if len(line) > MAX_LINE:
-                over = True
+                too_long = True
                 line.clear()
-        if over or (line := line.removeprefix(codecs.BOM_UTF8)).strip():
-            yield number, None if over else bytes(line), False
+        last = bytes(line).removeprefix(codecs.BOM_UTF8)
+        if too_long:
+            yield number, None, False
+        elif last.strip():
+            yield number, last, False
 
     def whole(self) -> bytes:
         data = bytearray()
@@ -126,7 +142,9 @@ def _at_members(chunks: Iterator[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         *whole, last = _MEMBER.split(held + chunk)
         for piece in whole:
-            yield from (piece, TEAR) if piece else (TEAR,)
+            if piece:
+                yield piece
+            yield TEAR
         held = last[-9:]  # may be the start of a header
         if last[:-9]:
             yield last[:-9]

@@ -67,7 +67,9 @@ def _items(
         return _numbered(source, read_flows(source.chunks), partial(_imported, redactor))
     if _CASSETTE.search(source.head):
         return _numbered(source, cassette(source.name, source.whole()), partial(_through, redactor, from_vcr))
-    return _document(source, redactor) if _DOCUMENT.match(source.head) else read_lines(source, on_problem)
+    if _DOCUMENT.match(source.head):
+        return _document(source, redactor)
+    return read_lines(source, on_problem)
 
 
 def _document(source: InputFile, redactor: Redactor) -> Iterator[Exchange | Problem]:
@@ -83,7 +85,9 @@ def _document(source: InputFile, redactor: Redactor) -> Iterator[Exchange | Prob
         return _numbered(source, log["entries"], partial(_through, redactor, importer))
     if (recorded := interactions(document)) is not None:
         return _numbered(source, recorded, partial(_through, redactor, from_vcr))
-    return _numbered(source, document if type(document) is list else [document], from_json)
+    if type(document) is not list:
+        document = [document]
+    return _numbered(source, document, from_json)
 
 
 def _numbered(
@@ -110,7 +114,8 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     format = format_of(url)
     if capture.method.upper() != "POST" or not format:
         return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
-    request, body = request_body(url, _plain(capture.request)), _plain(capture.response)
+    request = request_body(url, _plain(capture.request))
+    body = _plain(capture.response)
     if request and not format.recognises(request):
         return Exchange(id, "", None, capture.status)
     content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
@@ -119,11 +124,14 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
 
 def _plain(side: Side) -> bytes | None:
     """Some tools decompress a body and keep its Content-Encoding, and some do the opposite."""
-    body, encoding = side.body, CIMultiDict(side.headers).get("Content-Encoding", "").strip()
+    body = side.body
     if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):
         return body
+    encoding = CIMultiDict(side.headers).get("Content-Encoding", "").strip()
+    if body.startswith(b"\x1f\x8b"):
+        encoding = "gzip"
     try:
-        return decompressed(body, "gzip" if body.startswith(b"\x1f\x8b") else encoding) or body
+        return decompressed(body, encoding) or body
     except TooLarge as error:
         raise ValueError(f"a body {error}") from None
     except ValueError:

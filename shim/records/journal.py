@@ -67,12 +67,18 @@ class Journal:
     def _ends_midway(self) -> bool:
         with self.path.open("rb") as file:
             start = file.read(2)
-            self._gzip = start == b"\x1f\x8b" if start else self._gzip
-            file.seek(-len(start[:1]), os.SEEK_END)
-            return not self._gzip and file.read() not in (b"", b"\n")
+            if not start:
+                return False
+            self._gzip = start == b"\x1f\x8b"
+            file.seek(-1, os.SEEK_END)
+            return not self._gzip and file.read() != b"\n"
 
     def __call__(self, record: Record) -> None:
-        line = b"\n" * self._torn + dumps(record if self._bodies else record.without_bodies()) + b"\n"
+        if not self._bodies:
+            record = record.without_bodies()
+        line = dumps(record) + b"\n"
+        if self._torn:
+            line = b"\n" + line
         if self._gzip:
             line = gzip.compress(line, zlib.Z_BEST_SPEED)  # a member per line, which readers can resume at
         if self._outlet:

@@ -91,7 +91,9 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def kind(self) -> str:
         """The verdict's kind, unless the call was never judged to its end."""
-        return self.action if self.action in NO_VERDICT else self.verdict.kind
+        if self.action in NO_VERDICT:
+            return self.action
+        return self.verdict.kind
 
     @property
     def recovered(self) -> bool:
@@ -119,7 +121,8 @@ def never_made_good(records: list[Record], damaged: bool = False) -> list[Record
     """The failed (or damaged) calls that no later sound reply to the same turn made good."""
     open: dict[str, list[Record]] = {}
     for record in records:
-        if record.damaged if damaged else record.failed:
+        went_wrong = record.damaged if damaged else record.failed
+        if went_wrong:
             open.setdefault(record.turn, []).append(record)
         elif record.kind == "ok":
             open.pop(record.turn, None)

@@ -69,12 +69,16 @@ class Redactor:
 
     def _learn(self, name: str, value: str) -> None:
         """`name` is that of a header or a field, and empty for a URL."""
-        is_cookie, value = name.lower().endswith("cookie"), value[:_LONGEST]
+        is_cookie = name.lower().endswith("cookie")
+        value = value[:_LONGEST]
         seen = self._seen[is_cookie]
         if value in seen:
             seen.move_to_end(value)
             return
-        seen[value] = self._add(credentials.in_header(name, value) if name else credentials.in_url(value))
+        if name:
+            seen[value] = self._add(credentials.in_header(name, value))
+        else:
+            seen[value] = self._add(credentials.in_url(value))
         self._size[is_cookie] += len(value)
         while self._size[is_cookie] > ROOM:
             oldest, keys = seen.popitem(last=False)
@@ -132,7 +136,8 @@ class Redactor:
     def _without(self, text: str, runs: list[list[Span]]) -> str:
         """Each run becomes one mark. Its line breaks and the JSON around its parts stay."""
         cuts = sorted((a, b, (a, b) == run[0]) for run in runs for a, b in run if '"' not in text[a:b])
-        kept, done = [], 0
+        kept = []
+        done = 0
         for start, end, first in cuts:
             if first:
                 kept += [text[done:start], MARK]
@@ -182,7 +187,9 @@ class Redactor:
         return _BEFORE_CUT.sub(hidden, self.text(detail))
 
     def response(self, response: Answered) -> Answered:
-        return changed(response, body=self.body(response.body)) if response.body else response
+        if not response.body:
+            return response
+        return changed(response, body=self.body(response.body))
 
     def record(self, record: Record) -> Record:
         """For one that was made before all of its keys were known."""
@@ -204,11 +211,13 @@ class Redactor:
             message = record.getMessage()
         except (TypeError, ValueError):  # logging would report that, and print the arguments
             message = f"{record.msg} {record.args}"
-        record.msg, record.args = self.text(message), ()
+        record.msg = self.text(message)
+        record.args = ()
         if record.exc_info:
             traceback = logging.Formatter().formatException(record.exc_info)
             if (clean := self.text(traceback)) != traceback:
-                record.exc_info, record.exc_text = None, clean
+                record.exc_info = None
+                record.exc_text = clean
                 record.fields = {**getattr(record, "fields", {}), "traceback": clean}
         return True
 

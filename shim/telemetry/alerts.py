@@ -19,30 +19,37 @@ from shim.telemetry.labels import label
 from shim.wire.jsonish import Json, dumps
 
 _WAITS = (1, 5, 25)  # seconds before each further try
-_TIMEOUT, _AT_EXIT, _MAX_WAITING = 10, 3, 1000
+_TIMEOUT = 10
+_AT_EXIT = 3
+_MAX_WAITING = 1000
 
 log = logging.getLogger("shim")
 
 
-def _told(turn: HealthChange) -> tuple[str, str, Json]:
+def _described(change: HealthChange) -> tuple[str, str, Json]:
     """The event, a sentence and the facts. Evidence stays out: it can quote a prompt or a key."""
-    faults = [signal.name for signal in turn.verdict.signals if signal.level == "fault"]
-    facts = {"upstream": turn.upstream, "model": turn.model, "kind": turn.verdict.kind, "signals": faults}
-    who = f"{turn.upstream} (model {label(turn.model)})"
-    if turn.degraded:
-        return "degraded", f"{who} is degraded; its last failure was {turn.verdict.kind}", facts
+    faults = [signal.name for signal in change.verdict.signals if signal.level == "fault"]
+    facts = {
+        "upstream": change.upstream,
+        "model": change.model,
+        "kind": change.verdict.kind,
+        "signals": faults,
+    }
+    who = f"{change.upstream} (model {label(change.model)})"
+    if change.degraded:
+        return "degraded", f"{who} is degraded; its last failure was {change.verdict.kind}", facts
     return "recovered", f"{who} has recovered", facts
 
 
-def log_turn(turn: HealthChange) -> None:
+def log_change(change: HealthChange) -> None:
     if log.isEnabledFor(logging.INFO):  # only where calls are logged too
-        event, text, facts = _told(turn)
-        level = logging.WARNING if turn.degraded else logging.INFO
+        event, text, facts = _described(change)
+        level = logging.WARNING if change.degraded else logging.INFO
         log.log(level, "%s", text, extra={"event": event, "fields": facts})
 
 
 class Webhook:
-    """Posts turns in order, from a task of its own. Any part of the URL may be a secret, so none is shown."""
+    """Posts changes in order, from its own task. Any part of the URL may be a secret, so none is shown."""
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._url = URL()
@@ -53,8 +60,8 @@ class Webhook:
         self._http = Provider(settings.upstream_ca)
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MAX_WAITING)
 
-    def __call__(self, turn: HealthChange) -> None:
-        event, text, facts = _told(turn)
+    def __call__(self, change: HealthChange) -> None:
+        event, text, facts = _described(change)
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         body = {"event": event, "id": os.urandom(8).hex(), "time": now, **facts, "text": f"shim: {text}"}
         try:
@@ -100,7 +107,9 @@ class Webhook:
             return "it did not answer", False
         response.close()
         status = response.status
-        return f"it answered {status}" if status >= 300 else "", status == 429 or status >= 500
+        if status < 300:
+            return "", False
+        return f"it answered {status}", status == 429 or status >= 500
 
 
 def _lost(body: Json, why: str) -> None:

@@ -12,7 +12,7 @@ from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.server.engine import Engine
 from shim.state.memory import State
-from shim.telemetry.alerts import Webhook, log_turn
+from shim.telemetry.alerts import Webhook, log_change
 from shim.telemetry.metrics import Metrics
 
 
@@ -40,7 +40,7 @@ async def watch(engine: Engine, stack: AsyncExitStack) -> None:
         stack.callback(place.removeFilter, guard.redactor)
     guard.listeners.append(metrics)
     engine.control.routes["GET", "/_shim/metrics"] = scrape
-    guard.health.append(log_turn)
+    guard.health.append(log_change)
     if settings.webhook:
         guard.health.append(await stack.enter_async_context(Webhook(settings.webhook, settings)))
     if settings.otel:

@@ -29,7 +29,8 @@ def _text_line(record: Record, colour: bool) -> str:
 
 
 def _json_line(record: Record) -> str:
-    attempts, verdict = record.attempts, record.verdict
+    attempts = record.attempts
+    verdict = record.verdict
     fields = {
         "id": record.id,
         "kind": record.kind,
@@ -50,7 +51,12 @@ def _json_line(record: Record) -> str:
         "output_tokens": sum([attempt.tokens.output for attempt in attempts]),
         "estimated": any(attempt.tokens.estimated for attempt in attempts),
     }
-    level = "error" if record.failed else "info" if record.kind == "ok" and len(attempts) == 1 else "warning"
+    if record.failed:
+        level = "error"
+    elif record.kind == "ok" and len(attempts) == 1:
+        level = "info"
+    else:
+        level = "warning"
     return json_entry(record.time + record.duration, level, "call", outcome(record) or record.kind, fields)
 
 
@@ -58,10 +64,10 @@ def json_entry(when: float, level: str, event: str, message: str, fields: Mappin
     stamp = f"{_utc(int(when))}.{int(when % 1 * 1000):03}Z"
     entry = {"time": stamp, "level": level, "event": event, "message": message, **fields}
     line = dumps(entry).decode()
+    if line.isascii() and "\x7f" not in line:
+        return line
     # JSON lets controls above ASCII through, and terminals obey them.
-    return (
-        line if line.isascii() and "\x7f" not in line else json.dumps(json.loads(line), separators=(",", ":"))
-    )
+    return json.dumps(json.loads(line), separators=(",", ":"))
 
 
 class JsonFormatter(logging.Formatter):
@@ -88,7 +94,8 @@ class CallLog:
             asyncio.get_running_loop().call_later(_BATCH, self._flush)
 
     def _flush(self) -> None:
-        records, self._records = self._records, []  # first, so that a line that fails cannot block the next
+        records = self._records
+        self._records = []  # first, so that a line that fails cannot block the next
         lines = [*map(self._line, records), ""]
         with suppress(OSError, ValueError):  # a closed pipe or a full disk
             self._out.write("\n".join(lines))

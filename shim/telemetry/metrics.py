@@ -15,7 +15,7 @@ _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 class Histogram:
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)
+        self.counts = [0] * (len(bounds) + 1)  # the last is for what lies above them all
         self.sum = 0.0
 
     def observe(self, value: float) -> None:
@@ -50,24 +50,29 @@ class Metrics:
         labels = label(upstream), label(model)
         # Names that no provider has accepted get half the room, so typos cannot crowd out real models.
         if labels not in self.series:
-            if len(self.named) < (MAX_PAIRS if answered else MAX_PAIRS // 2):
+            room = MAX_PAIRS if answered else MAX_PAIRS // 2
+            if len(self.named) < room:
                 self.named[upstream, model] = self.series[labels]
+            elif any(name == upstream for name, _ in self.named):
+                labels = labels[0], OTHER
             else:
-                known = any(name == upstream for name, _ in self.named)
-                labels = labels[0] if known else OTHER, OTHER
+                labels = OTHER, OTHER
         return self.series[labels]
 
     def __call__(self, record: Record) -> None:
         named = self.named
         for attempt in record.attempts:
-            verdict, tokens, answered = attempt.verdict, attempt.tokens, 200 <= attempt.response.status < 300
+            verdict = attempt.verdict
+            tokens = attempt.tokens
+            answered = 200 <= attempt.response.status < 300
             series = named.get((attempt.upstream, attempt.model)) or self._admit(
                 attempt.upstream, attempt.model, answered
             )
             kind: str = verdict.kind
             for signal in verdict.signals:
                 if signal.name in ("cancelled", "unjudged", *OWN_TROUBLE):
-                    kind, answered = signal.name, False
+                    kind = signal.name
+                    answered = False
                 elif signal.level == "warning":
                     series.warnings[signal.name] += 1
             series.attempts[kind] += 1

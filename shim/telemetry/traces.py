@@ -76,7 +76,8 @@ class Traces:
             self._calls[call.id] = call
             self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
             return
-        spans, request = self._open[call], call.attempts[-1].request
+        spans = self._open[call]
+        request = call.attempts[-1].request
         span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
         spans.attempts.append(span)
         if self._propagates:

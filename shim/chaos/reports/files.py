@@ -45,7 +45,8 @@ def as_junit(result: Result) -> str:
     suite = ElementTree.SubElement(root, "testsuite", {name: str(n) for name, n in counts.items()})
     suite.attrib |= {"name": "shim chaos", "time": f"{sum(run.duration for run in result.runs):.3f}"}
     for run in result.runs:
-        name, message = _xml(result.title(run)), _xml(f"{run.outcome}: {run.summary}")
+        name = _xml(result.title(run))
+        message = _xml(f"{run.outcome}: {run.summary}")
         case = ElementTree.SubElement(
             suite, "testcase", classname="chaos", name=name, time=f"{run.duration:.3f}"
         )
@@ -63,20 +64,21 @@ def _xml(text: str) -> str:
 
 
 def as_markdown(result: Result) -> str:
-    rows = [
-        f"| {_text(result.title(run))} | {run.outcome if run.passed else f'**{run.outcome}**'}"
-        f" | {_text(run.summary)} |"
-        for run in result.runs
-    ]
+    rows = [f"| {_text(result.title(run))} | {_outcome(run)} | {_text(run.summary)} |" for run in result.runs]
     head = [f"### shim chaos: {result.totals}", "", _text(result.command), "", "| Scenario | Outcome | Why |"]
     details = [line for run in result.first_failures for line in _folded(result, run)]
     return "\n".join([*head, "|---|---|---|", *rows, "", *details]) + "\n"
 
 
+def _outcome(run: Run) -> str:
+    if run.passed:
+        return run.outcome
+    return f"**{run.outcome}**"
+
+
 def _folded(result: Result, run: Run) -> list[str]:
-    code = [
-        f"    {printable(line)}" for line in run.details
-    ]  # nothing can close an indented block from inside
+    # Nothing can close an indented block from inside.
+    code = [f"    {printable(line)}" for line in run.details]
     return [f"<details><summary>{_text(result.title(run))}</summary>", "", *code, "", "</details>", ""]
 
 

@@ -17,7 +17,8 @@ class Shown(NamedTuple):
 
 
 def html(result: Result) -> str:
-    packs, shown = Packs(), []
+    packs = Packs()
+    shown = []
     for number, run in enumerate([result.healthy, *result.runs]):
         shown.append(Shown(run, f"run-{number}", packs.count))
         for record in run.records:

@@ -10,6 +10,7 @@ from shim.chaos.result import Result, Run
 from shim.text import counted, printable, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
+_UNDER_PREFIX = "      "  # as wide as "shim: "
 
 
 def report(result: Result) -> Iterator[str]:
@@ -17,17 +18,24 @@ def report(result: Result) -> Iterator[str]:
     for run in result.first_failures:
         yield f"{click.style(printable(result.title(run)), bold=True)}  {_painted(run, run.outcome)}"
         for line in map(printable, run.details):
-            yield f"  {line}" if line.startswith(("| ", "again: ")) else _wrapped(line)
+            if line.startswith(("| ", "again: ")):  # output and commands stay whole
+                yield f"  {line}"
+            else:
+                yield _wrapped(line)
         yield ""
-    yield from _matrix(result) if result.sweep else _table(result)
+    if result.sweep:
+        yield from _matrix(result)
+    else:
+        yield from _table(result)
     yield ""
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
 
 
 def _table(result: Result) -> Iterator[str]:
-    compared = len(result.modes) > 1
-    head = ["SCENARIO", *(mode.upper() for mode in result.modes)] if compared else ["SCENARIO", "OUTCOME"]
-    rows = [[*head, "CALLS", "WHY, SHIELDED" if compared else "WHY"]]
+    if len(result.modes) > 1:
+        rows = [["SCENARIO", *(mode.upper() for mode in result.modes), "CALLS", "WHY, SHIELDED"]]
+    else:
+        rows = [["SCENARIO", "OUTCOME", "CALLS", "WHY"]]
     for name, runs in result.scenarios.items():
         outcomes = [_painted(run, run.outcome) for run in runs]
         rows.append([printable(name), *outcomes, str(len(runs[-1].records)), printable(runs[-1].summary)])
@@ -56,16 +64,23 @@ def _matrix(result: Result) -> Iterator[str]:
 def _aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(len(click.unstyle(cell)) for cell in column) + 2 for column in zip(*rows, strict=True)][:-1]
     for row in rows:
-        cells = [
-            cell + " " * (width - len(click.unstyle(cell))) for cell, width in zip(row, widths, strict=False)
-        ]
+        cells = [_padded(cell, width) for cell, width in zip(row, widths, strict=False)]
         line = "".join(cells) + _fitted(row[-1], sum(widths))
-        yield click.style(line, bold=True) if row is rows[0] else line
+        if row is rows[0]:
+            line = click.style(line, bold=True)
+        yield line
+
+
+def _padded(cell: str, width: int) -> str:
+    colour_codes = len(cell) - len(click.unstyle(cell))
+    return cell.ljust(width + colour_codes)
 
 
 def _fitted(text: str, used: int) -> str:
-    room = max(16, shutil.get_terminal_size().columns - used) if sys.stdout.isatty() else len(text)
-    return text if len(click.unstyle(text)) <= room else text[: room - 1] + "…"
+    room = max(16, shutil.get_terminal_size().columns - used)
+    if sys.stdout.isatty() and len(click.unstyle(text)) > room:
+        return text[: room - 1] + "…"
+    return text
 
 
 def _wrapped(line: str) -> str:
@@ -77,10 +92,12 @@ def _width() -> int:
     return min(shutil.get_terminal_size((100, 24)).columns, 120)
 
 
-def noted(message: str, indent: str = " " * len("shim: ")) -> str:
+def noted(message: str, indent: str = _UNDER_PREFIX) -> str:
     """A message for stderr, wrapped only on a terminal. Its first line leaves room for the indent too."""
     line = printable(message)
-    return wrapped(indent + line, _width(), indent).lstrip() if sys.stderr.isatty() else line
+    if not sys.stderr.isatty():
+        return line
+    return wrapped(indent + line, _width(), indent).lstrip()
 
 
 def say(message: str) -> None:
@@ -88,10 +105,13 @@ def say(message: str) -> None:
 
 
 def _painted(run: Run, text: str) -> str:
-    colour = "red" if not run.passed else "green" if run.outcome == "survived" else "yellow"
-    return (
-        click.style(text, dim=True) if run.passed and not run.faults_fired else click.style(text, fg=colour)
-    )
+    if not run.passed:
+        return click.style(text, fg="red")
+    if not run.faults_fired:
+        return click.style(text, dim=True)
+    if run.outcome == "survived":
+        return click.style(text, fg="green")
+    return click.style(text, fg="yellow")
 
 
 class RunCounter:
@@ -105,8 +125,12 @@ class RunCounter:
         self._done += 1
         if not self._done:
             made = f"{counted(len(run.records), 'call')} in {run.duration:.1f}s"
-            return say(f"the healthy run made {made}; {counted(total, 'run')} to go")
+            say(f"the healthy run made {made}; {counted(total, 'run')} to go")
+            return
         line = printable(f"[{self._done}/{total}] {run.scenario}, {run.mode}: {run.outcome}")
-        if self._live:
-            line = f"\r{line[: shutil.get_terminal_size().columns - 1] if self._done < total else ''}\x1b[K"
-        return click.echo(line, nl=not self._live or self._done == total, err=True)
+        if not self._live:
+            click.echo(line, err=True)
+        elif self._done < total:
+            click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
+        else:
+            click.echo("\r\x1b[K", nl=self._done == total, err=True)

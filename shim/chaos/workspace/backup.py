@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from shim.chaos.workspace.aside import expire
-from shim.chaos.workspace.tree import Entry, Snapshot, duplicate
+from shim.chaos.workspace.tree import PathState, Snapshot, duplicate
 from shim.errors import UsageError
 from shim.process.home import private_folder
 
@@ -45,7 +45,8 @@ class Backup:
     def _inspect(self, manifest: Path, paths: list[Path]) -> None:
         try:
             described = json.loads(manifest.read_text())
-            theirs, here = [Path(path) for path in described["paths"]], described["folder"] == str(Path.cwd())
+            theirs = [Path(path) for path in described["paths"]]
+            here = described["folder"] == str(Path.cwd())
         except (OSError, ValueError, KeyError):
             return
         shared = [a for a in paths for b in theirs if a.is_relative_to(b) or b.is_relative_to(a)]
@@ -87,9 +88,9 @@ class Backup:
                     raise
                 del stored[path]  # such as a lock file
         # A pin is a change to its file.
-        return stored | {path: Entry.of(path) for path, e in stored.items() if e.is_file and e.names > 1}
+        return stored | {path: PathState.of(path) for path, e in stored.items() if e.is_file and e.names > 1}
 
-    def _store(self, path: Path, entry: Entry) -> None:
+    def _store(self, path: Path, entry: PathState) -> None:
         copy = self.copy_of(path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if entry.is_folder:
@@ -101,7 +102,7 @@ class Backup:
             with suppress(OSError):  # pinned already, or on another file system
                 self.pin_of(entry).hardlink_to(path)
 
-    def pin_of(self, entry: Entry) -> Path:
+    def pin_of(self, entry: PathState) -> Path:
         """One more name for a file with hard links, to rejoin it with those that are not watched."""
         device, number = entry.inode
         return self.folder / f"pin-{device}-{number}"
@@ -126,7 +127,10 @@ class Backup:
 def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
     handle = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        operation = fcntl.LOCK_EX
+        if not wait:
+            operation |= fcntl.LOCK_NB
+        fcntl.flock(handle, operation)
         yield
     finally:
         os.close(handle)

@@ -13,16 +13,16 @@ from pathlib import Path
 
 from shim.chaos.workspace.aside import Aside
 from shim.chaos.workspace.backup import Backup
-from shim.chaos.workspace.tree import Entry, Snapshot, digest
+from shim.chaos.workspace.tree import PathState, Snapshot, digest
 
 
 class Restore:
     """One restore, from `now` to `wanted`."""
 
-    def __init__(self, now: Snapshot, wanted: Snapshot, vault: Backup, aside: Aside) -> None:
+    def __init__(self, now: Snapshot, wanted: Snapshot, backup: Backup, aside: Aside) -> None:
         self._now = now
         self._wanted = wanted
-        self._vault = vault
+        self._backup = backup
         self._aside = aside
         # For each file with hard links, a name that still leads to it.
         self._twins = {
@@ -33,7 +33,8 @@ class Restore:
 
     def run(self) -> set[str]:
         """Returns the wanted paths that it touched."""
-        now, wanted = self._now, self._wanted
+        now = self._now
+        wanted = self._wanted
         changed = sorted(path for path in wanted.keys() | now.keys() if wanted.get(path) != now.get(path))
         touched = {str(Path(path).parent) for path in changed} | set(changed)
         for path in touched:
@@ -52,7 +53,7 @@ class Restore:
             _stamp(Path(path), wanted[path])
         return restored
 
-    def _remove(self, path: Path, entry: Entry) -> None:
+    def _remove(self, path: Path, entry: PathState) -> None:
         if entry.is_folder:
             _remove_if_empty(path)
             return
@@ -66,10 +67,10 @@ class Restore:
         entry = self._wanted.get(str(path))
         if not entry or not entry.is_file:
             return False
-        backup = self._vault.copy_of(path)
+        backup = self._backup.copy_of(path)
         return path.stat().st_size == backup.stat().st_size and digest(path) == digest(backup)
 
-    def _put_back(self, path: Path, entry: Entry) -> None:
+    def _put_back(self, path: Path, entry: PathState) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if entry.is_folder:
             path.mkdir(exist_ok=True)
@@ -80,11 +81,11 @@ class Restore:
         elif stat.S_ISFIFO(entry.mode) and not path.exists():
             os.mkfifo(path)
 
-    def _put_file_back(self, path: Path, entry: Entry) -> None:
-        backup = self._vault.copy_of(path)
+    def _put_file_back(self, path: Path, entry: PathState) -> None:
+        backup = self._backup.copy_of(path)
         if entry.names > 1 and not path.exists():
             with suppress(OSError):  # with no name left to link to, it is copied
-                path.hardlink_to(self._twins.get(entry.inode) or self._vault.pin_of(entry))
+                path.hardlink_to(self._twins.get(entry.inode) or self._backup.pin_of(entry))
             self._twins.setdefault(entry.inode, path)
         if not path.exists():
             shutil.copy2(backup, path)
@@ -94,7 +95,7 @@ class Restore:
             shutil.copyfile(backup, path)  # in place, so that its hard links are repaired too
 
 
-def _reusable(now: Entry, wanted: Entry | None) -> bool:
+def _reusable(now: PathState, wanted: PathState | None) -> bool:
     if wanted is None or stat.S_IFMT(now.mode) != stat.S_IFMT(wanted.mode):
         return False
     if now.is_file:
@@ -116,7 +117,7 @@ def _remove_if_empty(folder: Path) -> None:
             raise
 
 
-def _stamp(path: Path, entry: Entry) -> None:
+def _stamp(path: Path, entry: PathState) -> None:
     with suppress(PermissionError):  # only a file's owner may do these
         os.utime(path, ns=(entry.modified, entry.modified), follow_symlinks=False)
     with suppress(PermissionError):

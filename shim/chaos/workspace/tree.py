@@ -14,7 +14,7 @@ VERSION_CONTROL = {".git", ".hg", ".svn", ".bzr", ".jj", ".sl", ".pijul", "_darc
 Inode = tuple[int, int]
 
 
-class Entry(NamedTuple):
+class PathState(NamedTuple):
     """What lstat says. A write changes it even if the content is the same."""
 
     mode: int
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     link: str
 
     @classmethod
-    def of(cls, path: str | Path) -> "Entry":
+    def of(cls, path: str | Path) -> "PathState":
         s = os.lstat(path)
         link = ""
         if stat.S_ISLNK(s.st_mode):
@@ -46,10 +46,12 @@ class Entry(NamedTuple):
 
 
 # By absolute path. Strings, because a watched folder can be large and Path objects are slow.
-Snapshot = dict[str, Entry]
+Snapshot = dict[str, PathState]
 
 
-def scan(roots: Iterable[str | Path], skip: Callable[[str, Entry], bool], unlock: bool = False) -> Snapshot:
+def scan(
+    roots: Iterable[str | Path], skip: Callable[[str, PathState], bool], unlock: bool = False
+) -> Snapshot:
     """Follows no link. `unlock` opens the folders that a run has made unreadable."""
     found: Snapshot = {}
     pending = [str(root) for root in roots]
@@ -58,7 +60,7 @@ def scan(roots: Iterable[str | Path], skip: Callable[[str, Entry], bool], unlock
         if path in found:
             continue
         with suppress(FileNotFoundError, NotADirectoryError):
-            entry = Entry.of(path)
+            entry = PathState.of(path)
             if skip(path, entry):
                 continue
             found[path] = entry
@@ -87,7 +89,7 @@ def way_to(path: Path) -> list[Path]:
 
 def duplicate(path: Path, copy: Path) -> None:
     """Copy a file or a link. shutil refuses a link that leads to a named pipe."""
-    if link := Entry.of(path).link:
+    if link := PathState.of(path).link:
         copy.symlink_to(link)
     else:
         shutil.copy2(path, copy)

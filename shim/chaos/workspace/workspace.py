@@ -10,7 +10,7 @@ from typing import Self
 from shim.chaos.workspace.aside import Aside
 from shim.chaos.workspace.backup import Backup, own_folders
 from shim.chaos.workspace.restore import Restore
-from shim.chaos.workspace.tree import VERSION_CONTROL, Entry, Inode, Snapshot, scan, way_to
+from shim.chaos.workspace.tree import VERSION_CONTROL, Inode, PathState, Snapshot, scan, way_to
 from shim.errors import UsageError
 
 _COARSE_CLOCK = 2.0  # FAT keeps times to two seconds
@@ -25,7 +25,7 @@ class Workspace:
         self._roots = set(self._asked)  # with where their links lead
         self._spared = {str(path.resolve()) for path in spared}
         self._own_streams = _own_streams()
-        self._vault: Backup | None = None
+        self._backup: Backup | None = None
         self._aside: Aside | None = None
         self._unrestored = False
         self._repositories: dict[str, Snapshot] = {}  # version-control folders, which `before` leaves out
@@ -46,8 +46,8 @@ class Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._vault:
-            self._vault.close(keep=self._unrestored)
+        if self._backup:
+            self._backup.close(keep=self._unrestored)
 
     @property
     def set_aside(self) -> str:
@@ -58,13 +58,13 @@ class Workspace:
     def _back_up(self) -> None:
         self._spared.update(map(str, own_folders()))
         linked = self._follow_links()
-        vault = self._vault = Backup(sorted(self._asked | linked))
-        self._aside = Aside(vault.aside)
-        self.notices += vault.notices
-        self.before = vault.store(scan(self._roots, self._leaves_for_later))
+        backup = self._backup = Backup(sorted(self._asked | linked))
+        self._aside = Aside(backup.aside)
+        self.notices += backup.notices
+        self.before = backup.store(scan(self._roots, self._leaves_for_later))
         for path in self._repositories:
-            self._repositories[path] = vault.store(scan([path], self._is_spared))
-        vault.seal()
+            self._repositories[path] = backup.store(scan([path], self._is_spared))
+        backup.seal()
         # Where times are whole seconds, a quick rewrite of a new file would not show.
         coarse = [e.changed / 1e9 for e in self.before.values() if not e.changed % 10**9]
         time.sleep(min(_COARSE_CLOCK, max(0, max(coarse, default=0) + _COARSE_CLOCK - time.time())))
@@ -103,19 +103,19 @@ class Workspace:
             return "it cannot be read"
         return ""
 
-    def _is_spared(self, path: str, entry: Entry) -> bool:
+    def _is_spared(self, path: str, entry: PathState) -> bool:
         return path in self._spared or entry.inode in self._own_streams
 
     def _is_repository(self, path: str) -> bool:
         return path.rpartition("/")[2] in VERSION_CONTROL and Path(path) not in self._asked
 
-    def _leaves_for_later(self, path: str, entry: Entry) -> bool:
+    def _leaves_for_later(self, path: str, entry: PathState) -> bool:
         if self._is_repository(path):
             self._repositories[path] = {}
             return True
         return self._is_spared(path, entry)
 
-    def _is_closed_or_left(self, path: str, entry: Entry) -> bool:
+    def _is_closed_or_left(self, path: str, entry: PathState) -> bool:
         """The user did not name what lies behind a link, so a part that is closed to us stops nothing."""
         access = os.R_OK
         if entry.is_folder:
@@ -125,7 +125,7 @@ class Workspace:
             self.notices.append(f"warning: {path} is not restored: it cannot be read")
         return self._leaves_for_later(path, entry)
 
-    def _is_left_alone(self, path: str, entry: Entry) -> bool:
+    def _is_left_alone(self, path: str, entry: PathState) -> bool:
         """A repository in a folder that a run has made, as by a clone, goes with that folder."""
         if self._is_repository(path) and path.rpartition("/")[0] in self.before:
             return True
@@ -141,7 +141,7 @@ class Workspace:
         pending = [(Path(), os.path.realpath(path))]
         seen: set[str] = set()
 
-        def skip(file: str, entry: Entry) -> bool:
+        def skip(file: str, entry: PathState) -> bool:
             is_closed = entry.is_folder and not os.access(file, os.R_OK | os.X_OK)
             return is_closed or file in seen or self._is_left_alone(file, entry)
 
@@ -154,7 +154,7 @@ class Workspace:
                 if entry.link:
                     real = os.path.realpath(file)
                     with suppress(OSError):  # it may lead nowhere
-                        entry = Entry.of(real)
+                        entry = PathState.of(real)
                 if entry.is_file and self.before.get(real) != entry:
                     yield place / Path(file).relative_to(root)
                 elif entry.is_folder and real not in seen and real in self.before:
@@ -162,26 +162,26 @@ class Workspace:
 
     def original(self, path: Path) -> Path | None:
         """The backup of a file that was there before."""
-        assert self._vault
+        assert self._backup
         real = path.resolve()
         if str(real) in self.before and self.before[str(real)].is_file:
-            return self._vault.copy_of(real)
+            return self._backup.copy_of(real)
         return None
 
     def restore(self) -> None:
-        assert self._vault
+        assert self._backup
         assert self._aside
         self._unrestored = True
         try:
-            self._restore(self._vault, self._aside)
+            self._restore(self._backup, self._aside)
         except OSError as error:
             raise UsageError(
                 f"cannot restore {error.filename or 'the watched files'}: {error.strerror}. "
-                f"The backup is kept in {self._vault.files}"
+                f"The backup is kept in {self._backup.files}"
             ) from None
         self._unrestored = False
 
-    def _restore(self, vault: Backup, aside: Aside) -> None:
+    def _restore(self, backup: Backup, aside: Aside) -> None:
         aside.next_run()
         now = self._scan_after_run()
         wanted = dict(self.before)
@@ -191,10 +191,10 @@ class Workspace:
                 wanted |= repository
             elif path not in self._rescued and not all(map(os.path.lexists, repository)):
                 # Tidied by its own tool, or damaged by the run: only the user can tell.
-                aside.keep_folder(vault.copy_of(Path(path)), Path(path))
+                aside.keep_folder(backup.copy_of(Path(path)), Path(path))
                 self._rescued.add(path)
-        for path in Restore(now, wanted, vault, aside).run() & self.before.keys():
-            self.before[path] = Entry.of(path)
+        for path in Restore(now, wanted, backup, aside).run() & self.before.keys():
+            self.before[path] = PathState.of(path)
 
     def _scan_after_run(self) -> Snapshot:
         """A run may have put a link or a file in place of a folder above a root. Never look through that."""
