@@ -12,10 +12,11 @@ import pytest
 
 from shim.config.file import read_config
 from shim.config.flags import OPTIONS
-from shim.config.settings import Settings
+from shim.config.settings import NamedUpstream, Policy, Settings
 from shim.faults import library
 from shim.guard.routes import Routes, joined
 from shim.judge.table import FAULTS, WARNINGS
+from tests import manual
 from tests.audit.test_command import sensible
 from tests.builders import request
 from tests.fake import HEALTHY, Answer, fails, says
@@ -110,7 +111,9 @@ async def test_a_pages_commands_and_yaml_work(page, prepare, http):
             if command.startswith("export "):
                 terminal.environment.update([command.removeprefix("export ").split("=")])
                 continue
-            status, output = await terminal.type(command + " --dry-run" * bool(ONLY_PLANNED.match(command)))
+            if ONLY_PLANNED.match(command):
+                command += " --dry-run"
+            status, output = await terminal.type(command)
             assert status == bool(EXITS_1.match(command)), f"{command}\n{output}"
             assert shown.strip() in output, command
             if command.startswith("mitm") and "-nr" not in command:
@@ -129,14 +132,48 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], target
-    assert page == "README" or f"docs/{page}.md" in PAGES["README"].read_text()
+    assert page == "README" or f"](docs/{page}.md" in PAGES["README"].read_text()
 
 
-def test_every_signal_and_setting_is_in_the_manual():
-    manual = "".join(path.read_text() for path in PAGES.values())
-    names = [name for _, name, _ in FAULTS] + [*WARNINGS, *Settings.model_fields]
+def test_each_fault_has_a_row_under_its_kind():
+    documented = set()
+    kind = None
+    for kinds, signals, _ in manual.rows(manual.section("verdicts", "Kinds and their faults"), "Kind"):
+        kind = kinds.strip("`") or kind
+        documented |= {(kind, name) for name in manual.names(signals)}
+    # The guard makes these with no reply to judge, so the judge's table lacks them.
+    without_a_reply = ["unreachable", "disconnected", "budget", "paused", "shutdown", "overloaded"]
+    judged = {(kind, name) for kind, name, _ in FAULTS}
+    assert documented == judged | {("error", name) for name in without_a_reply}
 
-    assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []
+
+def test_each_warning_has_a_row():
+    of_a_reply = manual.defined(manual.section("verdicts", "Warnings"), "Warning")
+    of_a_conversation = manual.defined(PAGES["conversations"].read_text(), "Warning")
+    assert of_a_reply | of_a_conversation == set(WARNINGS)
+
+
+def test_each_key_of_a_rule_has_a_row_or_is_shown_on_the_page_for_conversations():
+    in_the_table = manual.defined(manual.section("configuration", "Keys that a rule can set"), "Key")
+    (example,) = [text for _, text in blocks("conversations") if text.startswith("# shim.yaml")]
+    shown = set(re.findall(r"^(\w+):", example, re.MULTILINE)) - {"rules"}
+    assert in_the_table | shown == set(Policy.model_fields)
+
+
+def test_each_key_of_the_proxy_has_a_row_or_is_explained_with_the_upstreams():
+    in_the_table = manual.defined(manual.section("configuration", "Keys for the whole proxy"), "Key")
+    in_prose = {"fallback_key_env", "fallback_model"}
+    assert in_prose <= manual.names(manual.section("configuration", "Upstreams"))
+    assert in_the_table | in_prose == Settings.model_fields.keys() - Policy.model_fields.keys()
+
+
+def test_each_key_of_an_upstream_has_a_row():
+    assert manual.defined(manual.section("configuration", "Upstreams"), "Key") == set(
+        NamedUpstream.model_fields
+    )
+
+
+def test_each_shared_flag_is_a_setting():
     assert {flag.replace("-", "_") for flag in OPTIONS} - {"config"} <= set(Settings.model_fields)
 
 

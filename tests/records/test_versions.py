@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 from pathlib import Path
 
 import msgspec
@@ -14,6 +13,7 @@ from shim.mitm_addons.flows import read_flows
 from shim.records import record
 from shim.records.inputs import exchanges
 from shim.records.journal import Journal
+from tests import manual
 
 V1 = Path(__file__).parents[1] / "data/v1"
 KINDS = ["ok", "ok", "interrupted", "truncated", "error"]
@@ -111,9 +111,18 @@ def test_a_torn_end_is_a_warning_and_no_failure_of_check(check, name):
     assert "4 exchanges" in out and "unusable" not in out
 
 
-def test_the_docs_name_every_field_of_a_record():
-    named = set(
-        re.findall(r"\w+", " ".join(re.findall("`.+?`", (V1.parents[2] / "docs/files.md").read_text())))
-    )
-    structs = [one for one in vars(record).values() if hasattr(one, "__struct_fields__")]
-    assert {field for struct in structs for field in struct.__struct_fields__} - named == set()
+def test_the_docs_give_each_field_of_a_record_a_row():
+    lines = manual.section("files", "Journal lines")
+    assert manual.defined(lines, "Field") == set(record.Record.__struct_fields__)
+    assert manual.defined(lines, "Field of an attempt") == set(record.Try.__struct_fields__)
+
+
+def test_the_docs_name_each_inner_field_with_its_parent():
+    exchange = manual.defined(manual.section("files", "Exchange files"), "Field")
+    asked = {f"request.{field}" for field in record.Asked.__struct_fields__}
+    answered = {f"response.{field}" for field in record.Answered.__struct_fields__}
+    assert exchange == {"id"} | asked | answered
+
+    lines = manual.section("files", "Journal lines")
+    meaning = dict(manual.rows(lines, "Field of an attempt"))
+    assert manual.names(meaning["`tokens`"]) == set(record.Tokens.__struct_fields__)
