@@ -33,15 +33,16 @@ _SHELL_PARTS = re.compile(r"&&|\|\||[;|\n]")
 
 def files_in_call(call: Turn) -> Iterator[tuple[str, str]]:
     arguments = obj(call.value)
-    command = arguments.get("command") or arguments.get("cmd") or ""
-    command = " ".join(map(string, command)) if type(command) is list else string(command)
+    command = " ".join(_strings(arguments.get("command") or arguments.get("cmd") or ""))
     # An editor tool names its action in `command`; the others do in their own name.
-    action = (None if " " in command else _action(command)) or _action(call.name)
+    action = _action(call.name)
+    if " " not in command:
+        action = _action(command) or action
     paths = [
         path
         for key, value in arguments.items()
         if _PATH_KEY.search(key)
-        for path in map(string, value if type(value) is list else [value])
+        for path in _strings(value)
         if 0 < len(path) < 500 and (PATH.fullmatch(path) or (action and _is_for_files(call.name, path)))
     ]
     for path in paths:
@@ -50,7 +51,9 @@ def files_in_call(call: Turn) -> Iterator[tuple[str, str]]:
         yield tidy(patched[2]), _VERBS[(patched[1] or "update").lower()]
     for part in _SHELL_PARTS.split(command.partition("<<")[0][:2000]):
         program = part.split()[:2]
-        action = "changed" if program == ["sed", "-i"] else _VERBS.get("".join(program[:1]))
+        action = _VERBS.get("".join(program[:1]))
+        if program == ["sed", "-i"]:
+            action = "changed"
         for found in PATH.finditer(part):
             if part[: found.start()].rstrip().endswith(">"):
                 yield tidy(found[0]), "changed"
@@ -68,6 +71,13 @@ def files_in_prose(sentence: str) -> Iterator[tuple[str, str]]:
 
 def tidy(path: str) -> str:
     return path.strip().replace("\\", "/").removeprefix("./")
+
+
+def _strings(value: object) -> list[str]:
+    """An argument that may be one string or a list of them."""
+    if type(value) is list:
+        return [string(member) for member in value]
+    return [string(value)]
 
 
 def _action(name: str) -> str | None:

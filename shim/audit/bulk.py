@@ -28,14 +28,17 @@ _DEEPEST = 6
 
 def essence(turn: Turn) -> list[str]:
     """The lines that are worth remembering."""
-    text = turn.text if turn.value is None else "\n".join(_members("", turn.value, 0))
+    text = turn.text
+    if turn.value is not None:
+        text = "\n".join(_members("", turn.value, 0))
     lines = [_GAP.sub(r"\1", line)[:_LONGEST_LINE] for line in _CODE.sub("", text).splitlines()]
     kept: list[str] = []
     for sort, group in groupby(_sorted(lines), key=lambda pair: pair[0]):
         run = [line for _, line in group]
         if sort == "log":
             entries = [line for line in run if _ENTRY.match(line)]
-            run = [entries[0], entries[-1]] if len(entries) >= _MANY else run
+            if len(entries) >= _MANY:
+                run = [entries[0], entries[-1]]
             kept += [_STAMP.sub("", line) for line in run]
         elif sort == "text" or len(run) < _MANY:
             kept += run
@@ -49,7 +52,12 @@ def _sorted(lines: list[str]) -> Iterator[tuple[str, str]]:
     if len(entries) >= _MANY:
         inside.update(*(range(a, b) for a, b in pairwise(entries) if b - a <= _LONGEST_ENTRY))
     for index, line in enumerate(lines):
-        yield "log" if index in inside else "rows" if _ROW.match(line) else "text", line
+        if index in inside:
+            yield "log", line
+        elif _ROW.match(line):
+            yield "rows", line
+        else:
+            yield "text", line
 
 
 def _members(name: str, value: Any, depth: int) -> Iterator[str]:
@@ -65,9 +73,13 @@ def _members(name: str, value: Any, depth: int) -> Iterator[str]:
     elif type(value) is list:
         if len(value) >= _MANY and name not in ("todos", "plan"):
             is_log = _LOG_KEYS & obj(value[0]).keys() or (type(value[0]) is str and _ENTRY.match(value[0]))
-            value = [value[0], value[-1]] if is_log else []
+            if not is_log:
+                return
+            value = [value[0], value[-1]]
         for member in value:
             yield from _members(name, member, depth + 1)
     elif value not in (None, "") and type(value) is not bool:
         text = as_text(value)
-        yield f"{name}: {text}" if name and "\n" not in text and not _ENTRY.match(text) else text
+        if name and "\n" not in text and not _ENTRY.match(text):
+            text = f"{name}: {text}"
+        yield text

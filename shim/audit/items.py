@@ -89,7 +89,8 @@ def remembered(turns: list[Turn]) -> Iterator[tuple[Item, Turn]]:
             if item.sort == "done":
                 continue
             acted = item.sort == "narration" and [t.role for t in turns[index + 1 : index + 2]] == ["call"]
-            if not acted and not is_done(item, turns[index + 1 :] if item.kind == "next_steps" else []):
+            later = turns[index + 1 :] if item.kind == "next_steps" else []
+            if not acted and not is_done(item, later):
                 yield item, turn
 
 
@@ -143,10 +144,12 @@ def _errors(line: str) -> Iterator[Item]:
 
 def _facts(line: str) -> Iterator[Item]:
     yield from _errors(line)
-    line = line[bullet.end() :] if (bullet := _BULLET.match(line)) else line
+    if bullet := _BULLET.match(line):
+        line = line[bullet.end() :]
     paths = [found.span() for found in PATH.finditer(line)]
     for found in _TOKEN.finditer(line):
-        token, (start, end) = found[0], found.span()
+        token = found[0]
+        start, end = found.span()
         address = token.startswith("http")
         if not address and (
             not any(map(str.isdigit, token))
@@ -154,7 +157,8 @@ def _facts(line: str) -> Iterator[Item]:
             or any(a < end and start < b for a, b in paths)
         ):
             continue
-        before, after = line[max(0, start - 60) : start], line[end : end + 60]
+        before = line[max(0, start - 60) : start]
+        after = line[end : end + 60]
         context = " ".join(
             "".join([*re.findall(r"\S+\s*", before)[-4:], token, *re.findall(r"\s*\S+", after)[:3]]).split()
         )
@@ -171,10 +175,12 @@ def _statements(lines: list[str], turn: Turn) -> Iterator[Item]:
     for line in filter(str.strip, lines):
         bullet = _BULLET.match(line)
         text = line[bullet.end() :] if bullet else line.strip()
-        if bullet and bullet[1]:
-            yield from _statement("next_steps", text, text, "done" if "x" in bullet[1].lower() else "")
+        if bullet and bullet[1] and "x" in bullet[1].lower():
+            yield from _statement("next_steps", text, text, "done")
+        elif bullet and bullet[1]:
+            yield from _statement("next_steps", text, text)
         elif (label := _LABEL.fullmatch(text)) is not None:
-            section = "decisions" if label[1] else "next_steps"
+            section = _kind_of(label)
         elif bullet and section:
             yield from _statement(section, text, text)
         else:
@@ -183,17 +189,24 @@ def _statements(lines: list[str], turn: Turn) -> Iterator[Item]:
                 yield from _sentence(sentence, turn)
 
 
+def _kind_of(label: re.Match[str]) -> Kind:
+    if label[1]:
+        return "decisions"
+    return "next_steps"
+
+
 def _sentence(text: str, turn: Turn) -> Iterator[Item]:
     if text.endswith("?"):
         return
     if label := _LABEL.match(text):
-        yield from _statement("decisions" if label[1] else "next_steps", text, text[label.end() :])
+        yield from _statement(_kind_of(label), text, text[label.end() :])
     elif cue := _DECIDING.search(text):
         yield from _statement("decisions", text, text[cue.end() :])
-    elif cue := _PENDING.search(text) or (_REMINDER.search(text) if turn.role == "user" else None):
+    elif (cue := _PENDING.search(text)) or (turn.role == "user" and (cue := _REMINDER.search(text))):
         yield from _statement("next_steps", text, text[cue.end() :])
     elif cue := _NARRATION.match(text):
-        yield from _statement("next_steps", text, text[cue.end() :], "narration" * turn.by_model)
+        sort = "narration" if turn.by_model else ""
+        yield from _statement("next_steps", text, text[cue.end() :], sort)
     elif turn.role == "user" and _RULE.search(text):
         yield from _statement("decisions", text, text.removeprefix("Please "))
     elif _DONE.search(text) and not _NOT_DONE.search(text):

@@ -26,19 +26,21 @@ class _Memory:
 
 def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
     """Raises UsageError if the recording holds no request to look at."""
-    reader, without_bodies = StepReader(), 0
+    reader = StepReader()
+    without_bodies = 0
     for exchange in exchanges:
         if format_of(exchange.url):
             if exchange.request is None:
                 without_bodies += 1
             else:
                 reader.add(exchange)
-    if not (steps := reader.steps):
+    steps = reader.steps
+    if not steps and without_bodies:
         raise UsageError(
             f"{name} holds no request bodies, so there is no history to audit; use --record, not --journal"
-            if without_bodies
-            else f"{name} holds no Chat, Responses, Messages or Gemini call"
         )
+    if not steps:
+        raise UsageError(f"{name} holds no Chat, Responses, Messages or Gemini call")
     link(steps)
     audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
     audit.remote = sum(step.remote for step in steps)
@@ -47,7 +49,8 @@ def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
     memories: dict[Step | None, _Memory] = {None: _Memory()}
     overall: dict[tuple[int, Item], Fate] = {}
     for step in steps:
-        memory, parent = memories[step.parent], step.parent
+        parent = step.parent
+        memory = memories[parent]
         if parent and step.compacts and step.sealed <= parent.sealed:
             compaction, memory = _compaction(parent, step, memory, tasks[step])
             audit.compactions.append(compaction)
@@ -89,10 +92,12 @@ def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tupl
         if turn.key in left:
             untouched.add(item)
     context = Context(after.context, {item.key for item in items if item.kind == "artifacts"})
-    fates = Tally(
-        Fate(item, "kept", False) if item in untouched else Fate(item, context.state(item), True)
-        for item in items.values()
-    )
+    fates = Tally()
+    for item in items.values():
+        if item in untouched:
+            fates.append(Fate(item, "kept", dropped=False))
+        else:
+            fates.append(Fate(item, context.state(item), dropped=True))
     compaction = Compaction(before, after, fates, task)
 
     results = {turn.call.key: turn for turn in history if turn.call}
@@ -100,8 +105,11 @@ def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tupl
     forgotten = dict(memory.forgotten)
     for call in (turn for turn in history if turn.role == "call"):
         result = results.get(call.key)
-        if (call.key, result.key) not in answered if result else call.key not in left:
-            forgotten[call.key] = compaction, result
+        if result:
+            if (call.key, result.key) not in answered:
+                forgotten[call.key] = compaction, result
+        elif call.key not in left:
+            forgotten[call.key] = compaction, None
     carried = tuple(fate.item for fate in fates if fate.dropped and fate.state == "kept")
     return compaction, _Memory(carried, memory.written | {turn.key for turn in after.written}, forgotten)
 
@@ -116,6 +124,7 @@ def _count_rework(step: Step, memory: _Memory) -> _Memory:
     forgotten = dict(memory.forgotten)
     results = {turn.call.key: turn for turn in step.sequel if turn.call}
     for key, call in repeated.items():
-        (compaction, old), new = forgotten.pop(key), results.get(key)
+        compaction, old = forgotten.pop(key)
+        new = results.get(key)
         compaction.rework.append(Rework(call.name, call.text, bool(old and new and old.key != new.key)))
     return _Memory(memory.carried, memory.written, forgotten)

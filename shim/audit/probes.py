@@ -40,6 +40,9 @@ def _recall(facts: list[Item]) -> Probe:
         for item in facts
         if item.context and not any(item.text in error for error in errors)
     }
-    parts = ["Which errors came up? Quote each one."] if errors else []
-    parts += ["Fill in the exact values:", *(f"- {blank}" for blank in blanks)] if blanks else []
+    parts = []
+    if errors:
+        parts.append("Which errors came up? Quote each one.")
+    if blanks:
+        parts += ["Fill in the exact values:", *(f"- {blank}" for blank in blanks)]
     return Probe("recall", "\n".join(parts), [*errors, *blanks.values()])

@@ -167,7 +167,9 @@ def ranked(audits: list[Audit]) -> list[Audit]:
 
 def _mean(values: Iterable[float]) -> float | None:
     listed = list(values)
-    return round(fmean(listed), 4) if listed else None
+    if not listed:
+        return None
+    return round(fmean(listed), 4)
 
 
 def _size(step: Step) -> Json:

@@ -33,15 +33,19 @@ class Turn:
     @cached_property
     def value(self) -> Any:
         """The text as JSON, if it is an object or an array."""
+        if not self.text.lstrip().startswith(("{", "[")):
+            return None
         try:
-            return loads(self.text) if self.text.lstrip()[:1] in ("{", "[") else None
+            return loads(self.text)
         except ValueError:
             return None
 
     @cached_property
     def readable(self) -> str:
         """The text without JSON's escapes, which would glue an `n` to the first word of each line."""
-        return self.text if self.value is None else "\n".join(_leaves(self.value))
+        if self.value is None:
+            return self.text
+        return "\n".join(_leaves(self.value))
 
     @cached_property
     def plain(self) -> str:
@@ -71,8 +75,10 @@ def _leaves(value: Any) -> Iterator[str]:
             stack += [(key, value[key]) for key in sorted(value, reverse=True)]
         elif type(value) is list:
             stack += [(name, member) for member in reversed(value)]
+        elif name:
+            yield f"{name}: {as_text(value)}"
         else:
-            yield f"{name}: {as_text(value)}" if name else as_text(value)
+            yield as_text(value)
 
 
 @dataclass(eq=False)
@@ -120,11 +126,17 @@ class StepReader:
         ask, reply = exchange.read()
         said = self._said("assistant", reply.text)
         said += [self._turn("call", call.text, call.name, call.id) for call in reply.calls]
-        context, record = self._context(ask), exchange.record
+        context = self._context(ask)
+        if exchange.record:
+            label = exchange.record.conversation
+            spent = [attempt.tokens for attempt in exchange.record.attempts]
+        else:
+            label = ""
+            spent = [tokens_of(ask, reply)]
         step = Step(
             number=len(self.steps),
             id=exchange.id,
-            label=record.conversation if record else "",
+            label=label,
             model=ask.model,
             tools=frozenset(ask.tools),
             system=[turn for turn in context if turn.role == "system"],
@@ -134,20 +146,23 @@ class StepReader:
             messages=len(ask.messages),
             chars=ask.chars,
             input=(reply.usage.input or None) if reply.usage else None,
-            spent=[attempt.tokens for attempt in record.attempts] if record else [tokens_of(ask, reply)],
+            spent=spent,
             remote=ask.remote_history,
             sealed=frozenset(hash(as_text(block)) for block in sealed_summaries(ask)),
             sequel=said,
         )
         if any(turn.role == "summary" for turn in context):
-            step.messages, step.chars = len(context), sum(len(turn.text) for turn in context)
+            step.messages = len(context)
+            step.chars = sum(len(turn.text) for turn in context)
         self._sent.update(step.fresh)
         self.steps.append(step)
 
     def _context(self, ask: Ask) -> list[Turn]:
         # The provider ignores whatever comes before its own last summary.
         start, summary = [(0, ""), *provider_summaries(ask)][-1]
-        turns = [self._turn("summary", summary)] if summary else []
+        turns = []
+        if summary:
+            turns.append(self._turn("summary", summary))
         open_calls: list[Turn] = []
         for message in ask.messages:
             if message.index < start and message.role != "system":
@@ -163,8 +178,11 @@ class StepReader:
         return turns
 
     def _said(self, role: Role, text: str) -> list[Turn]:
-        text = _THINKING.sub("", text) if role == "assistant" else text
-        return [self._turn(role, text)] if text.strip() else []
+        if role == "assistant":
+            text = _THINKING.sub("", text)
+        if not text.strip():
+            return []
+        return [self._turn(role, text)]
 
     def _turn(self, role: Role, text: str, name: str = "", id: str = "", call: Turn | None = None) -> Turn:
         fields = (role, text, name, id, call)
@@ -174,6 +192,12 @@ class StepReader:
 def _answered(open_calls: list[Turn], id: str, name: str) -> Turn | None:
     """Gemini's calls may have no ids, and then results come in the calls' order."""
     for index, call in enumerate(open_calls):
-        if call.id == id if id and call.id else name in ("", call.name):
+        if _is_answered_by(call, id, name):
             return open_calls.pop(index)
     return None
+
+
+def _is_answered_by(call: Turn, id: str, name: str) -> bool:
+    if id and call.id:
+        return call.id == id
+    return name in ("", call.name)

@@ -53,7 +53,9 @@ def quoted(summariser: Step, turns: list[Turn]) -> Turn | None:
     samples = (text[:_SAMPLE], text[middle : middle + _SAMPLE], text[-_SAMPLE:])
     found = [(sum(sample in turn.plain for sample in samples), turn) for turn in turns]
     hits, turn = max(found, key=lambda pair: pair[0], default=(0, None))
-    return turn if hits > 1 or (turn and _inner(summariser.reply[0], turn)) else None
+    if hits > 1 or (turn and _inner(summariser.reply[0], turn)):
+        return turn
+    return None
 
 
 def _inner(reply: Turn, turn: Turn) -> bool:
@@ -74,7 +76,9 @@ def summarised(summariser: Step, candidates: Sequence[Step]) -> Step | None:
         )
 
     best = max(reversed(candidates), key=covered, default=None)
-    return best if best and covered(best) >= _SAMPLE else None
+    if best and covered(best) >= _SAMPLE:
+        return best
+    return None
 
 
 def described(summary: Turn, step: Step, candidates: Sequence[Step]) -> Step | None:
@@ -87,4 +91,6 @@ def described(summary: Turn, step: Step, candidates: Sequence[Step]) -> Step | N
         return sum(context.state(item) != "lost" for item in own) + 2 * (same_task + bool(step.label))
 
     best = max(reversed(candidates), key=evidence, default=None)
-    return best if best and evidence(best) >= 2 else None
+    if best and evidence(best) >= 2:
+        return best
+    return None

@@ -29,8 +29,12 @@ class Context:
         else:
             found = any(item.key in turn.plain for turn in self._turns)
             if not found and item.sort != "id" and self._paraphrases(item):
-                return "reworded" if item.kind == "decisions" else "kept"
-        return "kept" if found else "lost"
+                if item.kind == "decisions":
+                    return "reworded"
+                return "kept"
+        if found:
+            return "kept"
+        return "lost"
 
     def _paraphrases(self, item: Item) -> bool:
         wanted = stems(item.key)

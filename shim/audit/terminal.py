@@ -3,12 +3,12 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from math import floor
+from math import floor, inf
 
 from click import style
 
 from shim.audit.items import KINDS, Kind
-from shim.audit.result import DIMENSIONS, Audit, Compaction, Fate, Spend, Tally, ranked
+from shim.audit.result import DIMENSIONS, Audit, Compaction, Fate, Rework, Spend, Tally, ranked
 from shim.audit.steps import Step
 from shim.text import counted, printable
 
@@ -19,7 +19,8 @@ _MORE = "--all lists them"
 
 def report(audits: list[Audit], everything: bool, width: int) -> Iterator[str]:
     for number, audit in enumerate(audits):
-        yield from [""] * bool(number)
+        if number:
+            yield ""
         yield from _recording(audit, everything, width)
     if len(audits) > 1:
         yield ""
@@ -31,7 +32,9 @@ def report(audits: list[Audit], everything: bool, width: int) -> Iterator[str]:
 
 def percent(share: float | None) -> str:
     """Rounded down, so that 100% means that nothing was lost."""
-    return "-" if share is None else f"{floor(round(share * 100, 6))}%"
+    if share is None:
+        return "-"
+    return f"{floor(round(share * 100, 6))}%"
 
 
 def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
@@ -46,8 +49,9 @@ def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
     ):
         if count:
             yield f"  Not audited: {counted(count, noun)} {why}."
-    worst = sorted(compactions, key=lambda c: 2 if c.fates.retention is None else c.fates.retention)
-    shown = set(worst if everything else worst[:_MOST_COMPACTIONS])
+    shown = set(compactions)
+    if not everything:
+        shown = set(sorted(compactions, key=_worst_first)[:_MOST_COMPACTIONS])
     for number, compaction in enumerate(compactions, 1):
         if compaction in shown:
             yield ""
@@ -57,7 +61,10 @@ def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
         if len(shown) < len(compactions):
             yield f"  Those are the {len(shown)} worst of {len(compactions):,}; {_MORE}."
         kinds = ", ".join(f"{_name(k)} {_kept(audit.fates, k)}" for k in KINDS if audit.fates.of(k))
-        yield f"  Through all compactions: {_retention(audit.fates)}" + (f" ({kinds})" if kinds else "")
+        total = f"  Through all compactions: {_retention(audit.fates)}"
+        if kinds:
+            total += f" ({kinds})"
+        yield total
     if audit.judge_tokens and not audit.probes:
         yield "  The judge was not called: nothing was dropped that a probe could ask about."
     failures = Counter(probe.failure for probe in audit.probes if probe.failure)
@@ -70,10 +77,20 @@ def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
             yield from _wrapped(f"    {count} x ", failure, width)
 
 
+def _worst_first(compaction: Compaction) -> float:
+    if compaction.fates.retention is None:
+        return inf  # there was nothing to lose
+    return compaction.fates.retention
+
+
 def _compaction(number: int, compaction: Compaction, everything: bool, width: int) -> Iterator[str]:
-    before, after, fates = compaction.before, compaction.after, compaction.fates
+    before = compaction.before
+    after = compaction.after
+    fates = compaction.fates
     yield f"  {style(f'Compaction {number}', bold=True)} at {printable(after.id)}: {_retention(fates)}"
-    change = f" ({after.chars / before.chars - 1:+.0%})" if before.chars else ""
+    change = ""
+    if before.chars:
+        change = f" ({after.chars / before.chars - 1:+.0%})"
     yield f"    before      {_size(before)}"
     yield f"    after       {_size(after)}{change}"
     for kind in KINDS:
@@ -81,20 +98,32 @@ def _compaction(number: int, compaction: Compaction, everything: bool, width: in
         head = f"{_kept(fates, kind)} kept" if fates.of(kind) else "none found"
         yield f"    {_name(kind):<10}  {head}"
         yield from _listed(lost, everything, width, "red")
-    again = [
-        ("again", f"{r.tool} {r.arguments[:200]}{' (the result had changed)' * r.result_changed}")
-        for r in compaction.rework
-    ]
+    again = [("again", _repeated(rework)) for rework in compaction.rework]
     yield f"    rework      {counted(len(again), 'call')} repeated"
     yield from _listed(again, everything, width, "yellow")
-    task, included = compaction.task, ", with the summarising call" if after.summariser else ""
-    yield f"    whole task  {_tokens(task)} tokens in {counted(task.calls, 'call')}{included}"
+    task = f"    whole task  {_tokens(compaction.task)} tokens in {counted(compaction.task.calls, 'call')}"
+    if after.summariser:
+        task += ", with the summarising call"
+    yield task
+
+
+def _repeated(rework: Rework) -> str:
+    call = f"{rework.tool} {rework.arguments[:200]}"
+    if rework.result_changed:
+        return f"{call} (the result had changed)"
+    return call
 
 
 def _lost(fate: Fate) -> tuple[str, str]:
     item = fate.item
-    note = item.sort if item.kind == "artifacts" else f'in "{item.context}"' if item.context else ""
-    return fate.state, f"{item.text} ({note})" if note and item.context != item.text else item.text
+    note = ""
+    if item.kind == "artifacts":
+        note = item.sort
+    elif item.context:
+        note = f'in "{item.context}"'
+    if note and item.context != item.text:
+        return fate.state, f"{item.text} ({note})"
+    return fate.state, item.text
 
 
 def _listed(entries: list[tuple[str, str]], everything: bool, width: int, colour: str) -> Iterator[str]:
@@ -123,8 +152,8 @@ def _scorecard(audits: list[Audit]) -> Iterator[str]:
     rows = [["RECORDING", "RETENTION", "FACTS", "FILES", "DECISIONS", "NEXT", "REWORK", "TOKENS"]]
     for audit in _in_order(audits):
         rank = f"{best.index(audit) + 1}." if audit in best else "- "
-        kinds = [_kept(audit.fates, kind).replace(" of ", "/") for kind in KINDS]
-        totals = [f"{audit.rework:,}", _tokens(audit.tokens).replace("about ", "~")]
+        kinds = [_kept(audit.fates, kind, out_of="/") for kind in KINDS]
+        totals = [f"{audit.rework:,}", _tokens(audit.tokens, roughly="~")]
         rows.append([f"{rank} {printable(audit.name)}", percent(audit.fates.retention), *kinds, *totals])
     yield from _table(rows)
 
@@ -134,10 +163,16 @@ def _grades(audits: list[Audit]) -> Iterator[str]:
     rows = [["JUDGE, 0 TO 5", *(printable(audit.name) for audit in audits)]]
     for label, names in (*((name.replace("_", " "), (name,)) for name in DIMENSIONS), ("overall", ())):
         grades = [audit.grade(*names) for audit in audits]
-        rows.append([label, *("-" if grade is None else f"{grade:.1f}" for grade in grades)])
+        rows.append([label, *map(_grade, grades)])
     rows.append(["probes scored", *(f"{len(audit.graded)} of {len(audit.probes)}" for audit in audits)])
     rows.append(["judge's tokens", *(_tokens(audit.judge_tokens or Spend()) for audit in audits)])
     yield from _table(rows)
+
+
+def _grade(grade: float | None) -> str:
+    if grade is None:
+        return "-"
+    return f"{grade:.1f}"
 
 
 def _in_order(audits: list[Audit]) -> list[Audit]:
@@ -148,15 +183,21 @@ def _table(rows: list[list[str]]) -> Iterator[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for number, (name, *cells) in enumerate(rows):
         line = "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
-        yield line if number else style(line, bold=True)
+        if number == 0:
+            line = style(line, bold=True)
+        yield line
 
 
 def _retention(fates: Tally) -> str:
-    return "nothing found to keep" if fates.retention is None else f"{percent(fates.retention)} retention"
+    if fates.retention is None:
+        return "nothing found to keep"
+    return f"{percent(fates.retention)} retention"
 
 
-def _kept(fates: Tally, kind: Kind) -> str:
-    return f"{fates.kept(kind):,} of {len(fates.of(kind)):,}" if fates.of(kind) else "-"
+def _kept(fates: Tally, kind: Kind, out_of: str = " of ") -> str:
+    if not fates.of(kind):
+        return "-"
+    return f"{fates.kept(kind):,}{out_of}{len(fates.of(kind)):,}"
 
 
 def _name(kind: Kind) -> str:
@@ -168,5 +209,7 @@ def _size(step: Step) -> str:
     return f"{counted(step.messages, 'message')}, {tokens}, {counted(step.chars, 'character')}"
 
 
-def _tokens(spend: Spend) -> str:
-    return f"{'about ' * spend.estimated}{spend.total:,}"
+def _tokens(spend: Spend, roughly: str = "about ") -> str:
+    if spend.estimated:
+        return f"{roughly}{spend.total:,}"
+    return f"{spend.total:,}"

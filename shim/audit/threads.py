@@ -48,7 +48,8 @@ class _Threads:
         base = next((self._by_history[key] for key in reversed(prefixes) if key in self._by_history), None)
         twin = self._by_history.get(whole)
         if twin and _retries(step, twin, base):
-            step.parent, step.retry = twin, True
+            step.parent = twin
+            step.retry = True
             twin.children.append(step)
         else:
             rewritten = not (base and _echoes(step, base)) and self._rewrites(step, base)
@@ -74,7 +75,10 @@ class _Threads:
                 had = {turn.key for turn in earlier.context + earlier.reply}
                 step.written = [turn for turn in step.system + step.turns[:end] if turn.key not in had]
                 compacts = _drops(earlier, step)
-                _attach(step, earlier, None if compacts and earlier.children else end)
+                if compacts and earlier.children:
+                    _attach(step, earlier)
+                else:
+                    _attach(step, earlier, end)
                 if compacts:
                     _compact(step, summariser)
                 return True
@@ -112,11 +116,14 @@ class _Threads:
             # While the request for it is still there, a summary is just one more answer in a chat.
             and earlier.turns[-1].key not in _keys(step.turns)
         ]
-        return max(found, key=lambda pair: pair[0].reply[0].plain in pair[1].plain) if found else (None, None)
+        if not found:
+            return None, None
+        return max(found, key=lambda pair: pair[0].reply[0].plain in pair[1].plain)
 
     def _anchors(self, step: Step, base: Step | None) -> Iterator[tuple[Step, int]]:
         """Earlier steps whose newest turns this one holds, each with the place where its reply starts."""
-        turns, start = step.turns, len(base.turns) if base else 0
+        turns = step.turns
+        start = len(base.turns) if base else 0
         for end in range(len(turns), start, -1):
             found = [
                 (weight, earlier.number, earlier, max(0, end - len(earlier.reply)))
@@ -139,24 +146,29 @@ def _attach(step: Step, parent: Step, reply_starts: int | None = None) -> None:
     # Runs of one task that start together look like retries, until more than the last one is followed up.
     if _with_retries(parent)[-1].parent is None:
         for twin in [child for child in parent.children if child.retry]:
-            twin.parent, twin.retry = None, False
+            twin.parent = None
+            twin.retry = False
             parent.children.remove(twin)
     step.parent = parent
     parent.children.append(step)
     if reply_starts is not None:
         sequel = list(takewhile(lambda turn: turn.role != "user", step.turns[reply_starts:]))
-        parent.sequel = sequel if any(turn.by_model for turn in sequel) else parent.sequel
+        if any(turn.by_model for turn in sequel):
+            parent.sequel = sequel
 
 
 def _compact(step: Step, summariser: Step | None) -> None:
-    step.compacts, step.summariser = True, summariser
+    step.compacts = True
+    step.summariser = summariser
     for call in _with_retries(summariser):
         call.summarises = True
 
 
 def _with_retries(step: Step | None) -> list[Step]:
-    found = [step] if step else []
-    while step and step.parent and step.retry:
+    if not step:
+        return []
+    found = [step]
+    while step.parent and step.retry:
         found.append(step := step.parent)
     return found
 
@@ -182,7 +194,9 @@ def _echoes(step: Step, base: Step) -> bool:
 def _asked_in(summariser: Step, step: Step) -> Step | None:
     """A summary that was asked for in the conversation itself stands for that conversation."""
     parent = summariser.parent
-    return parent if parent and _same_agent(parent, step) else None
+    if parent and _same_agent(parent, step):
+        return parent
+    return None
 
 
 def _resumes(earlier: Step, turns: list[Turn]) -> bool:

@@ -36,4 +36,6 @@ def _stem(word: str) -> str:
 
 
 def share(wanted: frozenset[str], found: frozenset[str]) -> float:
-    return len(wanted & found) / len(wanted) if wanted else 0.0
+    if not wanted:
+        return 0.0
+    return len(wanted & found) / len(wanted)

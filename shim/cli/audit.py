@@ -74,11 +74,16 @@ def audit(
     else:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
         click.echo("\n".join(report(audits, everything, width)))
-    below = [] if floor is None else _below(audits, floor)
+    below = []
+    if floor is not None:
+        below = _below(audits, floor)
     unknown = _unknown(audits, gated=floor is not None)
     for message in below + unknown:
         click.echo(f"shim: {message}", err=True)
-    sys.exit(1 if below else 2 if unknown or not all(problem.torn for problem in problems) else 0)
+    if below:
+        sys.exit(1)
+    if unknown or not all(problem.torn for problem in problems):
+        sys.exit(2)
 
 
 def _escaped(control: re.Match[str]) -> str:
