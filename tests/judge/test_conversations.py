@@ -105,9 +105,11 @@ def test_a_site_ignores_dates_and_ids_and_nothing_else():
 
 
 def rewrites(histories, format="openai-chat", system=lambda n: SYSTEM, name=""):
-    watched = Conversations()
+    conversations = Conversations()
     asks = [ask(turns, format, system=system(n)) for n, turns in enumerate(histories)]
-    return [" ".join(signal.detail for signal in watched.asked(asked, Contract(), name)) for asked in asks]
+    return [
+        " ".join(signal.detail for signal in conversations.asked(asked, Contract(), name)) for asked in asks
+    ]
 
 
 def turn(n, seed=0, size=1500):
@@ -242,10 +244,11 @@ def test_new_turns_of_a_known_history_are_read():
 def test_memory_is_bounded(monkeypatch):
     monkeypatch.setattr("shim.judge.conversation.compaction._CONVERSATIONS", 50)
     monkeypatch.setattr("shim.judge.conversation.cut_json._REMEMBERED", 50)
-    watched, held = Conversations(), []
+    conversations = Conversations()
+    held = []
     tracemalloc.start()
     for n in range(900):
-        watched.asked(ask(user(f"{{{n}}}") + said(f"{n}") + CHAT[1:3] + user(f"{n}?")), Contract())
+        conversations.asked(ask(user(f"{{{n}}}") + said(f"{n}") + CHAT[1:3] + user(f"{n}?")), Contract())
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[-1] - held[300] < 60_000
