@@ -8,7 +8,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from shim.pages.calls import Rows, bodies_of, details
-from shim.pages.summary import Summary
+from shim.pages.summary import Overview
 from shim.records.record import Record
 from shim.server.body import Rejected
 from shim.server.engine import Engine
@@ -97,7 +97,7 @@ def _shell(observing: bool) -> tuple[str, str]:
 def _view(records: list[Record], total: int, paused: frozenset[str], version: str) -> bytes:
     from shim.pages.page import fragment
 
-    summary, rows = Summary(), Rows()
+    summary, rows = Overview(), Rows()
     for record in records:
         summary.add(record)
         rows.add(record)

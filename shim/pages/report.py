@@ -2,7 +2,7 @@
 
 from shim.pages.calls import Packs, Rows, bodies_of, details
 from shim.pages.page import page
-from shim.pages.summary import Summary
+from shim.pages.summary import Overview
 from shim.records.record import Record
 
 # Characters of bodies that a page takes in. Calls that went wrong have an allowance of their own.
@@ -14,7 +14,7 @@ class Report:
     """Takes records one at a time, and keeps only what the page needs of each."""
 
     def __init__(self) -> None:
-        self.summary = Summary()
+        self.summary = Overview()
         self.holds_bodies = False
         self.left_out = 0  # calls whose bodies found no room
         self._rows = Rows()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shim.pages.calls import kind_of
 from shim.records.record import NO_VERDICT, Record, is_own_trouble
 
-_SLICES = 36
+_SEGMENTS = 36
 _UPSTREAMS = 20
 _CONVERSATIONS = 10
 
@@ -44,16 +44,16 @@ class Health:
         return median_high(self.waits) if self.waits else None
 
     @property
-    def slices(self) -> list[Segment]:
+    def segments(self) -> list[Segment]:
         total = len(self.kinds)
-        slices = []
-        count = min(_SLICES, total)
+        segments = []
+        count = min(_SEGMENTS, total)
         for number in range(count):
             kinds = self.kinds[number * total // count : (number + 1) * total // count]
             bad = Counter(kind for kind in kinds if kind != "ok")
             commonest = max(bad, key=bad.__getitem__, default="ok")
-            slices.append(Segment(commonest, bad.total() / len(kinds)))
-        return slices
+            segments.append(Segment(commonest, bad.total() / len(kinds)))
+        return segments
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Conversation:
     context: int = 0
 
 
-class Summary:
+class Overview:
     """A call is a silent failure if any of its attempts was one, whatever the guard then did."""
 
     def __init__(self) -> None:
