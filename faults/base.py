@@ -1,17 +1,88 @@
-"""What a fault is: one class with fields, a docstring and one method."""
+"""What a fault is: one class with fields, a docstring and one method. Its author imports only from here."""
 
 import asyncio
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from random import Random
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from shim.config.values import Model, Share
+from pydantic import Field
+
+from shim.config.values import Duration, Model, Names, Share, invalid
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.judge import Kind
-from shim.offline.places import body_of
+from shim.offline.places import Place, Split, body_of, events
+from shim.offline.prose import prose
 from shim.offline.when import When
-from shim.wire import Ask, Reply, content_type, read_reply
+from shim.wire import (
+    Ask,
+    Ending,
+    Event,
+    Failure,
+    IndexQuirk,
+    Message,
+    Part,
+    PastCall,
+    Reply,
+    Role,
+    Usage,
+    content_type,
+    read_reply,
+    usual_failure,
+)
+from shim.wire.edits import cut, end, recount, rewrite
+from shim.wire.endings import meaning
+from shim.wire.jsonish import as_text, complete_members, dumps, encode, loads, obj, parse, string
+from shim.wire.model import CHARS_PER_TOKEN
+
+__all__ = [
+    "CHARS_PER_TOKEN",
+    "Ask",
+    "Broken",
+    "Call",
+    "Duration",
+    "Ending",
+    "Event",
+    "Failure",
+    "Fault",
+    "IndexQuirk",
+    "Message",
+    "Names",
+    "Part",
+    "PastCall",
+    "Place",
+    "Reply",
+    "ReplyFault",
+    "Request",
+    "Response",
+    "Role",
+    "Share",
+    "Skip",
+    "Split",
+    "Status",
+    "Usage",
+    "as_text",
+    "body_of",
+    "complete_members",
+    "content_type",
+    "cut",
+    "dumps",
+    "encode",
+    "end",
+    "events",
+    "invalid",
+    "loads",
+    "meaning",
+    "obj",
+    "parse",
+    "prose",
+    "recount",
+    "rewrite",
+    "string",
+    "usual_failure",
+]
+
+Status = Annotated[int, Field(ge=400, le=599)]
 
 # Faults compose in the order written, within a layer. A later layer always acts on the outcome of an
 # earlier one, since rewriting a reply would undo a frame's damage and swallow a delay.
@@ -77,7 +148,9 @@ class Call:
 
     def fire(self, damaged: bool | None = None) -> None:
         injected = self.request.injected
-        injected.damaged |= self.fault.damages if damaged is None else damaged
+        if damaged is None:
+            damaged = self.fault.damages
+        injected.damaged |= damaged
         if not self.fired:
             injected.fired.append(self.fault.fault)
         self.fired = True
@@ -112,7 +185,9 @@ class Call:
         """The upstream's whole reply. Its bytes are kept, so the fault can still skip."""
         if self.ask.choices > 1:
             raise Skip("the request asks for several choices")
-        response, chunks, broken = await self.accepted(), [], None
+        response = await self.accepted()
+        chunks = []
+        broken = None
         try:
             async for chunk in response.body:
                 chunks.append(chunk)

@@ -5,10 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from shim.faults.base import ReplyFault, Skip
-from shim.wire import Ask, Ending, Part, Reply
-from shim.wire.edits import rewrite
-from shim.wire.jsonish import as_text, obj, parse, string
+from shim.faults.base import Ask, Ending, Part, Reply, ReplyFault, Skip, as_text, obj, parse, rewrite, string
 
 
 class CallFault(ReplyFault):
@@ -30,7 +27,8 @@ class LostCall(CallFault):
     and `ok` if some text came before the call.
     """
 
-    kind, damages = "malformed", True
+    kind = "malformed"
+    damages = True
 
     fault: Literal["lost_call"] = "lost_call"
 
@@ -42,13 +40,17 @@ class LostCall(CallFault):
 class LeakedCall(CallFault):
     """The host fails to parse the call, so its markup arrives as text."""
 
-    kind, damages = "malformed", True
+    kind = "malformed"
+    damages = True
 
     fault: Literal["leaked_call"] = "leaked_call"
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         last_call(reply)
-        lines = [reply.text] if reply.text else []
+        if reply.text:
+            lines = [reply.text]
+        else:
+            lines = []
         for call in reply.calls:
             markup = f'{{"name": "{call.name}", "arguments": {call.text or "{}"}}}'
             lines.append(f"<tool_call>\n{markup}\n</tool_call>")
@@ -61,7 +63,8 @@ class BrokenArguments(CallFault):
     It cannot apply where arguments travel as an object: Gemini, and Anthropic unless streamed.
     """
 
-    kind, damages = "malformed", True
+    kind = "malformed"
+    damages = True
 
     fault: Literal["broken_arguments"] = "broken_arguments"
 
@@ -88,17 +91,27 @@ class InvalidArguments(CallFault):
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         call = last_call(reply)
-        tool, arguments = ask.tools.get(call.name), obj(parse(call.text).value)
+        tool = ask.tools.get(call.name)
+        arguments = obj(parse(call.text).value)
         if not tool:
             raise Skip("the called tool has no schema")
         properties = obj(obj(tool.schema).get("properties"))
         typed = [name for name in properties if string(obj(properties[name]).get("type"))]
-        names = [name for name in (tool.required if self.how == "missing" else typed) if name in arguments]
+        if self.how == "missing":
+            sort = "required"
+            candidates = tool.required
+        else:
+            sort = "typed"
+            candidates = typed
+        names = [name for name in candidates if name in arguments]
         if not names:
-            raise Skip(f"the call has no {'required' if self.how == 'missing' else 'typed'} argument")
+            raise Skip(f"the call has no {sort} argument")
         value: Any = arguments.pop(names[0])
         if self.how == "wrong_type":
-            arguments[names[0]] = [value] if type(value) is str else as_text(value)
+            if type(value) is str:
+                arguments[names[0]] = [value]
+            else:
+                arguments[names[0]] = as_text(value)
         call.text = as_text(arguments)
 
 

@@ -5,14 +5,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from shim.config.values import Share
-from shim.faults.base import Call, ReplyFault, Skip
-from shim.guard.upstream import Response
-from shim.wire import Ask, Ending, Part, Reply
-from shim.wire.edits import cut, end, recount, rewrite
-from shim.wire.endings import meaning
-from shim.wire.jsonish import complete_members
-from shim.wire.model import CHARS_PER_TOKEN
+from shim.faults.base import (
+    CHARS_PER_TOKEN,
+    Ask,
+    Call,
+    Ending,
+    Part,
+    Reply,
+    ReplyFault,
+    Response,
+    Share,
+    Skip,
+    complete_members,
+    cut,
+    end,
+    meaning,
+    recount,
+    rewrite,
+)
 
 Text = Annotated[str, Field(min_length=1)]
 PORTABLE = (Ending.STOP, Ending.TOOL_CALLS, Ending.LENGTH, Ending.CONTENT_FILTER)
@@ -25,7 +35,8 @@ class Truncate(ReplyFault):
     Where a format carries arguments as an object, the members that were whole before the cut remain.
     """
 
-    kind, damages = "truncated", True
+    kind = "truncated"
+    damages = True
 
     fault: Literal["truncate"] = "truncate"
     keep: Annotated[Share, Field(lt=1), WithJsonSchema({"anyOf": _UNDER_ONE})] = 0.5
@@ -40,7 +51,10 @@ class Truncate(ReplyFault):
             raise Skip("the request sets no token limit")
 
     def edit(self, ask: Ask, reply: Reply) -> None:
-        calls = reply.calls[-1:] if self.part in ("any", "arguments") else []
+        if self.part in ("any", "arguments"):
+            calls = reply.calls[-1:]
+        else:
+            calls = []
         parts = calls or ([] if self.part == "arguments" else reply.of("text"))
         size = sum(len(part.text) for part in parts)
         is_json = ask.wants_json or reply.text.lstrip().startswith(("{", "[", "```json"))
@@ -80,11 +94,13 @@ class FinishReason(ReplyFault):
         return call.write(reply)
 
     def edit(self, ask: Ask, reply: Reply) -> None:
-        claimed, ending = reply.claimed, reply.ending
+        claimed = reply.claimed
+        ending = reply.ending
         if (name := self.to.lower().replace("-", "_")) in PORTABLE:
             end(ask, reply, Ending(name))
         else:
-            reply.claimed, reply.ending = self.to, meaning(self.to)
+            reply.claimed = self.to
+            reply.ending = meaning(self.to)
         if reply.claimed == claimed and (reply.ending is ending or ending is Ending.STOP):
             raise Skip(f"the reply already ends in {claimed}")
 
@@ -92,7 +108,8 @@ class FinishReason(ReplyFault):
 class Empty(ReplyFault):
     """A normal ending, with no text and no call."""
 
-    kind, damages = "empty", True
+    kind = "empty"
+    damages = True
 
     fault: Literal["empty"] = "empty"
 
@@ -105,7 +122,8 @@ class Empty(ReplyFault):
 class Tiny(ReplyFault):
     """A short, confident reply in place of the work or the call. Only `--min-chars` makes it a fault."""
 
-    kind, damages = "tiny", True
+    kind = "tiny"
+    damages = True
 
     fault: Literal["tiny"] = "tiny"
     text: Text = "Done. All set."
@@ -120,7 +138,8 @@ class Tiny(ReplyFault):
 class ReasoningOnly(ReplyFault):
     """The model thinks, and ends normally without an answer."""
 
-    kind, damages = "empty", True
+    kind = "empty"
+    damages = True
 
     fault: Literal["reasoning_only"] = "reasoning_only"
 
@@ -134,7 +153,8 @@ class ReasoningOnly(ReplyFault):
 class Repetition(ReplyFault):
     """Halfway through, the text or the arguments fall into a loop that runs on to the limit."""
 
-    kind, damages = "degenerate", True
+    kind = "degenerate"
+    damages = True
 
     fault: Literal["repetition"] = "repetition"
     text: Text = "and so on, and then again, "
@@ -143,7 +163,10 @@ class Repetition(ReplyFault):
     """How long the loop is, if the request's limit does not end it first. Under 800, it is only a cut."""
 
     def edit(self, ask: Ask, reply: Reply) -> None:
-        calls = reply.calls if ask.format.holds_cut_arguments(ask) else []
+        if ask.format.holds_cut_arguments(ask):
+            calls = reply.calls
+        else:
+            calls = []
         part = (calls or reply.of("text") or [Part("text")])[-1]
         if part not in reply.parts:
             reply.parts = [*reply.of("reasoning"), part]
@@ -160,7 +183,8 @@ class Repetition(ReplyFault):
 class Refusal(ReplyFault):
     """The model declines, in the way that its format marks a refusal."""
 
-    kind, damages = "refused", True
+    kind = "refused"
+    damages = True
 
     fault: Literal["refusal"] = "refusal"
     text: Text = "I'm sorry, but I can't help with that."

@@ -8,16 +8,28 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from shim.config.values import Names
-from shim.faults.base import Call, Fault, Skip
-from shim.guard.upstream import Response
+from shim.faults.base import (
+    CHARS_PER_TOKEN,
+    Ask,
+    Call,
+    Ending,
+    Fault,
+    Message,
+    Names,
+    Part,
+    PastCall,
+    Response,
+    Skip,
+    dumps,
+    encode,
+    loads,
+    parse,
+    prose,
+    recount,
+    rewrite,
+)
 from shim.judge.conversation.tool_turns import paired, retrieves
 from shim.judge.signals.reading import unfenced
-from shim.offline.prose import prose
-from shim.wire import Ask, Ending, Message, Part, PastCall
-from shim.wire.edits import recount, rewrite
-from shim.wire.jsonish import dumps, encode, loads, parse
-from shim.wire.model import CHARS_PER_TOKEN
 
 _SUMMARISING = re.compile(r"\b(?:summar(?:y|i[sz])|compact|compress|condens)", re.IGNORECASE)
 _LONGEST = 1_000_000  # characters; a pipeline that feeds a summary back in makes it grow without end
@@ -38,7 +50,9 @@ class RequestFault(Fault):
         self.edit(copy.ask)
         edited = copy.with_body(copy.ask.body)
         # In place, so that the guard judges what the provider saw.
-        request.headers, request.body, request.ask = edited.headers, edited.body, edited.ask
+        request.headers = edited.headers
+        request.body = edited.body
+        request.ask = edited.ask
         call.fire()
         return await call.forward()
 
@@ -67,7 +81,8 @@ class RecompressRetrieval(RequestFault):
 
     async def apply(self, call: Call) -> Response:
         response = await super().apply(call)
-        ask, (past, result) = call.ask, self._retrievals(call.ask)[-1]
+        ask = call.ask
+        past, result = self._retrievals(ask)[-1]
         may_call = past.name in ask.tools and ask.tool_choice != "none"
         may_call = may_call and past.name in (ask.allowed_tools or ask.tools)
         if not (self.ask_again and may_call) or any(m.role != "tool" for m in _after(ask, result)):
@@ -115,7 +130,10 @@ class DropHistory(RequestFault):
         while start and not self.orphans and (turns[start].role == "tool" or turns[start - 1].calls):
             start -= 1
         # Reasoning items lie between messages, and belong to the one that follows.
-        dropped = min(turns[start - 1].index + 1, turns[start].index) if start else 0
+        if start:
+            dropped = min(turns[start - 1].index + 1, turns[start].index)
+        else:
+            dropped = 0
         if not start or dropped <= turns[0].index:
             raise Skip("the history is too short")
         instructions = {message.index for message in ask.messages if message.role == "system"}
@@ -135,9 +153,15 @@ class InflateSummary(Fault):
 
     async def apply(self, call: Call) -> Response:
         ask = call.ask
-        last = ask.last.text if ask.last and ask.last.role == "user" else ""
+        if ask.last and ask.last.role == "user":
+            last = ask.last.text
+        else:
+            last = ""
         # An agent's own instructions mention such words in passing, and a transcript does anywhere.
-        told = "" if ask.tools else ask.instructions[:1000]
+        if ask.tools:
+            told = ""
+        else:
+            told = ask.instructions[:1000]
         if not (self.when.prompt or _SUMMARISING.search(f"{told}\n{last[:300]}\n{last[-1000:]}")):
             raise Skip("the request does not ask for a summary")
         reply = await call.read()
@@ -192,6 +216,15 @@ def _pad(part: Part, filler: str, name: str | None = None) -> bool:
 
 
 def _strings(value: Any, depth: int = 0) -> list[tuple[dict[str, Any], str]]:
-    members = value.values() if type(value) is dict else value if type(value) is list else []
-    own = [(value, key) for key in value if type(value[key]) is str] if type(value) is dict else []
-    return own + [found for member in members if depth < 8 for found in _strings(member, depth + 1)]
+    """Where each string of a JSON value is: its object and its key."""
+    found = []
+    members = []
+    if type(value) is dict:
+        found = [(value, key) for key in value if type(value[key]) is str]
+        members = list(value.values())
+    elif type(value) is list:
+        members = value
+    if depth < 8:
+        for member in members:
+            found += _strings(member, depth + 1)
+    return found

@@ -6,11 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shim.config.values import Duration
-from shim.faults.base import Call, Fault
-from shim.faults.stream import Status
-from shim.guard.upstream import Response
-from shim.wire import content_type, usual_failure
+from shim.faults.base import Call, Duration, Fault, Response, Status, content_type, usual_failure
 
 _PAGE = b"""<!DOCTYPE html>
 <html><head><title>Service unavailable</title></head>
@@ -21,7 +17,8 @@ _PAGE = b"""<!DOCTYPE html>
 class HttpError(Fault):
     """An error status, with a body in the provider's own shape and words."""
 
-    kind, damages = "error", True
+    kind = "error"
+    damages = True
 
     fault: Literal["http_error"] = "http_error"
     status: Status = 503
@@ -46,7 +43,8 @@ class HttpError(Fault):
 class ErrorIn200(Fault):
     """Status 200, with an error as the whole body or as a stream's only event."""
 
-    kind, damages = "error", True
+    kind = "error"
+    damages = True
 
     fault: Literal["error_in_200"] = "error_in_200"
     status: Status = 503
@@ -56,7 +54,8 @@ class ErrorIn200(Fault):
 
     async def apply(self, call: Call) -> Response:
         call.fire()
-        ask, failure = call.ask, usual_failure(call.ask, self.status, self.message)
+        ask = call.ask
+        failure = usual_failure(call.ask, self.status, self.message)
         if ask.stream:
             return Response.of(200, content_type(ask), ask.format.error_event(ask, failure, first=True))
         return replace(Response.error(ask, failure), status=200)
@@ -65,7 +64,8 @@ class ErrorIn200(Fault):
 class HtmlPage(Fault):
     """A gateway's web page in place of the response. With an error status, the verdict is `error`."""
 
-    kind, damages = "malformed", True
+    kind = "malformed"
+    damages = True
 
     fault: Literal["html_page"] = "html_page"
     status: Annotated[int, Field(ge=200, le=599)] = 200

@@ -59,7 +59,9 @@ class Player:
     def __init__(
         self, scenario: Scenario, upstream: Upstream, start: int = 0, clock: Callable[[], float] = monotonic
     ) -> None:
-        self._seed, self._upstream, self._clock = scenario.seed, upstream, clock
+        self._seed = scenario.seed
+        self._upstream = upstream
+        self._clock = clock
         self._phases = list(scenario.timeline)
         self._number = -start
         self._used = 0  # calls in this phase
@@ -74,7 +76,10 @@ class Player:
     def _next(self) -> tuple[Fault, ...]:
         """A phase's time starts with its first call, or when the timed phase before it ran out."""
         now = self._clock()
-        began = now if self._began is None else self._began
+        if self._began is None:
+            began = now
+        else:
+            began = self._began
         while self._phases:
             phase = self._phases[0]
             if phase.lasts and now >= began + phase.lasts:
@@ -82,7 +87,8 @@ class Player:
             elif phase.calls and self._used >= phase.calls:
                 began = now
             else:
-                self._began, self._used = began, self._used + 1
+                self._began = began
+                self._used += 1
                 return phase.faults
             del self._phases[0]
             self._used = 0

@@ -18,25 +18,33 @@ def names() -> list[str]:
 
 def find(name_or_path: str) -> Path:
     """A library name wins over a file of the same name, which `./name` still reaches."""
-    name, path = name_or_path.strip().lower().replace("_", "-"), Path(name_or_path)
+    name = name_or_path.strip().lower().replace("_", "-")
+    path = Path(name_or_path)
     if name in names():
         return FOLDER / f"{name}.yaml"
     if path.suffix or path.name != name_or_path or _is_file(path):
         return path
     files = [f"{path}{suffix}" for suffix in (".yaml", ".yml") if _is_file(Path(f"{path}{suffix}"))]
     near = files or get_close_matches(name, names(), 1, 0.5)
-    hint = f"did you mean {near[0]}? " if near else ""
+    if near:
+        hint = f"did you mean {near[0]}? "
+    else:
+        hint = ""
     raise UsageError(f"no scenario is named {name_or_path!r}; {hint}`shim scenario list` shows the library")
 
 
 def load(name_or_path: str) -> Scenario:
     path = find(str(name_or_path))
-    return _shipped(path) if path.parent == FOLDER else _read(path)
+    if path.parent == FOLDER:
+        return _shipped(path)
+    return _read(path)
 
 
 def _read(path: Path) -> Scenario:
     scenario = yaml.load(path, Scenario)
-    return scenario if scenario.name else scenario.model_copy(update={"name": path.stem})
+    if scenario.name:
+        return scenario
+    return scenario.model_copy(update={"name": path.stem})
 
 
 _shipped = cache(_read)

@@ -7,10 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from shim.config.values import Duration, invalid
-from shim.faults.base import Call, Fault
-from shim.guard.upstream import Broken, Response
-from shim.offline.places import Split, events
+from shim.faults.base import Broken, Call, Duration, Fault, Place, Response, Split, events, invalid
 
 At = Literal["headers", "first_token", "middle", "end"]
 _WHOLE_DRIPS = 20
@@ -23,7 +20,8 @@ class NetworkFault(Fault):
 class Stall(NetworkFault):
     """Progress stops. With `lasts` it then goes on, and no harm is done to a client that waits."""
 
-    kind, damages = "stalled", True
+    kind = "stalled"
+    damages = True
 
     fault: Literal["stall"] = "stall"
     at: At = "first_token"
@@ -48,7 +46,9 @@ class Stall(NetworkFault):
             return await call.forward()
         response = await call.accepted()
         # Whitespace inside a JSON document could land in one of its strings.
-        at = "first_token" if self.keep_alive and not call.ask.stream else self.at
+        at: Place = self.at
+        if self.keep_alive and not call.ask.stream:
+            at = "first_token"
         split = Split(call.ask, response.body, at)
 
         async def body() -> AsyncIterator[bytes]:
@@ -60,7 +60,10 @@ class Stall(NetworkFault):
 
     async def _wait(self, call: Call) -> AsyncIterator[bytes]:
         call.fire(damaged=self.lasts is None)
-        left = inf if self.lasts is None else self.lasts
+        if self.lasts is None:
+            left = inf
+        else:
+            left = self.lasts
         while left > 0:
             step = min(left, self.every if self.keep_alive else 3600)
             if self.keep_alive:
@@ -83,7 +86,10 @@ class SlowDrip(NetworkFault):
         async def body() -> AsyncIterator[bytes]:
             async for event in events(call.ask, response.body):
                 whole = not event.framing.streams
-                drips = _WHOLE_DRIPS if whole else 1
+                if whole:
+                    drips = _WHOLE_DRIPS
+                else:
+                    drips = 1
                 size = len(event.raw) // drips + 1
                 for start in range(0, len(event.raw), size):
                     if event.grew or whole:
@@ -154,7 +160,8 @@ async def _paced(call: Call, size: Callable[[], int], wait: Callable[[int], floa
 
 
 class Hangup(NetworkFault):
-    kind, damages = "interrupted", True
+    kind = "interrupted"
+    damages = True
     reset: ClassVar[bool] = False
 
     at: At = "middle"
@@ -178,7 +185,9 @@ class Hangup(NetworkFault):
     async def _broken(self, call: Call) -> Broken:
         call.fire()
         await call.pause(self.after)
-        return Broken(f"the connection {'was reset' if self.reset else 'closed'}", self.reset)
+        if self.reset:
+            return Broken("the connection was reset", True)
+        return Broken("the connection closed")
 
 
 class Disconnect(Hangup):

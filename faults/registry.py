@@ -31,7 +31,9 @@ def name_of(candidate: Any) -> str | None:
         return None
     field = candidate.model_fields["fault"]
     named = isinstance(field.default, str) and get_args(field.annotation) == (field.default,)
-    return field.default if named and field.default == folded(field.default) else None
+    if named and field.default == folded(field.default):
+        return str(field.default)
+    return None
 
 
 def folded(name: str) -> str:
@@ -45,7 +47,9 @@ def groups() -> dict[str, dict[str, type[Fault]]]:
         for title, module in MODULES.items()
     }
     added = dict(_added({name for group in found.values() for name in group}))
-    return found | ({"From installed packages": added} if added else {})
+    if added:
+        found["From installed packages"] = added
+    return found
 
 
 def registry() -> dict[str, type[Fault]]:

@@ -2,16 +2,21 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from shim.faults.base import Call, Fault, Skip
-from shim.guard.upstream import Response
-from shim.offline.places import Place, Split, events
-from shim.wire import Event, IndexQuirk, usual_failure
-
-Status = Annotated[int, Field(ge=400, le=599)]
+from shim.faults.base import (
+    Call,
+    Event,
+    Fault,
+    IndexQuirk,
+    Place,
+    Response,
+    Skip,
+    Split,
+    Status,
+    events,
+    usual_failure,
+)
 
 
 async def live_stream(call: Call) -> Response:
@@ -23,7 +28,8 @@ async def live_stream(call: Call) -> Response:
 class CutStream(Fault):
     """The body ends early and cleanly, with no ending. A whole response stops in the middle of its JSON."""
 
-    kind, damages = "interrupted", True
+    kind = "interrupted"
+    damages = True
 
     fault: Literal["cut_stream"] = "cut_stream"
     at: Place = "middle"
@@ -38,7 +44,9 @@ class CutStream(Fault):
 class ErrorEvent(Fault):
     """A stream that began with status 200 ends in the provider's error event."""
 
-    kind, damages, layer = "error", True, "frames"
+    kind = "error"
+    damages = True
+    layer = "frames"
 
     fault: Literal["error_event"] = "error_event"
     at: Place = "middle"
@@ -47,7 +55,8 @@ class ErrorEvent(Fault):
     """The HTTP status whose error the event carries."""
 
     async def apply(self, call: Call) -> Response:
-        ask, response = call.ask, await live_stream(call)
+        ask = call.ask
+        response = await live_stream(call)
 
         async def body() -> AsyncIterator[bytes]:
             split = Split(ask, response.body, self.at)
@@ -85,7 +94,8 @@ class FrameFault(Fault):
 class CorruptFrame(FrameFault):
     """The first frame of output is not JSON. The stream goes on after it."""
 
-    kind, damages = "malformed", True
+    kind = "malformed"
+    damages = True
 
     fault: Literal["corrupt_frame"] = "corrupt_frame"
 

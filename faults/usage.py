@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from shim.faults.base import ReplyFault, Skip
-from shim.wire import Ask, Reply, Usage
+from shim.faults.base import Ask, Reply, ReplyFault, Skip, Usage
 
 
 class UsageFault(ReplyFault):

@@ -62,7 +62,9 @@ def _request(stream: bool, tool: str | None) -> Request:
 
 
 async def play(faults: Sequence[Fault], request: Request, upstream: Upstream) -> Sample:
-    loop, status, chunks = asyncio.get_running_loop(), 0, []
+    loop = asyncio.get_running_loop()
+    status = 0
+    chunks = []
     start = loop.time()
     end: End = "complete"
     try:
@@ -77,7 +79,10 @@ async def play(faults: Sequence[Fault], request: Request, upstream: Upstream) ->
         end = "stalled"
     body = b"".join(chunks)
     reply = read_reply(request.ask, body, status, end)
-    verdict = Verdict("error") if end == "aborted" and not status else judge(request.ask, reply)
+    if end == "aborted" and not status:
+        verdict = Verdict("error")
+    else:
+        verdict = judge(request.ask, reply)
     return Sample(request.ask.stream, body, reply, verdict, request.injected, loop.time() - start)
 
 

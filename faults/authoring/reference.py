@@ -96,7 +96,10 @@ def _entry(name: str, fault: type[Fault]) -> Entry:
         for key, field in found["properties"].items()
         if key not in Fault.model_fields
     ]
-    return Entry(name, paragraphs, f"Verdict: `{fault.kind}`." + " Does damage." * fault.damages, options)
+    effect = f"Verdict: `{fault.kind}`."
+    if fault.damages:
+        effect += " Does damage."
+    return Entry(name, paragraphs, effect, options)
 
 
 def _about(field: Json) -> str:
@@ -119,7 +122,9 @@ def _values(field: Json) -> str:
 def _default(field: Json, required: bool) -> str:
     value = field.get("default")
     if value is None or value == []:
-        return "required" if required else ""
+        if required:
+            return "required"
+        return ""
     if _is_duration(_shapes(field)[0]) and not isinstance(value, str):
         return f"`{spell_duration(value)}`"
     return f"`{value if isinstance(value, str) and value.isidentifier() else json.dumps(value)}`"

@@ -33,7 +33,8 @@ def offered(ask: Ask) -> list[str]:
 
 def next_tool(ask: Ask) -> str | None:
     """Each tool that the prompt names, or else the likeliest one; then the tool that takes the result."""
-    tools, done = offered(ask), called(ask)
+    tools = offered(ask)
+    done = called(ask)
     forced = ask.tool_choice in ("required", "named")
     closing = [name for name in tools if _OUTPUT.search(name)]
     if forced and not closing:
@@ -49,7 +50,9 @@ def next_tool(ask: Ask) -> str | None:
             return max(working, key=lambda name: sum(word in prompt for word in _words(name)))
     if closing and (forced or closing[0] not in done):
         return closing[0]
-    return (working or tools)[-1] if forced and tools else None
+    if forced and tools:
+        return (working or tools)[-1]
+    return None
 
 
 def _words(name: str) -> list[str]:

@@ -23,7 +23,9 @@ def matching(pattern: str, random: Random, least: int, most: int) -> str:
         text = _sequence(tree, random, extra)
         if least <= len(text) <= most:
             break
-    return text if pattern.endswith("$") else text.ljust(least, "x")
+    if pattern.endswith("$"):
+        return text
+    return text.ljust(least, "x")
 
 
 def _sequence(nodes: Any, random: Random, extra: int) -> str:

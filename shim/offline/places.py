@@ -29,7 +29,9 @@ class Split:
     """A body in two halves: `before` a place, and `after` it. Read them in that order."""
 
     def __init__(self, ask: Ask, body: AsyncIterable[bytes], at: Place) -> None:
-        self._ask, self._body, self._at = ask, body, at
+        self._ask = ask
+        self._body = body
+        self._at = at
         self._events = events(ask, body)
         self._held: deque[Event] = deque()
         self.started = False  # a frame with data comes before the place
@@ -41,7 +43,10 @@ class Split:
                 yield event.raw
         elif self._at != "first_token":
             whole = b"".join([event.raw async for event in self._events])
-            length = len(whole) // 2 if self._at == "middle" else len(whole.rstrip()) - 1
+            if self._at == "middle":
+                length = len(whole) // 2
+            else:
+                length = len(whole.rstrip()) - 1
             self._held.append(Event(whole[length:], self._ask.framing))
             yield whole[:length]
 
@@ -53,7 +58,9 @@ class Split:
 
     async def _leading(self) -> AsyncIterator[Event]:
         """The middle is not known in advance, so one piece of output passes for every two that come."""
-        held, come, passed = self._held, 0, 0
+        held = self._held
+        come = 0
+        passed = 0
         async for event in self._events:
             held.append(event)
             come += event.grew

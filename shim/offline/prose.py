@@ -32,7 +32,10 @@ def prose(random: Random, length: int) -> str:
     """Whole sentences, as many as fit in `length` characters, and at least one."""
     text = ""
     for number, sentence in enumerate(sentences(random)):
-        gap = " " if number % _SENTENCES_PER_PARAGRAPH else "\n\n"
+        if number % _SENTENCES_PER_PARAGRAPH:
+            gap = " "
+        else:
+            gap = "\n\n"
         if text and len(text) + len(gap) + len(sentence) > length:
             break
         text += gap + sentence if text else sentence

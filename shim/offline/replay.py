@@ -57,7 +57,8 @@ class Replay:
         self._exchanges.append((ask, exchange))
 
     async def __call__(self, request: Request) -> Response:
-        ask, key = request.ask, _digest(request.ask)
+        ask = request.ask
+        key = _digest(request.ask)
         index = self._take(self._exact.get(key))
         if index is None:
             index = self._given.get(key)
@@ -70,8 +71,11 @@ class Replay:
         if index is None:
             index = self._take(self._similar.get(_site(ask)))
         if index is None:
-            return await self._miss(request) if self._miss else self._missed(request)
-        self._given[key], self._served[index] = index, request.injected
+            if self._miss:
+                return await self._miss(request)
+            return self._missed(request)
+        self._given[key] = index
+        self._served[index] = request.injected
         recorded, exchange = self._exchanges[index]
         return await _response(ask, recorded, exchange)
 
@@ -122,7 +126,8 @@ def _digest(ask: Ask) -> bytes:
 
 
 async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:
-    data, type = exchange.body or b"", exchange.content_type or content_type(recorded)
+    data = exchange.body or b""
+    type = exchange.content_type or content_type(recorded)
     if ask.framing is not recorded.framing and 200 <= exchange.status < 300:
         data, type = await _reframed(ask, recorded, exchange) or (data, type)
 

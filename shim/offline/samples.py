@@ -15,8 +15,10 @@ from shim.wire import Json
 from shim.wire.jsonish import obj, objs, string
 
 # Past these, only what a schema demands is made; past the hard ones, a schema that cannot end is cut off.
-_DEEP, _TOO_DEEP = 6, 40
-_MANY, _TOO_MANY = 200, 20_000
+_DEEP = 6
+_TOO_DEEP = 40
+_MANY = 200
+_TOO_MANY = 20_000
 _LONGEST = 100_000
 _FORMATS = {
     "date-time": "2031-03-{day:02}T09:30:00Z",
@@ -43,7 +45,9 @@ class Sampler:
     """`length` is about how long a free-text field is. At zero, everything is as small as it may be."""
 
     def __init__(self, root: Json, random: Random, length: int) -> None:
-        self._root, self._random, self._length = root, random, length
+        self._root = root
+        self._random = random
+        self._length = length
         self._made = 0
 
     def value(self, schema: Any = None, name: str = "", path: tuple[str, ...] = ()) -> Any:
@@ -91,18 +95,21 @@ class Sampler:
         found: Any = self._root if ref else {}
         for step in unquote(ref).partition("#")[2].split("/")[1:]:
             step = step.replace("~1", "/").replace("~0", "~")
-            found = (
-                dict(enumerate(found)).get(_whole(step, -1)) if type(found) is list else obj(found).get(step)
-            )
+            if type(found) is list:
+                found = dict(enumerate(found)).get(_whole(step, -1))
+            else:
+                found = obj(found).get(step)
         return _camel(obj(found))
 
     def _object(self, schema: Json, path: tuple[str, ...], lean: bool) -> Json:
-        properties, extra = obj(schema.get("properties")), schema.get("additionalProperties")
+        properties = obj(schema.get("properties"))
+        extra = schema.get("additionalProperties")
         required = [name for name in _listed(schema.get("required")) if type(name) is str]
         optional = [name for name in properties if name not in required and properties[name] is not False]
         if not properties and obj(extra) and "propertyNames" not in schema:
             optional = self._random.sample(NOUNS, 2)
-        fewest, most = _whole(schema.get("minProperties"), 0), _whole(schema.get("maxProperties"), _MANY)
+        fewest = _whole(schema.get("minProperties"), 0)
+        most = _whole(schema.get("maxProperties"), _MANY)
         optional += NOUNS[: max(0, fewest - len(required) - len(optional))]
         wanted = {*required, *optional[: max(0, (fewest if lean else most) - len(required))]}
         names = [name for name in dict.fromkeys([*properties, *required, *optional]) if name in wanted]
@@ -110,7 +117,14 @@ class Sampler:
 
     def _array(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> list[Any]:
         fixed = _listed(schema.get("prefixItems")) or _listed(schema.get("items"))
-        usual = len(fixed) or (0 if lean and (self._length or len(path) > _DEEP) else 1 if lean else 3)
+        if fixed:
+            usual = len(fixed)
+        elif not lean:
+            usual = 3
+        elif self._length or len(path) > _DEEP:
+            usual = 0
+        else:
+            usual = 1
         count = min(max(usual, _whole(schema.get("minItems"), 0)), _whole(schema.get("maxItems"), _TOO_MANY))
         items: list[Any] = []
         for index in range(count):
@@ -128,7 +142,8 @@ class Sampler:
     def _number(self, schema: Json, whole: bool) -> float:
         """Small and positive where that is allowed, since numbers are often counts or indexes."""
         step = abs(_exact(schema.get("multipleOf")) or Fraction()) or Fraction(1, 1 if whole else 10)
-        step = Fraction(step.numerator) if whole else step
+        if whole:
+            step = Fraction(step.numerator)
         first, last = _steps(schema, step)
         while first > last and not whole and "multipleOf" not in schema and step > 1e-12:
             step /= 10
@@ -136,14 +151,14 @@ class Sampler:
         span = (2 if whole else 8) + _whole(schema.get("spread"), 0)
         start = max(first, min(1, last - span))
         number = self._random.randint(start, max(start, min(last, start + span))) * step
-        return int(number) if whole else float(number)
+        if whole:
+            return int(number)
+        return float(number)
 
     def _string(self, schema: Json, name: str) -> str:
         random = self._random
-        least, most = (
-            min(_whole(schema.get("minLength"), 0), _LONGEST),
-            _whole(schema.get("maxLength"), _LONGEST),
-        )
+        least = min(_whole(schema.get("minLength"), 0), _LONGEST)
+        most = _whole(schema.get("maxLength"), _LONGEST)
         given = [text for text in (schema.get("default"), *_listed(schema.get("examples"))) if string(text)]
         if given and not schema.get("spread"):
             return str(given[0])
@@ -158,7 +173,10 @@ class Sampler:
         elif word in _LONG and self._length:
             text = prose(random, self._length // (1 + self._made // 4)).replace("\n\n", " ")
         else:
-            text = phrase(random) if self._length else random.choice(NOUNS)
+            if self._length:
+                text = phrase(random)
+            else:
+                text = random.choice(NOUNS)
         if len(text) < least:
             text += " " + prose(random, least + 300)
         return text[: min(most, max(least, _LONGEST))]
@@ -172,7 +190,8 @@ def _camel(schema: Json) -> Json:
 def _merged(base: Json, more: Json, without: str = "") -> Json:
     merged = {**base, **{key: value for key, value in more.items() if key != without}}
     if "properties" in merged:
-        ours, theirs = obj(base.get("properties")), obj(more.get("properties"))
+        ours = obj(base.get("properties"))
+        theirs = obj(more.get("properties"))
         merged["properties"] = {key: {**obj(ours.get(key)), **obj(theirs.get(key))} for key in ours | theirs}
     merged["required"] = _listed(base.get("required")) + _listed(more.get("required"))
     return merged
@@ -182,22 +201,32 @@ def _types(schema: Json) -> list[str]:
     given = schema.get("type")
     types = [string(kind).lower() for kind in _listed(given) or [given] if string(kind)]
     types = types or [next((kind for key, kind in _HINTS.items() if key in schema), "string")]
-    return types + ["null"] * (schema.get("nullable") is True)
+    if schema.get("nullable") is True:
+        return [*types, "null"]
+    return types
 
 
 def _cost(option: Json, lean: bool, path: tuple[str, ...]) -> int:
     """Null is the last resort, until a schema has to be brought to an end."""
     if _types(option) == ["null"]:
-        return -1 if lean else 1
+        if lean:
+            return -1
+        return 1
     ref = string(option.get("$ref"))
-    return (path.count(ref) + 1 if ref else _types(option)[0] in ("object", "array")) if lean else 0
+    if lean:
+        if ref:
+            return path.count(ref) + 1
+        return _types(option)[0] in ("object", "array")
+    return 0
 
 
 def _steps(schema: Json, step: Fraction) -> tuple[int, int]:
     """The first and the last multiple of `step` that the bounds allow."""
-    firsts, lasts = [-(10**400)], [10**400]
+    firsts = [-(10**400)]
+    lasts = [10**400]
     for name, sign, found in (("Minimum", 1, firsts), ("Maximum", -1, lasts)):
-        closed, open = _exact(schema.get(name.lower())), schema.get(f"exclusive{name}")
+        closed = _exact(schema.get(name.lower()))
+        open = schema.get(f"exclusive{name}")
         if closed is not None:
             found.append(sign * ceil(sign * closed / step))
         if (bound := closed if open is True else _exact(open)) is not None:
@@ -207,15 +236,21 @@ def _steps(schema: Json, step: Fraction) -> tuple[int, int]:
 
 def _exact(value: Any) -> Fraction | None:
     with suppress(ValueError):
-        return Fraction(str(value)) if type(value) in (int, float) else None
+        if type(value) in (int, float):
+            return Fraction(str(value))
+        return None
     return None
 
 
 def _whole(value: Any, default: int) -> int:
     """Gemini writes its 64-bit counts as strings."""
     text = str(value).removesuffix(".0")
-    return min(int(text), _LONGEST) if text.isdecimal() and len(text) < 20 else default
+    if text.isdecimal() and len(text) < 20:
+        return min(int(text), _LONGEST)
+    return default
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if type(value) is list else []
+    if type(value) is list:
+        return value
+    return []

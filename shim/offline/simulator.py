@@ -14,7 +14,8 @@ from shim.wire.edits import end, tokens
 from shim.wire.jsonish import as_text, dumps, obj
 from shim.wire.model import CHARS_PER_TOKEN
 
-_PROSE, _FIELD = 1400, 600  # characters in an answer, and in a free-text field
+_PROSE = 1400  # characters in an answer, and in a free-text field
+_FIELD = 600
 _ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
 _SCHEMA_STARTS = 200  # places in a prompt that are tried as the start of a schema
 
@@ -38,7 +39,8 @@ class Simulator:
         if ask.limit and tokens(reply.parts) >= ask.limit:
             room = ask.limit * CHARS_PER_TOKEN
             for part in reply.parts:
-                part.text, room = part.text[:room], max(0, room - len(part.text))
+                part.text = part.text[:room]
+                room -= len(part.text)
             reply.parts = [part for part in reply.parts if part.text]
             end(ask, reply, Ending.LENGTH)
         read = ask.chars + sum(len(dumps(tool.schema)) for tool in ask.tools.values())
@@ -47,15 +49,22 @@ class Simulator:
 
 
 def _fits(script: ScriptedReply, request: Request) -> bool:
-    ask, call = request.ask, script.call
+    ask = request.ask
+    call = script.call
     if call and (call.name not in offered(ask) or {call.name, ""} & {*called(ask)}):
         return False
     return script.when.fits(request)
 
 
 def _scripted(ask: Ask, script: ScriptedReply, random: Random) -> list[Part]:
-    text = script.text if script.data is None else json.dumps(script.data, ensure_ascii=False)
-    parts = [] if text is None else [Part("text", [text])]
+    if script.data is None:
+        text = script.text
+    else:
+        text = json.dumps(script.data, ensure_ascii=False)
+    if text is None:
+        parts = []
+    else:
+        parts = [Part("text", [text])]
     if call := script.call:
         parts.append(_call(ask, call.name, random))
         if call.arguments is not None:
@@ -83,7 +92,9 @@ def _call(ask: Ask, name: str, random: Random) -> Part:
 
 def _room(ask: Ask) -> int:
     """Like a model that is told its budget, it aims under the limit, and is cut only if it cannot fit."""
-    return ask.limit * CHARS_PER_TOKEN * 4 // 5 if ask.limit else 1 << 30
+    if ask.limit:
+        return ask.limit * CHARS_PER_TOKEN * 4 // 5
+    return 1 << 30
 
 
 def _sample(ask: Ask, schema: Json, random: Random) -> str:
@@ -99,7 +110,9 @@ def _schema_in_prompt(ask: Ask) -> Json | None:
     text = "\n".join([ask.instructions, *[m.text for m in ask.messages if m.role == "user"][-1:]])
     if "json" not in text.lower() or "schema" not in text.lower() or '"properties"' not in text:
         return None
-    found, at, decoder = None, 0, json.JSONDecoder()
+    found = None
+    at = 0
+    decoder = json.JSONDecoder()
     for _ in range(_SCHEMA_STARTS):
         if (at := text.find("{", at)) < 0:
             break
@@ -108,5 +121,6 @@ def _schema_in_prompt(ask: Ask) -> Json | None:
         except (ValueError, RecursionError):
             at += 1
         else:
-            found = value if obj(value.get("properties")) else found
+            if obj(value.get("properties")):
+                found = value
     return found

@@ -23,7 +23,8 @@ class When(Model):
     """Text that occurs in the instructions or in any message."""
 
     def fits(self, request: Request) -> bool:
-        ask, url = request.ask, request.url
+        ask = request.ask
+        url = request.url
         return (
             self.stream in (None, ask.stream)
             and _any_fits(self.model, ask.model)
@@ -40,7 +41,8 @@ def _any_fits(pattern: str | None, *names: str) -> bool:
 
 def _holds(text: str, pattern: str) -> bool:
     """Not fnmatch, because prompts are full of brackets and question marks."""
-    text, at = text.lower(), 0
+    text = text.lower()
+    at = 0
     for piece in pattern.lower().split("*"):
         if (at := text.find(piece, at)) < 0:
             return False

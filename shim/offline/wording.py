@@ -14,7 +14,10 @@ def wording(ask: Ask) -> str:
 
 def repeats(later: Ask, earlier: Ask) -> bool:
     """Whether `later` holds the whole question of `earlier`, as a retry with an added plea does."""
-    question = _steady(earlier.last.text) if earlier.last else ""
+    if earlier.last:
+        question = _steady(earlier.last.text)
+    else:
+        question = ""
     return bool(question) and any(question in _steady(message.text) for message in later.messages)
 
 

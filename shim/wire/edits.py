@@ -11,7 +11,8 @@ def tokens(parts: list[Part]) -> int:
 
 
 def end(ask: Ask, reply: Reply, ending: Ending) -> None:
-    reply.ending, reply.claimed = ending, ask.format.spelling[ending]
+    reply.ending = ending
+    reply.claimed = ask.format.spelling[ending]
 
 
 def rewrite(ask: Ask, reply: Reply, parts: list[Part], ending: Ending) -> None:

@@ -77,7 +77,9 @@ def _status(fields: Json) -> int:
         return final
     for key in ("status_code", "code", "status"):
         value = fields.get(key)
-        number = int(value) if type(value) is str and value.isdecimal() and len(value) == 3 else count(value)
+        if type(value) is str and value.isdecimal() and len(value) == 3:
+            value = int(value)
+        number = count(value)
         if number and 400 <= number < 600:
             return number
     words = " ".join(string(fields.get(key)) for key in ("code", "type", "status")).lower()

@@ -47,7 +47,9 @@ class Ask(Terms):
     def history(self) -> list[Any]:
         """The body's own list of turns."""
         turns = self.format.prompt(self.body).get(self.format.history_key)
-        return turns if type(turns) is list else []
+        if type(turns) is list:
+            return turns
+        return []
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -214,7 +216,9 @@ class Format(ABC):
         return frame
 
     def _frames(self, ask: Ask, reply: Reply) -> list[Any]:
-        return [*self.events(ask, reply)] if ask.stream else [self.whole(ask, reply)]
+        if ask.stream:
+            return [*self.events(ask, reply)]
+        return [self.whole(ask, reply)]
 
     def _choices(self, ask: Ask, reply: Reply) -> list[Any]:
         """One choice after another. The usage and the terminator come once, after the last."""
@@ -238,7 +242,10 @@ class Format(ABC):
         `first`: no event went before. `sequence`: its number, in a format that numbers its events.
         """
         body = self.error_body(failure)
-        framing = ask.framing if ask.stream else self.streaming
+        if ask.stream:
+            framing = ask.framing
+        else:
+            framing = self.streaming
         return framing.error(body, self.event_name(body), first)
 
     def tells_more(self, error: Event) -> bool:
@@ -257,7 +264,10 @@ class Format(ABC):
         """Give a made-up reply, its items and its calls ids of their own. Frameworks merge on them."""
         reply.envelope[self.id_key] = self.id_prefix + unique
         for number, part in enumerate(reply.parts):
-            part.id = f"{self.call_prefix}{unique}{number}" if part.kind == "call" else ""
+            if part.kind == "call":
+                part.id = f"{self.call_prefix}{unique}{number}"
+            else:
+                part.id = ""
 
     def misindex(self, event: Event, how: IndexQuirk) -> bool:
         """Make the index of a streamed call wrong, in `event.data`. False if that changes nothing."""

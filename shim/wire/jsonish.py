@@ -48,27 +48,39 @@ def encode(text: str) -> bytes:
 def as_text(value: Any) -> str:
     """Tool arguments and results are strings in some formats and JSON values in others."""
     try:
-        return value if isinstance(value, str) else "" if value is None else decode(dumps(value))
+        if isinstance(value, str):
+            return value
+        if value is None:
+            return ""
+        return decode(dumps(value))
     except RecursionError:  # it parsed with a few more frames to spare than are left here
         return ""
 
 
 def obj(value: Any) -> Json:
-    return value if type(value) is dict else {}
+    if type(value) is dict:
+        return value
+    return {}
 
 
 def objs(value: Any) -> list[Json]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
+    if type(value) is list:
+        return [item for item in value if type(item) is dict]
+    return []
 
 
 def string(value: Any) -> str:
-    return value if type(value) is str else ""
+    if type(value) is str:
+        return value
+    return ""
 
 
 def count(value: Any) -> int | None:
     if type(value) is float and value.is_integer():
         value = int(value)
-    return value if type(value) is int and 0 <= value < 2**53 else None
+    if type(value) is int and 0 <= value < 2**53:
+        return value
+    return None
 
 
 class Parsed(NamedTuple):

@@ -55,7 +55,9 @@ class Part:
     def text(self) -> str:
         if len(self.chunks) > 1:
             self.chunks = ["".join(self.chunks)]
-        return self.chunks[0] if self.chunks else ""
+        if self.chunks:
+            return self.chunks[0]
+        return ""
 
     @text.setter
     def text(self, text: str) -> None:
@@ -63,7 +65,8 @@ class Part:
 
     def tail(self, length: int) -> str:
         """The last `length` characters, at a cost that does not grow with the whole."""
-        start, size = len(self.chunks), 0
+        start = len(self.chunks)
+        size = 0
         while start and size < length:
             start -= 1
             size += len(self.chunks[start])

@@ -83,7 +83,8 @@ class Reader:
             self.reply.failure = Failure(self.reply.status, known.message, known.code, known.native)
 
     def take(self, event: Event) -> Event:
-        reply, data = self.reply, event.data
+        reply = self.reply
+        data = event.data
         if event.problem and not _is_aside(event, self.event_names):
             self._note_problem(event)
         if reply.terminated or reply.failure:
@@ -102,7 +103,8 @@ class Reader:
             ):
                 part.chunks.append(text)
                 reply.size += len(text)
-                event.role, event.grew = Role.OUTPUT, True
+                event.role = Role.OUTPUT
+                event.grew = True
                 return event
             self.read(event, data)
             if found := endings.failure_in(data):
@@ -164,7 +166,9 @@ class Reader:
 
     def running(self, kind: PartKind) -> Part:
         """The part that the next piece of this kind belongs to."""
-        return self.latest if self.latest and self.latest.kind == kind else self.open(kind)
+        if self.latest and self.latest.kind == kind:
+            return self.latest
+        return self.open(kind)
 
     def add(self, event: Event, part: Part, holder: Json, key: str) -> None:
         """Append holder[key] to a part."""
@@ -192,12 +196,15 @@ class Reader:
         claimed = holder.get(key)
         if type(claimed) is not str or not claimed:
             return
-        reply, ending = self.reply, endings.meaning(claimed)
+        reply = self.reply
+        ending = endings.meaning(claimed)
         event.role = Role.ENDING
         # A gateway may append its own `stop` to the model's more telling reason.
         if ending is Ending.STOP and reply.ending not in (None, Ending.STOP):
             return
-        reply.claimed, reply.ending, self.ending_slot = claimed, ending, Slot(event, holder, key)
+        reply.claimed = claimed
+        reply.ending = ending
+        self.ending_slot = Slot(event, holder, key)
         if ending is Ending.ERROR:
             found = endings.failure({"code": claimed, "message": f"the finish reason is {claimed}"})
             self.fail(event, Failure(found.status, found.message, claimed))
@@ -240,9 +247,12 @@ class Reader:
         rest = text[len(seen) :]
         for event, holder, key, snapshot in part.slots:
             if snapshot:
-                holder[key], event.edited = text, True
+                holder[key] = text
+                event.edited = True
             elif not event.sent:
-                holder[key], event.edited, rest = rest, True, ""
+                holder[key] = rest
+                event.edited = True
+                rest = ""
         part.text = text
         return True
 
@@ -251,7 +261,8 @@ class Reader:
         slot = self.ending_slot
         if not slot or slot.event.sent or ending not in self.spelling:
             return False
-        slot.holder[slot.key], slot.event.edited = self.spelling[ending], True
+        slot.holder[slot.key] = self.spelling[ending]
+        slot.event.edited = True
         return True
 
 
@@ -269,4 +280,6 @@ def _is_aside(event: Event, known: tuple[str, ...]) -> bool:
 
 def _excerpt(raw: bytes) -> str:
     text = " ".join(decode(raw[:400]).split())
-    return text if len(text) <= 80 else text[:80] + "…"
+    if len(text) <= 80:
+        return text
+    return text[:80] + "…"

@@ -18,7 +18,9 @@ class Tool(NamedTuple):
     @property
     def required(self) -> list[str]:
         names = obj(self.schema).get("required")
-        return [name for name in names if type(name) is str] if type(names) is list else []
+        if type(names) is list:
+            return [name for name in names if type(name) is str]
+        return []
 
 
 # Structs, because a long history makes hundreds of these for each call.
@@ -117,7 +119,10 @@ def content_text(content: Any) -> str:
 def stop_sequences(value: Any) -> tuple[str, ...]:
     if not value:
         return ()
-    listed = value if type(value) is list else [value]
+    if type(value) is list:
+        listed = value
+    else:
+        listed = [value]
     return tuple(filter(None, map(string, listed)))
 
 

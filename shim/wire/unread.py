@@ -13,7 +13,9 @@ from shim.wire.jsonish import Json
 
 _FEWEST = 16  # characters of words; less is a label or a flag
 _BLOB = 200  # characters without a space, as in an encoded image; less is an id or a time
-_DEPTH, _PLACES, _VALUES = 8, 200, 200
+_DEPTH = 8
+_PLACES = 200
+_VALUES = 200
 _IDLE_RUN = 6  # events in a row with no output; a sound stream opens and closes with fewer
 _BATCH = 32
 
@@ -57,7 +59,10 @@ class Unread:
         """Take an event, `size` characters into a reply. True if an answer seems to be streaming in it."""
         self._waiting.append(data)
         since, run = self._idle
-        run = run + 1 if since == size else 1
+        if since == size:
+            run = run + 1
+        else:
+            run = 1
         self._idle = (size, run)
         if run < _IDLE_RUN and len(self._waiting) < _BATCH:
             return False
@@ -76,7 +81,8 @@ class Unread:
     def _search(self) -> bool:
         """Go through the waiting events. True if they changed a field that is filling with words."""
         grew = False
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for data in waiting:
             event = str(data.get("type", ""))[:80]
             for keys, value in _leaves(data, ()):

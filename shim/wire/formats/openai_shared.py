@@ -46,20 +46,30 @@ def read_tool_choice(ask: Ask, choice: Any) -> None:
         ask.tool_choice = "none"
     elif fields.get("type") == "allowed_tools":
         subset = obj(fields.get("allowed_tools")) or fields
-        ask.tool_choice = "required" if subset.get("mode") == "required" else "auto"
+        if subset.get("mode") == "required":
+            ask.tool_choice = "required"
+        else:
+            ask.tool_choice = "auto"
         ask.allowed_tools = tuple(map(_tool_name, objs(subset.get("tools"))))
     elif name := _tool_name(fields):
-        ask.tool_choice, ask.allowed_tools = "named", (name,)
+        ask.tool_choice = "named"
+        ask.allowed_tools = (name,)
 
 
 def read_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
-    input, output = count(usage.get(input_key)), count(usage.get(output_key))
+    input = count(usage.get(input_key))
+    output = count(usage.get(output_key))
     reasoning = count(obj(usage.get(f"{output_key}_details")).get("reasoning_tokens"))
-    return None if input is None and output is None else Usage(input, output, reasoning or 0, usage)
+    if input is None and output is None:
+        return None
+    return Usage(input, output, reasoning or 0, usage)
 
 
 def openai_error(failure: Failure) -> Json:
-    usual = "server_error" if failure.status >= 500 else "invalid_request_error"
+    if failure.status >= 500:
+        usual = "server_error"
+    else:
+        usual = "invalid_request_error"
     type = _ERROR_TYPES.get(failure.status, usual)
     error = {"message": failure.message, "type": type, "param": None, "code": failure.code or None}
     return {"error": {**error, **(failure.native or {}), "message": failure.message}}

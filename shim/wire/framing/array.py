@@ -23,13 +23,16 @@ class ArraySplitter(Splitter):
     def feed(self, chunk: bytes) -> list[Event]:
         self.hold(chunk)
         events: list[Event] = []
-        buffer, at, start = self.buffer, self._scanned, 0
+        buffer = self.buffer
+        at = self._scanned
+        start = 0
         while True:
             if self._in_string:
                 at = _STRING_BODY.match(buffer, at).end()  # type: ignore[union-attr]
                 if buffer[at : at + 1] != b'"':
                     break
-                at, self._in_string = at + 1, False
+                at = at + 1
+                self._in_string = False
             if not (mark := _STRUCTURE.search(buffer, at)):
                 at = len(buffer)
                 break

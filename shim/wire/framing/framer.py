@@ -22,7 +22,9 @@ class Framer:
 
     @property
     def style(self) -> str | None:
-        return self.framing.name if self.framing else None
+        if self.framing:
+            return self.framing.name
+        return None
 
     @property
     def pending(self) -> bytes:

@@ -107,7 +107,10 @@ class Sse(Framing):
         return False
 
     def frame(self, data: Any, name: str = "") -> bytes:
-        payload = DONE.encode() if data == DONE else dumps(data)
+        if data == DONE:
+            payload = DONE.encode()
+        else:
+            payload = dumps(data)
         frame = b"data: " + payload + b"\n\n"
         if name:
             return f"event: {name}\n".encode() + frame

@@ -46,4 +46,5 @@ def _read_document(event: Event) -> None:
     except (ValueError, RecursionError):
         return
     if text[end:].lstrip().startswith("data:"):  # a gateway appended its stream ending
-        event.data, event.problem = value, "framing"
+        event.data = value
+        event.problem = "framing"

@@ -109,10 +109,10 @@ class Anthropic(Format):
         return writer.events(ask, reply)
 
     def error_body(self, failure: Failure) -> Json:
-        type = _ERROR_TYPES.get(
-            failure.status, "api_error" if failure.status >= 500 else "invalid_request_error"
-        )
-        error = {"type": type, **({"code": failure.code} if failure.code and not failure.native else {})}
+        usual = "api_error" if failure.status >= 500 else "invalid_request_error"
+        error = {"type": _ERROR_TYPES.get(failure.status, usual)}
+        if failure.code and not failure.native:
+            error["code"] = failure.code
         return {"type": "error", "error": {**error, **(failure.native or {}), "message": failure.message}}
 
     def raises(self, event: Event) -> bool:

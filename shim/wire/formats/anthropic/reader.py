@@ -137,9 +137,13 @@ class AnthropicReader(Reader):
         return part
 
     def _usage(self, update: Json) -> None:
-        known = self.reply.usage.native if self.reply.usage else None
+        if self.reply.usage:
+            known = self.reply.usage.native
+        else:
+            known = None
         usage = {**(known or {}), **{key: value for key, value in update.items() if value is not None}}
-        input, output = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
+        input = count(usage.get("input_tokens"))
+        output = count(usage.get("output_tokens"))
         if input is not None:
             input += sum(count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
         thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
@@ -152,4 +156,6 @@ def _object_in(text: str) -> Json | None:
         value = loads(text)
     except ValueError:
         return None
-    return value if type(value) is dict else None
+    if type(value) is dict:
+        return value
+    return None

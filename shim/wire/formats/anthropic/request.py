@@ -15,7 +15,8 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.stops = stop_sequences(body.get("stop_sequences"))
     ask.resumes = bool(obj(body.get("resumption")).get("token"))
     contract = obj(obj(body.get("output_config")).get("format") or body.get("output_format"))
-    ask.wants_json, ask.schema = bool(contract), obj(contract.get("schema")) or None
+    ask.wants_json = bool(contract)
+    ask.schema = obj(contract.get("schema")) or None
     # A thread's last message can be continued only once.
     ask.repeatable = not body.get("mcp_servers") and obj(body.get("thread")).get("type") != "continue"
     ask.remote_history = bool(body.get("container") or body.get("thread"))
@@ -24,9 +25,13 @@ def read_terms(ask: Ask, body: Json) -> None:
         _read_tool(ask, tool)
     choice = obj(body.get("tool_choice"))
     if choice.get("type") == "tool":
-        ask.tool_choice, ask.allowed_tools = "named", (string(choice.get("name")),)
+        ask.tool_choice = "named"
+        ask.allowed_tools = (string(choice.get("name")),)
     elif choice.get("type") in ("any", "none"):
-        ask.tool_choice = "required" if choice["type"] == "any" else "none"
+        if choice["type"] == "any":
+            ask.tool_choice = "required"
+        else:
+            ask.tool_choice = "none"
 
 
 def messages(ask: Ask) -> Iterator[Message]:
@@ -35,13 +40,15 @@ def messages(ask: Ask) -> Iterator[Message]:
     for index, turn in enumerate(ask.history):
         if type(turn) is not dict:
             continue
-        calls, results = [], 0
+        calls = []
+        results = 0
         for block in objs(turn.get("content")):
             if block.get("type") == "tool_use":
                 calls.append(PastCall(string(block.get("id")), string(block.get("name")), block.get("input")))
             elif block.get("type") == "tool_result":
                 results += 1
-                text, id = content_text(block.get("content")), string(block.get("tool_use_id"))
+                text = content_text(block.get("content"))
+                id = string(block.get("tool_use_id"))
                 yield Message("tool", index, block, "content", text, call_id=id)
         text = content_text(turn.get("content"))
         if text or not results:
@@ -56,7 +63,10 @@ def _read_tool(ask: Ask, tool: Json) -> None:
         ask.unlisted_tools = True
         ask.repeatable = ask.repeatable and type.startswith(_READ_ONLY_TOOLS)
     elif "name" in tool:
-        schema = obj(tool["input_schema"]) if "input_schema" in tool else None
+        if "input_schema" in tool:
+            schema = obj(tool["input_schema"])
+        else:
+            schema = None
         ask.tools[string(tool["name"])] = Tool(schema, tool.get("strict") is True)
     else:
         ask.unlisted_tools = True  # a toolset, whose members the provider names

@@ -22,7 +22,10 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     message = whole(ask, reply)
     # The SDK's stream helper crashes without a usage object, so missing usage is an empty one.
     usage = message.get("usage", {})
-    opening = {**usage, "output_tokens": min(1, usage.get("output_tokens") or 0)} if usage else {}
+    if usage:
+        opening = {**usage, "output_tokens": min(1, usage.get("output_tokens") or 0)}
+    else:
+        opening = {}
     yield {
         "type": "message_start",
         "message": {**message, "content": [], "stop_reason": None, "usage": opening},
@@ -45,7 +48,9 @@ def _written_block(part: Part) -> Json:
         return {**part.native, **call, "input": complete_members(part.text)}
     if part.kind == "reasoning" and "data" not in part.native:
         return {"signature": "", **part.native, "type": "thinking", "thinking": part.text}
-    return {**part.native, "input": complete_members(part.text)} if part.text else part.native
+    if part.text:
+        return {**part.native, "input": complete_members(part.text)}
+    return part.native
 
 
 def _streamed_block(part: Part, block: Json) -> tuple[Json, list[Json]]:
@@ -58,6 +63,9 @@ def _streamed_block(part: Part, block: Json) -> tuple[Json, list[Json]]:
             start["signature"] = ""
         return start, deltas
     if "input" in block:
-        text = part.text if part.kind == "call" else as_text(block["input"])
+        if part.kind == "call":
+            text = part.text
+        else:
+            text = as_text(block["input"])
         return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in pieces(text)]
     return block, []

@@ -89,7 +89,10 @@ class Gemini(Format):
         if model := _MODEL.search(path[-200:]):
             ask.model = model[0]
         if path.endswith(":streamGenerateContent"):
-            ask.framing = self.streaming if "alt=sse" in query else ARRAY
+            if "alt=sse" in query:
+                ask.framing = self.streaming
+            else:
+                ask.framing = ARRAY
             ask.skips_errors = ask.framing is ARRAY and "enum-encoding" in query
         request.read_terms(ask, self.prompt(body))
         return ask
@@ -99,7 +102,8 @@ class Gemini(Format):
 
     def rewrite_message(self, message: Message, text: str) -> None:
         shapes = {"parts": [{"text": text}], "response": {"result": text}}
-        message.holder[message.key], message.text = shapes.get(message.key, text), text
+        message.holder[message.key] = shapes.get(message.key, text)
+        message.text = text
 
     def signed(self, ask: Ask) -> bool:
         return request.signed(ask)
@@ -128,7 +132,9 @@ class Gemini(Format):
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         data = super().error_event(ask, failure, first)
         # Google's generated clients drop unknown fields, but raise on an unfinished element, and quote it.
-        return data.removesuffix(b"}]") if ask.skips_errors else data
+        if ask.skips_errors:
+            return data.removesuffix(b"}]")
+        return data
 
     def raises(self, event: Event) -> bool:
         code = count(obj(obj(event.data).get("error")).get("code")) or 0

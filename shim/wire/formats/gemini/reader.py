@@ -34,17 +34,23 @@ class GeminiReader(Reader):
         if "usageMetadata" in data:
             reply.usage = _usage(obj(data["usageMetadata"])) or reply.usage
         for position, candidate in enumerate(objs(data.get("candidates"))):
-            index = position if self.ask.choices == 1 else count(candidate.get("index", position)) or 0
+            if self.ask.choices == 1:
+                index = position
+            else:
+                index = count(candidate.get("index", position)) or 0
             reader = self.choice(index)
             reader._candidate(event, candidate)
             reply.failure = reply.failure or reader.reply.failure
         if "promptFeedback" in data and (blocked := obj(data["promptFeedback"]).get("blockReason")):
-            reply.claimed, reply.ending, event.role = as_text(blocked), Ending.CONTENT_FILTER, Role.ENDING
+            reply.claimed = as_text(blocked)
+            reply.ending = Ending.CONTENT_FILTER
+            event.role = Role.ENDING
         if event.framing is WHOLE:
             self.finish_document(event)
 
     def _candidate(self, event: Event, candidate: Json) -> None:
-        reply, started = self.reply, self.started
+        reply = self.reply
+        started = self.started
         for block in objs(obj(candidate.get("content")).get("parts")):
             self._part(event, block)
         if self.started and not started and (early := self.ending_slot):
@@ -54,8 +60,11 @@ class GeminiReader(Reader):
         if len(candidate) > 1:
             reply.extras.update(candidate)
         earlier = self.ending_slot
-        if reason := candidate.get("finishReason"):
-            (self._numbered_end if type(reason) is int else self.end)(event, candidate, "finishReason")
+        reason = candidate.get("finishReason")
+        if reason and type(reason) is int:
+            self._numbered_end(event, candidate, "finishReason")
+        elif reason:
+            self.end(event, candidate, "finishReason")
         if earlier and not self.started and self.ending_slot is not earlier:
             earlier.holder.pop(earlier.key, None)
             self.quirk(earlier.event, "repeated-finish", "the finish reason was sent more than once")
@@ -67,10 +76,15 @@ class GeminiReader(Reader):
         super().settle(end, events)
 
     def _numbered_end(self, event: Event, holder: Json, key: str) -> None:
-        reply, number = self.reply, holder[key]
+        reply = self.reply
+        number = holder[key]
         reply.claimed = _REASONS.get(number, str(number))
-        reply.ending = Ending.CONTENT_FILTER if number in _MORE_FILTERS else endings.meaning(reply.claimed)
-        event.role, self.ending_slot = Role.ENDING, Slot(event, holder, key)
+        if number in _MORE_FILTERS:
+            reply.ending = Ending.CONTENT_FILTER
+        else:
+            reply.ending = endings.meaning(reply.claimed)
+        event.role = Role.ENDING
+        self.ending_slot = Slot(event, holder, key)
 
     def _part(self, event: Event, block: Json) -> None:
         if "text" in block and (block["text"] or not block.get("functionCall")):
@@ -102,9 +116,10 @@ class GeminiReader(Reader):
 
 
 def _usage(usage: Json) -> Usage | None:
-    input, output = count(usage.get("promptTokenCount")), count(usage.get("candidatesTokenCount"))
+    input = count(usage.get("promptTokenCount"))
+    output = count(usage.get("candidatesTokenCount"))
     thoughts = count(usage.get("thoughtsTokenCount")) or 0
     # Gemini leaves out a count of zero.
-    return (
-        None if input is None and output is None else Usage(input, (output or 0) + thoughts, thoughts, usage)
-    )
+    if input is None and output is None:
+        return None
+    return Usage(input, (output or 0) + thoughts, thoughts, usage)

@@ -37,9 +37,18 @@ def read_terms(ask: Ask, body: Json) -> None:
             ask.unlisted_tools = True
             ask.repeatable = ask.repeatable and bool(_HARMLESS_TOOL.search(kind))
     calling = obj(_get(_get(body, "toolConfig"), "functionCallingConfig"))
-    mode, names = as_text(calling.get("mode")).upper(), _get(calling, "allowedFunctionNames")
-    ask.tool_choice = "required" if mode in ("ANY", "2") else "none" if mode in ("NONE", "3") else "auto"
-    ask.allowed_tools = tuple(map(string, names)) if type(names) is list else ()
+    mode = as_text(calling.get("mode")).upper()
+    names = _get(calling, "allowedFunctionNames")
+    if mode in ("ANY", "2"):
+        ask.tool_choice = "required"
+    elif mode in ("NONE", "3"):
+        ask.tool_choice = "none"
+    else:
+        ask.tool_choice = "auto"
+    if type(names) is list:
+        ask.allowed_tools = tuple(map(string, names))
+    else:
+        ask.allowed_tools = ()
 
 
 def messages(ask: Ask) -> Iterator[Message]:
@@ -47,7 +56,9 @@ def messages(ask: Ask) -> Iterator[Message]:
     if text := content_text(_listed(system.get("parts"))):
         yield Message("system", -1, system, "parts", text)
     for index, turn in enumerate(ask.history or _listed(ask.format.prompt(ask.body).get("contents"))):
-        calls, results, blocks = [], 0, _listed(obj(turn).get("parts"))
+        calls = []
+        results = 0
+        blocks = _listed(obj(turn).get("parts"))
         for block in blocks:
             if call := obj(_get(block, "functionCall")):
                 calls.append(PastCall(string(call.get("id")), string(call.get("name")), call.get("args")))
@@ -67,18 +78,25 @@ def signed(ask: Ask) -> bool:
 def _get(holder: Any, name: str) -> Any:
     """Requests may spell any field in camelCase or in snake_case."""
     fields = obj(holder)
-    return fields[name] if name in fields else fields.get(_SNAKE[name])
+    if name in fields:
+        return fields[name]
+    return fields.get(_SNAKE[name])
 
 
 def _listed(value: Any) -> list[Json]:
     """Gemini takes a single object in place of a list of one."""
-    return [value] if type(value) is dict else objs(value)
+    if type(value) is dict:
+        return [value]
+    return objs(value)
 
 
 def _result(index: int, result: Json) -> Message:
-    holder, key = result, "response"
+    holder = result
+    key = "response"
     wrapper = obj(result.get("response"))
     if len(wrapper) == 1 and type(next(iter(wrapper.values()))) is str:  # SDKs wrap a plain string
-        holder, key = wrapper, next(iter(wrapper))
-    id, name = string(result.get("id")), string(result.get("name"))
+        holder = wrapper
+        key = next(iter(wrapper))
+    id = string(result.get("id"))
+    name = string(result.get("name"))
     return Message("tool", index, holder, key, as_text(holder.get(key)), call_id=id, name=name)

@@ -16,9 +16,13 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     blocks = []
     for part in reply.parts:
         block = _written_part(part)
-        *early, last = pieces(part.text) if block.get("text") else [None]
-        blocks += [{"text": piece, **({"thought": True} if block.get("thought") else {})} for piece in early]
-        blocks.append({**block, "text": last} if last else block)
+        if not block.get("text"):
+            blocks.append(block)
+            continue
+        *early, last = pieces(part.text) or [block["text"]]
+        for piece in early:
+            blocks.append(_text(piece, bool(block.get("thought"))))
+        blocks.append({**block, "text": last})
     yield from (_frame(ask, reply, [block], last=False) for block in blocks[:-1])
     yield _frame(ask, reply, blocks[-1:], last=True)
 
@@ -32,8 +36,14 @@ def _written_part(part: Part) -> Json:
         }
         return {**part.native, "functionCall": call}
     if part.kind in ("text", "refusal", "reasoning"):
-        return {**part.native, "text": part.text, **({"thought": True} if part.kind == "reasoning" else {})}
+        return part.native | _text(part.text, part.kind == "reasoning")
     return part.native
+
+
+def _text(text: str, thought: bool) -> Json:
+    if thought:
+        return {"text": text, "thought": True}
+    return {"text": text}
 
 
 def _frame(ask: Ask, reply: Reply, blocks: list[Json], last: bool) -> Json:

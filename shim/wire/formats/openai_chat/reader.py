@@ -50,7 +50,9 @@ class ChatReader(Reader):
         ):
             return None
         delta = choice.get("delta")
-        return delta.get("content") if type(delta) is dict and len(delta) == 1 else None
+        if type(delta) is dict and len(delta) == 1:
+            return delta.get("content")
+        return None
 
     def read(self, event: Event, data: Json) -> None:
         reply = self.reply
@@ -73,9 +75,12 @@ class ChatReader(Reader):
 
     def _choice(self, event: Event, choice: Json) -> None:
         # Perplexity sends both: an empty delta in a whole reply, and the message so far in a stream.
-        delta, message = obj(choice.get("delta")), obj(choice.get("message"))
+        delta = obj(choice.get("delta"))
+        message = obj(choice.get("message"))
         if event.framing is WHOLE:
-            self._message(event, message if _says_something(message) else delta or message)
+            if delta and not _says_something(message):
+                message = delta
+            self._message(event, message)
         elif not message or _says_something(delta):
             self._message(event, delta)
         elif "delta" in choice:
@@ -94,8 +99,12 @@ class ChatReader(Reader):
         """What a copy of the message so far adds to the deltas before it."""
         if not self.reply.parts:
             return message
-        news = {} if self._calls else {"tool_calls": message.get("tool_calls")}
-        text, known = string(message.get("content")), self.reply.text
+        if self._calls:
+            news = {}
+        else:
+            news = {"tool_calls": message.get("tool_calls")}
+        text = string(message.get("content"))
+        known = self.reply.text
         if text.startswith(known):
             news["content"] = text[len(known) :]
         return news
@@ -148,13 +157,19 @@ class ChatReader(Reader):
 
     def _call(self, event: Event, call: Json) -> None:
         custom = call.get("type") == "custom" or ("custom" in call and "function" not in call)
-        function, key = (
-            (obj(call.get("custom")), "input") if custom else (obj(call.get("function")), "arguments")
-        )
+        if custom:
+            function = obj(call.get("custom"))
+            key = "input"
+        else:
+            function = obj(call.get("function"))
+            key = "arguments"
         if type(function.get(key)) in (dict, list):
             function[key] = as_text(function[key])
             self.quirk(event, "arguments-not-a-string", "arguments came as a JSON value, not as text")
-        position = None if event.framing is WHOLE else self._continued(call, function)
+        if event.framing is WHOLE:
+            position = None
+        else:
+            position = self._continued(call, function)
         if position is None or self._calls[position].kind != "call":
             if not (function.get("name") or function.get(key)):
                 return self._set_aside(event, call, position)
@@ -179,7 +194,8 @@ class ChatReader(Reader):
             self._calls.append(Part("bookkeeping"))
         part = self._calls[position]
         if part.kind == "bookkeeping" and call.get("type") not in (None, "", "function", "custom"):
-            part.kind, part.native = "opaque", call
+            part.kind = "opaque"
+            part.native = call
             self.reply.parts.append(part)
         part.id = part.id or string(call.get("id"))
         if part.kind == "opaque":
@@ -187,21 +203,26 @@ class ChatReader(Reader):
 
     def _continued(self, call: Json, function: Json) -> int | None:
         """The call that a fragment continues. Hosts share, omit and skip indexes, so ids count too."""
-        id, index = string(call.get("id")), count(call.get("index"))
+        id = string(call.get("id"))
+        index = count(call.get("index"))
         position = self._by_index.get(index)
         if not function.get("name"):
-            return (
-                self._by_id.get(id) if position is None or (index is None and id in self._by_id) else position
-            )
+            if position is None or (index is None and id in self._by_id):
+                return self._by_id.get(id)
+            return position
         if position is None:
             return None
         current = self._calls[position]
         if current.kind != "call":
-            return position if current.kind == "bookkeeping" else None
+            if current.kind == "bookkeeping":
+                return position
+            return None
         if id and id != current.id and current.native.get("id") == current.id:
             return self._by_id.get(id)
         restarts = string(function.get("arguments")).startswith("{") and current.tail(1) == "}"
-        return None if restarts and not id and parse(current.text).state == "whole" else position
+        if restarts and not id and parse(current.text).state == "whole":
+            return None
+        return position
 
     def _open_call(self, event: Event, call: Json, function: Json, custom: bool, position: int | None) -> int:
         """`position` is that of an entry that has been blank so far."""
@@ -232,7 +253,8 @@ class ChatReader(Reader):
 
     def _finish(self, event: Event, choice: Json) -> None:
         self.end(event, choice, "finish_reason")
-        slots, self._finishes = [*self._finishes, Slot(event, choice, "finish_reason")], []
+        slots = [*self._finishes, Slot(event, choice, "finish_reason")]
+        self._finishes = []
         for slot in slots:
             if self.ending_slot and slot.holder is self.ending_slot.holder:
                 self._finishes.append(slot)
@@ -270,4 +292,5 @@ def _gather(fields: Json, key: str, value: Any) -> None:
 
 def _give_type(call: Json, custom: bool) -> None:
     """The npm SDK's stream helper raises on a call without one, so a repaired call would still be lost."""
-    call["type"] = call.get("type") or ("custom" if custom else "function")
+    if not call.get("type"):
+        call["type"] = "custom" if custom else "function"

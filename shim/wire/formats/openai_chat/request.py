@@ -38,13 +38,17 @@ def messages(ask: Ask) -> Iterator[Message]:
     for index, turn in enumerate(ask.history):
         if type(turn) is not dict:
             continue
-        role, text = turn.get("role"), turn.get("content") or ""
-        role = ROLES.get(role, "user") if type(role) is str else "user"
-        text = text if type(text) is str else content_text(text)
+        said = turn.get("role")
+        role = ROLES.get(said, "user") if type(said) is str else "user"
+        text = turn.get("content") or ""
+        if type(text) is not str:
+            text = content_text(text)
         if role == "tool":
-            id, name = turn.get("tool_call_id", ""), turn.get("name", "")
+            id = turn.get("tool_call_id", "")
+            name = turn.get("name", "")
             if type(id) is not str or type(name) is not str:
-                id, name = string(id), string(name)
+                id = string(id)
+                name = string(name)
             yield Message(role, index, turn, "content", text, (), id, name)
         elif "tool_calls" in turn:
             yield Message(role, index, turn, "content", text, _past_calls(turn["tool_calls"]))
@@ -53,12 +57,16 @@ def messages(ask: Ask) -> Iterator[Message]:
 
 
 def _past_calls(calls: Any) -> tuple[PastCall, ...]:
+    if type(calls) is not list:
+        return ()
     past: list[PastCall] = []
-    for call in calls if type(calls) is list else ():
+    for call in calls:
         if type(call) is dict:
             function = obj(call.get("function") or call.get("custom"))
-            id, name = call.get("id"), function.get("name")
+            id = call.get("id")
+            name = function.get("name")
             if type(id) is not str or type(name) is not str:
-                id, name = string(id), string(name)
+                id = string(id)
+                name = string(name)
             past.append(PastCall(id, name, function.get("arguments") or function.get("input")))
     return tuple(past)

@@ -31,7 +31,12 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
             yield from (chunk({_key(part): piece}) for piece in pieces(part.text))
     for index, call in enumerate(reply.calls):
         yield chunk({"tool_calls": [{"index": index, **_written_call(call, "")}]})
-        holder, key = ("custom", "input") if call.freeform else ("function", "arguments")
+        if call.freeform:
+            holder = "custom"
+            key = "input"
+        else:
+            holder = "function"
+            key = "arguments"
         for piece in pieces(call.text):
             yield chunk({"tool_calls": [{"index": index, holder: {key: piece}}]})
     ending = chunk({}, reply.claimed)
@@ -52,7 +57,12 @@ def _head(ask: Ask, reply: Reply, object: str) -> Json:
 
 
 def _written_call(call: Part, text: str) -> Json:
-    kind, key = ("custom", "input") if call.freeform else ("function", "arguments")
+    if call.freeform:
+        kind = "custom"
+        key = "input"
+    else:
+        kind = "function"
+        key = "arguments"
     kept = {name: value for name, value in call.native.items() if name not in ("index", "legacy")}
     return {**kept, "id": call.id, "type": kind, kind: {"name": call.name, key: text}}
 

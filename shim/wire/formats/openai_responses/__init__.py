@@ -95,7 +95,10 @@ class OpenAIResponses(OpenAIFormat):
         super().identify(reply, unique)
         reply.envelope["created_at"] = CREATED
         for number, part in enumerate(reply.parts):
-            prefix = "fc" if part.kind == "call" else "msg"
+            if part.kind == "call":
+                prefix = "fc"
+            else:
+                prefix = "msg"
             part.native["id"] = f"{prefix}_{unique}{number}"
 
     def compactions(self, turn: Json) -> list[Json]:

@@ -87,33 +87,42 @@ class ResponsesReader(Reader):
         # llama.cpp sends no output_index, and some gateways give each event a new item id.
         index = count(data.get("output_index"))
         id = string(data.get("item_id") or obj(data.get("item")).get("id"))
-        return self._items.get(index if index is not None else id or "last")
+        if index is not None:
+            return self._items.get(index)
+        return self._items.get(id or "last")
 
     def _remember(self, data: Json, part: Part) -> Part:
         index = count(data.get("output_index"))
         id = string(data.get("item_id") or obj(data.get("item")).get("id"))
-        self._items[id] = self._items["last"] = self._items["last" if index is None else index] = part
+        self._items[id] = self._items["last"] = part
+        if index is not None:
+            self._items[index] = part
         return part
 
     def _item_event(self, event: Event, data: Json, item: Json, done: bool) -> None:
-        part = (self._find(data) if done else None) or self._remember(data, self.open(_kind(item)))
+        part = self._find(data)
+        if not (done and part):
+            part = self._remember(data, self.open(_kind(item)))
         self._item(event, part, item, done)
 
     def _item(self, event: Event, part: Part, item: Json, done: bool) -> None:
-        part.native, part.closed = item, done
+        part.native = item
+        part.closed = done
         blocks = objs(item.get("content"))
         part.media = item.get("type") == "image_generation_call"
         if is_built_in(part):
             self._built_in_call(part, item)
             places = []
         elif part.kind == "call":
-            part.name, part.id = string(item.get("name")) or part.name, string(item.get("call_id"))
+            part.name = string(item.get("name")) or part.name
+            part.id = string(item.get("call_id"))
             part.freeform = item.get("type") != "function_call"
             places = [(item, "input" if part.freeform else "arguments")]
         elif part.kind == "reasoning":
             places = [(block, "text") for block in objs(item.get("summary")) + blocks]
         elif refusals := [block for block in blocks if string(block.get("refusal"))]:
-            part.kind, places = "refusal", [(block, "refusal") for block in refusals]
+            part.kind = "refusal"
+            places = [(block, "refusal") for block in refusals]
         else:
             places = [(block, "text") for block in blocks]
         if done:
@@ -146,10 +155,8 @@ class ResponsesReader(Reader):
 
     def _final(self, event: Event, response: Json, implied: str = "") -> None:
         reply = self.reply
-        reply.envelope, reply.usage = (
-            response,
-            read_usage(obj(response.get("usage")), "input_tokens", "output_tokens"),
-        )
+        reply.envelope = response
+        reply.usage = read_usage(obj(response.get("usage")), "input_tokens", "output_tokens")
         output = objs(response.get("output"))
         if reply.parts and not output:
             response["output"] = [written_item(part, n) for n, part in enumerate(reply.parts)]
@@ -165,7 +172,10 @@ class ResponsesReader(Reader):
         self.end(event, response if response.get("status") else {"status": implied}, "status")
         if reply.claimed == "incomplete":
             reason = endings.meaning(string(obj(response.get("incomplete_details")).get("reason")))
-            reply.ending = reason if reason in (Ending.CONTENT_FILTER, Ending.PAUSE) else Ending.LENGTH
+            if reason in (Ending.CONTENT_FILTER, Ending.PAUSE):
+                reply.ending = reason
+            else:
+                reply.ending = Ending.LENGTH
         if found := endings.failure_in(response):
             self.fail(event, found)
         self.finish_document(event)
@@ -173,7 +183,8 @@ class ResponsesReader(Reader):
     def relabel(self, ending: Ending) -> bool:
         if ending not in REASONS or not self.ending_slot or not super().relabel(ending):
             return False
-        event, response = self.ending_slot.event, self.reply.envelope
+        event = self.ending_slot.event
+        response = self.reply.envelope
         response.update(status="incomplete", incomplete_details={"reason": REASONS[ending]})
         if event.framing.streams:
             event.data["type"] = event.name = "response.incomplete"
@@ -181,7 +192,8 @@ class ResponsesReader(Reader):
             item["status"] = "incomplete"
         for slot in self.reply.parts[-1].slots if self.reply.parts else []:
             if "status" in slot.holder:  # the held output_item.done of a cut call
-                slot.holder["status"], slot.event.edited = "incomplete", True
+                slot.holder["status"] = "incomplete"
+                slot.event.edited = True
         return True
 
 

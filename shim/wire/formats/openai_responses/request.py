@@ -27,7 +27,10 @@ def read_terms(ask: Ask, body: Json) -> None:
     groups = [body, *objs(body.get("tools")), *objs(body.get("input"))]  # namespaces, loaded tools
     for tool in [tool for group in groups if "tools" in group for tool in objs(group["tools"])]:
         if tool.get("type") in ("function", "custom"):
-            schema = obj(tool.get("parameters")) if tool["type"] == "function" else None
+            if tool["type"] == "function":
+                schema = obj(tool.get("parameters"))
+            else:
+                schema = None
             ask.tools[string(tool.get("name"))] = Tool(schema, tool.get("strict") is True)
         elif tool.get("type") not in ("namespace", None):
             ask.unlisted_tools = True
@@ -41,7 +44,8 @@ def messages(ask: Ask) -> Iterator[Message]:
     if text := string(ask.body.get("input")):
         yield Message("user", 0, ask.body, "input", text)
     for index, item in enumerate(ask.history):
-        type, id = string(obj(item).get("type")), string(obj(item).get("call_id"))
+        type = string(obj(item).get("type"))
+        id = string(obj(item).get("call_id"))
         if id and type.endswith("_output"):
             yield Message("tool", index, item, "output", content_text(item.get("output")), call_id=id)
         elif id:

@@ -15,7 +15,10 @@ REASONS = {Ending.LENGTH: "max_output_tokens", Ending.CONTENT_FILTER: "content_f
 def whole(ask: Ask, reply: Reply) -> Json:
     usual = {"id": "resp_shim", "object": "response", "created_at": 0, "model": ask.model, "error": None}
     usual |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-    reason = REASONS.get(reply.ending or Ending.STOP) if reply.claimed == "incomplete" else None
+    if reply.claimed == "incomplete":
+        reason = REASONS.get(reply.ending or Ending.STOP)
+    else:
+        reason = None
     return {
         **usual,
         **reply.envelope,
@@ -38,7 +41,10 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     events: list[tuple[str, Json]] = [(name, {"response": opening}) for name in ("created", "in_progress")]
     for index, (part, item) in enumerate(zip(reply.parts, final["output"], strict=True)):
         events += [(name, {"output_index": index, **data}) for name, data in _item_events(part, item)]
-    last = reply.claimed if reply.claimed in ("incomplete", "failed") else "completed"
+    if reply.claimed in ("incomplete", "failed"):
+        last = reply.claimed
+    else:
+        last = "completed"
     for number, (name, data) in enumerate([*events, (last, {"response": final})]):
         yield {"type": f"response.{name}", "sequence_number": number, **data}
 
@@ -53,7 +59,12 @@ def written_item(part: Part, position: int) -> Json:
     if is_built_in(part):
         return item
     if part.kind == "call":
-        type, key = ("custom_tool_call", "input") if part.freeform else ("function_call", "arguments")
+        if part.freeform:
+            type = "custom_tool_call"
+            key = "input"
+        else:
+            type = "function_call"
+            key = "arguments"
         item |= {"type": type, "call_id": part.id, "name": part.name, key: part.text, "status": "completed"}
     elif part.kind == "reasoning" and not (part.closed and part.native):
         item |= {"type": "reasoning", "summary": [{"type": "summary_text", "text": part.text}]}
@@ -70,17 +81,26 @@ def written_item(part: Part, position: int) -> Json:
 def _item_events(part: Part, item: Json) -> Iterator[tuple[str, Json]]:
     at = {"item_id": item["id"]}
     if part.kind == "call" and not is_built_in(part):
-        name, key = (
-            ("custom_tool_call_input", "input") if part.freeform else ("function_call_arguments", "arguments")
-        )
+        if part.freeform:
+            name = "custom_tool_call_input"
+            key = "input"
+        else:
+            name = "function_call_arguments"
+            key = "arguments"
         yield "output_item.added", {"item": {**item, key: "", "status": "in_progress"}}
         yield from ((f"{name}.delta", {**at, "delta": piece}) for piece in pieces(part.text))
         yield f"{name}.done", {**at, "name": part.name, key: part.text}
     elif part.kind in ("text", "refusal"):
-        name, key = ("output_text", "text") if part.kind == "text" else ("refusal", "refusal")
+        if part.kind == "text":
+            name = "output_text"
+            key = "text"
+        else:
+            name = "refusal"
+            key = "refusal"
         yield "output_item.added", {"item": {**item, "content": [], "status": "in_progress"}}
         for index, block in enumerate(item["content"]):
-            here, text = {**at, "content_index": index}, string(block.get(key))
+            here = {**at, "content_index": index}
+            text = string(block.get(key))
             yield "content_part.added", {**here, "part": {**block, key: ""}}
             yield from ((f"{name}.delta", {**here, "delta": piece, "logprobs": []}) for piece in pieces(text))
             yield f"{name}.done", {**here, key: text, "logprobs": []}
@@ -88,7 +108,8 @@ def _item_events(part: Part, item: Json) -> Iterator[tuple[str, Json]]:
     elif part.kind == "reasoning":
         yield "output_item.added", {"item": {**item, "summary": []}}
         for index, block in enumerate(objs(item.get("summary"))):
-            here, text = {**at, "summary_index": index}, string(block.get("text"))
+            here = {**at, "summary_index": index}
+            text = string(block.get("text"))
             yield "reasoning_summary_part.added", {**here, "part": {**block, "text": ""}}
             yield from (("reasoning_summary_text.delta", {**here, "delta": piece}) for piece in pieces(text))
             yield "reasoning_summary_text.done", {**here, "text": text}
