@@ -7,9 +7,10 @@ from typing import NamedTuple
 from multidict import CIMultiDict
 
 from shim.config.settings import Policy
-from shim.guard.attempt import Attempt
+from shim.guard.attempt.actions import Step, steps_for
+from shim.guard.attempt.machine import Attempt
+from shim.guard.attempt.repair import relabel_cut, remainder, repair_reply
 from shim.guard.headers import about_the_call
-from shim.guard.repair import relabel_cut, remainder, repair_reply
 from shim.guard.upstream import Unreachable
 from shim.records.record import Action
 from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
@@ -29,38 +30,45 @@ class Delivery(NamedTuple):
 def deliver(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
     """`streaming`: the client already has headers, so an error must be an event."""
     try:
-        return _decided(attempt, policy, streaming)
+        for step in steps_for(attempt, policy):
+            if delivery := _take(step, attempt, streaming):
+                return delivery
+        return _error(attempt, streaming)
     except Exception:
         logging.getLogger("shim").exception("editing failed, so the response is relayed as it came")
         return _as_it_came(attempt)
 
 
-def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
-    ask, verdict, reply = attempt.request.ask, attempt.verdict, attempt.reply
-    if attempt.untouched and not isinstance(attempt.broken, Unreachable):
+def _take(step: Step, attempt: Attempt, streaming: bool) -> Delivery | None:
+    """None if this step is not possible. The time for a retry has passed, and an error is what is left."""
+    reply = attempt.reply
+    if step == "repair":
+        # A refusal that was then cut off has no ending, and must not end as if it had.
+        if not attempt.verdict.silent and (reply.ending or reply.terminated):
+            repair_reply(attempt.reader, attempt.verdict)
+            return _edited(attempt)
+    elif step == "relabel":
+        if relabel_cut(attempt.reader):
+            return _edited(attempt)._replace(action="relabelled")
+    elif step == "forward":
+        status_can_be_told = not streaming and reply.end == "complete"
+        if attempt.accepted or status_can_be_told:
+            return _as_it_came(attempt)
+    elif step == "relay" and not isinstance(attempt.broken, Unreachable):
         action: Action = "unjudged" if attempt.unjudged else "observed"
-        return Delivery(
-            action, attempt.status, attempt.headers, b"".join(attempt.unsent), reply.end != "complete"
-        )
+        data = b"".join(attempt.unsent)
+        return Delivery(action, attempt.status, attempt.headers, data, abort=reply.end != "complete")
+    return None
+
+
+def _error(attempt: Attempt, streaming: bool) -> Delivery:
     if trouble := attempt.own_trouble:
         return _own_error(attempt, trouble.failure, streaming)
-    chosen, accepted = policy.action(verdict.kind), 200 <= attempt.status < 300
-    if attempt.status >= 300 and not streaming and reply.end == "complete":
-        return _as_it_came(attempt)
-    if verdict.kind == "ok" and verdict.signals and verdict.has("unread-content"):
-        return _as_it_came(attempt)  # an edit could lose what we did not read
-    if accepted and chosen == "forward" and verdict.kind not in ("ok", "refused"):
-        return _as_it_came(attempt)
-    if accepted and (chosen == "forward" or (chosen == "retry" and verdict.kind in ("refused", "truncated"))):
-        # A refusal that was then cut off has no ending, and must not end as if it had.
-        if not verdict.silent and (reply.ending or reply.terminated):
-            repair_reply(attempt.reader, verdict)
-            return _mended(attempt)
-        if relabel_cut(attempt.reader):
-            return _mended(attempt)._replace(action="relabelled")
+    ask = attempt.ask
+    verdict = attempt.verdict
     status = 504 if verdict.kind == "stalled" else 502
     own = Failure(status, f"shim: {verdict.kind}: {verdict.evidence}", f"shim_{verdict.kind}")
-    failure = reply.failure or own
+    failure = attempt.reply.failure or own
     delivery = failing(ask, failure)
     if streaming:
         return delivery._replace(data=_last_events(attempt, failure))
@@ -71,8 +79,7 @@ def _decided(attempt: Attempt, policy: Policy, streaming: bool) -> Delivery:
 
 
 def _own_error(attempt: Attempt, failure: Failure, streaming: bool) -> Delivery:
-    """Whatever the policy, since that is about what providers do."""
-    delivery = failing(attempt.request.ask, failure)
+    delivery = failing(attempt.ask, failure)
     if streaming:
         return delivery._replace(data=_last_events(attempt, failure))
     delivery.headers.update(TRY_AGAIN)
@@ -96,14 +103,14 @@ def as_error_event(attempt: Attempt, delivery: Delivery) -> Delivery:
 
 def _provider_error(attempt: Attempt) -> Event | None:
     """The event in which the provider failed its stream, if the client's stream can carry it."""
-    if not attempt.reply.failure or attempt.status >= 300 or attempt.request.ask.style != "sse":
+    if not attempt.reply.failure or attempt.status >= 300 or attempt.ask.style != "sse":
         return None
     return next((e for e in attempt.gate.held if e.role is Role.BROKEN and e.style == "sse"), None)
 
 
 def _last_events(attempt: Attempt, failure: Failure) -> bytes:
     """The end of a failed stream, which every SDK raises on."""
-    ask, gate, error = attempt.request.ask, attempt.gate, _provider_error(attempt)
+    ask, gate, error = attempt.ask, attempt.gate, _provider_error(attempt)
     if error and ask.format.raises(error):
         return error.raw
     ours = ask.format.error_event(ask, failure, not gate.opened, sequence=attempt.reader.next_sequence)
@@ -120,8 +127,10 @@ def _as_it_came(attempt: Attempt) -> Delivery:
     return Delivery("forwarded", attempt.status, attempt.headers, data, attempt.reply.end == "aborted")
 
 
-def _mended(attempt: Attempt) -> Delivery:
-    ask, reader, headers = attempt.request.ask, attempt.reader, attempt.headers
+def _edited(attempt: Attempt) -> Delivery:
+    ask = attempt.ask
+    reader = attempt.reader
+    headers = attempt.headers
     data, edited = remainder(reader, attempt.gate.held)
     if reader.framer.style not in (ask.style, None):
         data, edited = ask.format.write(ask, read_reply(ask, data)), True

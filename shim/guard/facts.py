@@ -1,26 +1,52 @@
 """What is known of one call so far. Its record is made from this, and listeners may read it."""
 
 import time
-from dataclasses import dataclass, field
 
-from shim.guard.attempt import Attempt
+from multidict import CIMultiDict
+
+from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.client import ClientRequest
 from shim.guard.routes import Target
 from shim.guard.upstream import Request
+from shim.judge import Verdict
 from shim.records.redaction import Redactor
+from shim.wire import Failure
 
 
-@dataclass(eq=False)
+class AddressedAttempt(Attempt):
+    """An attempt, with the request that was sent and where it went."""
+
+    def __init__(self, request: Request, target: Target, handling: Handling, now: float) -> None:
+        super().__init__(request.ask, handling, now)
+        self.request = request
+        self.target = target
+
+
 class CallFacts:
-    id: str
-    asked: Request
-    target: Target
-    conversation: str
-    redactor: Redactor
-    attempts: list[Attempt] = field(default_factory=list)
-    baseline: tuple[str, int] | None = None  # a call site, and the size that this call taught it
-    start: float = field(default_factory=time.monotonic)
-    time: float = field(default_factory=time.time)
+    def __init__(self, id: str, given: ClientRequest, redactor: Redactor) -> None:
+        self.id = id
+        self.time = time.time()
+        self.start = time.monotonic()
+        self.asked = given.request
+        self.path = given.path
+        self.conversation = given.conversation
+        self.redactor = redactor
+        self.target = given.target  # the client's own
+        self.targets = [given.target]  # with its fallbacks, in the order in which they are tried
+        self.attempts: list[AddressedAttempt] = []
+        self.rejection: Failure | None = None  # why the first attempt, or the next, was not made
+        self.request_verdict: Verdict | None = None  # if the request itself was the reason
+        self.baseline: tuple[str, int] | None = None  # a call site, and the size that this call taught it
+
+    def latest_at(self, target: Target) -> AddressedAttempt | None:
+        return next((attempt for attempt in reversed(self.attempts) if attempt.target is target), None)
 
     def learn_keys(self) -> None:
         self.redactor.learn(str(self.asked.url), self.asked.headers)
         self.redactor.learn_body(self.asked.ask)
+
+    def stamp(self, headers: CIMultiDict[str], kind: str) -> CIMultiDict[str]:
+        headers["x-shim-id"] = self.id
+        headers["x-shim-attempts"] = str(len(self.attempts))
+        headers["x-shim-verdict"] = kind
+        return headers

@@ -59,8 +59,8 @@ class Guard:
         if policy is not self._settings or request.min_chars is not None:
             contract = self._settings.contract_for(policy, request.min_chars)
         id = f"{self._random.getrandbits(64):016x}"
-        facts = CallFacts(id, asked, request.target, request.conversation, self._redactor)
-        return GuardedCall(self._shared, facts, request.path, client, policy, contract)
+        facts = CallFacts(id, request, self._redactor)
+        return GuardedCall(self._shared, facts, client, policy, contract)
 
 
 def own_keys(settings: Settings, routes: Routes) -> list[str]:

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from types import SimpleNamespace
 
+from shim.guard.call.context import ConversationContext
 from shim.guard.upstream import Injected
-from shim.guard.watching import Watch
 from shim.judge import Contract, Verdict
 from shim.judge.conversation.warnings import Conversations
 from shim.state.baselines import Baselines
@@ -30,11 +30,12 @@ def microseconds(bodies, remember=True):
         reply = Reply(parts=[Part("text", [text])], ending=Ending.STOP, usage=Usage(ask.chars // 4, 150))
         request = SimpleNamespace(ask=ask, injected=Injected(), last=ask.last)
         attempt = SimpleNamespace(request=request, reply=reply, verdict=Verdict("ok"), judge=lambda _, f: f())
+        attempt.ask = ask
+        call = SimpleNamespace(asked=request, conversation="")
         conversations, start = conversations if remember else Conversations(), time.perf_counter()
-        watch = Watch(conversations, baselines, contract)
-        watch.read(ask, "")
+        context = ConversationContext(call, conversations, baselines, contract)
         with suppress(StopIteration):
-            watch.judge(attempt, False).send(None)
+            context.judge(attempt, False).send(None)
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e6
 

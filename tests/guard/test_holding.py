@@ -7,7 +7,7 @@ import os
 import aiohttp
 import pytest
 
-from shim.guard import attempt
+from shim.guard.call import driver
 from shim.wire import Part, Reply
 from shim.wire.framing import base as framing
 from tests import sdks
@@ -140,7 +140,7 @@ async def test_observing_changes_nothing(fake, proxy, post, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    "where", ["shim.guard.attempt.judge", "shim.wire.formats.openai_chat.reader.ChatReader._finish"]
+    "where", ["shim.guard.attempt.machine.judge", "shim.wire.formats.openai_chat.reader.ChatReader._finish"]
 )
 async def test_a_bug_in_judging_does_not_break_traffic(fake, proxy, post, monkeypatch, caplog, stream, where):
     monkeypatch.setattr(where, lambda *_: 1 / 0)
@@ -152,7 +152,7 @@ async def test_a_bug_in_judging_does_not_break_traffic(fake, proxy, post, monkey
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_response_too_big_to_judge_is_relayed(fake, proxy, post, monkeypatch, stream):
-    monkeypatch.setattr(attempt if stream else framing, "MAX_JUDGED" if stream else "MAX_FRAME", 300)
+    monkeypatch.setattr(driver if stream else framing, "MAX_JUDGED" if stream else "MAX_FRAME", 300)
     whole = body(ask("openai-chat", stream), text=PROSE * 2)
     steps = [step for at in range(0, len(whole), 200) for step in (whole[at : at + 200], 0.005)]
     shim = await proxy(await fake(Answer(steps)), hold="full")

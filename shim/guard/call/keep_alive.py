@@ -5,50 +5,47 @@ reach this one too, and soon. Until an event has, the call can still be retried.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from math import inf
 from time import monotonic
 
 from multidict import CIMultiDict
 
 from shim.config.settings import HOLD, SILENCE, Settings
-from shim.guard import caller
-from shim.guard.attempt import Attempt
+from shim.guard.attempt.machine import Attempt
+from shim.guard.call import caller
 from shim.guard.client import Client
-from shim.guard.upstream import Request
+from shim.guard.facts import CallFacts
 from shim.wire import content_type
 
-Stamp = Callable[[CIMultiDict[str], str], CIMultiDict[str]]
 
-
-class Waiting:
-    def __init__(
-        self, client: Client, asked: Request, attempts: list[Attempt], settings: Settings, stamp: Stamp
-    ) -> None:
+class KeepAlive:
+    def __init__(self, client: Client, call: CallFacts, settings: Settings) -> None:
         self._client = client
-        self._ask = asked.ask
-        self._headers = asked.headers
-        self._attempts = attempts
-        self._stamp = stamp
+        self._ask = call.asked.ask
+        self._headers = call.asked.headers
+        self._attempts = call.attempts
+        self._stamp = call.stamp
         self._hold = settings.patience or HOLD
         self._silence = settings.patience or SILENCE
         self._patient = not settings.patience
         self._keep_alive_every = self._silence / 4
         self._began = monotonic()
         self._owed_since = inf  # when we first saw that the provider had spoken and the client had not heard
-        self._tending: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._task: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        # A client that gets its answer in one piece gains nothing from an early release.
-        if self._client.streams and not self._tending:
-            self._tending = asyncio.get_running_loop().call_later(self._hold, self._tend, self._client)
+        if self._client.streams and not self._task:
+            self._task = asyncio.get_running_loop().call_later(self._hold, self._start_task, self._client)
 
     def stop(self) -> None:
-        if self._tending:
-            self._tending.cancel()
+        if self._task:
+            self._task.cancel()
 
     def send(self, data: bytes) -> Awaitable[None]:
-        return self._client.write(data) if self._client.status else self._open(data)
+        if self._client.status:
+            return self._client.write(data)
+        return self._open(data)
 
     async def _open(self, data: bytes) -> None:
         attempt = self._attempts[-1]
@@ -60,8 +57,8 @@ class Waiting:
         await self._client.start(attempt.status, self._stamp(headers, kind))
         await self._client.write(data)
 
-    def _tend(self, client: Client) -> None:
-        self._tending = asyncio.create_task(self._keep_client(client))
+    def _start_task(self, client: Client) -> None:
+        self._task = asyncio.create_task(self._keep_client(client))
 
     async def _keep_client(self, client: Client) -> None:
         attempts = self._attempts
@@ -99,8 +96,11 @@ class Waiting:
         if not had_headers:
             await self._open(b"")
         if not self._ask.stream:
-            blank, attempt.blank = attempt.blank, b""
-            await client.pad(blank or (b" " if had_headers else b""))
+            blank = attempt.blank
+            attempt.blank = b""
+            if had_headers and not blank:
+                blank = b" "
+            await client.pad(blank)
         elif had_headers:
             await client.write(self._ask.format.keep_alive)
 
@@ -121,7 +121,9 @@ class Waiting:
 
     def _own_headers(self, answered: list[CIMultiDict[str]]) -> CIMultiDict[str]:
         headers = CIMultiDict({"Content-Type": content_type(self._ask)})
-        for name, value in answered[-1].items() if answered else ():
+        if not answered:
+            return headers
+        for name, value in answered[-1].items():
             if name.lower().startswith("access-control-") or name.lower() == "vary":
                 headers.add(name, value)
         return headers

@@ -5,17 +5,20 @@ An ending waits for the verdict, unless the provider keeps the client waiting fo
 """
 
 from math import inf
+from typing import TYPE_CHECKING
 
-from shim.config.settings import Hold
-from shim.guard.repair import repair_calls
+from shim.guard.attempt.repair import repair_calls
 from shim.judge.signals.reading import arguments
 from shim.wire import Event, Part, Reader, Role
 from shim.wire.framing import DONE
 from shim.wire.jsonish import obj
 
+if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
+    from shim.config.settings import Hold
+
 
 class Gate:
-    def __init__(self, reader: Reader, hold: Hold) -> None:
+    def __init__(self, reader: Reader, hold: "Hold") -> None:
         self.held: list[Event] = []
         self.opened = False  # the client has seen an event
         self.freed_at = -inf  # when it last saw one

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from math import isfinite
 
 from tenacity import AsyncRetrying, RetryCallState, wait_exponential, wait_random
 
-from shim.config.settings import Policy
-from shim.guard.attempt import Attempt
+from shim.config.settings import SILENCE, Policy, Settings
+from shim.guard.attempt.machine import Attempt
+from shim.guard.attempt.repeats import is_transient_error
+from shim.guard.call import caller
 from shim.guard.client import Client
+from shim.guard.facts import CallFacts
 from shim.guard.headers import Headers
-from shim.guard.repeats import is_transient_error
 from shim.guard.routes import Target
 
 MAX_BACKOFF = 8.0
@@ -32,22 +33,32 @@ def retry_after(headers: Headers) -> float:
 
 def _ready_at(attempt: Attempt) -> float:
     """When its target asked to be called again, in a header or in the error itself."""
-    failure = attempt.reply.failure
-    return attempt.finish + max(retry_after(attempt.headers), failure.retry_after if failure else 0)
+    wait = max(0.0, retry_after(attempt.headers))
+    if failure := attempt.reply.failure:
+        wait = max(wait, failure.retry_after)
+    return attempt.finish + wait
 
 
-@dataclass
+def _deadline(call: CallFacts, settings: Settings) -> float:
+    """Past this, the client is better served by a provider's error than by our waiting."""
+    time_left = caller.timeout(call.asked.headers)
+    if call.asked.ask.stream:
+        # Then the client gets a 200, after which an error can only be an event that no SDK retries.
+        time_left = min(time_left, settings.patience or SILENCE)
+    return call.start + time_left / 2  # the other half is for the answer itself
+
+
 class Recovery:
     """The attempts that follow a failed first one."""
 
-    attempts: list[Attempt]
-    targets: list[Target]
-    policy: Policy
-    client: Client
-    client_is_retrying: bool
-    deadline: float  # past it, the client is better served by a provider's error than by our waiting
-    _next: Target = field(init=False)
-    _wait: float = field(init=False, default=0)
+    def __init__(self, call: CallFacts, policy: Policy, client: Client, settings: Settings) -> None:
+        self._call = call
+        self._policy = policy
+        self._client = client
+        self._client_is_retrying = caller.is_retry(call.asked.headers)
+        self._deadline = _deadline(call, settings)
+        self._next = call.target
+        self._wait = 0.0
 
     async def run(self, again: Callable[[Target], Awaitable[bool]]) -> None:
         """`again` adds an attempt, and says whether it failed too."""
@@ -64,12 +75,12 @@ class Recovery:
 
     def _plan(self, state: RetryCallState) -> bool:
         """Choose the next target and the wait before it, if there is to be another attempt."""
-        if len(self.attempts) >= self.policy.attempts:
+        if len(self._call.attempts) >= self._policy.attempts:
             return False
-        half = self.policy.backoff / 2
+        half = self._policy.backoff / 2
         backoff = min(MAX_BACKOFF, (wait_exponential(half) + wait_random(0, half))(state))
-        after = self.targets.index(self.attempts[-1].target) + 1
-        for target in self.targets[after:] + self.targets[:after]:
+        after = self._call.targets.index(self._call.attempts[-1].target) + 1
+        for target in self._call.targets[after:] + self._call.targets[:after]:
             if (wait := self._wait_for(target, backoff)) is not None:
                 self._next = target
                 self._wait = wait
@@ -78,7 +89,7 @@ class Recovery:
 
     def _wait_for(self, target: Target, backoff: float) -> float | None:
         """None if this target is not to be called again."""
-        last = latest(self.attempts, target)
+        last = self._call.latest_at(target)
         if last is None:
             return 0
         now = time.monotonic()
@@ -86,13 +97,9 @@ class Recovery:
         if asked > MAX_RETRY_AFTER:
             return None
         wait = max(backoff, asked)
-        if self.client.status and last.request.ask.stream:
+        if self._client.status and last.ask.stream:
             return wait  # SDKs never retry a stream that has begun, so only we still can
-        too_late = is_transient_error(last) and now + wait > self.deadline
-        if self.client_is_retrying or too_late:
+        too_late = is_transient_error(last) and now + wait > self._deadline
+        if self._client_is_retrying or too_late:
             return None
         return wait
-
-
-def latest(attempts: list[Attempt], target: Target) -> Attempt | None:
-    return next((attempt for attempt in reversed(attempts) if attempt.target is target), None)

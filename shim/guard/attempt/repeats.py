@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from shim.config.settings import Policy
-from shim.guard.attempt import Attempt
+from shim.guard.attempt.machine import Attempt
 from shim.guard.upstream import Unreachable
 from shim.judge.conversation.warnings import ABOUT_THE_REQUEST
 from shim.judge.signals.reading import reached_limit
@@ -11,10 +10,12 @@ from shim.judge.signals.reading import reached_limit
 
 def is_failure(attempt: Attempt) -> bool:
     """Whether the provider let the client down. Refusals, honest limits and client errors do not count."""
-    verdict, failure = attempt.verdict, attempt.reply.failure
+    verdict = attempt.verdict
     if attempt.cancelled or attempt.own_trouble or verdict.kind in ("ok", "refused"):
         return False
-    return failure.transient if failure else verdict.silent or verdict.kind != "truncated"
+    if failure := attempt.reply.failure:
+        return failure.transient
+    return verdict.silent or verdict.kind != "truncated"
 
 
 def is_transient_error(attempt: Attempt) -> bool:
@@ -24,18 +25,11 @@ def is_transient_error(attempt: Attempt) -> bool:
     return attempt.broken is not None
 
 
-def worth_retrying(attempt: Attempt, policy: Policy) -> bool:
+def retry_could_help(attempt: Attempt) -> bool:
     kind = attempt.verdict.kind
-    if (
-        kind == "ok"
-        or policy.action(kind) != "retry"
-        or attempt.untouched
-        or attempt.own_trouble
-        or attempt.gate.opened
-        or not may_repeat(attempt)
-    ):
+    if kind == "ok" or not may_repeat(attempt):
         return False
-    if kind == "truncated" and reached_limit(attempt.request.ask, attempt.reply):
+    if kind == "truncated" and reached_limit(attempt.ask, attempt.reply):
         return False  # the same limit would cut it again
     if kind == "error" and (told := attempt.headers.get("x-should-retry")) and attempt.status >= 400:
         return told == "true"
@@ -48,12 +42,13 @@ def blames_request(attempt: Attempt) -> bool:
 
 
 def may_repeat(attempt: Attempt) -> bool:
-    return attempt.request.ask.repeatable or _nothing_ran(attempt)
+    return attempt.ask.repeatable or _nothing_ran(attempt)
 
 
 def _nothing_ran(attempt: Attempt) -> bool:
     """Only a refusal proves it. A timeout, a crash or a lost connection can come after the tools have run."""
-    status, failure = attempt.status, attempt.reply.failure
+    status = attempt.status
+    failure = attempt.reply.failure
     if status == 503:
         # A provider that sheds load says so in its own format. A gateway that lost it midway does not.
         return bool(failure and failure.native) or "Retry-After" in attempt.headers

@@ -1,14 +1,15 @@
 """Turns a finished call into its record, with every credential taken out."""
 
+import logging
 import zlib
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from msgspec.structs import replace as changed
 
-from shim.guard.attempt import Attempt
-from shim.guard.facts import CallFacts
+from shim.guard.attempt.repeats import is_failure
+from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
-from shim.guard.repeats import is_failure
 from shim.judge import Verdict
 from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
@@ -16,21 +17,47 @@ from shim.state.bounds import tokens_of
 from shim.wire import Ask
 from shim.wire.jsonish import decode, encode
 
+log = logging.getLogger("shim")
 
-def record_of(
-    call: CallFacts, given: Attempt | None, verdict: Verdict, action: Action, status: int
+
+def publish(
+    listeners: Sequence[Callable[[Record], None]],
+    call: CallFacts,
+    given: AddressedAttempt | None,
+    verdict: Verdict,
+    action: Action,
+    status: int,
+) -> None:
+    """A failure here never breaks the call, and one listener's does not keep the record from the others."""
+    try:
+        record = _record_of(call, given, verdict, action, status)
+    except Exception:
+        log.exception("the call could not be recorded")
+        return
+    for listener in listeners:
+        try:
+            listener(record)
+        except Exception:
+            log.exception("the call could not be recorded")
+
+
+def _record_of(
+    call: CallFacts, given: AddressedAttempt | None, verdict: Verdict, action: Action, status: int
 ) -> Record:
-    ask, redactor = call.asked.ask, call.redactor
+    ask = call.asked.ask
+    redactor = call.redactor
     if any(attempt.body is not None or attempt.verdict.signals for attempt in call.attempts):
         call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
     tries = [_try(call, attempt, redactor) for attempt in call.attempts]
+    if not given:  # an attempt's verdict is redacted with the attempt
+        verdict = redactor.verdict(verdict)
     record = Record(
         id=call.id,
         version=VERSION,
         time=int(call.time * 1e6) / 1e6,  # fine enough to tell the order in which calls began
         request=Asked(redactor.name(shown(call.asked.url))),
         response=Answered(0),
-        verdict=verdict if given else redactor.verdict(verdict),
+        verdict=verdict,
         action=action,
         status=status,
         format=ask.format.name,
@@ -47,8 +74,11 @@ def record_of(
     )
     if given:
         chosen = tries[call.attempts.index(given)]
-        record.response, record.verdict, record.upstream = chosen.response, chosen.verdict, chosen.upstream
-        record.chars, record.damaged = chosen.chars, chosen.damaged
+        record.response = chosen.response
+        record.verdict = chosen.verdict
+        record.upstream = chosen.upstream
+        record.chars = chosen.chars
+        record.damaged = chosen.damaged
         record.failed = action != "cancelled" and (is_failure(given) or given.own_trouble is not None)
         if chosen.first_token is not None:
             record.first_token = _seconds(chosen.start + chosen.first_token)
@@ -68,9 +98,12 @@ def turn_of(ask: Ask) -> str:
     return f"{zlib.crc32(encode(text)):08x}{len(text):x}"
 
 
-def _try(call: CallFacts, attempt: Attempt, redactor: Redactor) -> Try:
-    request, reply = attempt.request, attempt.reply
-    body = None if attempt.body is None else redactor.body(decode(b"".join(attempt.body)))
+def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
+    request = attempt.request
+    reply = attempt.reply
+    body = None
+    if attempt.body is not None:
+        body = redactor.body(decode(b"".join(attempt.body)))
     end = "aborted" if attempt.cancelled else reply.end
     return Try(
         upstream=attempt.target.name,

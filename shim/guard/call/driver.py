@@ -1,0 +1,102 @@
+"""Does an attempt's I/O: reads the upstream, writes to the client and keeps the time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from math import inf
+from time import monotonic
+
+from shim.config.settings import STREAM_STALL, Policy
+from shim.guard import shortage
+from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.facts import AddressedAttempt
+from shim.guard.upstream import Broken, Upstream
+
+MAX_JUDGED = 128 << 20
+
+Send = Callable[[bytes], Awaitable[None]]
+
+
+def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
+    if stream:
+        hold = policy.hold
+        stall = policy.stall or STREAM_STALL
+    else:
+        hold = "full"
+        stall = policy.stall or inf
+    forwarded = [kind for kind, action in policy.actions.items() if action == "forward"]
+    return Handling(hold, stall, policy.observe, forwarded, policy.expect_json, keep_body, MAX_JUDGED)
+
+
+async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> None:
+    """One coroutine, because each chunk of a stream wakes every coroutine above its reader."""
+    timer = _StallTimer(attempt)
+    try:
+        response = await upstream(attempt.request)
+        try:
+            if attempt.on_headers(response.status, response.headers, monotonic()):
+                await send(b"")
+            async for chunk in response.body:
+                data = attempt.on_bytes(chunk, monotonic())
+                if attempt.deadline < timer.due and attempt.enforces_deadline:
+                    timer.set()
+                if data:
+                    timer.client_is_slow = True
+                    await send(data)
+                    timer.client_is_slow = False
+                if attempt.cut:
+                    break
+        finally:
+            response.close()
+    except Broken as broken:
+        attempt.on_break(broken.with_traceback(None), monotonic())
+    except MemoryError:
+        attempt.on_break(shortage.out_of_memory(), monotonic())
+    except asyncio.CancelledError:
+        if attempt.stopped or not timer.owns_cancellation():
+            attempt.on_cancel(monotonic())
+            raise
+        attempt.on_stall(monotonic())
+    finally:
+        timer.cancel()
+        if attempt.running:
+            attempt.on_end(monotonic())
+
+
+class _StallTimer:
+    """Like asyncio.timeout, but a later deadline is free: a new timer for each chunk costs too much."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.due = inf
+        self.client_is_slow = False
+        self._attempt = attempt
+        self._fired = False
+        self._task: asyncio.Task[object] | None = None
+        self._handle: asyncio.TimerHandle | None = None
+        self.set()
+
+    def set(self) -> None:
+        attempt = self._attempt
+        if attempt.enforces_deadline and attempt.deadline < inf:
+            self.cancel()
+            self.due = attempt.deadline
+            self._task = self._task or asyncio.current_task()
+            self._handle = asyncio.get_running_loop().call_later(self.due - monotonic(), self._check)
+
+    def cancel(self) -> None:
+        if self._handle:
+            self._handle.cancel()
+        self._handle = None
+        self.due = inf
+
+    def owns_cancellation(self) -> bool:
+        """Whether the CancelledError in hand is ours alone, and so may be swallowed."""
+        return self._fired and self._task is not None and self._task.uncancel() == 0
+
+    def _check(self) -> None:
+        assert self._task
+        self.cancel()
+        if self._attempt.on_time(monotonic(), self.client_is_slow):
+            self._fired = True
+            self._task.cancel()
+        else:
+            self.set()
