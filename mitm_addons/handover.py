@@ -47,7 +47,7 @@ def restore(flow: http.HTTPFlow) -> bool:
     if not (addressed := flow.metadata.pop(_ADDRESSED, None)):
         return False
     request = flow.request
-    internals.readdress(request, internals.Address(*addressed))
+    internals.readdress(request, internals.RawAddress(*addressed))
     del request.headers["x-shim-hop"], request.headers["x-shim-origin"]
     return True
 

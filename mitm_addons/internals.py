@@ -18,7 +18,7 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData as ServerConne
 from yarl import URL
 
 
-class Address(NamedTuple):
+class RawAddress(NamedTuple):
     """Where a request goes. The public properties would also rewrite its Host header."""
 
     scheme: bytes
@@ -27,12 +27,12 @@ class Address(NamedTuple):
     authority: bytes
 
 
-def address_of(request: http.Request) -> Address:
+def address_of(request: http.Request) -> RawAddress:
     data = request.data
-    return Address(data.scheme, data.host, data.port, data.authority)
+    return RawAddress(data.scheme, data.host, data.port, data.authority)
 
 
-def readdress(request: http.Request, address: Address) -> None:
+def readdress(request: http.Request, address: RawAddress) -> None:
     data = request.data
     data.scheme, data.host, data.port, data.authority = address
 

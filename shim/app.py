@@ -1,112 +1,284 @@
-"""Puts a proxy together from its settings."""
+"""The one place that puts a proxy together. What only some settings need is imported only then."""
 
 import logging
-import os
-import sys
-import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import uvloop
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shim.config.settings import Settings
-from shim.process import stderr, tuning
+from shim.errors import UsageError
+from shim.guard.guard import Guard
+from shim.guard.parts import Listeners, Upstreams
+from shim.guard.routes import SIMULATOR_URL, Routes
+from shim.guard.upstream import Request, Response, Upstream
+from shim.records.journal import Journal
 from shim.records.record import Record
-from shim.server.engine import Engine
-from shim.server.environment import base_urls
-from shim.telemetry.install import state_for, watch
-from shim.telemetry.log import CallLog, JsonFormatter, json_entry
+from shim.records.redaction import Redactor
+from shim.server.access import Access, token_for
+from shim.server.backend import Backend, RelayCheck, Switch
+from shim.server.control import Control, OwnRoutes
+from shim.server.engine import Engine, Front
+from shim.server.provider import Provider
+from shim.state.baselines import Baselines
+from shim.state.memory import State
+from shim.telemetry.alerts import Webhook, log_change
+from shim.telemetry.metrics import Metrics
+from shim.telemetry.scrape import scrape_route
 
 if TYPE_CHECKING:
+    from yarl import URL
+
+    from shim.faults.scenario import Scenario
     from shim.records.exchanges import Exchange
+    from shim.toxiproxy.proxies import Proxies
 
-T = TypeVar("T")
+Intercept = Callable[[Engine], AbstractAsyncContextManager[Front]]
+ReadRecording = Callable[[Path], Iterable["Exchange"]]
 
-_HANDLER = "shim"  # the name of the one that run_loop installs
+_NOBODY = Listeners()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A chaos run or a test: all that its guard has of its own. Its records keep their bodies."""
+
+    settings: Settings
+    scenario: "Scenario | None" = None
+    healthy_calls: int = 0  # before the scenario begins
+    source: Upstream | None = None  # answers in the provider's place
+    around: Callable[[Upstream], Upstream] | None = None  # wraps the faults
+    listeners: Sequence[Callable[[Record], None]] = ()
+    relay_checks: Sequence[RelayCheck] = ()
+
+
+@dataclass(frozen=True)
+class SharedParts:
+    """What all the guards of one proxy share."""
+
+    provider: Provider
+    redactor: Redactor
+    journals: dict[Path, Journal]
+    listeners: Listeners
+    toxiproxy: "Proxies | None"
+    confined: bool
+
+    def backend(
+        self, own: Experiment, routes: Routes, state: State, baselines: Baselines, keep_bodies: bool
+    ) -> Backend:
+        settings = own.settings
+        upstreams = _upstreams(own, routes, self.provider)
+        checks = list(own.relay_checks)
+        if self.toxiproxy:
+            upstreams = self.toxiproxy.around(upstreams)
+            checks.append(self.toxiproxy.require_enabled)
+        journals = [self.journals[path] for path in _journal_paths(settings)]
+        listeners = replace(self.listeners, records=[*journals, *self.listeners.records, *own.listeners])
+        guard = Guard(
+            settings,
+            routes,
+            upstreams,
+            state,
+            listeners,
+            self.redactor,
+            baselines=baselines,
+            keep_bodies=keep_bodies,
+        )
+        return Backend(settings, routes, state, guard, tuple(checks))
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """A running proxy. `routes` are those of the settings that it was started with."""
+
+    engine: Engine
+    routes: Routes
+    parts: SharedParts
+    toxiproxy_address: str | None
+    _switch: Switch
+
+    @property
+    def url(self) -> str:
+        return self.engine.url
+
+    @contextmanager
+    def experiment(self, experiment: Experiment) -> Iterator[None]:
+        """Meanwhile, requests meet a new guard, which has used no budget and knows no conversation.
+
+        It writes those of the proxy's journals that its settings name. No later run learns from its calls.
+        """
+        routes = Routes(experiment.settings, self.parts.confined)
+        state = State()
+        baselines = Baselines(state, lasting=False)
+        with self._switch.to(self.parts.backend(experiment, routes, state, baselines, keep_bodies=True)):
+            yield
 
 
 @asynccontextmanager
 async def running(
-    settings: Settings, recording: "Iterable[Exchange] | None" = None, confined: bool = False
-) -> AsyncIterator[Engine]:
-    """A listening proxy, with every part that the settings ask for. Each is imported only then.
+    settings: Settings,
+    listeners: Listeners = _NOBODY,
+    *,
+    intercept: Intercept | None = None,
+    read_recording: ReadRecording | None = None,
+    state: State | None = None,
+    via: "URL | None" = None,
+    live_page: bool = False,
+    private: bool = False,
+    confined: bool = False,
+) -> AsyncIterator[Proxy]:
+    """A listening proxy, with every part that the settings ask for.
 
-    `recording` is `settings.replay`, if the caller has read it. For `confined`, see Routes.
+    `intercept` and `read_recording` need mitmproxy, so the caller brings them. `via` is a proxy that every
+    call must go through. A `private` port takes no token: it is for one program, whose SDKs could not send
+    one. For `confined`, see Routes.
     """
+    # The engine joins the stack last, so that calls which end while it drains are still reported.
     async with AsyncExitStack() as stack:
-        if settings.log == "json":
-            _log_as_json()
-        engine = Engine(settings, await state_for(settings, stack), confined)
-        await watch(engine, stack)
-        if settings.scenario or settings.replay or engine.guard.routes.simulates:
-            from shim.faults.install import install
-            from shim.mitm_addons.flows import read_flows
-            from shim.offline.replay import Replay
-            from shim.records.inputs import exchanges
+        state = state or await _state(settings, stack)
+        token = token_for(settings.listen, settings)
+        access = Access("" if private else token)
+        own_ports: set[int] = set()
+        provider = Provider(settings.upstream_ca, own_ports, via)
+        stack.push_async_callback(provider.close)
+        routes = Routes(settings, confined)
+        journals = _journals(settings, stack)
+        redactor = Redactor([token])
+        _redact_logs(redactor, stack)
 
-            source = (
-                Replay(recording or exchanges(settings.replay, read_flows=read_flows))
-                if settings.replay
-                else None
-            )
-            install(engine, source=source)
+        metrics = Metrics()
+        listeners = await _with_telemetry(listeners, metrics, settings, stack)
+        page_routes: OwnRoutes = {}
+        if live_page:
+            from shim.pages.live import LivePage
+
+            page = LivePage(settings, state, has_token=bool(access.token))
+            listeners = replace(listeners, records=[*listeners.records, page])
+            page_routes = page.routes
+        toxiproxy = None
         if settings.toxiproxy_api:
-            from shim.toxiproxy.api import toxiproxy_api
+            from shim.toxiproxy.proxies import Proxies
 
-            await stack.enter_async_context(toxiproxy_api(engine))
-        if settings.intercepting:
-            from shim.mitm_addons.embedded.port import intercepting
+            toxiproxy = Proxies(settings, routes)
 
-            await stack.enter_async_context(intercepting(engine))
-        yield await stack.enter_async_context(engine)
+        parts = SharedParts(provider, redactor, journals, listeners, toxiproxy, confined)
+        usual = _from_settings(settings, read_recording)
+        baselines = Baselines(state, journals)
+        switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
+        files = list(journals.values())
+        own_routes = {("GET", "/_shim/metrics"): scrape_route(metrics, switch, files)} | page_routes
+        engine = Engine(settings, switch, access, provider, redactor, Control(switch, files, own_routes))
 
+        toxiproxy_address = None
+        if toxiproxy:
+            from shim.toxiproxy.api import serving
 
-def child_environment(engine: Engine) -> dict[str, str]:
-    """This process's environment, with the SDKs pointed at the engine."""
-    environment = os.environ | base_urls(engine.url, engine.settings, os.environ)
-    if engine.settings.intercepting:
-        from shim.mitm_addons.embedded.port import proxy_variables
-
-        environment |= proxy_variables(engine, environment)
-    return environment
-
-
-def call_log(settings: Settings) -> Callable[[Record], None]:
-    """Logs each call to stderr. Whoever wants those lines also gets the breakers' turns."""
-    if settings.log == "none":
-        return lambda record: None
-    logging.getLogger("shim").setLevel(logging.INFO)
-    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    return CallLog(sys.stderr, colour, as_json=settings.log == "json")
+            toxiproxy_address, port = await stack.enter_async_context(serving(toxiproxy, engine))
+            own_ports.add(port)
+        front = None
+        if intercept and settings.intercepting:
+            front = await stack.enter_async_context(intercept(engine))
+        await stack.enter_async_context(engine.listening(front))
+        own_ports.add(engine.port)
+        yield Proxy(engine, routes, parts, toxiproxy_address, switch)
 
 
-def announce(settings: Settings, event: str, text: str, **fields: object) -> None:
-    """Says something of our own on stderr, in the log's format."""
-    if settings.log == "json":
-        text = json_entry(time.time(), "info", event, text.removeprefix("shim: "), fields)
-    with suppress(OSError):
-        print(text, file=sys.stderr, flush=True)
+@asynccontextmanager
+async def running_engine(settings: Settings, listeners: Listeners) -> AsyncIterator[Engine]:
+    """For the parts below this file that make calls of their own."""
+    async with running(settings, listeners) as proxy:
+        yield proxy.engine
 
 
-def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    handler = logging.StreamHandler()
-    handler.name = _HANDLER
-    logging.basicConfig(format="shim: %(message)s", handlers=[handler])
-    logging.getLogger("aiohttp.server").addFilter(_without_request_text)
-    tuning.allow_many_sockets()
-    with stderr.never_waiting():
-        return uvloop.run(main)
+def _from_settings(settings: Settings, read_recording: ReadRecording | None) -> Experiment:
+    source = None
+    if settings.replay:
+        from shim.offline.replay import Replay
+
+        assert read_recording
+        source = Replay(read_recording(settings.replay))
+    scenario = None
+    if settings.scenario:
+        from shim.faults import library
+
+        scenario = library.load(settings.scenario)
+    return Experiment(settings=settings, scenario=scenario, source=source)
 
 
-def _log_as_json() -> None:
-    """Only where the process is ours: under mitmproxy or pytest, their logging stays as it is."""
-    for handler in logging.root.handlers:
-        if handler.name == _HANDLER:
-            handler.setFormatter(JsonFormatter())
-            logging.captureWarnings(True)
+def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams:
+    if not (own.scenario or own.source or own.around or routes.simulates):
+        return Upstreams(provider, provider)
+    from shim.faults.inject import Player
+    from shim.offline.simulator import Simulator
+
+    replies = own.scenario.replies if own.scenario else ()
+    if isinstance(own.source, Simulator):
+        replies += own.source.replies
+    simulator = Simulator(replies)
+
+    async def by_route(request: Request) -> Response:
+        if own.settings.offline or request.url.host == SIMULATOR_URL.host:
+            return await simulator(request)
+        return await provider(request)
+
+    primary = own.source or by_route
+    if isinstance(primary, Simulator):
+        primary = simulator
+    if own.scenario:
+        primary = Player(own.scenario, primary, own.healthy_calls)
+    if own.around:
+        primary = own.around(primary)
+    return Upstreams(primary, provider, simulator)
 
 
-def _without_request_text(record: logging.LogRecord) -> bool:
-    """aiohttp logs a request that it cannot parse with the offending line, which may hold a key."""
-    return not (record.exc_info and type(record.exc_info[1]).__module__ == "aiohttp.http_exceptions")
+async def _state(settings: Settings, stack: AsyncExitStack) -> State:
+    if not settings.state:
+        return State()
+    with _extra("redis", "--state"):
+        from shim.state.redis import SharedState
+    return await stack.enter_async_context(SharedState(settings.state))
+
+
+def _journal_paths(settings: Settings) -> list[Path]:
+    return [path for path in dict.fromkeys([settings.journal, settings.record]) if path]
+
+
+def _journals(settings: Settings, stack: AsyncExitStack) -> dict[Path, Journal]:
+    journals = {}
+    for path in _journal_paths(settings):
+        journals[path] = Journal(path, bodies=path == settings.record)
+        stack.callback(journals[path].close)
+    return journals
+
+
+def _redact_logs(redactor: Redactor, stack: AsyncExitStack) -> None:
+    # A logger's filter sees only its own records, and a handler's sees those of every library.
+    for place in (logging.getLogger("shim"), *logging.root.handlers):
+        place.addFilter(redactor)
+        stack.callback(place.removeFilter, redactor)
+
+
+async def _with_telemetry(
+    given: Listeners, metrics: Metrics, settings: Settings, stack: AsyncExitStack
+) -> Listeners:
+    records: list[Callable[[Record], None]] = [metrics, *given.records]
+    starts = [*given.starts]
+    health = [log_change, *given.health]
+    if settings.webhook:
+        health.append(await stack.enter_async_context(Webhook(settings.webhook, settings)))
+    if settings.otel:
+        with _extra("otel", "--otel"):
+            from shim.telemetry.traces import Traces
+        traces = await stack.enter_async_context(Traces(propagates=not settings.observe))
+        starts.append(traces.begin)
+        records.append(traces.end)
+    return Listeners(records, starts, health)
+
+
+@contextmanager
+def _extra(name: str, flag: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise UsageError(f"{flag} needs the {name} extra: pip install 'provider-shim[{name}]'") from None

@@ -9,8 +9,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 from yarl import URL
 
-from shim.app import running
+from shim.app import Experiment, running
 from shim.config.settings import Settings
+from shim.guard.parts import Listeners
+from shim.mitm_addons.lazy import intercept, read_recording
 from tests.builders import request
 from tests.fake import Fake
 
@@ -62,18 +64,34 @@ def fake(stack):
 
 @pytest.fixture
 def proxy(stack):
-    """Starts a proxy on the given Settings. Its `records` fills as calls end."""
+    """Starts a proxy on the given Settings, and gives its engine with these added:
 
-    async def start(upstream=None, **options):
+    `records`, which fills as calls end; `app`, the whole Proxy; and `play(scenario, source, ...)`, which
+    begins an Experiment. `listeners`, `starts` and `health` are the guard's, and `parts` go to `running`.
+    """
+
+    async def start(upstream=None, *, listeners=(), starts=(), health=(), parts=None, **options):
         usual = {
             "listen": "127.0.0.1:0",
             "backoff": 0,
             "drain": 0,
             "upstream": getattr(upstream, "url", upstream),
         }
-        engine = await stack.enter_async_context(running(Settings(**usual | options)))
-        engine.records = []
-        engine.guard.listeners.append(engine.records.append)
+        settings = Settings(**usual | options)
+        records = []
+        told = Listeners([records.append, *listeners], starts, health)
+        app = await stack.enter_async_context(
+            running(settings, told, intercept=intercept, read_recording=read_recording, **parts or {})
+        )
+
+        def play(scenario=None, source=None, **more):
+            experiment = Experiment(settings=settings, scenario=scenario, source=source, **more)
+            stack.enter_context(app.experiment(experiment))
+
+        engine = app.engine
+        engine.records = records
+        engine.app = app
+        engine.play = play
         return engine
 
     return start

@@ -17,10 +17,10 @@ import aiohttp
 from yarl import URL
 
 import shim
+from shim.app import running
 from shim.config.settings import Settings
 from shim.guard.upstream import Request
 from shim.offline.simulator import Simulator
-from shim.server.engine import Engine
 from shim.wire import read_ask
 from tests.fake import Answer, Fake
 
@@ -60,7 +60,7 @@ async def outcome(http, engine, upstream, exchange, heals):
 async def main(paths):
     upstream, wrong = await Fake().start(), 0
     settings = Settings(listen="127.0.0.1:0", upstream=upstream.url, backoff=0)
-    async with Engine(settings) as engine, aiohttp.ClientSession() as http:
+    async with running(settings) as engine, aiohttp.ClientSession() as http:
         for path in paths:
             with (gzip.open if path.endswith(".gz") else open)(path, "rb") as lines:
                 exchanges = [json.loads(line) for line in lines]

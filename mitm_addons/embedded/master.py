@@ -16,7 +16,8 @@ from shim.mitm_addons.embedded.authority import authority
 from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.internals import Portless, ServerConnectionHookData
 from shim.mitm_addons.shortcut import Shortcut
-from shim.server.engine import DRAINING, Engine
+from shim.server.engine import Engine
+from shim.server.refusals import DRAINING
 
 log = logging.getLogger("shim")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from shim.mitm_addons.embedded.authority import bundle, system_roots
 from shim.mitm_addons.hosts import Hosts
-from shim.server.engine import Engine, Protocols
+from shim.server.engine import Engine, Front, Protocols
 from shim.server.provider import is_loopback
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ class _Fork(asyncio.Protocol):
 
 
 @asynccontextmanager
-async def intercepting(engine: Engine) -> AsyncIterator[None]:
-    """Enter before the engine listens. mitmproxy takes a second to load, so it waits for its first client."""
+async def intercepting(engine: Engine) -> AsyncIterator[Front]:
+    """Gives the front to listen with. mitmproxy takes a second to load, so it waits for its first client."""
     hosts = Hosts(engine.settings)
     loading = asyncio.Lock()
     open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
@@ -68,9 +68,11 @@ async def intercepting(engine: Engine) -> AsyncIterator[None]:
     def proxy() -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(), connected)
 
-    engine.front = lambda http: lambda: _Fork(http, proxy)
+    def front(http: Protocols) -> Protocols:
+        return lambda: _Fork(http, proxy)
+
     try:
-        yield
+        yield front
     finally:
         if master:
             await master.flush()

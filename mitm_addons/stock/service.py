@@ -11,6 +11,8 @@ from yarl import URL
 from shim.app import running
 from shim.config.settings import Settings
 from shim.errors import UsageError
+from shim.guard.parts import Listeners
+from shim.mitm_addons.lazy import read_recording
 from shim.records.record import Record
 from shim.server.engine import Engine
 
@@ -45,12 +47,11 @@ class Service:
     async def _run(self, first: bool, holder: asyncio.Task[None] | None) -> None:
         if holder:
             await asyncio.wait([holder])
+        settings, onward = self.setup
+        listeners = Listeners([self._keep])
         try:
-            async with running(self.setup.settings) as engine:
-                if self.setup.onward:
-                    engine.provider.go_through(self.setup.onward)
-                engine.guard.listeners.append(self._keep)
-                self.engine.set_result(engine)
+            async with running(settings, listeners, read_recording=read_recording, via=onward) as proxy:
+                self.engine.set_result(proxy.engine)
                 await self.closing.wait()
         except UsageError as error:
             log.error("shim: %s", error)

@@ -1,6 +1,7 @@
 """Has a model answer each probe from the compacted context, and then grade that answer blind."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import aiohttp
@@ -11,6 +12,7 @@ from shim.audit.result import DIMENSIONS, Audit, Compaction, Probe, Spend
 from shim.audit.steps import Turn
 from shim.config.settings import Settings
 from shim.errors import UsageError
+from shim.guard.parts import Listeners
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.server.engine import Engine
@@ -49,6 +51,10 @@ _SCHEMA = {
 }
 
 
+# Starts a proxy, so that the judge's own calls are guarded.
+Guarded = Callable[[Settings, Listeners], AbstractAsyncContextManager[Engine]]
+
+
 class Failed(Exception):
     def __init__(self, message: str, status: int = 200) -> None:
         super().__init__(message)
@@ -66,7 +72,13 @@ def base_url(text: str) -> URL:
 
 
 async def grade(
-    audits: list[Audit], url: URL, model: str, key: str, most: int, progress: Callable[[int, int], None]
+    audits: list[Audit],
+    url: URL,
+    model: str,
+    key: str,
+    most: int,
+    progress: Callable[[int, int], None],
+    guarded: Guarded,
 ) -> None:
     """Fills in the probes of each audit: at most `most` of them, spread over its compactions."""
     work = [(audit, *pair) for audit in audits for pair in _chosen(audit, most)]
@@ -80,8 +92,13 @@ async def grade(
         max_calls=2 * ATTEMPTS * len(work) + 1,  # one more for finding out that schemas are refused
     )
     spends = {audit: Spend() for audit in audits}
-    async with Engine(settings) as engine, aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
-        judge, errors = _Judge(engine, session, url, model, key), 0
+    records: list[Record] = []
+    async with (
+        guarded(settings, Listeners([records.append])) as engine,
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
+    ):
+        judge = _Judge(engine, records, session, url, model, key)
+        errors = 0
         for done, (audit, compaction, probe) in enumerate(work):
             progress(done, len(work))
             compaction.probes.append(probe)
@@ -112,7 +129,13 @@ def _chosen(audit: Audit, most: int) -> list[tuple[Compaction, Probe]]:
 
 class _Judge:
     def __init__(
-        self, engine: Engine, session: aiohttp.ClientSession, url: URL, model: str, key: str
+        self,
+        engine: Engine,
+        records: list[Record],
+        session: aiohttp.ClientSession,
+        url: URL,
+        model: str,
+        key: str,
     ) -> None:
         self._url, self._session, self._key = engine.url + _PATH, session, key
         self._headers = {"Content-Type": "application/json", "x-shim-token": engine.access.token}
@@ -129,8 +152,7 @@ class _Judge:
                 "json_schema": {"name": "grades", "strict": True, "schema": _SCHEMA},
             }
         }
-        self._records: list[Record] = []
-        engine.guard.listeners.append(self._records.append)
+        self._records = records  # which fills as calls end
 
     async def run(self, probe: Probe, context: list[Turn], spend: Spend) -> None:
         shown = "\n\n".join(f"[{f'{turn.role} {turn.name}'.strip()}]\n{turn.text}" for turn in context)

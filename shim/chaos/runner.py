@@ -6,8 +6,10 @@ import shlex
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+from shim.app import Experiment, Proxy
 from shim.chaos.baseline import require_healthy
 from shim.chaos.command import execute
 from shim.chaos.outcome import Facts, explain, over_budget
@@ -15,14 +17,12 @@ from shim.chaos.outputs import RUN_DIR, Output
 from shim.chaos.result import Result, Run
 from shim.chaos.sources import Source
 from shim.chaos.workspace.workspace import Workspace
+from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.faults.install import install
 from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
-from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
-from shim.server.engine import Engine
 
 HEALTHY_TIMEOUT = 600.0
 
@@ -51,103 +51,133 @@ class Runner:
 
     def __init__(
         self,
-        engine: Engine,
+        proxy: Proxy,
         environment: Mapping[str, str],
         plan: Plan,
         source: Source,
-        watched: Workspace,
+        workspace: Workspace,
         progress: Callable[[Run, int], None],
     ) -> None:
-        self._engine, self._settings = engine, engine.settings
-        self._environment, self._plan, self._source = environment, plan, source
-        self._watched, self._progress = watched, progress
-        self._records: list[Record] = []
-        self._overrun = asyncio.Event()
-        self._redactor = engine.guard.redactor
+        self._proxy = proxy
+        self._settings = proxy.engine.settings
+        self._environment = environment
+        self._plan = plan
+        self._source = source
+        self._workspace = workspace
+        self._progress = progress
+        self._redactor = proxy.parts.redactor
         self._redactor.keep(in_process(os.environ, plan.command))
-        engine.guard.listeners.append(self._note)
-
-    def _note(self, record: Record) -> None:
-        self._records.append(record)
-        if over_budget(record):
-            self._overrun.set()
 
     async def run(self) -> Result:
-        plan, settings = self._plan, self._settings
-        budget = self._source.budget if settings.max_calls is None else settings.max_calls
-        healthy = await self._once(None, False, 1, plan.timeout or HEALTHY_TIMEOUT, budget)
+        plan = self._plan
+        timeout = plan.timeout or HEALTHY_TIMEOUT
+        healthy = await self._once(self._run_settings(timeout, self._source.budget), timeout)
         require_healthy(healthy, self._source)
         self._source.learn(healthy.records)
-        # A recording is for replaying, so it must not hold the damaged runs.
-        listeners = self._engine.guard.listeners
-        listeners[:] = [x for x in listeners if not (isinstance(x, Journal) and x.path == settings.record)]
 
         calls = len(healthy.records)
         timeout = plan.timeout or round(10 + 5 * healthy.exit.duration)
-        budget = 20 + 10 * calls if settings.max_calls is None else settings.max_calls
+        # A recording is for replaying, so it must not hold the damaged runs.
+        settings = _unrecorded(self._run_settings(timeout, 20 + 10 * calls))
         starts = range(1, calls + 1) if plan.sweep else [plan.from_call]
-        cases = [
-            (name, shield, start) for name in plan.scenarios for shield in plan.shields for start in starts
-        ]
+        variants = list(product(plan.scenarios, plan.shields, starts))
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
         )
-        self._progress(result.healthy, len(cases))
-        for name, shield, start in cases:
+        self._progress(result.healthy, len(variants))
+        for name, shield, start in variants:
             scenario = plan.scenarios[name]
-            facts = await self._once(scenario, shield, start, timeout, budget)
+            facts = await self._once(settings, timeout, scenario, shield, start)
             self._source.learn(facts.records)
             run = _run(scenario.name, facts)
-            run.about, run.shield, run.from_call = scenario.about, shield, start
+            run.about = scenario.about
+            run.shield = shield
+            run.from_call = start
             run.reproduce = self._reproduce(name, run)
             explain(run, facts, healthy)
-            run.passed = run.outcome == "survived" or (
-                run.outcome == "failed-loudly" and not plan.must_survive
-            )
+            may_fail = run.outcome == "failed-loudly" and not plan.must_survive
+            run.passed = run.outcome == "survived" or may_fail
             result.runs.append(run)
-            self._progress(run, len(cases))
+            self._progress(run, len(variants))
         _excuse_the_unexercised(result, plan.whole_library)
         return result
 
-    async def _once(
-        self, scenario: Scenario | None, shield: bool, start: int, timeout: float, budget: int
-    ) -> Facts:
-        engine, plan, watched = self._engine, self._plan, self._watched
+    def _run_settings(self, timeout: float, budget: int) -> Settings:
+        """The user's own stall and budget win."""
+        settings = self._settings
+        if settings.max_calls is not None:
+            budget = settings.max_calls
         # Three stalled attempts and the waits between them still end before the timeout.
-        stall = self._settings.stall or timeout / 5
-        engine.reset(
-            self._settings.model_copy(update={"observe": not shield, "max_calls": budget, "stall": stall})
+        stall = settings.stall or timeout / 5
+        return settings.model_copy(update={"max_calls": budget, "stall": stall})
+
+    async def _once(
+        self,
+        settings: Settings,
+        timeout: float,
+        scenario: Scenario | None = None,
+        shield: bool = False,
+        from_call: int = 1,
+    ) -> Facts:
+        records: list[Record] = []
+        overrun = asyncio.Event()
+
+        def note(record: Record) -> None:
+            records.append(record)
+            if over_budget(record):
+                overrun.set()
+
+        experiment = Experiment(
+            settings=settings.model_copy(update={"observe": not shield}),
+            scenario=scenario,
+            healthy_calls=from_call - 1,
+            source=self._source.upstream(),
+            listeners=[note],
+            relay_checks=[self._source.charge],
         )
-        engine.guard.keep_bodies = True
-        install(engine, scenario, self._source.upstream(), start - 1)
-        self._records, self._overrun = [], asyncio.Event()
+        with self._proxy.experiment(experiment):
+            return await self._execute(timeout, records, overrun)
+
+    async def _execute(self, timeout: float, records: list[Record], overrun: asyncio.Event) -> Facts:
+        plan = self._plan
+        workspace = self._workspace
         redact = self._redactor.text
         with tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir:
             own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
             command = [word.replace(RUN_DIR, run_dir) for word in plan.command]
             try:
-                exit = await execute(command, {**self._environment, **own}, timeout, self._overrun, redact)
-                await engine.outlast_clients()
+                exit = await execute(command, {**self._environment, **own}, timeout, overrun, redact)
+                await self._proxy.engine.outlast_clients()
                 # A key can show in one call, or in the output, before another call makes it known.
                 exit = exit._replace(output=redact(exit.output))
-                self._records[:] = map(self._redactor.record, self._records)
-                outputs = [Output.read(name, Path(run_dir), watched) for name in plan.outputs]
-                facts = Facts(exit, self._records, outputs, watched.removed(), timeout)
+                records[:] = map(self._redactor.record, records)
+                outputs = [Output.read(name, Path(run_dir), workspace) for name in plan.outputs]
+                facts = Facts(exit, records, outputs, workspace.removed(), timeout)
                 if plan.verify and exit.code == 0:
                     verify = ["sh", "-c", plan.verify.replace(RUN_DIR, run_dir)]
                     facts.verify = await execute(verify, os.environ | own, HEALTHY_TIMEOUT, redact=redact)
             except OSError as error:
                 raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
             finally:
-                watched.restore()
+                workspace.restore()
         return facts
 
     def _reproduce(self, name: str, run: Run) -> str:
-        own = ["--shield"] * run.shield + ["--from-call", str(run.from_call)] * (run.from_call > 1)
+        own = []
+        if run.shield:
+            own.append("--shield")
+        if run.from_call > 1:
+            own += ["--from-call", str(run.from_call)]
         return self._shown("shim", "chaos", name, *own, *self._plan.flags, "--", *self._plan.command)
 
     def _shown(self, *words: str) -> str:
         return shlex.join(map(self._redactor.text, words))
+
+
+def _unrecorded(settings: Settings) -> Settings:
+    if settings.journal == settings.record:
+        return settings.model_copy(update={"record": None, "journal": None})
+    return settings.model_copy(update={"record": None})
 
 
 def _run(name: str, facts: Facts) -> Run:
@@ -159,7 +189,13 @@ def _run(name: str, facts: Facts) -> Run:
 
 def _excuse_the_unexercised(result: Result, whole_library: bool) -> None:
     """Not every scenario fits every pipeline, nor every call of a sweep. But something must have fired."""
-    for runs in [result.runs] if whole_library else result.scenarios.values():
-        if any(run.faults_fired for run in runs) and (whole_library or result.sweep):
+    if whole_library:
+        groups = [result.runs]
+    elif result.sweep:
+        groups = list(result.scenarios.values())
+    else:
+        return
+    for runs in groups:
+        if any(run.faults_fired for run in runs):
             for run in runs:
                 run.passed = run.passed or run.outcome == "not-exercised"

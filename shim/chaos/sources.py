@@ -25,6 +25,9 @@ class Source:
         """What answers in one run."""
         raise NotImplementedError
 
+    def charge(self, route: str = "") -> None:
+        """Count one live request of any kind, or raise Rejected."""
+
     def learn(self, records: list[Record]) -> None:
         """Told of each run's calls."""
 
@@ -62,7 +65,8 @@ class LiveSource(Source):
     def __init__(
         self, name: str, provider: Upstream, budget: int | None, replies: Iterable[ScriptedReply] = ()
     ) -> None:
-        self.budget = self._left = LIVE_CALLS if budget is None else budget
+        self.budget = LIVE_CALLS if budget is None else budget
+        self._left = self.budget
         self.name = f"{name}, live, for at most {self.budget:,} calls"
         self._provider = provider
         self._simulator = Simulator(tuple(replies))  # for the routes that are not live
@@ -81,7 +85,6 @@ class LiveSource(Source):
         return answer
 
     def charge(self, route: str = "") -> None:
-        """Count one live request of any kind, or raise Rejected."""
         if self._left <= 0:
             raise Rejected(
                 429, "budget", f"the budget of {self.budget:,} live calls is spent; --max-calls raises it"
@@ -97,8 +100,10 @@ class LiveSource(Source):
         return await self._provider(request)
 
     def learn(self, records: list[Record]) -> None:
+        if not self._called:
+            return
         known = [exchange.request for exchange in self._exchanges]
-        for record in records if self._called else ():
+        for record in records:
             if record.faults or record.failed or record.request.body in known:
                 continue
             exchange = Exchange.from_record(record)

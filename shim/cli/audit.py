@@ -109,16 +109,20 @@ def _key(variable: str | None) -> str:
 
 
 def _judge(audits: list[Audit], url: str, model: str, key: str, most: int) -> None:
-    from shim.app import run_loop
+    from shim.app import running_engine
     from shim.audit.grading import base_url, grade
+    from shim.cli.console import run_loop
 
     def show(line: str) -> None:
         if sys.stderr.isatty():
             click.echo(f"\r{line}\x1b[K", nl=False, err=True)
 
+    def progress(done: int, of: int) -> None:
+        show(f"Probe {done + 1} of {of}")
+
     base = base_url(url)
     try:
-        run_loop(grade(audits, base, model, key, most, lambda done, of: show(f"Probe {done + 1} of {of}")))
+        run_loop(grade(audits, base, model, key, most, progress, running_engine))
     finally:
         show("")
 

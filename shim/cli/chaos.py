@@ -11,6 +11,7 @@ from typing import Any
 import click
 from yarl import URL
 
+from shim.app import Proxy
 from shim.chaos.outputs import RUN_DIR
 from shim.chaos.reports import files as reports
 from shim.chaos.reports import terminal
@@ -29,7 +30,6 @@ from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.headers import shown
-from shim.server.engine import Engine
 from shim.server.environment import adopt_base_urls
 from shim.text import counted
 
@@ -186,8 +186,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return adopt_base_urls(settings.model_copy(update=changes), os.environ)
 
 
-def _warn(plan: Plan, watched: list[Path], engine: Engine, provider: str) -> None:
-    for line in destinations(engine):
+def _warn(plan: Plan, watched: list[Path], proxy: Proxy, provider: str) -> None:
+    for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
     runs = len(plan.scenarios) * len(plan.shields)
     if plan.sweep:

@@ -3,15 +3,19 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from shim.app import announce, call_log, child_environment, run_loop, running
-from shim.cli.destinations import destinations
+from shim.app import running
+from shim.cli.console import announce, call_log, run_loop
+from shim.cli.destinations import child_environment, destinations
 from shim.cli.options import proxy_options
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
+from shim.guard.parts import Listeners
+from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import stderr
 from shim.process.child import Child
 from shim.process.lifetime import Killed, is_ignored
@@ -34,7 +38,9 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
     settings = load_settings(flags | {"listen": "127.0.0.1:0"})
     records: list[Record] = []
-    child, status = run_loop(_run(adopt_base_urls(settings, os.environ), command, records))
+    child, status = run_loop(
+        _run(adopt_base_urls(settings, os.environ), command, records), settings.log == "json"
+    )
     hidden = never_made_good(records)
     for line in _summary(records, hidden, status):
         announce(settings, "summary", f"shim: {printable(line)}")
@@ -42,16 +48,20 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
         raise Killed(-status)
     if child.interrupted_late:
         raise Killed(signal.SIGINT)
-    sys.exit(status or (HID_A_FAILURE if hidden else 0))
+    if hidden and not status:
+        sys.exit(HID_A_FAILURE)
+    sys.exit(status)
 
 
 async def _run(settings: Settings, command: tuple[str, ...], records: list[Record]) -> tuple[Child, int]:
-    async with running(settings) as engine:
-        engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
-        engine.guard.listeners.append(lambda record: records.append(record.without_bodies()))
-        if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
-            engine.guard.listeners.append(call_log(settings))
-        for line in destinations(engine):
+    listeners: list[Callable[[Record], None]] = [lambda record: records.append(record.without_bodies())]
+    if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
+        listeners.append(call_log(settings))
+    async with running(
+        settings, Listeners(listeners), intercept=intercept, read_recording=read_recording, private=True
+    ) as proxy:
+        engine = proxy.engine
+        for line in destinations(proxy.url, settings, proxy.routes):
             announce(settings, "route", f"shim: {line}")
         stderr.flush()  # our lines come before CMD's
         child = Child(command, child_environment(engine))

@@ -6,28 +6,34 @@ from typing import Any
 
 import click
 
-from shim.app import announce, call_log, run_loop, running
+from shim.app import Proxy, running
+from shim.cli.console import announce, call_log, run_loop
 from shim.cli.options import proxy_options
 from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.headers import shown
-from shim.pages.live import LivePage
+from shim.guard.parts import Listeners
+from shim.guard.routes import Target
+from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import tuning
-from shim.server.engine import Engine
 
 
 @click.command()
 @proxy_options()
 def serve(**flags: Any) -> None:
     """Run the proxy. Point an SDK's base URL at one of its routes."""
-    run_loop(_serve(load_settings(flags)))
+    settings = load_settings(flags)
+    run_loop(_serve(settings), json_log=settings.log == "json")
 
 
 async def _serve(settings: Settings) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    async with running(settings) as engine:
-        engine.guard.listeners.append(call_log(settings))
-        LivePage(engine).install()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    listeners = Listeners([call_log(settings)])
+    async with running(
+        settings, listeners, intercept=intercept, read_recording=read_recording, live_page=True
+    ) as proxy:
+        engine = proxy.engine
         hurry: list[asyncio.Task[None]] = []
 
         def on_signal() -> None:
@@ -38,31 +44,36 @@ async def _serve(settings: Settings) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, on_signal)
         tuning.for_traffic()
-        announce(settings, "listening", _banner(engine), url=engine.url)
+        announce(settings, "listening", _banner(proxy), url=engine.url)
         await stop.wait()
         if not await engine.settle(0):
             text = f"shim: letting open calls finish for {settings.drain:g}s; signal again to end them"
             announce(settings, "draining", text)
 
 
-def _banner(engine: Engine) -> str:
+def _behind(target: Target, settings: Settings) -> str:
+    if settings.replay:
+        return f"replay of {settings.replay}"
+    if settings.offline:
+        return "simulator"
+    return shown(target.url)
+
+
+def _banner(proxy: Proxy) -> str:
+    engine = proxy.engine
     settings = engine.settings
-    lines = [f"shim is {'observing' if settings.observe else 'guarding'} on {engine.url}"]
-    for name, target in sorted(engine.guard.routes.named.items(), key=lambda route: route[0] != DEFAULT):
-        behind = (
-            f"replay of {settings.replay}"
-            if settings.replay
-            else "simulator"
-            if settings.offline
-            else shown(target.url)
-        )
-        lines.append(f"  {'/' if name == DEFAULT else f'/{name}':<12} {behind}")
+    doing = "observing" if settings.observe else "guarding"
+    lines = [f"shim is {doing} on {engine.url}"]
+    named = dict(proxy.routes.named)
+    if default := named.pop(DEFAULT, None):
+        lines.append(f"  {'/':<12} {_behind(default, settings)}")
+    lines += [f"  /{name:<11} {_behind(target, settings)}" for name, target in named.items()]
     if settings.intercepting:
         from shim.mitm_addons.embedded.port import instructions
 
         lines += [f"  {line}" for line in instructions(engine)]
-    if settings.toxiproxy_api:
-        lines.append(f"  Toxiproxy API on http://{settings.toxiproxy_api}")
+    if proxy.toxiproxy_address:
+        lines.append(f"  Toxiproxy API on http://{proxy.toxiproxy_address}")
     if settings.scenario:
         lines.append(f"  injecting the faults of {settings.scenario}")
     lines.append(f"  watch it at {engine.url}/_shim/")

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from shim.app import child_environment, run_loop, running
+from shim.app import Proxy, running
 from shim.chaos.result import Result, Run
 from shim.chaos.runner import Plan, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
 from shim.chaos.workspace.workspace import Workspace
+from shim.cli.console import run_loop
+from shim.cli.destinations import child_environment
 from shim.config.settings import Settings
 from shim.guard.routes import SIMULATOR_URL
-from shim.mitm_addons.flows import read_flows
+from shim.mitm_addons.lazy import intercept, read_recording
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored
 from shim.records.exchanges import Exchange
-from shim.records.inputs import exchanges
-from shim.server.engine import Engine
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _DUMMY_KEY = "shim-offline-key"
@@ -34,11 +34,11 @@ def trial(
     settings: Settings,
     plan: Plan,
     replies: Iterable[ScriptedReply],
-    watched: Workspace,
+    workspace: Workspace,
     progress: Callable[[Run, int], None],
-    announce: Callable[[Engine, str], None],
+    announce: Callable[[Proxy, str], None],
 ) -> Result:
-    """`announce` gets the engine and the provider's name first. A signal ends the process, files restored."""
+    """`announce` gets the proxy and the provider's name first. A signal ends the process, files restored."""
     caught: list[int] = []
     handlers = {number: signal.getsignal(number) for number in _ENDING if not is_ignored(number)}
 
@@ -53,15 +53,20 @@ def trial(
 
         for number in handlers:
             signal.signal(number, stop)
-        recording = list(exchanges(settings.replay, read_flows=read_flows)) if settings.replay else []
-        async with running(settings.model_copy(update={"drain": 0}), recording, confined=True) as engine:
-            engine.access.token = ""  # the port is private to CMD, whose SDKs could not send a token
-            source = _source(engine, replies, recording)
-            announce(engine, source.name)
-            return await Runner(engine, _environment(engine), plan, source, watched, progress).run()
+        recording = list(read_recording(settings.replay)) if settings.replay else []
+        async with running(
+            settings.model_copy(update={"drain": 0}),
+            intercept=intercept,
+            read_recording=lambda _: recording,  # it may have come down a pipe
+            private=True,
+            confined=True,
+        ) as proxy:
+            source = _source(proxy, replies, recording)
+            announce(proxy, source.name)
+            return await Runner(proxy, _environment(proxy), plan, source, workspace, progress).run()
 
     try:
-        result = run_loop(main())
+        result = run_loop(main(), json_log=settings.log == "json")
     except asyncio.CancelledError:
         if not caught:
             raise
@@ -75,22 +80,20 @@ def trial(
     return result
 
 
-def _source(engine: Engine, replies: Iterable[ScriptedReply], recording: list[Exchange]) -> Source:
-    settings = engine.settings
+def _source(proxy: Proxy, replies: Iterable[ScriptedReply], recording: list[Exchange]) -> Source:
+    settings = proxy.engine.settings
     if settings.replay:
         return Recorded(str(settings.replay), recording)
     if settings.offline:
         return Simulated(replies)
-    names = [target.name for target in engine.guard.routes.asked_for if target.url is not SIMULATOR_URL]
-    live = LiveSource(", ".join(names), engine.guard.primary, settings.max_calls, replies)
-    engine.before_relay = live.charge
-    return live
+    names = [target.name for target in proxy.routes.asked_for if target.url is not SIMULATOR_URL]
+    return LiveSource(", ".join(names), proxy.parts.provider, settings.max_calls, replies)
 
 
-def _environment(engine: Engine) -> dict[str, str]:
-    environment = child_environment(engine)
+def _environment(proxy: Proxy) -> dict[str, str]:
+    environment = child_environment(proxy.engine)
     for route, (names, others) in _KEYS.items():
-        simulated = engine.settings.offline or engine.guard.routes.named[route].url is SIMULATOR_URL
+        simulated = proxy.engine.settings.offline or proxy.routes.named[route].url is SIMULATOR_URL
         if simulated and not any(map(environment.get, names + others)):
             environment |= dict.fromkeys(names, _DUMMY_KEY)
     return environment

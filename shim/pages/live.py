@@ -7,15 +7,18 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from shim.config.settings import Settings
 from shim.pages.calls import Rows, bodies_of, details
 from shim.pages.summary import Overview
 from shim.records.record import Record
 from shim.server.body import Rejected
-from shim.server.engine import Engine
+from shim.server.control import OwnRoutes
 from shim.state.bounds import EVERYTHING
+from shim.state.memory import State
 from shim.wire.jsonish import dumps
 
-CALLS, WITH_BODIES = 2000, 50
+CALLS = 2000
+WITH_BODIES = 50
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -26,24 +29,25 @@ _HEADERS = {
 
 
 class LivePage:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    """A listener for records, and the `routes` that show them."""
+
+    def __init__(self, settings: Settings, state: State, has_token: bool) -> None:
+        self._settings = settings
+        self._state = state
+        self._has_token = has_token
         self._calls: deque[Record] = deque(maxlen=CALLS)
         # A recording is for its owner alone, but any user of this machine can reach a port with no token.
-        self._with_bodies: deque[Record] = deque(maxlen=WITH_BODIES if engine.access.token else 0)
+        self._with_bodies: deque[Record] = deque(maxlen=WITH_BODIES if has_token else 0)
         self._total = 0
         self._instance = os.urandom(8).hex()
-
-    def install(self) -> None:
-        self._engine.guard.listeners.append(self._take)
-        self._engine.control.routes |= {
+        self.routes: OwnRoutes = {
             ("GET", "/_shim"): self._redirect,
             ("GET", "/_shim/"): self._page,
             ("GET", "/_shim/page/view"): self._view,
             ("GET", "/_shim/page/call"): self._call,
         }
 
-    def _take(self, record: Record) -> None:
+    def __call__(self, record: Record) -> None:
         self._total += 1
         if record.response.body is not None:
             self._with_bodies.append(record)
@@ -54,12 +58,12 @@ class LivePage:
         return web.Response(status=308, headers={"Location": "_shim/"})
 
     async def _page(self, request: web.BaseRequest) -> web.Response:
-        html, policy = await asyncio.to_thread(_shell, self._engine.settings.observe)
+        html, policy = await asyncio.to_thread(_shell, self._settings.observe)
         headers = _HEADERS | {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'"}
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _view(self, request: web.BaseRequest) -> web.Response:
-        paused = frozenset(await self._engine.state.paused())
+        paused = frozenset(await self._state.paused())
         version = f"{self._instance}.{self._total}.{hash(paused)}"
         if request.query.get("seen") == version:
             return web.Response(status=204, headers=_HEADERS)
@@ -70,14 +74,15 @@ class LivePage:
         record = next((call for call in (*self._with_bodies, *self._calls) if call.id == id), None)
         if record is None:
             raise Rejected(404, "no_call", f"that call is not among the latest {CALLS:,}")
-        bodies = self._why_no_bodies() if record.response.body is None else None
-        shown = await asyncio.to_thread(bodies_of, record) if bodies is None else bodies
-        return _json(dumps(details(record, shown)))
+        if record.response.body is None:
+            return _json(dumps(details(record, self._why_no_bodies())))
+        bodies = await asyncio.to_thread(bodies_of, record)
+        return _json(dumps(details(record, bodies)))
 
     def _why_no_bodies(self) -> str:
-        if not self._engine.settings.record:
+        if not self._settings.record:
             return ""
-        if self._engine.access.token:
+        if self._has_token:
             return (
                 f"This page keeps those of the latest {WITH_BODIES} calls. Run shim report on the recording."
             )
@@ -109,7 +114,9 @@ def _view(records: list[Record], total: int, paused: frozenset[str], version: st
 
 def _quoted(name: str) -> str:
     """Empty for a name that the pause route would take for another."""
+    if name == EVERYTHING:
+        return ""
     try:
-        return "" if name == EVERYTHING else quote(name, safe="")
+        return quote(name, safe="")
     except UnicodeError:
         return ""

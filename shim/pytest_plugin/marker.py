@@ -38,7 +38,7 @@ class Options(Policy):
 
 
 @dataclass(frozen=True)
-class Plan:
+class MarkedPlan:
     settings: Settings
     scenario: Scenario | None
     source: Upstream | None
@@ -50,7 +50,7 @@ class Plan:
         return bool(self.scenario and any(phase.faults for phase in self.scenario.timeline))
 
 
-def plan_for(item: pytest.Item) -> Plan:
+def plan_for(item: pytest.Item) -> MarkedPlan:
     """Markers add up, and the closest one wins: a module can turn the shield on for all its tests."""
     given: dict[str, Any] = {}
     for marker in item.iter_markers("chaos"):
@@ -68,7 +68,7 @@ def plan_for(item: pytest.Item) -> Plan:
     policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls")}
     usual = IDLE.model_dump(exclude_unset=True)
     settings = validate(usual | policy | {"observe": not options.shield}, Settings, _NAME)
-    return Plan(settings, _scenario(options, item), source, options.timeout, options.must_fire)
+    return MarkedPlan(settings, _scenario(options, item), source, options.timeout, options.must_fire)
 
 
 def _keywords(marker: pytest.Mark) -> dict[str, Any]:

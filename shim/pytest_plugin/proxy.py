@@ -7,11 +7,10 @@ from contextlib import AsyncExitStack, contextmanager
 from threading import Thread
 from typing import Any, TypeVar
 
-from shim.app import running
-from shim.faults.install import install
-from shim.guard.upstream import Request, Response
+from shim.app import Experiment, running
+from shim.guard.upstream import Request, Response, Upstream
 from shim.judge import Verdict
-from shim.pytest_plugin.marker import IDLE, Plan
+from shim.pytest_plugin.marker import IDLE, MarkedPlan
 from shim.records.phrase import outcome
 from shim.records.record import Record, never_made_good
 from shim.server.environment import base_urls
@@ -29,11 +28,12 @@ class Server:
     """One port for the whole session, so that a client made in an earlier test still reaches it."""
 
     def __init__(self) -> None:
-        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        self._loop = asyncio.new_event_loop()
+        self._stack = AsyncExitStack()
         self._thread = Thread(target=self._loop.run_forever, name="shim", daemon=True)
         self._thread.start()
-        self.engine = self.run(self._stack.enter_async_context(running(IDLE)))
-        self.engine.access.token = ""  # the SDKs could not send one
+        self.proxy = self.run(self._stack.enter_async_context(running(IDLE, private=True)))
+        self.engine = self.proxy.engine
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -49,11 +49,12 @@ class Server:
 class Shim:
     """What the `shim` fixture gives: where the proxy is, and what it has seen in this test."""
 
-    def __init__(self, server: Server, plan: Plan) -> None:
+    def __init__(self, server: Server, plan: MarkedPlan) -> None:
         self.url = server.engine.url
         keys = [*_KEYS, *filter(os.environ.get, _KEYS_IF_SET)]
         self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(keys, "shim")
-        self._server, self._plan = server, plan
+        self._server = server
+        self._plan = plan
         self._records: list[Record] = []
         self._hung = False
 
@@ -86,40 +87,42 @@ class Shim:
 
     @contextmanager
     def _playing(self) -> Iterator[None]:
-        self._server.run(self._begin())
+        stack = AsyncExitStack()
+        self._server.run(self._begin(stack))
         try:
             yield
         finally:
-            self._server.run(self._end())
+            self._server.run(stack.aclose())
 
-    async def _begin(self) -> None:
-        engine, plan = self._server.engine, self._plan
-        await engine.cancel_calls()
-        engine.reset(plan.settings)
-        install(engine, plan.scenario, plan.source)
-        upstream = engine.guard.primary
+    async def _begin(self, stack: AsyncExitStack) -> None:
+        plan = self._plan
+        proxy = self._server.proxy
+        experiment = Experiment(
+            settings=plan.settings,
+            scenario=plan.scenario,
+            source=plan.source,
+            around=self._bounded,
+            listeners=[self._records.append],
+        )
+        await proxy.engine.cancel_calls()
+        stack.enter_context(proxy.experiment(experiment))
+        stack.push_async_callback(proxy.engine.cancel_calls)
 
-        async def bounded(request: Request) -> Response:
+    def _bounded(self, upstream: Upstream) -> Upstream:
+        """An endless stall would otherwise hang the whole suite."""
+
+        async def call(request: Request) -> Response:
             task = asyncio.current_task()
             assert task
-            timer = task.get_loop().call_later(plan.timeout, self._cut, task)
+            timer = task.get_loop().call_later(self._plan.timeout, self._cut, task)
             task.add_done_callback(lambda _: timer.cancel())
             return await upstream(request)
 
-        engine.guard.primary, engine.guard.keep_bodies = bounded, True
-        engine.guard.listeners.append(self._records.append)
+        return call
 
     def _cut(self, task: "asyncio.Task[Any]") -> None:
-        """An endless stall would otherwise hang the whole suite."""
         self._hung = True
         task.cancel()
-
-    async def _end(self) -> None:
-        engine = self._server.engine
-        await engine.cancel_calls()
-        engine.guard.listeners.remove(self._records.append)
-        engine.reset(IDLE)
-        install(engine)
 
     def _hang_up(self) -> None:
         """A call that is still open has no record yet, and its faults must count."""

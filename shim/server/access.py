@@ -5,6 +5,7 @@ import hmac
 import os
 import secrets
 from contextlib import suppress
+from typing import Final
 
 from yarl import URL
 
@@ -15,18 +16,22 @@ from shim.server.body import Rejected
 from shim.server.provider import is_loopback
 
 
-class Access:
-    def __init__(self, settings: Settings) -> None:
-        self.token = os.environ.get(settings.token_env, "").strip()
-        self._hop = secrets.token_urlsafe()
-        self.require_token_for(settings.listen, settings)
+def token_for(listen: str, settings: Settings) -> str:
+    """The token from the environment. Only a loopback address may do without one."""
+    token = os.environ.get(settings.token_env, "").strip()
+    host, _ = address(listen)
+    if not token and not is_loopback(host):
+        raise UsageError(
+            f"{listen} is open to other machines, so it needs a token: set ${settings.token_env},"
+            " and have clients send it as the x-shim-token header"
+        )
+    return token
 
-    def require_token_for(self, listen: str, settings: Settings) -> None:
-        if not self.token and not is_loopback(address(listen)[0]):
-            raise UsageError(
-                f"{listen} is open to other machines, so it needs a token: set ${settings.token_env},"
-                " and have clients send it as the x-shim-token header"
-            )
+
+class Access:
+    def __init__(self, token: str) -> None:
+        self.token: Final = token
+        self._hop = secrets.token_urlsafe()
 
     def hop_headers(self, origin: str) -> dict[str, str]:
         """What an addon in this process adds to a request that was meant for `origin`."""
@@ -34,11 +39,9 @@ class Access:
 
     def hop_origin(self, headers: Headers) -> str | None:
         # Without the secret, a header that names the target would make this an open relay.
-        return (
-            headers.get("x-shim-origin")
-            if "x-shim-hop" in headers and _same(headers["x-shim-hop"], self._hop)
-            else None
-        )
+        if "x-shim-hop" in headers and _same(headers["x-shim-hop"], self._hop):
+            return headers.get("x-shim-origin")
+        return None
 
     def admits(self, *offered: str | None) -> bool:
         """Whether a value is the token: bare, as a bearer token, or as a Basic password."""
@@ -47,22 +50,24 @@ class Access:
     def check(self, headers: Headers, own_route: bool, holds_keys: bool) -> None:
         """Raise Rejected unless the request may go on."""
         if self.token:
-            authorization = headers.get("Authorization") if own_route else None
-            if not self.admits(
-                headers.get("x-shim-token"), headers.get("Proxy-Authorization"), authorization
-            ):
+            offered = [headers.get("x-shim-token"), headers.get("Proxy-Authorization")]
+            if own_route:  # on any other, this header is the provider's
+                offered.append(headers.get("Authorization"))
+            if not self.admits(*offered):
                 raise Rejected(401, "token", "this proxy needs its token in the x-shim-token header")
-        # Any web page can reach loopback. It must not steer the proxy, nor spend a key that we hold.
         if own_route or (holds_keys and not self.token):
-            host, origin = headers.get("Host", ""), headers.get("Origin")
-            if not self.token and not is_loopback(_host(f"http://{host}")):
-                raise Rejected(403, "foreign_host", "the Host header must name this machine's loopback")
-            if (
-                origin
-                and origin.partition("://")[2] != host
-                and (own_route or not is_loopback(_host(origin)))
-            ):
-                raise Rejected(403, "foreign_origin", "requests from other sites are refused")
+            self._refuse_web_pages(headers, own_route)
+
+    def _refuse_web_pages(self, headers: Headers, own_route: bool) -> None:
+        """Any web page can reach loopback. It must not steer the proxy, nor spend a key that we hold."""
+        host = headers.get("Host", "")
+        if not self.token and not is_loopback(_host(f"http://{host}")):
+            raise Rejected(403, "foreign_host", "the Host header must name this machine's loopback")
+        origin = headers.get("Origin")
+        if not origin or origin.partition("://")[2] == host:
+            return
+        if own_route or not is_loopback(_host(origin)):
+            raise Rejected(403, "foreign_origin", "requests from other sites are refused")
 
 
 def _host(url: str) -> str:
@@ -77,7 +82,9 @@ def _password(value: str) -> str:
         with suppress(ValueError):
             user, _, password = base64.b64decode(rest).decode().partition(":")
             return password or user
-    return rest if scheme.lower() == "bearer" else value
+    if scheme.lower() == "bearer":
+        return rest
+    return value
 
 
 def _same(offered: str, secret: str) -> bool:

@@ -1,49 +1,55 @@
 """The proxy's own routes, under /_shim/."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
 from shim.process import stderr
 from shim.records.journal import Journal
+from shim.server.backend import Switch
 from shim.server.body import Rejected
 from shim.state.bounds import EVERYTHING
-from shim.state.memory import State
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+OwnRoutes = dict[tuple[str, str], Handler]  # by method and path
+
+
+def unrecorded(journals: Sequence[Journal]) -> int:
+    return sum(journal.lost for journal in journals)
 
 
 class Control:
-    def __init__(self, state: State, journals: list[Journal]) -> None:
-        self.state = state
+    def __init__(self, switch: Switch, journals: Sequence[Journal], more: OwnRoutes) -> None:
+        self._switch = switch
         self._journals = journals
-        self.routes: dict[tuple[str, str], Handler] = {
+        self._routes: OwnRoutes = {
             ("GET", "/_shim/health"): self._health,
             ("POST", "/_shim/pause"): self._pause,
             ("POST", "/_shim/resume"): self._resume,
+            **more,
         }
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        if handler := self.routes.get((request.method.replace("HEAD", "GET"), request.path)):
+        if handler := self._routes.get((request.method.replace("HEAD", "GET"), request.path)):
             return await handler(request)
-        known = ", ".join(" ".join(route) for route in self.routes)
-        status = 405 if any(path == request.path for _, path in self.routes) else 404
+        known = ", ".join(" ".join(route) for route in self._routes)
+        status = 405 if any(path == request.path for _, path in self._routes) else 404
         raise Rejected(status, "no_route", f"no such route; there are {known}")
 
-    @property
-    def unrecorded(self) -> int:
-        return sum(journal.lost for journal in self._journals)
-
     async def _health(self, request: web.BaseRequest) -> web.Response:
-        paused = sorted(await self.state.paused())
-        losses = {"unrecorded": self.unrecorded, "unlogged": stderr.dropped_lines()}
-        return web.json_response({"status": "ok", "paused": paused, **losses, **self.state.health()})
+        state = self._switch.current.state
+        paused = sorted(await state.paused())
+        losses = {"unrecorded": unrecorded(self._journals), "unlogged": stderr.dropped_lines()}
+        return web.json_response({"status": "ok", "paused": paused, **losses, **state.health()})
 
     async def _pause(self, request: web.BaseRequest) -> web.Response:
-        await self.state.set_paused({request.query.get("conversation") or EVERYTHING}, True)
+        await self._switch.current.state.set_paused({request.query.get("conversation") or EVERYTHING}, True)
         return await self._health(request)
 
     async def _resume(self, request: web.BaseRequest) -> web.Response:
-        one = request.query.get("conversation")
-        await self.state.set_paused({one} if one else set(await self.state.paused()), False)
+        state = self._switch.current.state
+        if conversation := request.query.get("conversation"):
+            await state.set_paused({conversation}, False)
+        else:
+            await state.set_paused(set(await state.paused()), False)
         return await self._health(request)

@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
@@ -49,9 +49,15 @@ def _session(reuse: bool) -> aiohttp.ClientSession:
 
 
 class Provider:
-    def __init__(self, ca: Path | None = None) -> None:
-        self.own_ports: set[int] = set()  # never a destination, or the proxy would call itself
-        self._proxies = getproxies_environment()
+    def __init__(
+        self, ca: Path | None = None, own_ports: Container[int] = (), via: URL | None = None
+    ) -> None:
+        """`own_ports` are never a destination, or the proxy would call itself.
+
+        `via` is for mitmproxy's upstream mode, which every call must obey whatever the environment says.
+        """
+        self._own_ports = own_ports
+        self._proxies = {"all": str(via)} if via else getproxies_environment()
         self._ca = ca
         if ca:
             try:
@@ -69,10 +75,6 @@ class Provider:
         if self._ca:
             context.load_verify_locations(self._ca)
         return context
-
-    def go_through(self, proxy: URL) -> None:
-        """For mitmproxy's upstream mode, which every call must obey whatever the environment says."""
-        self._proxies = {"all": str(proxy)}
 
     @cached_property
     def session(self) -> aiohttp.ClientSession:
@@ -119,7 +121,7 @@ class Provider:
         return via
 
     def _is_self(self, url: URL) -> bool:
-        if url.port not in self.own_ports:
+        if url.port not in self._own_ports:
             return False
         return is_loopback(url.host or "") or url.host in ("0.0.0.0", "::", socket.gethostname())
 

@@ -11,7 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from shim.process import stderr
-from shim.server.engine import Engine
+from shim.server.backend import Backend
+from shim.state.breaker import Breaker
 from shim.telemetry.labels import label
 from shim.telemetry.metrics import Histogram, Metrics
 
@@ -27,16 +28,17 @@ class _Snapshot(Collector):
         return self.families
 
 
-async def page(engine: Engine, metrics: Metrics) -> web.Response:
-    snapshot = _Snapshot([*await _of_proxy(engine, metrics), *_of_traffic(metrics)])
+async def page(metrics: Metrics, backend: Backend, unrecorded: int) -> web.Response:
+    snapshot = _Snapshot([*await _of_proxy(metrics, backend, unrecorded), *_of_traffic(metrics)])
     text = await asyncio.to_thread(generate_latest, snapshot)  # thousands of lines must not hold up streams
     return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})
 
 
-async def _of_proxy(engine: Engine, metrics: Metrics) -> list[Metric]:
+async def _of_proxy(metrics: Metrics, backend: Backend, unrecorded: int) -> list[Metric]:
     breakers = GaugeMetricFamily("shim_breaker_open", "1 while an upstream counts as degraded.", labels=_PAIR)
+    breaker = Breaker(backend.settings.breaker, backend.state)
     pairs = list(metrics.named)
-    opened = await asyncio.gather(*(engine.guard.breaker.is_open(*pair) for pair in pairs))
+    opened = await asyncio.gather(*(breaker.is_open(*pair) for pair in pairs))
     for pair, is_open in zip(pairs, opened, strict=True):
         breakers.add_metric([*map(label, pair)], is_open)
     rejected = CounterMetricFamily("shim_rejected_calls", "Calls that the proxy refused.", labels=["reason"])
@@ -45,12 +47,12 @@ async def _of_proxy(engine: Engine, metrics: Metrics) -> list[Metric]:
     families = [
         breakers,
         rejected,
-        GaugeMetricFamily("shim_pauses", "Pauses in force.", len(await engine.state.paused())),
-        CounterMetricFamily("shim_unrecorded", "Journal lines not written.", engine.control.unrecorded),
+        GaugeMetricFamily("shim_pauses", "Pauses in force.", len(await backend.state.paused())),
+        CounterMetricFamily("shim_unrecorded", "Journal lines not written.", unrecorded),
         CounterMetricFamily("shim_unlogged", "Log lines not written.", stderr.dropped_lines()),
     ]
-    if engine.settings.state:
-        shared = engine.state.health()["state"] == "shared"
+    if backend.settings.state:
+        shared = backend.state.health()["state"] == "shared"
         families.append(GaugeMetricFamily("shim_shared_state_up", "0 while on local state.", shared))
     return families
 

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from shim.config.settings import DEFAULT, address
+from shim.config.settings import address
 from shim.errors import UsageError, cannot_listen
-from shim.guard.routes import SIMULATOR_URL
-from shim.guard.upstream import Broken, Request, Response, Upstream
-from shim.server.access import Access
+from shim.server.access import Access, token_for
+from shim.server.addresses import host_and_port
 from shim.server.body import Rejected
 from shim.server.engine import Engine
-from shim.toxiproxy.route import Route, Toxic
+from shim.server.refusals import challenge
+from shim.toxiproxy.proxies import Proxies
+from shim.toxiproxy.route import AddedToxic, Route
 from shim.wire import Json
 
 T = TypeVar("T")
@@ -24,23 +25,21 @@ API_VERSION = "2.12.0"  # clients choose their calls by it
 
 
 @asynccontextmanager
-async def toxiproxy_api(engine: Engine) -> AsyncIterator[None]:
-    """Serves on `settings.toxiproxy_api`. Enter it once the guard's upstreams are in place."""
-    settings, guard, api = engine.settings, engine.guard, Api(engine)
-    assert settings.toxiproxy_api
-    guard.primary, guard.provider = api.around(guard.primary), api.around(guard.provider)
-    guard.simulator = guard.simulator and api.around(guard.simulator)
+async def serving(proxies: Proxies, engine: Engine) -> AsyncIterator[tuple[str, int]]:
+    """Serves on `settings.toxiproxy_api`. Gives the address that it got, and the port in that."""
+    listen = engine.settings.toxiproxy_api
+    assert listen
+    # The engine's port may be private and take no token, but this one is not.
+    api = Api(proxies, engine, Access(token_for(listen, engine.settings)))
     runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *address(settings.toxiproxy_api)).start()
+            await web.TCPSite(runner, *address(listen)).start()
         except OSError as error:
-            raise cannot_listen(settings.toxiproxy_api, error, "the Toxiproxy API") from None
+            raise cannot_listen(listen, error, "the Toxiproxy API") from None
         host, port = runner.addresses[0][:2]
-        engine.provider.own_ports.add(port)
-        guard.settings = settings.model_copy(update={"toxiproxy_api": _joined(host, port)})
-        yield
+        yield host_and_port(host, port), port
     finally:
         await runner.cleanup()
 
@@ -67,33 +66,14 @@ class _Refused(Exception):
 
 
 class Api:
-    def __init__(self, engine: Engine) -> None:
-        settings = engine.settings
+    def __init__(self, proxies: Proxies, engine: Engine, access: Access) -> None:
+        self._routes = proxies.routes
         self._engine = engine
-        self._access = Access(settings)  # its own, since `shim run` drops the token for the engine's port
-        self._access.require_token_for(settings.toxiproxy_api or "", settings)
-        upstreams = {DEFAULT: "intercepted"} if settings.intercepting else {}
-        for name, target in engine.guard.routes.named.items():
-            offline = settings.offline or target.url is SIMULATOR_URL
-            stand_in = "replay" if settings.replay else "simulator"
-            upstreams[name] = stand_in if offline else _joined(target.url.host or "", target.url.port)
-        self._routes = {name: Route(name, to, settings.observe) for name, to in upstreams.items()}
-        engine.before_relay = self._require_enabled
-
-    def _require_enabled(self, name: str) -> None:
-        if (route := self._routes.get(name)) and not route.enabled:
-            raise Broken(f"the route {name} is disabled")
-
-    def around(self, upstream: Upstream) -> Upstream:
-        async def poisoned(request: Request) -> Response:
-            route = self._routes.get(request.route)
-            return await (route.call(request, upstream) if route else upstream(request))
-
-        return poisoned
+        self._access = access
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guarded])
-        proxy, toxic = "/proxies/{proxy}", "/proxies/{proxy}/toxics/{toxic}"
+        proxy = "/proxies/{proxy}"
         for methods, path, handler in [
             ("GET", "/version", self._version),
             ("POST", "/reset", self._reset),
@@ -101,7 +81,7 @@ class Api:
             ("GET POST", "/proxies", self._proxies),
             ("GET POST PATCH DELETE", proxy, self._proxy),
             ("GET POST", f"{proxy}/toxics", self._toxics),
-            ("GET POST PATCH DELETE", toxic, self._toxic),
+            ("GET POST PATCH DELETE", f"{proxy}/toxics/{{toxic}}", self._toxic),
         ]:
             app.add_routes(web.route(method, path, handler) for method in methods.split())
         return app
@@ -116,13 +96,11 @@ class Api:
             self._access.check(request.headers, own_route=True, holds_keys=False)
             return await handler(request)
         except Rejected as rejected:
-            status, message = rejected.failure.status, str(rejected)
+            return _error(rejected.failure.status, rejected)
         except (_Refused, web.HTTPException) as refused:
-            status, message = refused.status, str(refused)
+            return _error(refused.status, refused)
         except UsageError as error:
-            status, message = 400, str(error)
-        challenge = {"WWW-Authenticate": 'Basic realm="shim"'} if status == 401 else {}
-        return web.json_response({"error": message, "status": status}, status=status, headers=challenge)
+            return _error(400, error)
 
     async def _version(self, request: web.Request) -> web.Response:
         return web.json_response({"version": f"{API_VERSION}+shim.{version('provider-shim')}"})
@@ -135,7 +113,8 @@ class Api:
     async def _populate(self, request: web.Request) -> web.Response:
         wanted = [(self._existing(body.name, body), body) for body in await _body(request, list[_ProxyBody])]
         for route, body in wanted:
-            route.enable(route.enabled if body.enabled is None else body.enabled)
+            if body.enabled is not None:
+                route.enable(body.enabled)
         return web.json_response({"proxies": [self._shown(route) for route, _ in wanted]}, status=201)
 
     async def _proxies(self, request: web.Request) -> web.Response:
@@ -151,7 +130,9 @@ class Api:
             raise self._fixed()
         if request.method in ("POST", "PATCH"):
             body = await _body(request, _ProxyBody)
-            self._existing(route.name, body).enable(route.enabled if body.enabled is None else body.enabled)
+            self._existing(route.name, body)
+            if body.enabled is not None:
+                route.enable(body.enabled)
         return web.json_response(self._shown(route))
 
     async def _toxics(self, request: web.Request) -> web.Response:
@@ -160,7 +141,7 @@ class Api:
             return web.json_response(self._shown(route)["toxics"])
         body = await _body(request, _ToxicBody)
         toxicity = 1.0 if body.toxicity is None else body.toxicity
-        toxic = Toxic.of(
+        toxic = AddedToxic.of(
             body.name or "", body.type or "", body.stream or "downstream", toxicity, body.attributes or {}
         )
         if toxic.name in route.toxics:
@@ -169,8 +150,11 @@ class Api:
         return web.json_response(toxic.to_json())
 
     async def _toxic(self, request: web.Request) -> web.Response:
-        route, name = self._route(request), request.match_info["toxic"]
-        body = await _body(request, _ToxicBody) if request.method in ("POST", "PATCH") else None
+        route = self._route(request)
+        name = request.match_info["toxic"]
+        body = None
+        if request.method in ("POST", "PATCH"):
+            body = await _body(request, _ToxicBody)
         if name not in route.toxics:
             raise _Refused(404, "toxic not found")
         if request.method == "DELETE":
@@ -229,5 +213,7 @@ def _lowered(value: Any) -> Any:
     return value
 
 
-def _joined(host: str, port: int | None) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _error(status: int, error: Exception) -> web.Response:
+    return web.json_response(
+        {"error": str(error), "status": status}, status=status, headers=challenge(status)
+    )

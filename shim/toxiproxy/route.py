@@ -14,8 +14,7 @@ from shim.faults.base import Fault
 from shim.faults.inject import inject
 from shim.faults.registry import folded, registry
 from shim.guard.upstream import Broken, Request, Response, Unreachable, Upstream
-from shim.toxiproxy.toxics import TOXICS
-from shim.toxiproxy.toxics import Toxic as OwnToxic
+from shim.toxiproxy.toxics import TOXICS, Toxic
 from shim.wire import Json
 
 T = TypeVar("T")
@@ -26,7 +25,9 @@ log = logging.getLogger("shim")
 
 
 @dataclass(frozen=True)
-class Toxic:
+class AddedToxic:
+    """A fault that a client of the API has put on a route."""
+
     name: str
     stream: str
     fault: Fault
@@ -42,7 +43,7 @@ class Toxic:
             raise UsageError(f"invalid toxic type; {advice(type, [*types])}")
         fixed: Json = {"fault": folded(type), "chance": min(max(toxicity, 0), 1)}
         attributes = {key.lower(): value for key, value in attributes.items()}
-        if issubclass(model, OwnToxic):
+        if issubclass(model, Toxic):
             fixed["stream"] = stream.lower()
             attributes = {key: value for key, value in attributes.items() if value is not None}
             for key in attributes.keys() - model.model_fields.keys():
@@ -56,12 +57,15 @@ class Toxic:
         return cls(name or f"{type}_{stream}", stream, fault, attributes)
 
     def changed(self, toxicity: float | None, attributes: Json) -> Self:
-        toxicity = self.fault.chance if toxicity is None else toxicity
+        if toxicity is None:
+            toxicity = self.fault.chance
         return self.of(self.name, self.fault.fault, self.stream, toxicity, self.given | attributes)
 
     def to_json(self) -> Json:
         fault = self.fault
-        hidden = {"fault", "chance"} | ({"stream"} if isinstance(fault, OwnToxic) else set())
+        hidden = {"fault", "chance"}
+        if isinstance(fault, Toxic):
+            hidden.add("stream")
         attributes = fault.model_dump(mode="json", by_alias=True, exclude=hidden)
         attributes["when"] = fault.when.model_dump(exclude_none=True)
         if not attributes["when"]:
@@ -102,19 +106,23 @@ class Route:
     upstream: str
     observing: bool
     enabled: bool = True
-    toxics: dict[str, Toxic] = field(default_factory=dict)
+    toxics: dict[str, AddedToxic] = field(default_factory=dict)
     _links: set[_Link] = field(default_factory=set)
     _random: Random = field(default_factory=lambda: Random(0))
 
     def enable(self, enabled: bool) -> None:
         self.enabled = enabled
-        for link in () if enabled else self._links:
+        if enabled:
+            return
+        for link in self._links:
             _mark_disabled(link.request)
             link.drop()
 
     def remove(self, name: str) -> None:
         fault = self.toxics.pop(name).fault.fault
-        for link in self._links if fault in _HOLD_FOR_EVER else ():
+        if fault not in _HOLD_FOR_EVER:
+            return
+        for link in self._links:
             if name in link.toxics and fault in link.request.injected.fired:
                 link.drop()
 
@@ -128,7 +136,10 @@ class Route:
         if not self.enabled:
             _mark_disabled(request)
             # A guard may safely repeat what was never sent. Without one, the client's connection breaks.
-            raise (Broken if self.observing else Unreachable)(f"the route {self.name} is disabled")
+            message = f"the route {self.name} is disabled"
+            if self.observing:
+                raise Broken(message)
+            raise Unreachable(message)
         # A request passes its toxics before the provider, so they go outside those of the response.
         chain = sorted(self.toxics.values(), key=lambda toxic: toxic.stream.lower() == "upstream")
         link = _Link(request, [*self.toxics])

@@ -9,7 +9,7 @@ import pytest
 
 from shim.cli.destinations import destinations
 from shim.config.flags import load_settings
-from shim.server.engine import Engine
+from shim.guard.routes import Routes
 from shim.server.environment import adopt_base_urls
 from tests.fake import HEALTHY, Answer
 
@@ -94,7 +94,7 @@ def test_what_is_said(monkeypatch, flags, environ, chaos, lines):
     for name, value in environ.items():
         monkeypatch.setenv(name, value)
     settings = adopt_base_urls(load_settings(flags), os.environ)
-    assert destinations(Engine(settings, confined=chaos)) == lines
+    assert destinations("http://127.0.0.1:8787", settings, Routes(settings, confined=chaos)) == lines
 
 
 def test_a_routes_flag_changes_only_its_url(tmp_path):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from yarl import URL
 
-from shim.faults.install import install
 from shim.wire import read_ask, read_reply
 from tests.builders import FORMATS, PROSE
 from tests.fake import HEALTHY, fails, says
@@ -27,7 +26,7 @@ def through(fake, proxy, http):
     async def send(fault, turns, format, *answers, stream=False, **options):
         upstream = await fake(*answers)
         shim = await proxy(upstream)
-        install(shim, scenario(fault))
+        shim.play(scenario(fault))
         path, body = request(turns, format, "Be exact.", ["headroom_retrieve"], stream, **options)
         async with http.post(URL(shim.url + path, encoded=True), json=body) as response:
             reply = read_reply(read_ask(path, body), await response.read())

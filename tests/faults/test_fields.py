@@ -9,7 +9,6 @@ import pytest
 
 from shim.faults.base import Call, Fault
 from shim.faults.inject import inject
-from shim.faults.install import install
 from shim.guard.upstream import Response
 from shim.judge import judge
 from shim.offline.replay import Replay
@@ -242,7 +241,7 @@ def test_a_wrongly_typed_argument():
 )
 async def test_an_http_error_has_the_provider_s_body_and_retry_after(proxy, post, format, error):
     engine = await proxy("simulator", observe=True)
-    install(engine, rig.scenario({"fault": "http_error", "status": 429, "retry_after": "1.5s"}))
+    engine.play(rig.scenario({"fault": "http_error", "status": 429, "retry_after": "1.5s"}))
     response = await post(engine, format)
     assert (response.status, response.headers["Retry-After"], response.headers["retry-after-ms"]) == (
         429,
@@ -256,7 +255,7 @@ async def test_an_http_error_has_the_provider_s_body_and_retry_after(proxy, post
 @pytest.mark.parametrize(("name", "reset"), [("tcp_reset", True), ("disconnect", False)])
 async def test_a_reset_is_a_real_one_and_a_disconnect_is_not(proxy, name, reset, at):
     engine = await proxy("simulator", observe=True)
-    install(engine, rig.scenario({"fault": name, "at": at}))
+    engine.play(rig.scenario({"fault": name, "at": at}))
     asked, received = rig.request(stream=True), []
     head = f"POST {asked.url.path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(asked.body)}\r\n\r\n"
 
@@ -279,7 +278,7 @@ async def test_a_stall_delays_no_other_call_and_lets_its_upstream_go(proxy, fake
         Answer(lambda ask: [builders.frames(rig.healthy(ask))[0], HANG]), Answer(rig.healthy)
     )
     engine = await proxy(provider, observe=True)
-    install(engine, rig.scenario({"fault": "stall", "when": {"prompt": "slowly"}}))
+    engine.play(rig.scenario({"fault": "stall", "when": {"prompt": "slowly"}}))
     stalled = [asyncio.create_task(post(engine, stream=True, prompt="slowly")) for _ in range(20)]
     await provider.called(20)
     assert [(await post(engine)).headers["x-shim-verdict"] for _ in range(3)] == ["ok"] * 3

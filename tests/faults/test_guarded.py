@@ -1,11 +1,11 @@
 """Whatever the scenario, a retry never shows: the client gets one reply's start, and nothing twice."""
 
 import json
+from functools import partial
 from random import Random
 
 import pytest
 
-from shim.faults.install import install
 from shim.offline.simulator import Simulator
 from shim.wire import read_reply
 from tests import builders
@@ -38,9 +38,8 @@ def any_scenario(random):
     return rig.scenario(phases=[phase() for _ in range(random.randint(1, 3))])
 
 
-def tap(engine, attempts):
+def tap(attempts, upstream):
     """Keeps the bytes of each attempt, as the faults sent them."""
-    upstream = engine.guard.primary
 
     async def tapped(request):
         attempts.append(chunks := [])
@@ -54,7 +53,7 @@ def tap(engine, attempts):
         response.body = body(response.body)
         return response
 
-    engine.guard.primary = tapped
+    return tapped
 
 
 def numbered(attempts):
@@ -77,8 +76,7 @@ async def test_no_second_opening_and_no_repeated_text(proxy, http, format, hold)
         random = Random(f"{format}{hold}{seed}")
         scenario, options = any_scenario(random), {"tools": random.random() < 0.5, "limit": 300}
         attempts, (path, body) = [], builders.request(format, True, **options)
-        install(engine, scenario, numbered(attempts))
-        tap(engine, attempts)
+        engine.play(scenario, numbered(attempts), around=partial(tap, attempts))
         async with http.post(engine.url + path, json=body) as response:
             data = await response.read()
         case, ask = (

@@ -14,7 +14,6 @@ from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.authoring.incident import MOST_PHASES, scenario_text
 from shim.faults.inject import Player
-from shim.faults.install import install
 from shim.judge import KINDS, judge
 from shim.offline.simulator import Simulator
 from shim.records.exchanges import from_json
@@ -68,7 +67,7 @@ def verdicts(engine):
 async def test_every_kind_of_verdict_comes_again(proxy, post, tmp_path, format, stream):
     async def run(scenario, **options):
         engine = await proxy("simulator", observe=True, min_chars=10, **options)
-        install(engine, scenario)
+        engine.play(scenario)
         for _, asking in INCIDENT:
             with suppress(aiohttp.ClientError):
                 await post(engine, format, stream, prompt=SECRET, limit=250, **asking)
@@ -89,7 +88,7 @@ async def test_retries_and_stalls_are_calls_and_a_fallback_s_are_not(proxy, fake
     first = await proxy(provider, journal=file, fallback=spare.url, stall=0.2)
     await post(first), await post(first)
     again = await proxy("simulator", fallback=spare.url, stall=0.2)
-    install(again, derived(file))
+    again.play(derived(file))
     await post(again), await post(again)
     assert verdicts(again) == verdicts(first) and verdicts(first)[0][0] == "stalled"
 

@@ -8,7 +8,6 @@ from itertools import product
 
 import pytest
 
-from shim.faults.install import install
 from shim.faults.registry import registry
 from shim.offline.replay import Replay
 from shim.offline.simulator import Simulator
@@ -157,10 +156,12 @@ def test_every_fault_has_a_promise():
     assert PROMISES.keys() == {name for name, fault in registry().items() if fault.__module__ in modules}
 
 
-async def outcome(engine, format, stream, tools, endless=False):
+async def outcome(engine, scenario, source, format, stream, tools, endless=False):
     """What the SDK gave or raised, and the call's record."""
-    requests, upstream, before = [], engine.guard.primary, len(engine.records)
-    engine.guard.primary = lambda request: requests.append(request) or upstream(request)
+    requests, before = [], len(engine.records)
+    engine.play(
+        scenario, source, around=lambda upstream: lambda asked: requests.append(asked) or upstream(asked)
+    )
     task = asyncio.create_task(sdks.call(engine.url, format, stream, tools=tools, limit=LIMIT))
     async with asyncio.timeout(30):
         if endless:
@@ -190,13 +191,14 @@ async def test_a_fault_keeps_its_promise(proxy, fake, healthy, name, format):
         recorded = rig.exchange(rig.request(format, not stream, tools=promise.tools))
         upstream = {"simulator": Simulator(rig.SCRIPT), "replay": Replay([recorded]), "live": None}[source]
         if case not in healthy:
-            install(engine, source=upstream)
-            healthy[case], _, record = await outcome(engine, format, stream, promise.tools)
+            healthy[case], _, record = await outcome(engine, None, upstream, format, stream, promise.tools)
             assert (healthy[case].calls == [CALL]) if promise.tools else (healthy[case].text == PROSE), case
             assert (record.kind, record.verdict.signals) == ("ok", ()), case
 
-        install(engine, rig.scenario({"fault": name, **promise.fields}), upstream)
-        got, error, record = await outcome(engine, format, stream, promise.tools, endless=name == "stall")
+        scenario = rig.scenario({"fault": name, **promise.fields})
+        got, error, record = await outcome(
+            engine, scenario, upstream, format, stream, promise.tools, endless=name == "stall"
+        )
         seen, (attempt,) = Seen(format, stream, healthy[case], got, error), record.attempts
         if promise.applies(format, stream):
             assert promise.holds(seen), (case, seen)

@@ -3,7 +3,6 @@
 import pytest
 
 from shim.faults.inject import Player
-from shim.faults.install import install
 from shim.offline.simulator import Simulator
 from tests.builders import FORMATS
 from tests.faults import rig
@@ -95,7 +94,7 @@ async def test_phases_by_time_start_with_the_first_call(times, expected):
 
 async def test_the_guard_s_retries_count_as_calls(proxy, post):
     engine = await proxy("simulator")
-    install(engine, rig.scenario(phases=[{"calls": 2, "faults": EMPTY}]))
+    engine.play(rig.scenario(phases=[{"calls": 2, "faults": EMPTY}]))
     assert (await post(engine)).headers["x-shim-verdict"] == "ok"
     assert [attempt.faults for attempt in engine.records[0].attempts] == [("empty",), ("empty",), ()]
     assert not engine.records[0].damaged
@@ -103,7 +102,7 @@ async def test_the_guard_s_retries_count_as_calls(proxy, post):
 
 async def test_a_fallback_gets_no_faults(proxy, fake, post):
     engine = await proxy("simulator", fallback=(await fake()).url)
-    install(engine, rig.scenario("empty"))
+    engine.play(rig.scenario("empty"))
     await post(engine)
     assert [(a.fallback, a.verdict.kind) for a in engine.records[0].attempts] == [
         (False, "empty"),

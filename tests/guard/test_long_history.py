@@ -19,8 +19,10 @@ def long_request(format, stream=False):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("format", FORMATS)
 async def test_a_sound_call_does_without_it(fake, proxy, http, format, stream):
-    shim, calls = await proxy(await fake(says(text="{}", input_tokens=4000)), expect_json=True), []
-    shim.guard.watchers.append(calls.append)
+    calls = []
+    shim = await proxy(
+        await fake(says(text="{}", input_tokens=4000)), expect_json=True, starts=[calls.append]
+    )
     path, sent = long_request(format, stream)
 
     await (await http.post(shim.url + path, json=sent)).read()

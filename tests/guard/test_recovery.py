@@ -147,8 +147,12 @@ async def test_the_breaker_diverts_and_probes_its_way_back(fake, proxy, post, mo
     now = [0]
     monkeypatch.setattr("shim.state.memory.monotonic", lambda: now[0])
     upstream, turns = await fake(EMPTY, EMPTY, EMPTY, HEALTHY), []
-    shim = await proxy(upstream, fallback=(await fake()).url, breaker={"failures": 2, "cooldown": "30s"})
-    shim.guard.health.append(turns.append)
+    shim = await proxy(
+        upstream,
+        fallback=(await fake()).url,
+        breaker={"failures": 2, "cooldown": "30s"},
+        health=[turns.append],
+    )
 
     async def reached(calls):
         before = len(upstream.seen)

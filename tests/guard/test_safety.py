@@ -8,7 +8,6 @@ import pytest
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.routes import Routes
-from shim.server.engine import Engine
 from shim.telemetry.log import CallLog
 from tests.builders import request
 from tests.fake import ABORT, Answer, fails, says
@@ -19,9 +18,9 @@ CREDENTIALS["Authorization"] = f"Bearer {KEY}"
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:0", "[::]:0", "proxy.invalid:1"])
-def test_any_address_but_loopback_needs_a_token(listen):
+async def test_any_address_but_loopback_needs_a_token(proxy, listen):
     with pytest.raises(UsageError, match="SHIM_TOKEN"):
-        Engine(Settings(listen=listen))
+        await proxy(listen=listen)
 
 
 async def test_the_token_is_checked_and_not_forwarded(fake, proxy, post, http, monkeypatch):
@@ -85,8 +84,9 @@ async def test_credentials_stay_with_the_origin_that_the_client_addressed(fake, 
 async def test_no_key_is_logged_or_stored(fake, proxy, http, tmp_path, caplog):
     files, log = {"journal": tmp_path / "j.jsonl", "record": tmp_path / "r.jsonl"}, io.StringIO()
     upstream = await fake(Answer([ABORT]), fails(401, f"Incorrect API key: {KEY} \x1b[2J"))
-    shim = await proxy(upstream.url.replace("//", "//user:hunter2-hunter2@"), **files)
-    shim.guard.listeners.append(CallLog(log, colour=False))
+    shim = await proxy(
+        upstream.url.replace("//", "//user:hunter2-hunter2@"), listeners=[CallLog(log, colour=False)], **files
+    )
     path, asked = request("anthropic", mcp_servers=[{"authorization_token": "mcp-token-123"}])
     for headers in ({}, CREDENTIALS):
         await (await http.post(f"{shim.url}{path}?key={KEY}", json=asked, headers=headers)).read()

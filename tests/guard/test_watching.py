@@ -10,7 +10,6 @@ from yarl import URL
 
 from shim.cli.check import check
 from shim.config.settings import Settings
-from shim.server.engine import Engine
 from shim.state import baselines
 from shim.state.memory import State
 from tests.builders import FORMATS, PROSE
@@ -164,14 +163,13 @@ async def test_only_the_end_of_a_large_or_torn_journal_is_read(
     assert re.search("its last 1[12] replies", second.records[0].verdict.evidence)
 
 
-async def test_replicas_share_baselines_and_restore_them_once(fake, send, stack, tmp_path):
+async def test_replicas_share_baselines_and_restore_them_once(fake, proxy, send, tmp_path):
     upstream, state, records = await fake(*[LONG] * 8, SHORT), State(), []
 
     async def replica():
-        settings = Settings(listen="127.0.0.1:0", upstream=upstream.url, journal=tmp_path / "j")
-        engine = await stack.enter_async_context(Engine(settings, state))
-        engine.guard.listeners.append(records.append)
-        return engine
+        return await proxy(
+            upstream, journal=tmp_path / "j", listeners=[records.append], parts={"state": state}
+        )
 
     pair = [await replica(), await replica()]
     for n in range(9):
@@ -180,12 +178,12 @@ async def test_replicas_share_baselines_and_restore_them_once(fake, send, stack,
     assert ["its last 8 replies" in record.verdict.evidence for record in records[-2:]] == [True, True]
 
 
-async def test_a_reset_forgets_everything_and_its_calls_teach_no_later_run(fake, proxy, send, tmp_path):
+async def test_an_experiment_forgets_everything_and_its_calls_teach_no_later_run(fake, proxy, send, tmp_path):
     shim = await proxy(await fake(*[LONG] * 8, SHORT), journal=tmp_path / "j")
     *early, last = compactions(3, summary=2000, growth=300)
     for turns in [NIGHTLY] * 8 + early:
         await send(shim, turns)
-    shim.reset(shim.settings)
+    shim.play()
     await send(shim)
     await send(shim, last)
     assert not {"output-shrank", "compaction-not-shrinking"} & {

@@ -25,7 +25,7 @@ def test_a_new_address_leaves_the_host_header_alone():
     request = tflow.tflow().request
     request.headers["Host"] = "address"
     assert internals.address_of(request) == (b"http", "address", 22, b"")
-    internals.readdress(request, internals.Address(b"https", "127.0.0.1", 9, b""))
+    internals.readdress(request, internals.RawAddress(b"https", "127.0.0.1", 9, b""))
     assert (request.url, request.headers["Host"]) == ("https://127.0.0.1:9/path", "address")
 
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.faults.install import install
 from shim.judge import judge
 from shim.offline.samples import Sampler
 from shim.offline.simulator import Simulator
@@ -232,5 +231,5 @@ async def test_the_first_scripted_reply_that_fits_is_used(format):
 
 async def test_faults_act_on_a_scenario_s_scripted_reply(proxy, post):
     engine = await proxy("simulator", observe=True)
-    install(engine, rig.scenario("truncate", replies=[{"text": "12345678"}]))
+    engine.play(rig.scenario("truncate", replies=[{"text": "12345678"}]))
     assert json.loads((await post(engine)).data)["choices"][0]["message"]["content"] == "1234"

@@ -15,8 +15,8 @@ ROUTES = ["/_shim/", "/_shim/page/view", "/_shim/page/call?id=0"]
 @pytest.fixture
 def live(fake, proxy):
     async def start(*answers, **options):
-        engine = await proxy(await fake(*answers), **options)
-        LivePage(engine).install()
+        engine = await proxy(await fake(*answers), parts={"live_page": True}, **options)
+        (engine.page,) = [each for each in engine.app.parts.listeners.records if isinstance(each, LivePage)]
         return engine
 
     return start
@@ -33,9 +33,7 @@ def get(http):
 
 def publish(engine, record, ids):
     for id in ids:
-        for listener in engine.guard.listeners:
-            if isinstance(getattr(listener, "__self__", None), LivePage):
-                listener(replace(record, id=str(id), conversation=f"conversation {id}"))
+        engine.page(replace(record, id=str(id), conversation=f"conversation {id}"))
 
 
 async def test_the_page_cannot_be_framed_cached_or_made_to_load_anything(live, http):
@@ -110,7 +108,7 @@ async def test_only_the_latest_calls_keep_their_bodies(live, get, post, tmp_path
 async def test_a_name_that_would_pause_something_else_gets_no_button(live, get, post):
     engine = await live()
     await post(engine, headers={"x-shim-conversation": "*"})
-    engine.guard.listeners[-1](replace(engine.records[0], conversation="not utf-8 \udcff"))
+    engine.page(replace(engine.records[0], conversation="not utf-8 \udcff"))
     tables = (await get(engine, "view"))["tables"]
     assert "<bdi>*</bdi>" in tables and r"not utf-8 \udcff" in tables and "<button" not in tables
 

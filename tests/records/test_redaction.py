@@ -77,8 +77,10 @@ async def test_no_output_holds_a_part_of_a_key(fake, proxy, http, command, tmp_p
     monkeypatch.setenv("SPARE_KEY", spare)
     journal, recording, report = tmp_path / "j.jsonl", tmp_path / "r.jsonl", tmp_path / "r.html"
     named = {"spare": {"url": upstream.url, "key_env": "SPARE_KEY"}}
-    shim = await proxy(upstream, journal=journal, record=recording, attempts=1, upstreams=named)
-    shim.guard.listeners += [CallLog(log), CallLog(log, as_json=True)]
+    logs = [CallLog(log), CallLog(log, as_json=True)]
+    shim = await proxy(
+        upstream, journal=journal, record=recording, attempts=1, upstreams=named, listeners=logs
+    )
     path, asked = request("openai-chat")
 
     async def call(answer, headers=None, params=None, body=None, path=path):
@@ -168,8 +170,7 @@ async def test_a_traceback_holds_no_key(fake, proxy, post, caplog):
     def broken(record):
         raise ValueError(KEY)
 
-    shim = await proxy(await fake())
-    shim.guard.listeners.append(broken)
+    shim = await proxy(await fake(), listeners=[broken])
     await post(shim, headers={"api-key": KEY})
     for formatter in (logging.Formatter(), JsonFormatter()):
         line = formatter.format(caplog.records[-1])

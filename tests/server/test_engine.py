@@ -43,7 +43,7 @@ async def test_paths_are_joined(fake, proxy, http, base, path, arrives):
     upstream = await fake(Answer(b"{}"))
     # /openai is pointed at the same mock, so that a wrong route shows as a wrong path.
     shim = await proxy(upstream.url + base)
-    shim.guard.routes.named["openai"] = shim.guard.routes.intercepted(upstream.url)
+    shim.app.routes.named["openai"] = shim.app.routes.intercepted(upstream.url)
     await http.get(aiohttp.client.URL(shim.url + path, encoded=True))
     assert upstream.seen[0].path == (arrives or path)
 

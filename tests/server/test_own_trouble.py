@@ -12,6 +12,8 @@ import pytest
 
 from shim.app import running
 from shim.config.settings import Settings
+from shim.guard.parts import Listeners
+from shim.mitm_addons.lazy import intercept
 from tests.builders import PROSE, body, frames, request
 from tests.fake import HANG, HEALTHY, Answer
 
@@ -21,9 +23,10 @@ from tests.fake import HANG, HEALTHY, Answer
 async def test_a_drain_admits_nothing_and_owns_up_to_what_it_cuts(fake, http, intercepted, stream):
     provider = await fake(HEALTHY, Answer(lambda ask: [*frames(body(ask, PROSE))[: 3 * stream], HANG]))
     hosts = [f"127.0.0.1:{provider.port}"] if intercepted else []
-    life = running(Settings(listen="127.0.0.1:0", upstream=provider.url, intercept_host=hosts, drain=30))
-    engine, records = await life.__aenter__(), []
-    engine.guard.listeners.append(records.append)
+    settings = Settings(listen="127.0.0.1:0", upstream=provider.url, intercept_host=hosts, drain=30)
+    records = []
+    life = running(settings, Listeners([records.append]), intercept=intercept)
+    engine = (await life.__aenter__()).engine
     path, sent = request("openai-chat", stream)
     url, via = (provider.url, engine.url) if intercepted else (engine.url, None)
 
@@ -71,8 +74,8 @@ async def test_a_shortage_opens_no_breaker_and_tries_no_fallback(
     fake, proxy, post, monkeypatch, error, limit
 ):
     provider, spare = await fake(), await fake()
-    engine, turns = await proxy(provider, fallback=[spare.url], breaker={"failures": 1}), []
-    engine.guard.health.append(turns.append)
+    changes = []
+    engine = await proxy(provider, fallback=[spare.url], breaker={"failures": 1}, health=[changes.append])
     connect = socket.socket.connect
 
     def short(self, address):
@@ -86,7 +89,7 @@ async def test_a_shortage_opens_no_breaker_and_tries_no_fallback(
     assert (response.status, response.headers["Retry-After"]) == (503, "1")
     assert "x-should-retry" not in response.headers
     assert limit in json.loads(response.data)["error"]["message"]
-    assert (turns, spare.seen, engine.records[0].verdict.signals[0].name) == ([], [], "overloaded")
+    assert (changes, spare.seen, engine.records[0].verdict.signals[0].name) == ([], [], "overloaded")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a running process")

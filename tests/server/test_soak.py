@@ -46,7 +46,8 @@ async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, 
             players.append(Player(scenarios[len(players) % len(scenarios)], engine.provider))
         return dice.choice(players[-4:])(asked)
 
-    engine.guard.primary, tasks, idle, heard = degraded, len(asyncio.all_tasks()), sockets(), Counter()
+    engine.play(source=degraded)
+    tasks, idle, heard = len(asyncio.all_tasks()), sockets(), Counter()
 
     async def client(session, number):
         random = Random(number)

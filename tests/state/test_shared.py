@@ -141,9 +141,7 @@ async def test_a_breaker_opens_for_all_and_the_webhook_fires_once(fake, replicas
 
 async def test_each_turn_is_seen_once_under_concurrent_load(fake, replicas, post):
     upstream, turns = await fake(fails(503)), []
-    shims = await replicas(upstream, attempts=1)
-    for shim in shims:
-        shim.guard.health.append(turns.append)
+    shims = await replicas(upstream, attempts=1, health=[turns.append])
     await asyncio.gather(*map(post, shims * 10))
     upstream.answers = [HEALTHY]
     await asyncio.gather(*map(post, shims * 10))
@@ -217,9 +215,8 @@ async def test_a_server_that_cannot_write_is_an_outage_and_counts_are_added_once
 
 async def test_streaks_from_an_outage_do_not_pass_the_threshold_unseen(fake, replicas, redis, post):
     await redis.stop()  # also from the very start
-    shims, turns = await replicas(await fake(fails(503)), attempts=1), []
-    for shim in shims:
-        shim.guard.health.append(turns.append)
+    turns = []
+    shims = await replicas(await fake(fails(503)), attempts=1, health=[turns.append])
     await asyncio.gather(*map(post, shims * 3))
     await redis.start()
     await all_on("shared", *shims)

@@ -7,7 +7,8 @@ import logging
 
 import pytest
 
-from shim.app import call_log
+from shim.cli.console import call_log
+from shim.config.settings import Settings
 from shim.telemetry.log import CallLog, JsonFormatter
 from tests.builders import PROSE
 from tests.fake import HEALTHY, fails, says
@@ -57,8 +58,7 @@ def test_a_traceback_stays_on_its_line():
 @pytest.mark.parametrize(("log", "lines"), [("none", 0), ("text", 1)])
 async def test_log_none_is_quiet(fake, proxy, post, capsys, caplog, log, lines):
     caplog.set_level(logging.WARNING, "shim")  # restored after the test
-    shim = await proxy(await fake(), log=log)
-    shim.guard.listeners.append(call_log(shim.settings))
+    shim = await proxy(await fake(), listeners=[call_log(Settings(log=log))])
     await post(shim)
     await asyncio.sleep(0.02)  # timers fire in order, so this follows the log's own
     assert capsys.readouterr().err.count("\n") == lines

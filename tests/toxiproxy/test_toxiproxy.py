@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from asyncio import to_thread
 
 import aiohttp
@@ -25,7 +26,7 @@ def start(proxy, http, monkeypatch):
 
     async def start(upstream="simulator", **options):
         engine = await proxy(upstream, **{"toxiproxy_api": "127.0.0.1:0", "observe": True} | options)
-        address = engine.settings.toxiproxy_api
+        address = engine.app.toxiproxy_address
         monkeypatch.setattr(APIConsumer, "port", int(address.rpartition(":")[2]))
 
         async def api(method, path, body=None, **headers):
@@ -37,7 +38,7 @@ def start(proxy, http, monkeypatch):
             await to_thread(engine.client.add_toxic, type=type, stream=stream, attributes=attributes)
 
         engine.api, engine.add = api, add
-        if not engine.access.token:
+        if "SHIM_TOKEN" not in os.environ:
             engine.client = await to_thread(Toxiproxy().get_proxy, "default")
         return engine
 
@@ -155,9 +156,8 @@ async def test_toxics_that_break_the_connection(start, fake, post, type, attribu
     assert engine.records[0].faults == [type] and engine.records[0].damaged
 
 
-async def test_limit_data_and_packet_loss_count_the_body(start, post):
-    engine = await start()
-    engine.guard.keep_bodies = True
+async def test_limit_data_and_packet_loss_count_the_body(start, post, tmp_path):
+    engine = await start(record=tmp_path / "calls.jsonl")
     whole = (await post(engine)).data
     await engine.add("limit_data", bytes=len(whole))
     assert (await post(engine)).data == whole
@@ -288,8 +288,7 @@ async def test_an_open_address_needs_the_token(start, monkeypatch):
     with pytest.raises(UsageError, match="needs a token"):
         await start(toxiproxy_api="0.0.0.0:0")
     monkeypatch.setenv("SHIM_TOKEN", "sesame")
-    engine = await start()
-    engine.access.token = ""  # as `shim run` does for its own port
+    engine = await start(parts={"private": True})  # as `shim run` has its own port
     assert (await engine.api("POST", "/reset"))[0] == 401
     monkeypatch.setattr(APIConsumer, "host", "shim:sesame@127.0.0.1")
     assert await to_thread(Toxiproxy().reset)

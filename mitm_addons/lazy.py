@@ -1,0 +1,25 @@
+"""What `shim.app.running` needs from this folder. Most proxies use neither, so each loads when called."""
+
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shim.server.engine import Engine, Front
+
+if TYPE_CHECKING:
+    from shim.records.exchanges import Exchange
+
+
+def intercept(engine: Engine) -> AbstractAsyncContextManager[Front]:
+    from shim.mitm_addons.embedded.port import intercepting
+
+    return intercepting(engine)
+
+
+def read_recording(path: Path) -> Iterator["Exchange"]:
+    """A recording in any form, mitmproxy's flows included."""
+    from shim.mitm_addons.flows import read_flows
+    from shim.records.inputs import exchanges
+
+    return exchanges(path, read_flows=read_flows)

@@ -1,0 +1,35 @@
+"""The answers that the server itself gives in place of a provider's."""
+
+from aiohttp import web
+
+from shim.guard.delivery import TRY_AGAIN
+from shim.wire import Failure, error_json
+
+DRAINING = Failure(503, "shim: the proxy is shutting down; the request was not sent", "shim_shutdown")
+
+
+def challenge(status: int) -> dict[str, str]:
+    """The headers that let a browser or curl offer the token."""
+    if status == 401:
+        return {"WWW-Authenticate": 'Basic realm="shim"'}
+    return {}
+
+
+def refusal(request: web.BaseRequest, failure: Failure) -> web.Response:
+    response = web.Response(
+        status=failure.status,
+        body=error_json(request.raw_path, failure),
+        content_type="application/json",
+        headers=challenge(failure.status),
+    )
+    if not request.content.is_eof():
+        response.force_close()  # the rest of the request is still to come, and will not be read
+    return response
+
+
+def try_again(request: web.BaseRequest, failure: Failure) -> web.Response:
+    """For trouble of the proxy's own."""
+    response = refusal(request, failure)
+    response.headers.update(TRY_AGAIN)
+    response.force_close()  # the retry may then reach another proxy, and this one gets a descriptor back
+    return response
