@@ -43,7 +43,8 @@ def next_tool(ask: Ask) -> str | None:
     prompt = next((m.text for m in reversed(ask.messages) if m.role == "user"), "").lower()
     # Some agents report results as user messages, so earlier turns are the only sign of progress.
     looping = bool(closing) and not done and any(m.role == "assistant" for m in ask.messages)
-    if working and len(done) < _MOST_CALLS and not looping and not {"", *closing} & {*done}:
+    finished = looping or len(done) >= _MOST_CALLS or bool({"", *closing} & {*done})
+    if working and not finished:
         if named := [name for name in working if re.search(rf"\b{re.escape(name.lower())}\b", prompt)]:
             return min(named, key=lambda name: prompt.index(name.lower()))
         if not done:

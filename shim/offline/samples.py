@@ -79,7 +79,8 @@ class Sampler:
     def _typed(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> Any:
         types = _types(schema)
         kind = next((kind for kind in types if kind != "null"), "null")
-        if kind == "null" or (lean and kind in ("object", "array") and "null" in types and path):
+        optional_container = kind in ("object", "array") and "null" in types
+        if kind == "null" or (lean and path and optional_container):
             return None
         if kind == "object":
             return self._object(schema, (*path, ""), lean)

@@ -14,10 +14,9 @@ def wording(ask: Ask) -> str:
 
 def repeats(later: Ask, earlier: Ask) -> bool:
     """Whether `later` holds the whole question of `earlier`, as a retry with an added plea does."""
-    if earlier.last:
-        question = _steady(earlier.last.text)
-    else:
-        question = ""
+    if not earlier.last:
+        return False
+    question = _steady(earlier.last.text)
     return bool(question) and any(question in _steady(message.text) for message in later.messages)
 
 

@@ -39,6 +39,12 @@ def cached_anyhow(usage: Usage) -> int:
     return sum({count(value) or 0 for key, value in fields if "cache" in key.lower() and "miss" not in key})
 
 
+def said_stop_sequence(reply: Reply) -> bool:
+    # vLLM and SGLang name the sequence beside a plain `stop`.
+    matched = reply.beside.get("stop_reason") or reply.beside.get("matched_stop")
+    return reply.claimed == "stop_sequence" or (type(matched) is str and matched not in ("stop", "end_turn"))
+
+
 def lets_provider_drop_context(ask: Ask) -> bool:
     return "context_management" in ask.body
 

@@ -93,14 +93,9 @@ class Reader:
             if event.framing is WHOLE:
                 data = self._document(event, data)
             part = self.latest
-            if (
-                part
-                and part.kind == "text"
-                and self.started
-                and not self.keep_text
-                and type(text := self.more_text(data)) is str
-                and text
-            ):
+            in_prose = part and part.kind == "text" and self.started and not self.keep_text
+            text = self.more_text(data) if in_prose else None
+            if part and text and type(text) is str:
                 part.chunks.append(text)
                 reply.size += len(text)
                 event.role = Role.OUTPUT

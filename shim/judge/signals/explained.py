@@ -1,6 +1,7 @@
 """What in a request explains a reply that would look wrong alone."""
 
 from shim.wire import Ask, Ending, Reply
+from shim.wire.details import said_stop_sequence
 from shim.wire.jsonish import encode, parse
 
 # A model that has nothing to add still spends a few tokens on ending its turn.
@@ -20,7 +21,7 @@ def explains_silence(ask: Ask, reply: Reply) -> bool:
     """A stop sequence that was hit at once, or a prefill that was complete."""
     if reply.ending is not Ending.STOP:
         return False
-    if _said_stop_sequence(reply):
+    if said_stop_sequence(reply):
         return bool(ask.stops)
     if reply.reasoning.strip():
         return False
@@ -37,15 +38,9 @@ def explains_silence(ask: Ask, reply: Reply) -> bool:
 
 def stop_sequence_cut(ask: Ask, reply: Reply, text: str) -> bool:
     """Whether JSON lacks its end because the client's own stop sequence took it."""
-    if _said_stop_sequence(reply):
+    if said_stop_sequence(reply):
         return bool(ask.stops)
     return any(parse(text + stop).state == "whole" for stop in ask.stops[:16])
-
-
-def _said_stop_sequence(reply: Reply) -> bool:
-    # vLLM and SGLang name the sequence beside a plain `stop`.
-    matched = reply.beside.get("stop_reason") or reply.beside.get("matched_stop")
-    return reply.claimed == "stop_sequence" or (type(matched) is str and matched not in ("stop", "end_turn"))
 
 
 def _names_stop_sequences(ask: Ask) -> bool:

@@ -41,13 +41,9 @@ class ChatReader(Reader):
         if "error" in data or "base_resp" in data or "x_groq" in data:
             return None
         choice = choices[0]
-        if (
-            type(choice) is not dict
-            or choice.get("index")
-            or choice.get("finish_reason")
-            or choice.get("logprobs")
-            or "error" in choice
-        ):
+        if type(choice) is not dict or "error" in choice:
+            return None
+        if choice.get("index") or choice.get("finish_reason") or choice.get("logprobs"):
             return None
         delta = choice.get("delta")
         if type(delta) is dict and len(delta) == 1:

@@ -143,7 +143,8 @@ class ResponsesReader(Reader):
     def _snapshot(self, event: Event, part: Part, places: list[tuple[Json, str]], whole: bool) -> None:
         """Clients act on the closing copy of an item, so it wins over the deltas."""
         text = "".join([string(holder.get(key)) for holder, key in places])
-        if text and len(places) == 1 and (part.slots or part.kind == "call" or self.keep_text):
+        editable = part.slots or part.kind == "call" or self.keep_text
+        if text and len(places) == 1 and editable:
             part.slots.append(Slot(event, *places[0], snapshot=True))
         if text and whole and text != part.text:
             self.reply.size += len(text) - len(part.text)
