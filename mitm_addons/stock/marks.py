@@ -6,12 +6,13 @@ from mitmproxy import http
 from multidict import CIMultiDict
 
 from shim.config.settings import Settings
+from shim.guard.attempt.saved import read_saved
 from shim.guard.recorded import Past
 from shim.records.phrase import outcome
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.text import printable
-from shim.wire import End, read_ask, read_reply
+from shim.wire import End, read_ask
 
 _PREFIX = "shim: "
 _RECOVERED = ":warning:"
@@ -50,7 +51,7 @@ def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
     assert ask
     end: End = "aborted" if flow.error else "complete"
     contract = settings.contract_for(settings.policy_for(ask.model, request.host))
-    verdict = past.judge(ask, read_reply(ask, body, response.status_code, end), contract)
+    verdict = past.judge(ask, read_saved(ask, body, response.status_code, end), contract)
     redactor = Redactor()
     redactor.learn(request.url, CIMultiDict(request.headers.items(multi=True)))
     redactor.learn_body(ask)

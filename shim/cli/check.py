@@ -15,6 +15,7 @@ from shim.cli.options import judging_options
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
+from shim.guard.attempt.saved import read_saved
 from shim.guard.recorded import Past
 from shim.judge import KINDS, Verdict
 from shim.mitm_addons.flows import read_flows
@@ -23,7 +24,7 @@ from shim.records.exchanges import Exchange, Problem
 from shim.records.input_file import InputFile, opened
 from shim.records.record import NO_VERDICT, is_own_trouble
 from shim.text import counted, printable
-from shim.wire import Ask, Reply, format_of
+from shim.wire import Ask, Reply, format_of, read_ask
 from shim.wire.jsonish import decode, dumps
 
 _ID_WIDTH = 28
@@ -47,8 +48,13 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
     finally:
         run.progress.clear()
     if run.kinds:
-        click.echo(("\n" if run.rows else "") + run.totals(), err=as_json)
-    sys.exit(1 if run.silent else 2 if run.unusable else 0)
+        if run.rows:
+            click.echo(err=as_json)
+        click.echo(run.totals(), err=as_json)
+    if run.silent:
+        sys.exit(1)
+    if run.unusable:
+        sys.exit(2)
 
 
 def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
@@ -66,7 +72,9 @@ def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
 def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Reply, Verdict]:
     if exchange.body is None and 200 <= exchange.status < 300:
         raise ValueError("the response's body was not saved")
-    ask, reply = exchange.read()
+    ask = read_ask(exchange.url, exchange.request or {})
+    assert ask
+    reply = read_saved(ask, exchange.body or b"", exchange.status, exchange.end)
     contract = settings.contract_for(settings.policy_for(ask.model, urlsplit(exchange.url).hostname or ""))
     return ask, reply, past.judge(ask, reply, contract, exchange.record)
 
@@ -77,7 +85,7 @@ class Check:
     def __init__(self, settings: Settings, as_json: bool, everything: bool) -> None:
         self.kinds: Counter[str] = Counter()
         self.silent = self.warned = self.skipped = self.unusable = self.rows = 0
-        self.progress = Progress()
+        self.progress = ProgressLine()
         self._settings = settings
         self._past = Past()
         self._as_json = as_json
@@ -106,7 +114,9 @@ class Check:
         except (ValueError, RecursionError) as error:
             return self._problem(Problem(exchange.id, f"not judged: {error}"))
         record = exchange.record
-        kind = record.kind if record and record.kind in NO_VERDICT else verdict.kind
+        kind: str = verdict.kind
+        if record and record.kind in NO_VERDICT:
+            kind = record.kind
         warned = any(signal.level == "warning" for signal in verdict.signals)
         self.kinds[kind] += 1
         self.silent += verdict.silent
@@ -121,9 +131,9 @@ class Check:
         if not self.rows:
             self._print(click.style(f"{'ID':<{_ID_WIDTH}}  {'VERDICT':<20}  EVIDENCE", bold=True))
         self.rows += 1
-        label = "ok, warning" if kind == "ok" and verdict.evidence else kind + ", silent" * verdict.silent
-        colour = "red" if verdict.silent else "green" if label == "ok" else "yellow"
-        id, cells = printable(id), click.style(f"{label:<20}", fg=colour)
+        label, colour = _label(kind, verdict)
+        cells = click.style(f"{label:<20}", fg=colour)
+        id = printable(id)
         if len(id) > _ID_WIDTH and sys.stdout.isatty():
             self._print(id)  # whole, so that it can be searched for
             id = ""
@@ -140,8 +150,11 @@ class Check:
         return f"{counted(self.kinds.total(), 'exchange')}: {', '.join(kinds)}\n{', '.join(rest)}"
 
     def _problem(self, problem: Problem) -> None:
-        self.unusable += not problem.torn
-        self._say(f"{'warning: ' * problem.torn}{problem}")
+        if problem.torn:
+            self._say(f"warning: {problem}")
+        else:
+            self.unusable += 1
+            self._say(str(problem))
 
     def _say(self, message: str) -> None:
         self.progress.clear()
@@ -153,6 +166,17 @@ class Check:
         click.echo(line)
 
 
+def _label(kind: str, verdict: Verdict) -> tuple[str, str]:
+    """What the verdict's column says, and in which colour."""
+    if verdict.silent:
+        return f"{kind}, silent", "red"
+    if kind != "ok":
+        return kind, "yellow"
+    if verdict.evidence:
+        return "ok, warning", "yellow"
+    return "ok", "green"
+
+
 def _wrapped(evidence: str) -> str:
     indent = _ID_WIDTH + 24
     room = shutil.get_terminal_size().columns - indent
@@ -161,17 +185,21 @@ def _wrapped(evidence: str) -> str:
     return click.wrap_text(evidence, room).replace("\n", "\n" + " " * indent)
 
 
-class Progress:
+class ProgressLine:
     """One line on a terminal, which a quick run never shows."""
 
     def __init__(self) -> None:
         self.shown = False
-        self._due = time.monotonic() + 0.3 if sys.stderr.isatty() else float("inf")
+        self._due = float("inf")
+        if sys.stderr.isatty():
+            self._due = time.monotonic() + 0.3
 
     def show(self, source: InputFile, calls: int) -> None:
         if time.monotonic() < self._due:
             return
-        self._due, self.shown, share = time.monotonic() + 0.1, True, ""
+        self._due = time.monotonic() + 0.1
+        self.shown = True
+        share = ""
         with suppress(OSError, ZeroDivisionError):
             share = f"{min(source.position / os.fstat(source.file.fileno()).st_size, 1):.0%}  "
         line = f"{share}{counted(calls, 'exchange')}  {printable(source.name)}"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli.check import Progress, judged
+from shim.cli.check import ProgressLine, judged
 from shim.cli.options import judging_options
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
@@ -39,7 +39,9 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
     JOURNAL may be any file that `shim check` reads, or - for standard input. A journal keeps the verdicts
     that the proxy gave; other exchanges are judged now, with the options below.
     """
-    path = None if output in (None, "-") else Path(str(output))
+    path = None
+    if output is not None and output != "-":
+        path = Path(output)
     if path and path.exists() and Path(journal).exists() and path.samefile(journal):
         raise UsageError(f"-o {output} would overwrite the journal")
     made = _read(journal, load_settings(flags))
@@ -57,12 +59,15 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
         click.echo(f"shim: left out the bodies of {counted(made.left_out, 'call')}, for size", err=True)
     if path:
         found = f"{counted(made.summary.calls, 'call')}, {counted(made.summary.silent, 'silent failure')}"
-        private = "; it holds prompts and replies" * made.holds_bodies
-        click.echo(printable(f"shim: wrote {path}: {found}{private}"), err=True)
+        if made.holds_bodies:
+            found += "; it holds prompts and replies"
+        click.echo(printable(f"shim: wrote {path}: {found}"), err=True)
 
 
 def _read(journal: str, settings: Settings) -> Report:
-    made, past, progress = Report(), Past(), Progress()
+    made = Report()
+    past = Past()
+    progress = ProgressLine()
 
     def problem(found: Problem) -> None:
         progress.clear()
@@ -95,8 +100,10 @@ def _timed(record: Record) -> Record:
 
 def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> Record:
     """The record that an observing proxy would have written, but for the times, which are unknown."""
-    host, model = urlsplit(exchange.url).hostname or "unknown", ask.model[:200]
-    status, content_type = exchange.status, exchange.content_type
+    host = urlsplit(exchange.url).hostname or "unknown"
+    model = ask.model[:200]
+    status = exchange.status
+    content_type = exchange.content_type
     answered = Answered(status, content_type, None, exchange.end)
     return Record(
         id=exchange.id,
@@ -120,9 +127,8 @@ def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> R
 
 def _save(path: Path, html: bytes, private: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(
-        path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
-    ) as file:
+    mode = 0o600 if private else 0o666
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         _write(file, html, private)
 
 

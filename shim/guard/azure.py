@@ -10,7 +10,8 @@ _DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/([^/]+)")
 _RESOURCE = re.compile(r"^$|/openai(/deployments/.+)?$")  # a base path that still lacks its API
 _VERSION = "api-version"
 _STABLE_VERSION = "2024-10-21"  # a deployment's URL is a 404 without one
-_CHAT, _RESPONSES = "/chat/completions", "/responses"
+_CHAT = "/chat/completions"
+_RESPONSES = "/responses"
 ENDPOINTS = (_CHAT, _RESPONSES)
 
 
@@ -20,8 +21,9 @@ def is_azure(url: URL) -> bool:
 
 
 def deployment(url: URL) -> str:
-    found = _DEPLOYMENT.search(url.raw_path)
-    return unquote(found[1]) if found else ""
+    if found := _DEPLOYMENT.search(url.raw_path):
+        return unquote(found[1])
+    return ""
 
 
 def with_deployment(path: str, name: str) -> str:
@@ -37,15 +39,20 @@ def fallback_url(base: URL, asked: URL, endpoint: str, model: str) -> URL:
         path = "/models"
     elif deployment(base) and endpoint == _CHAT:
         path = path.removesuffix(_CHAT)  # the portal shows the whole URL
-        version = version if _is_dated(version) else _STABLE_VERSION
+        if not _is_dated(version):
+            version = _STABLE_VERSION
     elif _RESOURCE.search(path) and _is_dated(version):
-        path = f"{root}/deployments/{quote(model, safe='')}" if endpoint == _CHAT else root
+        path = root
+        if endpoint == _CHAT:
+            path += f"/deployments/{quote(model, safe='')}"
     elif _RESOURCE.search(path):
         path = f"{root}/v1"
     if path.endswith("/v1") and _is_dated(version):
         version = ""
     url = base.with_path(path + endpoint, encoded=True, keep_query=True).without_query_params(_VERSION)
-    return url.update_query({_VERSION: version}) if version else url
+    if version:
+        return url.update_query({_VERSION: version})
+    return url
 
 
 def _is_dated(version: str) -> bool:

@@ -87,8 +87,11 @@ def _own_error(attempt: Attempt, failure: Failure, streaming: bool) -> Delivery:
 
 
 def failing(ask: Ask, failure: Failure, streaming: bool = False) -> Delivery:
-    format, headers = ask.format, CIMultiDict({"Content-Type": "application/json"})
-    data = format.error_event(ask, failure, True) if streaming else dumps(format.error_body(failure))
+    headers = CIMultiDict({"Content-Type": "application/json"})
+    if streaming:
+        data = ask.format.error_event(ask, failure, True)
+    else:
+        data = dumps(ask.format.error_body(failure))
     return Delivery("failed", failure.status, headers, data)
 
 
@@ -110,7 +113,9 @@ def _provider_error(attempt: Attempt) -> Event | None:
 
 def _last_events(attempt: Attempt, failure: Failure) -> bytes:
     """The end of a failed stream, which every SDK raises on."""
-    ask, gate, error = attempt.ask, attempt.gate, _provider_error(attempt)
+    ask = attempt.ask
+    gate = attempt.gate
+    error = _provider_error(attempt)
     if error and ask.format.raises(error):
         return error.raw
     ours = ask.format.error_event(ask, failure, not gate.opened, sequence=attempt.reader.next_sequence)
@@ -133,8 +138,8 @@ def _edited(attempt: Attempt) -> Delivery:
     headers = attempt.headers
     data, edited = remainder(reader, attempt.gate.held)
     if reader.framer.style not in (ask.style, None):
-        data, edited = ask.format.write(ask, read_reply(ask, data)), True
+        data = ask.format.write(ask, read_reply(ask, data))
+        edited = True
         headers["Content-Type"] = content_type(ask)
-    return Delivery(
-        "repaired" if edited or attempt.reply.quirks else "forwarded", attempt.status, headers, data
-    )
+    action: Action = "repaired" if edited or attempt.reply.quirks else "forwarded"
+    return Delivery(action, attempt.status, headers, data)

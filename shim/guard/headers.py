@@ -74,5 +74,7 @@ def shown(url: URL) -> str:
     """A URL that is safe to log."""
     if not url.raw_query_string and "@" not in url.raw_authority:
         return str(url)
-    query = harmless_query(url.raw_query_string)
-    return f"{url.origin()}{url.raw_path}{'?' if query else ''}{query}"
+    bare = f"{url.origin()}{url.raw_path}"
+    if query := harmless_query(url.raw_query_string):
+        return f"{bare}?{query}"
+    return bare

@@ -13,18 +13,16 @@ class Past:
         self._sizes: dict[str, list[int]] = {}
 
     def judge(self, ask: Ask, reply: Reply, contract: Contract, record: Record | None = None) -> Verdict:
-        name = record.conversation if record else ""
-        # With no request saved, everything would seem to be missing from it.
-        signals = self._conversations.asked(ask, contract, name) if ask.body else []
+        signals: list[Signal] = []
+        if ask.body:  # with no request saved, everything would seem to be missing from it
+            signals = self._conversations.asked(ask, contract, record.conversation if record else "")
         if contract.must_survive:
             self._conversations.survivors.answered(reply, contract)
-        offline = record is not None and record.upstream in ("simulator", "replay")
-        site, sample = sample_of(ask, reply, OFFLINE * offline) if ask.body else ("", 0)
+        site, sample = _sample(ask, reply, record)
         signals, typical = answered(signals, ask, reply, sample, self._sizes.get(site, ()))
-        # The proxy knew more than the file holds: older baselines, and what a fault did to the request.
-        unseen = set(NAMES) - {signal.name for signal in signals}
-        live = [signal for signal in record.verdict.signals if signal.name in unseen] if record else []
-        verdict = judge(ask, reply, contract, signals + [Signal(s.name, "warning", s.detail) for s in live])
+        if record:
+            signals = signals + _known_only_live(record, signals)
+        verdict = judge(ask, reply, contract, signals)
         faulted = record is not None and any(attempt.faults for attempt in record.attempts[-1:])
         if typical and verdict.kind == "ok" and not faulted and not verdict.has("output-shrank"):
             self.learn(site, sample)
@@ -34,3 +32,18 @@ class Past:
         self._sizes[site] = [*self._sizes.pop(site, ()), sample][-KEEP:]
         if len(self._sizes) > SITES:
             del self._sizes[next(iter(self._sizes))]
+
+
+def _sample(ask: Ask, reply: Reply, record: Record | None) -> tuple[str, int]:
+    if not ask.body:
+        return "", 0
+    if record and record.upstream in ("simulator", "replay"):
+        return sample_of(ask, reply, OFFLINE)
+    return sample_of(ask, reply, "")
+
+
+def _known_only_live(record: Record, found: list[Signal]) -> list[Signal]:
+    """The proxy knew more than the file holds: older baselines, and what a fault did to the request."""
+    unseen = set(NAMES) - {signal.name for signal in found}
+    live = [signal for signal in record.verdict.signals if signal.name in unseen]
+    return [Signal(signal.name, "warning", signal.detail) for signal in live]

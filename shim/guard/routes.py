@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from ipaddress import ip_address
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -23,7 +24,6 @@ from shim.guard import azure
 from shim.guard import headers as header
 from shim.guard.upstream import Request
 from shim.records.credentials import harmless_query
-from shim.server.provider import is_loopback
 
 SIMULATOR_URL = URL("http://simulator.invalid")
 # Providers whose own paths start with a built-in route's name. Their keys must not take that route.
@@ -62,9 +62,14 @@ class Target:
         """The headers with this upstream's own key in place of the client's, if it has one."""
         if self.key is None:
             return headers
-        name, template = (self.key_header, "{}") if self.key_header else usual
+        name, template = usual
+        if self.key_header:
+            name = self.key_header
+            template = "{}"
+        if name.lower() == "authorization":
+            template = "Bearer {}"
         headers = header.without_credentials(headers)
-        headers[name] = ("Bearer {}" if name.lower() == "authorization" else template).format(self.key)
+        headers[name] = template.format(self.key)
         return headers
 
 
@@ -75,7 +80,8 @@ class Routes:
         self._settings = settings
         self.named = {name: Target(name, URL(url), name) for name, url in BUILT_IN.items()}
         self.named |= {name: _target(name, name, upstream) for name, upstream in settings.upstreams.items()}
-        if upstream := settings.upstream or (SIMULATOR if settings.offline else None):
+        if settings.upstream or settings.offline:
+            upstream = settings.upstream or SIMULATOR
             chosen = settings.upstreams.get(upstream) or NamedUpstream(url=BUILT_IN.get(upstream, upstream))
             self.named[DEFAULT] = _target(upstream if upstream in self.named else "", DEFAULT, chosen)
         if settings.replay and not settings.upstream:
@@ -107,13 +113,16 @@ class Routes:
         return any(_same_origin(target.url, url) for target in self.asked_for)
 
     def _fallback(self, url: str) -> Target:
-        key_env, model = self._settings.fallback_key_env, self._settings.fallback_model
+        key_env = self._settings.fallback_key_env
+        model = self._settings.fallback_model
         target = _target("", "", NamedUpstream(url=url, key_env=key_env, model=model))
         # Breakers go by name, and a fallback on the same host must not close its upstream's.
         twins = sum(
             t.url.origin() == target.url.origin() for t in (*self.named.values(), *self._fallbacks.values())
         )
-        return replace(target, name=f"{target.name}#{twins + 1}") if twins else target
+        if twins:
+            return replace(target, name=f"{target.name}#{twins + 1}")
+        return target
 
     def find(self, path: str, headers: header.Headers) -> tuple[Target | None, str]:
         """A path's route, and the rest of the path with its query."""
@@ -154,8 +163,9 @@ class Routes:
 
         Routes share a chain, so it can name the target itself. Each upstream gets one turn in a round.
         """
-        ruled = self._settings.ruled(policy, "fallback")
-        names = policy.fallback if ruled or target.fallback is None else target.fallback
+        names = policy.fallback
+        if target.fallback is not None and not self._settings.ruled(policy, "fallback"):
+            names = target.fallback
         if not names:
             return []
         return [self._fallbacks[name] for name in dict.fromkeys(names) if not self._is(target, name)]
@@ -163,11 +173,15 @@ class Routes:
     def _is(self, target: Target, name: str) -> bool:
         """An intercepted call has the client's key and model, so its namesake can be a real second try."""
         other = self._fallbacks[name]
-        return name in self.named and (name, other.key, other.model) == (
-            target.name,
-            target.key,
-            target.model,
-        )
+        same_credentials_and_model = other.key == target.key and other.model == target.model
+        return name in self.named and name == target.name and same_credentials_and_model
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
 
 
 def _is_local(target: Target) -> bool:
@@ -180,9 +194,15 @@ def _same_origin(one: URL, other: URL) -> bool:
 
 
 def _target(name: str, route: str, upstream: NamedUpstream) -> Target:
-    url = SIMULATOR_URL if upstream.url == SIMULATOR else URL(upstream.url)
-    name = name or (SIMULATOR if url is SIMULATOR_URL else url.host_port_subcomponent or "")
-    key = os.environ.get(upstream.key_env, "").strip() if upstream.key_env else None
+    if upstream.url == SIMULATOR:
+        url = SIMULATOR_URL
+        name = name or SIMULATOR
+    else:
+        url = URL(upstream.url)
+        name = name or url.host_port_subcomponent or ""
+    key = None
+    if upstream.key_env:
+        key = os.environ.get(upstream.key_env, "").strip()
     if key == "":
         raise UsageError(f"the key for {name} should be in ${upstream.key_env}, which is not set")
     return Target(name, url, route, key, upstream.key_header, upstream.model, upstream.fallback)
@@ -193,7 +213,9 @@ def joined(base: URL, rest: str) -> URL:
     """The request's path appended to a base URL, whose own path replaces the version segment."""
     path, _, query = rest.partition("?")
     if prefix := base.raw_path.rstrip("/"):
-        path = prefix + path[version.end() if (version := _VERSION.match(path)) else 0 :]
+        if version := _VERSION.match(path):
+            path = path[version.end() :]
+        path = prefix + path
     own = [pair for pair in base.raw_query_string.split("&") if pair]
     names = {pair.partition("=")[0] for pair in own}
     query = "&".join(
@@ -206,12 +228,15 @@ def joined(base: URL, rest: str) -> URL:
 
 def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Request:
     """The client's request as it goes to one target. Its credentials stay with the origin that it chose."""
-    url, headers, format = asked.url, asked.headers, asked.ask.format
+    url = asked.url
+    headers = asked.headers
+    format = asked.ask.format
     model = target.model
     if fallback:
         path, _, query = rest.partition("?")
         if not _same_origin(target.url, url):
-            headers, query = header.for_another_origin(headers), harmless_query(query)
+            headers = header.for_another_origin(headers)
+            query = harmless_query(query)
         url, model = _at_fallback(asked, path, query, target)
     if target.key and "key" in url.query and "key" not in target.url.query:
         url = url.without_query_params("key")
@@ -226,7 +251,8 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
 
 def _at_fallback(asked: Request, path: str, query: str, target: Target) -> tuple[URL, str | None]:
     """The call's URL at a fallback, and the model to ask for there if the body's will not do."""
-    base, model = target.url, target.model
+    base = target.url
+    model = target.model
     endpoint = asked.ask.format.endpoint(path)
     if endpoint in azure.ENDPOINTS:
         deployment = azure.deployment(asked.url)

@@ -59,7 +59,8 @@ class Request:
     injected: Injected = field(default_factory=Injected)
 
     def with_body(self, body: Json, url: URL | None = None) -> "Request":
-        url, headers = url or self.url, self.headers.copy()
+        url = url or self.url
+        headers = self.headers.copy()
         headers.popall("Content-Encoding", None)
         ask = read_ask(url.raw_path_qs, body) or self.ask
         return Request(url, headers, dumps(body), ask, self.route, self.injected)

@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from shim.judge.conversation.warnings import Conversations, answered
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
 from shim.judge.table import FAULTS, HINTS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
-from shim.wire import Ask, Ending, Reply, read_ask, read_reply
+from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
 
 NO_CONTRACT = Contract()
@@ -94,23 +93,6 @@ def _with_claim(found: Finding, reply: Reply) -> Finding:
     if not reply.usage or reply.usage.output is None:
         return found.followed_by(Finding("; no usage"))
     return found
-
-
-def classify(url: str, request_body: Any, response_body: Any, status: int = 200) -> Verdict:
-    """Judge one exchange. Each body is text, bytes or parsed JSON; a stream is its raw text.
-
-    Raises ValueError if the URL's path is in none of the four formats, or the request is not JSON.
-    """
-    try:
-        ask = read_ask(str(url), request_body or {})
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"the request body is not JSON: {error}") from None
-    if not ask:
-        raise ValueError(
-            f"{str(url).partition('?')[0]} is not a Chat, Responses, Messages or Gemini endpoint"
-        )
-    reply = read_reply(ask, as_bytes(response_body), status)
-    return judge(ask, reply, context=answered(Conversations().sent(ask, NO_CONTRACT), ask, reply)[0])
 
 
 def as_bytes(body: Any) -> bytes:

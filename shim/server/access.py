@@ -12,8 +12,8 @@ from yarl import URL
 from shim.config.settings import Settings, address
 from shim.errors import UsageError
 from shim.guard.headers import Headers
+from shim.guard.routes import is_loopback
 from shim.server.body import Rejected
-from shim.server.provider import is_loopback
 
 
 def token_for(listen: str, settings: Settings) -> str:

@@ -27,7 +27,8 @@ class Connected:
         self._padding: bytes | None = None  # what was sent ahead of a whole body
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
-        self.status, self.response = status, web.StreamResponse(status=status, headers=headers)
+        self.status = status
+        self.response = web.StreamResponse(status=status, headers=headers)
         self.last_write = monotonic()
         if self._request.version < HttpVersion11 and "Content-Length" not in headers:
             self.response.force_close()  # with no chunks, only that can end the body
@@ -83,7 +84,8 @@ class Collected:
         self.whole = False
 
     async def start(self, status: int, headers: CIMultiDict[str]) -> None:
-        self.status, self.headers = status, headers.copy()
+        self.status = status
+        self.headers = headers.copy()
 
     async def write(self, data: bytes) -> None:
         if len(self.body) + len(data) > MAX_COLLECTED:
@@ -95,7 +97,8 @@ class Collected:
 
     async def finish(self, status: int, headers: CIMultiDict[str], data: bytes) -> None:
         if not self.status:
-            self.status, self.headers = status, headers
+            self.status = status
+            self.headers = headers
         self.body += data
         self.whole = True
 

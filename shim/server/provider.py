@@ -7,7 +7,6 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Container
 from functools import cached_property
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -20,6 +19,7 @@ from yarl import URL
 from shim.errors import UsageError
 from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
+from shim.guard.routes import is_loopback
 from shim.guard.upstream import Broken, Request, Response, Unreachable
 from shim.server.aiohttp_internals import AbortingResponse, ParseError
 
@@ -27,13 +27,6 @@ MAX_HEADER = 1 << 16
 _CONNECT_TIMEOUT = 15
 _SLICE = 1 << 14  # bytes of a flood that are read before the other calls get their turn
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def _session(reuse: bool) -> aiohttp.ClientSession:

@@ -14,7 +14,8 @@ from shim.records.input_file import InputFile
 from shim.state.memory import State
 
 # Only a journal's end is read, so that the proxy starts at once however large it has grown.
-_TAIL, _GZIP_TAIL = 32 << 20, 4 << 20
+_TAIL = 32 << 20
+_GZIP_TAIL = 4 << 20
 _MEMBER = b"\x1f\x8b\x08\x00"
 _SAMPLE = re.compile(rb'"baseline":\["([0-9a-f]{16})",(\d{1,15})\]\}\s*$')
 
@@ -56,7 +57,9 @@ def _samples(path: Path) -> Iterator[tuple[str, int]]:
         return
     with path.open("rb") as file:
         zipped = file.read(2) == _MEMBER[:2]
-        start = file.seek(max(0, file.seek(0, os.SEEK_END) - (_GZIP_TAIL if zipped else _TAIL)))
+        size = file.seek(0, os.SEEK_END)
+        tail = _GZIP_TAIL if zipped else _TAIL
+        start = file.seek(max(0, size - tail))
         if zipped and start:
             file.seek(start + max(0, file.read().find(_MEMBER)))
         for _, line, _ in InputFile(str(path), file).lines():

@@ -1,5 +1,7 @@
 """Hard bounds on upstream calls: budgets and pauses."""
 
+from math import ceil
+
 from shim.config.settings import Settings
 from shim.records.record import Tokens
 from shim.state.memory import Budget, State
@@ -14,12 +16,17 @@ def tokens_of(ask: Ask, reply: Reply) -> Tokens:
     """The provider's counts. Where it gave none, an estimate that says so."""
     if not 200 <= reply.status < 300:
         return Tokens(0, 0)
-    input, output = (reply.usage.input, reply.usage.output) if reply.usage else (None, None)
+    input = output = 0
+    if reply.usage:
+        input = reply.usage.input or 0
+        output = reply.usage.output or 0
     if input and (output or not reply.size):
-        return Tokens(input, output or 0)
-    return Tokens(
-        input or -(-ask.chars // CHARS_PER_TOKEN), output or -(-reply.size // CHARS_PER_TOKEN), True
-    )
+        return Tokens(input, output)
+    return Tokens(input or _estimate(ask.chars), output or _estimate(reply.size), True)
+
+
+def _estimate(chars: int) -> int:
+    return ceil(chars / CHARS_PER_TOKEN)
 
 
 class Bounds:
@@ -43,12 +50,13 @@ class Bounds:
             what = "all traffic" if obstacle == EVERYTHING else f"conversation {conversation}"
             return Failure(429, f"shim: {what} is paused; `shim resume` lifts that", "shim_paused")
         unit, _, scope = obstacle.key.partition(":")
-        whose, note = f"conversation {scope}'s" if scope else "the", ""
+        whose = f"conversation {scope}'s" if scope else "the"
+        message = f"shim: {whose} budget of {obstacle.limit:,} {unit} is spent"
         if unit == "tokens":
-            used, guessed = await self._state.get(obstacle.key), await self._state.get(_estimated(obstacle))
-            guess = f", {guessed:,} of them estimated because usage was missing" if guessed else ""
-            note = f" ({used:,} used{guess})"
-        message = f"shim: {whose} budget of {obstacle.limit:,} {unit} is spent{note}"
+            used = f"{await self._state.get(obstacle.key):,} used"
+            if guessed := await self._state.get(_estimated(obstacle)):
+                used += f", {guessed:,} of them estimated because usage was missing"
+            message += f" ({used})"
         return Failure(429, message, "shim_budget")
 
     async def spend(self, conversation: str, used: Tokens) -> None:

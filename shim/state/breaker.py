@@ -39,17 +39,20 @@ class Breaker:
         return await self._state.claim(_key(upstream, model), self._settings.cooldown)
 
     async def count(self, upstream: str, model: str, verdict: Verdict, failed: bool) -> None:
-        """Both steps are atomic, so of all who share the state exactly one sees each turn."""
-        key, threshold = _key(upstream, model), self._settings.failures
+        """Both steps are atomic, so of all who share the state exactly one sees each change."""
+        key = _key(upstream, model)
+        threshold = self._settings.failures
         if failed:
-            turned = await self._state.strike(key, threshold, self._settings.cooldown) == threshold
+            changed = await self._state.strike(key, threshold, self._settings.cooldown) == threshold
         else:
-            turned = verdict.kind == "ok" and await self._state.take(key) >= threshold
-        for listener in self._listeners if turned else ():
+            changed = verdict.kind == "ok" and await self._state.take(key) >= threshold
+        if not changed:
+            return
+        for listener in self._listeners:
             try:
                 listener(HealthChange(upstream, model[:200], failed, verdict))
             except Exception:
-                logging.getLogger("shim").exception("a breaker's turn could not be reported")
+                logging.getLogger("shim").exception("a change of health could not be reported")
 
 
 def _key(upstream: str, model: str) -> str:

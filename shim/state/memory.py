@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
 
-MAX_KEYS, _MAX_LISTS = 50_000, 5_000
+MAX_KEYS = 50_000
+_MAX_LISTS = 5_000
 
 
 class Budget(NamedTuple):
@@ -43,7 +44,7 @@ class State:
 
     async def admit(self, names: Sequence[str], budgets: Sequence[Budget]) -> str | Budget | None:
         """The first name that is paused, or the first budget that is spent. With neither, charge them all."""
-        for name in names if self._paused else ():
+        for name in names:
             if name in self._paused:
                 return name
         for budget in budgets:
@@ -90,7 +91,10 @@ class State:
         return self._paused
 
     async def set_paused(self, names: set[str], paused: bool) -> None:
-        self._paused = self._paused | names if paused else self._paused - names
+        if paused:
+            self._paused = self._paused | names
+        else:
+            self._paused = self._paused - names
 
     def health(self) -> dict[str, str]:
         return {"state": "local"}

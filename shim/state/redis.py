@@ -67,7 +67,8 @@ class SharedState(State):
         return {"status": "degraded", "state": "local", "state_error": why}
 
     def _lost(self, why: str) -> None:
-        news, self._trouble = not self._trouble, why
+        news = not self._trouble
+        self._trouble = why
         if news and self._keeper:
             self._warn()
 
@@ -90,13 +91,16 @@ class SharedState(State):
 
     async def _catch_up(self, server: str) -> None:
         """Tell the server what it missed, ahead of any other call. A new server may have lost everything."""
-        new = server != self._server
-        pauses = dict.fromkeys(self._paused if new else (), True) | self._owed_pauses
+        pauses = self._owed_pauses
+        lost: dict[str, int] = {}
+        if server != self._server:
+            pauses = dict.fromkeys(self._paused, True) | pauses
+            lost = self._counts
         told = {name: self._tell_pause(name, paused) for name, paused in pauses.items()}
         merged = {}
-        for key in {*self._owed, *(self._counts if new else ())}:
+        for key in {*self._owed, *lost}:
             owed = self._owed.pop(key, None) or _Owed()
-            floor = max(owed.streak, self._counts.get(key, 0) - owed.added if new else 0)
+            floor = max(owed.streak, lost.get(key, 0) - owed.added)
             merged[key] = owed, self._send("merge", [key], int(owed.reset), floor, owed.added)
         self._owed_pauses = {}
         await settled(self._send("get", OVERALL[:1]))  # answers come in order
@@ -129,15 +133,20 @@ class SharedState(State):
         answer = await self._ask("admit", [_PAUSED, *keys], *terms, *map(_bytes, names))
         if answer is None:
             obstacle = await super().admit(names, budgets)
-            for key, _, cost in budgets if obstacle is None else ():
-                self._owing(key).added += cost
+            if obstacle is None:
+                for key, _, cost in budgets:
+                    self._owing(key).added += cost
             return obstacle
         spent, totals, paused = answer
         for key, total in zip(keys, totals, strict=True):
             self._put(key, total)
         if paused or not self._paused.isdisjoint(names):
             self._paused = self._paused.difference(names).union(map(_text, paused))
-        return _text(paused[0]) if paused else budgets[spent - 1] if spent else None
+        if paused:
+            return _text(paused[0])
+        if spent:
+            return budgets[int(spent) - 1]
+        return None
 
     async def add(self, key: str, amount: int) -> int:
         amount = min(amount, _MAX_AMOUNT)
@@ -148,7 +157,9 @@ class SharedState(State):
 
     async def get(self, key: str) -> int:
         total = await self._ask("get", [key])
-        return await super().get(key) if total is None else self._put(key, total)
+        if total is None:
+            return await super().get(key)
+        return self._put(key, total)
 
     async def strike(self, key: str, limit: int, lasts: float) -> int:
         streak = await self._ask("strike", [key, f"claim:{key}"], limit, _milliseconds(lasts))
@@ -162,15 +173,21 @@ class SharedState(State):
     async def take(self, key: str) -> int:
         streak: int | None = await self._ask("take", [key, f"claim:{key}"])
         here = await super().take(key)
-        if streak is None and here:
-            self._owing(key).reset, self._owing(key).streak = True, 0
-        return here if streak is None else streak
+        if streak is not None:
+            return streak
+        if here:
+            owed = self._owing(key)
+            owed.reset = True
+            owed.streak = 0
+        return here
 
     async def claim(self, key: str, lasts: float) -> bool:
         won = await self._ask("claim", [key, f"claim:{key}"], _milliseconds(lasts))
+        if won is None:
+            return await super().claim(key, lasts)
         if won:
             self._claims[key] = monotonic() + lasts
-        return await super().claim(key, lasts) if won is None else bool(won)
+        return bool(won)
 
     async def recent(self, key: str) -> list[int]:
         if values := await self._ask("recent", [f"recent:{key}"]):

@@ -52,8 +52,9 @@ class Link:
             await self._lose(error)
             return None
         self.up = True
-        # An ACL may forbid INFO.
-        return "" if isinstance(info, ResponseError) else str(info.partition(b"run_id:")[2][:40])
+        if isinstance(info, ResponseError):
+            return ""  # an ACL may forbid INFO
+        return str(info.partition(b"run_id:")[2][:40])
 
     def send(self, keys: list[bytes], *arguments: bytes | int) -> "asyncio.Future[Any]":
         answer = asyncio.get_running_loop().create_future()
@@ -76,7 +77,9 @@ class Link:
         except Exception as error:
             await self._lose(error)
         finally:
-            unanswered, self._asked, self._pump = self._asked, [], None
+            unanswered = self._asked
+            self._asked = []
+            self._pump = None
             for _, answer in unanswered:
                 answer.set_result(None)
 
@@ -92,9 +95,12 @@ class Link:
         return results
 
     async def _lose(self, error: Exception) -> None:
-        self.up, self.refused = False, isinstance(error, AuthenticationError)
-        late = isinstance(error, TimeoutError)
-        self._on_loss(f"no answer in {self._timeout:g}s" if late else str(error)[:200].rstrip("."))
+        self.up = False
+        self.refused = isinstance(error, AuthenticationError)
+        if isinstance(error, TimeoutError):
+            self._on_loss(f"no answer in {self._timeout:g}s")
+        else:
+            self._on_loss(str(error)[:200].rstrip("."))
         await self._connection.disconnect(nowait=True)
 
     async def close(self) -> None:
@@ -113,10 +119,11 @@ def _raise_first(results: list[Any]) -> None:
 async def settled(answer: "asyncio.Future[Any]") -> Any:
     """Wait for an answer, and put off any cancellation until the task next waits for something else.
 
-    A client that leaves must not lose us the count of its tokens, or the one sight of a breaker's turn.
+    A client that leaves must not lose us the count of its tokens, or the one sight of a change of health.
     The link's timeout bounds the delay.
     """
-    task, cancellations = asyncio.current_task(), 0
+    task = asyncio.current_task()
+    cancellations = 0
     assert task
     while not answer.done():
         try:

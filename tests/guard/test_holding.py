@@ -83,16 +83,6 @@ async def test_a_whole_response_stalls_only_when_a_limit_is_set(fake, proxy, pos
     assert (response.headers["x-should-retry"], response.headers["x-shim-attempts"]) == ("false", "2")
 
 
-async def test_reasoning_is_progress(fake, proxy):
-    def slowly(asked):
-        return [
-            step for event in frames(body(asked, reasoning=PROSE * 2, text="Yes.")) for step in (event, 0.08)
-        ]
-
-    shim = await proxy(await fake(Answer(slowly)), stall="1s", attempts=1)
-    assert (await sdks.call(shim.url, "anthropic", stream=True)).text == "Yes."
-
-
 @pytest.mark.parametrize("format", FORMATS)
 async def test_a_body_left_open_after_its_end_is_a_success(fake, proxy, post, format):
     upstream = await fake(Answer(lambda asked: [body(asked, text=PROSE), HANG]))

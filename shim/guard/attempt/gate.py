@@ -27,13 +27,16 @@ class Gate:
         self._unready = False  # a call or a fence is being held
         self._reader = reader
         self._hold = hold
-        self._checked = self._mended = 0  # how many parts are known to be whole, and were mended
+        self._checked = self._repaired = 0  # how many parts are known to be whole, and were repaired
         self._unfinished: tuple[Part, int, bool] | None = None
-        self._fenced: bool | None = None if reader.keep_text else False
+        self._fenced: bool | None = False
+        if reader.keep_text:
+            self._fenced = None  # until the text begins
 
     def take(self, event: Event, now: float) -> bytes:
         """The bytes that this event sets free."""
-        role, held = event.role, self.held
+        role = event.role
+        held = self.held
         if role is Role.OUTPUT and self.opened and not held and self._fenced is False:
             event.sent = True
             self.freed_at = now
@@ -45,17 +48,22 @@ class Gate:
         if role is Role.BROKEN:
             return b""
         if role is Role.IDLE:
-            return self._release(1, now) if self.opened and len(held) == 1 else b""
+            if self.opened and len(held) == 1:
+                return self._release(1, now)
+            return b""
         if role is Role.ENDING:
             # Some hosts put a finish reason on every chunk; all but the newest are plain output.
             chatty = event.grew and len(held) > 1 and held[-2].role is Role.ENDING and held[-2].grew
-            freed = self._release(len(held) - 1, now) if chatty and not self._unready else b""
+            freed = b""
+            if chatty and not self._unready:
+                freed = self._release(len(held) - 1, now)
             self._ending_since = min(self._ending_since, now)
             return freed
         if self._hold == "first":
             return self._release(len(held), now)
-        ready = self._ready(event)
-        freed = self._release(ready, now) if ready else b""
+        freed = b""
+        if ready := self._ready():
+            freed = self._release(ready, now)
         self._unready = bool(self.held)
         return freed
 
@@ -73,7 +81,8 @@ class Gate:
 
     def give_up_waiting(self, now: float) -> bytes:
         """Release what is due. An ending behind other events gets its own time."""
-        held, ending_since = self.held, self._ending_since
+        held = self.held
+        ending_since = self._ending_since
         if self._unready:
             self._hold = "first"  # the rest of the call or the fence flows as it comes
         if held[0].role is Role.ENDING:
@@ -85,12 +94,14 @@ class Gate:
             self.waiting_since = self._ending_since = ending_since
         return freed
 
-    def _ready(self, event: Event) -> int:
+    def _ready(self) -> int:
         """How many of the held events come before the first thing that is not whole yet."""
-        reader, parts = self._reader, self._reader.reply.parts
+        reader = self._reader
+        parts = reader.reply.parts
         if self._fenced is None and reader.latest and reader.latest.kind == "text":
             start = reader.latest.text.lstrip()[:1]
-            self._fenced = start == "`" if start else None
+            if start:
+                self._fenced = start == "`"
         if self._fenced:
             return 0  # demanded JSON in a code fence is no use to the client until it is unwrapped
         before = self._checked
@@ -100,29 +111,37 @@ class Gate:
             self._checked += 1
         if self._checked == len(parts):
             return len(self.held)
-        # The newest event opened the next call, and so showed that the ones before it are whole.
-        return len(self.held) - 1 if any(p.kind == "call" for p in parts[before : self._checked]) else 0
+        if any(part.kind == "call" for part in parts[before : self._checked]):
+            # The newest event opened the next call, and so showed that the ones before it are whole.
+            return len(self.held) - 1
+        return 0
 
     def _whole(self, part: Part, last: bool) -> bool:
         if part.kind != "call":
             return True
-        if not part.closed and (
-            last or part is self._reader.latest or part.tail(16).rstrip()[-1:] not in '}"'
-        ):
+        if not part.closed and self._may_grow(part, last):
             return part.freeform and not last
         if part.freeform:
             return True
-        if self._unfinished == (state := (part, len(part.text), last)):
+        state = (part, len(part.text), last)
+        if self._unfinished == state:
             return False  # parsing it again at every later event would be quadratic
-        parsed, tool = arguments(part), self._reader.ask.tools.get(part.name)
-        lacks = tool and (last or parsed.value is None) and set(tool.required) - obj(parsed.value).keys()
         self._unfinished = state
-        return parsed.state == "whole" and not lacks
+        parsed = arguments(part)
+        tool = self._reader.ask.tools.get(part.name)
+        may_be_cut = last or parsed.value is None
+        if tool and may_be_cut and set(tool.required) - obj(parsed.value).keys():
+            return False
+        return parsed.state == "whole"
+
+    def _may_grow(self, call: Part, last: bool) -> bool:
+        return last or call is self._reader.latest or call.tail(16).rstrip()[-1:] not in '}"'
 
     def _release(self, count: int, now: float) -> bytes:
-        events, self.held = self.held[:count], self.held[count:]
-        repair_calls(self._reader, self._reader.reply.parts[self._mended : self._checked])
-        self._mended = self._checked
+        events = self.held[:count]
+        self.held = self.held[count:]
+        repair_calls(self._reader, self._reader.reply.parts[self._repaired : self._checked])
+        self._repaired = self._checked
         self.waiting_since = now if self.held else inf
         self._ending_since = inf
         self._unready = False

@@ -1,4 +1,4 @@
-"""Lossless repairs that need a whole call or a whole reply. Readers mend the rest as they read."""
+"""Lossless repairs that need a whole call or a whole reply. Readers repair the rest as they read."""
 
 from shim.judge import Contract, Verdict
 from shim.judge.decide import judge_choice
@@ -12,7 +12,8 @@ def repair_calls(reader: Reader, parts: list[Part]) -> None:
     for call in parts:
         if call.kind != "call" or call.freeform:
             continue
-        text, tool = call.text.strip(), reader.ask.tools.get(call.name)
+        text = call.text.strip()
+        tool = reader.ask.tools.get(call.name)
         if text.startswith('"') and type(arguments(call).value) is dict:
             if reader.rewrite(call, loads(text)):
                 reader.reply.quirks["double-encoded-arguments"] = (
@@ -40,7 +41,10 @@ def _choices(reader: Reader) -> list[tuple[Reader, Verdict]]:
 
 
 def repair_reply(reader: Reader, verdict: Verdict) -> None:
-    for choice, its_verdict in _choices(reader) if reader.others else [(reader, verdict)]:
+    if not reader.others:
+        _repair_choice(reader, verdict)
+        return
+    for choice, its_verdict in _choices(reader):
         _repair_choice(choice, its_verdict)
 
 

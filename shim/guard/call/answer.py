@@ -23,7 +23,10 @@ class FinalAnswer(NamedTuple):
 
 def final_answer(call: CallFacts, policy: Policy, streaming: bool) -> FinalAnswer:
     """`streaming`: the client already has a stream's headers."""
-    answer = _from_attempts(call, policy, streaming) if call.attempts else _from_rejection(call, streaming)
+    if call.attempts:
+        answer = _from_attempts(call, policy, streaming)
+    else:
+        answer = _from_rejection(call, streaming)
     attempt, verdict, delivery = answer
     call.stamp(delivery.headers, "unjudged" if delivery.action == "unjudged" else verdict.kind)
     if delivery.status >= 400 and not (attempt and policy.observe):

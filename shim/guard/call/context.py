@@ -33,7 +33,7 @@ class ConversationContext:
         site = ""
         sample = 0
         try:
-            site, sample = sample_of(attempt.ask, attempt.reply, OFFLINE * offline)
+            site, sample = sample_of(attempt.ask, attempt.reply, OFFLINE if offline else "")
         except Exception:
             log.exception("watching the conversation failed")
         recent: Sequence[int] = ()
