@@ -14,7 +14,7 @@ from shim.guard.headers import about_the_call
 from shim.guard.upstream import Unreachable
 from shim.records.record import Action
 from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
-from shim.wire.jsonish import dumps, obj
+from shim.wire.jsonish import dumps
 
 TRY_AGAIN = {"Retry-After": "1"}  # with a 503 of our own
 
@@ -45,10 +45,10 @@ def _take(step: Step, attempt: Attempt, streaming: bool) -> Delivery | None:
     if step == "repair":
         # A refusal that was then cut off has no ending, and must not end as if it had.
         if not attempt.verdict.silent and (reply.ending or reply.terminated):
-            repair_reply(attempt.reader, attempt.verdict)
+            repair_reply(attempt.ask, attempt.reader, attempt.verdict)
             return _edited(attempt)
     elif step == "relabel":
-        if relabel_cut(attempt.reader):
+        if relabel_cut(attempt.ask, attempt.reader):
             return _edited(attempt)._replace(action="relabelled")
     elif step == "forward":
         status_can_be_told = not streaming and reply.end == "complete"
@@ -106,9 +106,10 @@ def as_error_event(attempt: Attempt, delivery: Delivery) -> Delivery:
 
 def _provider_error(attempt: Attempt) -> Event | None:
     """The event in which the provider failed its stream, if the client's stream can carry it."""
-    if not attempt.reply.failure or attempt.status >= 300 or attempt.ask.style != "sse":
+    framing = attempt.ask.framing
+    if not attempt.reply.failure or attempt.status >= 300 or not framing.relays_errors:
         return None
-    return next((e for e in attempt.gate.held if e.role is Role.BROKEN and e.style == "sse"), None)
+    return next((e for e in attempt.gate.held if e.role is Role.BROKEN and e.framing is framing), None)
 
 
 def _last_events(attempt: Attempt, failure: Failure) -> bytes:
@@ -119,7 +120,7 @@ def _last_events(attempt: Attempt, failure: Failure) -> bytes:
     if error and ask.format.raises(error):
         return error.raw
     ours = ask.format.error_event(ask, failure, not gate.opened, sequence=attempt.reader.next_sequence)
-    if error is None or obj(error.data).get("type", "error") == "error":
+    if error is None or not ask.format.tells_more(error):
         return ours
     # SDKs read past `response.failed`, but agents look for its code, and retry a stream that lacks it.
     if not gate.opened and gate.held[0].role is Role.IDLE:
@@ -137,7 +138,7 @@ def _edited(attempt: Attempt) -> Delivery:
     reader = attempt.reader
     headers = attempt.headers
     data, edited = remainder(reader, attempt.gate.held)
-    if reader.framer.style not in (ask.style, None):
+    if reader.framer.framing not in (ask.framing, None):
         data = ask.format.write(ask, read_reply(ask, data))
         edited = True
         headers["Content-Type"] = content_type(ask)

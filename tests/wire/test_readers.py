@@ -39,7 +39,7 @@ def outcome(asked, chunks):
             raw, sent = raw + event.raw, sent + gate.take(event, 1)
     last = reader.close()
     verdict = judge(asked, reader.reply)
-    repair_reply(reader, verdict)
+    repair_reply(asked, reader, verdict)
     return verdict, raw + b"".join(event.raw for event in last), sent + remainder(reader, gate.held + last)[0]
 
 

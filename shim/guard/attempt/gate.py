@@ -42,7 +42,7 @@ class Gate:
             self.freed_at = now
             return event.encode() if event.edited else event.raw
         held.append(event)
-        if self._hold == "full" or event.style != self._reader.ask.style:
+        if self._hold == "full" or event.framing is not self._reader.ask.framing:
             return b""
         self.waiting_since = min(self.waiting_since, now)
         if role is Role.BROKEN:
@@ -145,14 +145,9 @@ class Gate:
         self.waiting_since = now if self.held else inf
         self._ending_since = inf
         self._unready = False
-        if not all(map(_is_keep_alive, events)):
+        if not all(event.is_keep_alive for event in events):
             self.opened = True
             self.freed_at = now
         for event in events:
             event.sent = True
         return b"".join([event.encode() for event in events])
-
-
-def _is_keep_alive(event: Event) -> bool:
-    """A client may see any number of these, and still get another attempt's stream from its start."""
-    return event.role is Role.IDLE and (event.data is None or event.name == "ping")

@@ -210,10 +210,10 @@ class Attempt:
         return data
 
     def _note_bytes(self, chunk: bytes, now: float) -> None:
-        style = self.reader.framer.style
-        if style == "whole" and not chunk.isspace():
+        framing = self.reader.framer.framing
+        if framing and not framing.streams and not chunk.isspace():
             self.deadline = now + self._stall
-        elif style is None and chunk.isspace() and not self.ask.stream:
+        elif framing is None and chunk.isspace() and not self.ask.stream:
             self.blank += chunk
 
     def _note(self, event: Event, now: float) -> None:

@@ -4,7 +4,6 @@ from shim.judge import Contract, Verdict
 from shim.judge.decide import judge_choice
 from shim.judge.signals.reading import arguments, unfenced
 from shim.wire import Ask, Ending, Event, Part, Reader, Role
-from shim.wire.framing import DONE
 from shim.wire.jsonish import loads
 
 
@@ -23,28 +22,27 @@ def repair_calls(reader: Reader, parts: list[Part]) -> None:
             reader.rewrite(call, "{}")  # SDKs parse a strict tool's arguments, and fail on none
 
 
-def relabel_cut(reader: Reader) -> bool:
+def relabel_cut(ask: Ask, reader: Reader) -> bool:
     """Make each choice that was cut say so. False if one of them cannot be relabelled any more."""
     if not reader.others:
         return reader.relabel(Ending.LENGTH)
-    unsound = [(choice, verdict) for choice, verdict in _choices(reader) if verdict.silent]
+    unsound = [(choice, verdict) for choice, verdict in _choices(ask, reader) if verdict.silent]
     if any(verdict.kind != "truncated" for _, verdict in unsound):
         return False
     return bool(unsound) and all(choice.relabel(Ending.LENGTH) for choice, _ in unsound)
 
 
-def _choices(reader: Reader) -> list[tuple[Reader, Verdict]]:
-    assert isinstance(reader.ask, Ask)
+def _choices(ask: Ask, reader: Reader) -> list[tuple[Reader, Verdict]]:
     contract = Contract(expect_json=reader.keep_text)
     choices = [reader, *reader.others.values()]
-    return [(choice, judge_choice(reader.ask, choice.reply, contract)) for choice in choices]
+    return [(choice, judge_choice(ask, choice.reply, contract)) for choice in choices]
 
 
-def repair_reply(reader: Reader, verdict: Verdict) -> None:
+def repair_reply(ask: Ask, reader: Reader, verdict: Verdict) -> None:
     if not reader.others:
         _repair_choice(reader, verdict)
         return
-    for choice, its_verdict in _choices(reader):
+    for choice, its_verdict in _choices(ask, reader):
         _repair_choice(choice, its_verdict)
 
 
@@ -61,10 +59,11 @@ def _repair_choice(reader: Reader, verdict: Verdict) -> None:
 
 def remainder(reader: Reader, held: list[Event]) -> tuple[bytes, bool]:
     """The held events as the client should get them, and whether that differs from what came."""
-    if len(held) == 1 and held[0].style == "whole" and not held[0].problem:
+    if len(held) == 1 and not held[0].framing.streams and not held[0].problem:
         return held[0].encode(), held[0].edited
     kept = [event for event in held if not (event.problem == "cut" and event.role is Role.BROKEN)]
     data = b"".join([event.encode() for event in kept])
-    if reader.framer.style == "array" and not any(event.data == DONE for event in kept):
-        return data + b"]", True
+    framing = reader.framer.framing
+    if framing and (closing := framing.closing(kept)):
+        return data + closing, True
     return data, len(kept) < len(held) or any(event.edited for event in kept)

@@ -50,8 +50,8 @@ class KeepAlive:
     async def _open(self, data: bytes) -> None:
         attempt = self._attempts[-1]
         headers = attempt.headers.copy()
-        is_sse = "event-stream" in headers.get("Content-Type", "")
-        if not data and not attempt.untouched and is_sse != (self._ask.style == "sse"):
+        mislabelled = self._ask.framing.mislabelled(headers.get("Content-Type", ""))
+        if not data and not attempt.untouched and mislabelled:
             headers["Content-Type"] = content_type(self._ask)  # the body will be reframed
         kind = "unjudged" if attempt.unjudged else "pending"
         await self._client.start(attempt.status, self._stamp(headers, kind))
@@ -102,7 +102,7 @@ class KeepAlive:
                 blank = b" "
             await client.pad(blank)
         elif had_headers:
-            await client.write(self._ask.format.keep_alive)
+            await client.write(self._ask.framing.keep_alive)
 
     async def _break_silence(self, client: Client) -> None:
         """Clients give up on a silent connection, perhaps before a retry can save the call."""
@@ -116,7 +116,7 @@ class KeepAlive:
                 return  # after a 200 of ours, an error could only be an event, which no SDK retries
             else:
                 await client.start(200, self._stamp(self._own_headers(answered), "pending"))
-        await client.write(self._ask.format.keep_alive)
+        await client.write(self._ask.framing.keep_alive)
         self._silence = self._keep_alive_every
 
     def _own_headers(self, answered: list[CIMultiDict[str]]) -> CIMultiDict[str]:

@@ -21,12 +21,6 @@ class Framer:
         self._blank = 0  # how many of the first bytes say nothing
 
     @property
-    def style(self) -> str | None:
-        if self.framing:
-            return self.framing.name
-        return None
-
-    @property
     def pending(self) -> bytes:
         return bytes(self._splitter.buffer)
 
