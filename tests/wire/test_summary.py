@@ -1,8 +1,10 @@
 """A summarised Ask stands in for one with a long history, and takes nothing from it."""
 
 import json
+import weakref
 
-from shim.wire import read_ask
+from shim.wire import Ask, read_ask
+from tests.fake import Answer
 
 TURNS = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because"}]
 LONG = {"model": "m", "max_tokens": 9, "messages": [{"role": "system", "content": "Be brief."}, *TURNS * 10]}
@@ -26,3 +28,23 @@ def test_both_asks_give_the_whole_body():
     assert full.body is body and full.messages is messages
     assert summarised.body == LONG
     assert len(summarised.messages) == 21
+
+
+async def test_nothing_holds_the_history_while_the_provider_works(fake, proxy, http, monkeypatch):
+    full, alive = [], []
+    summarised = Ask.summarised
+
+    def spy(ask, raw):
+        full.append(weakref.ref(ask))
+        return summarised(ask, raw)
+
+    def answer(_):
+        alive.extend(ask() is not None for ask in full)
+        return b'{"choices": [{"message": {"content": "So."}, "finish_reason": "stop"}]}'
+
+    monkeypatch.setattr(Ask, "summarised", spy)
+    shim = await proxy(await fake(Answer(answer)))
+
+    await http.post(shim.url + "/chat/completions", json=LONG)
+
+    assert alive == [False]

@@ -16,13 +16,12 @@ from shim.guard.attempt.machine import Attempt
 from shim.guard.call import caller
 from shim.guard.client import Client
 from shim.guard.facts import CallFacts
-from shim.wire import content_type
 
 
 class KeepAlive:
     def __init__(self, client: Client, call: CallFacts, settings: Settings) -> None:
         self._client = client
-        self._ask = call.asked.ask
+        self._framing = call.asked.ask.framing
         self._headers = call.asked.headers
         self._attempts = call.attempts
         self._stamp = call.stamp
@@ -50,9 +49,9 @@ class KeepAlive:
     async def _open(self, data: bytes) -> None:
         attempt = self._attempts[-1]
         headers = attempt.headers.copy()
-        mislabelled = self._ask.framing.mislabelled(headers.get("Content-Type", ""))
+        mislabelled = self._framing.mislabelled(headers.get("Content-Type", ""))
         if not data and not attempt.untouched and mislabelled:
-            headers["Content-Type"] = content_type(self._ask)  # the body will be reframed
+            headers["Content-Type"] = self._framing.content_type  # the body will be reframed
         kind = "unjudged" if attempt.unjudged else "pending"
         await self._client.start(attempt.status, self._stamp(headers, kind))
         await self._client.write(data)
@@ -65,7 +64,7 @@ class KeepAlive:
         while not (attempts and attempts[-1].untouched):
             if attempts and attempts[-1].flowing:
                 await self._catch_up(client, attempts[-1])
-            if self._ask.stream and monotonic() - client.last_write >= self._silence:
+            if self._framing.streams and monotonic() - client.last_write >= self._silence:
                 await self._break_silence(client)
             await asyncio.sleep(self._pause())
 
@@ -95,14 +94,14 @@ class KeepAlive:
         had_headers = bool(client.status)
         if not had_headers:
             await self._open(b"")
-        if not self._ask.stream:
+        if not self._framing.streams:
             blank = attempt.blank
             attempt.blank = b""
             if had_headers and not blank:
                 blank = b" "
             await client.pad(blank)
         elif had_headers:
-            await client.write(self._ask.framing.keep_alive)
+            await client.write(self._framing.keep_alive)
 
     async def _break_silence(self, client: Client) -> None:
         """Clients give up on a silent connection, perhaps before a retry can save the call."""
@@ -116,11 +115,11 @@ class KeepAlive:
                 return  # after a 200 of ours, an error could only be an event, which no SDK retries
             else:
                 await client.start(200, self._stamp(self._own_headers(answered), "pending"))
-        await client.write(self._ask.framing.keep_alive)
+        await client.write(self._framing.keep_alive)
         self._silence = self._keep_alive_every
 
     def _own_headers(self, answered: list[CIMultiDict[str]]) -> CIMultiDict[str]:
-        headers = CIMultiDict({"Content-Type": content_type(self._ask)})
+        headers = CIMultiDict({"Content-Type": self._framing.content_type})
         if not answered:
             return headers
         for name, value in answered[-1].items():
