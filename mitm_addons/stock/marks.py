@@ -30,7 +30,8 @@ def mark(flow: http.HTTPFlow, kind: str, detail: str, degraded: bool) -> None:
         flow.marked = ""  # a replayed flow gets a new verdict
     flow.comment = "\n".join([*theirs, verdict])
     if degraded:
-        flow.marked = flow.marked or (_RECOVERED if kind == "ok" else _DEGRADED)
+        if not flow.marked:
+            flow.marked = _RECOVERED if kind == "ok" else _DEGRADED
         log.warning("%s [%s]", verdict, printable(flow.request.host + flow.request.path.partition("?")[0]))
 
 

@@ -112,7 +112,10 @@ async def grade(
                 stage = "answering" if probe.answer is None else "grading"
                 probe.failure = f"{stage} failed: {Redactor([key]).text(str(failed))[:300]}"
                 # A 400 or a 413 is about this one context, which may be too long for the model.
-                errors = errors + 1 if failed.status not in (200, 400, 413) else 0
+                if failed.status in (200, 400, 413):
+                    errors = 0
+                else:
+                    errors += 1
     for audit, spend in spends.items():
         audit.judge_tokens = spend
 
@@ -137,15 +140,16 @@ class _Judge:
         model: str,
         key: str,
     ) -> None:
-        self._url, self._session, self._key = engine.url + _PATH, session, key
+        self._url = engine.url + _PATH
+        self._session = session
+        self._key = key
         self._headers = {"Content-Type": "application/json", "x-shim-token": engine.access.token}
-        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
         # OpenAI's newer models refuse the old name of the limit, and many other hosts ignore the new one.
         by_openai = (url.host or "").endswith((".openai.com", ".azure.com"))
-        self._body = {
-            "model": model,
-            "max_completion_tokens" if by_openai else "max_tokens": MAX_OUTPUT_TOKENS,
-        }
+        limit = "max_completion_tokens" if by_openai else "max_tokens"
+        self._body = {"model": model, limit: MAX_OUTPUT_TOKENS}
         self._schema: Json = {
             "response_format": {
                 "type": "json_schema",
@@ -186,11 +190,9 @@ class _Judge:
                 spend.add(tokens.input, tokens.output, tokens.estimated)
         ask = read_ask(_PATH, body)
         assert ask
-        reply, verdict = (
-            read_reply(ask, data, response.status),
-            self._records[-1].verdict if self._records else None,
-        )
-        if verdict and verdict.kind != "ok":
+        reply = read_reply(ask, data, response.status)
+        if self._records and self._records[-1].kind != "ok":
+            verdict = self._records[-1].verdict
             status = response.status if verdict.kind in ("error", "stalled") else 200
             raise Failed(f"{verdict.kind}: {verdict.evidence}", status)
         if response.status != 200 or not reply.text.strip():

@@ -102,7 +102,8 @@ def _shell(observing: bool) -> tuple[str, str]:
 def _view(records: list[Record], total: int, paused: frozenset[str], version: str) -> bytes:
     from shim.pages.page import fragment
 
-    summary, rows = Overview(), Rows()
+    summary = Overview()
+    rows = Rows()
     for record in records:
         summary.add(record)
         rows.add(record)

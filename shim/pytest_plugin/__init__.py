@@ -76,11 +76,11 @@ def each_scenario(*scenarios: Any, without: str | Iterable[str] = (), **options:
         raise ValueError(f"no scenario is named {min(unknown)!r}; `shim scenario list` shows the library")
     # Some of the library cannot touch a given program, such as one that uses no tools.
     options = {"must_fire": bool(scenarios)} | options
-    cases = [
+    parameters = [
         pytest.param(name, id=str(name), marks=pytest.mark.chaos(name, **options))
         for name in scenarios or library.names()
         if name not in left_out
     ]
     return lambda test: pytest.mark.usefixtures("shim")(
-        pytest.mark.parametrize("shim", cases, indirect=True)(test)
+        pytest.mark.parametrize("shim", parameters, indirect=True)(test)
     )

@@ -33,7 +33,8 @@ def pytest_runtest_call(item: pytest.Item) -> None:
     if not (shim := item.stash.get(_SHIM, None)):
         return
     shim._hang_up()
-    plan, calls = shim._plan, shim.calls
+    plan = shim._plan
+    calls = shim.calls
     if shim._hung:
         pytest.fail(f"shim: {_hung(shim)}", pytrace=False)
     if not plan.has_faults or shim.faults:
@@ -45,7 +46,9 @@ def pytest_runtest_call(item: pytest.Item) -> None:
             pytrace=False,
         )
     why = [*dict.fromkeys(why for call in calls for attempt in call.attempts for why in attempt.skipped)]
-    message = f"shim: no fault fired in {counted(len(calls), 'call')}" + (f" ({'; '.join(why)})" * bool(why))
+    message = f"shim: no fault fired in {counted(len(calls), 'call')}"
+    if why:
+        message += f" ({'; '.join(why)})"
     if plan.must_fire:
         pytest.fail(f"{message}, so nothing was tested", pytrace=False)
     raise pytest.skip.Exception(message, _use_item_location=True)
@@ -56,7 +59,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.failed and (shim := item.stash.get(_SHIM, None)):
         shim._hang_up()
-        report.sections.append(("shim calls", shim.timeline() + (f"\n{_hung(shim)}" * shim._hung)))
+        text = shim.timeline()
+        if shim._hung:
+            text += f"\n{_hung(shim)}"
+        report.sections.append(("shim calls", text))
 
 
 def _hung(shim: Shim) -> str:

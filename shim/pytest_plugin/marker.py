@@ -14,6 +14,7 @@ from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.upstream import Upstream
+from shim.mitm_addons.lazy import read_recording
 
 IDLE = Settings(listen="127.0.0.1:0", upstream=SIMULATOR, observe=True, drain=0, log="none")
 _NAME = "@pytest.mark.chaos"
@@ -58,13 +59,12 @@ def plan_for(item: pytest.Item) -> MarkedPlan:
         given = {key: value for key, value in _keywords(marker).items() if key not in outdone} | given
     if "observe" in given:
         raise UsageError(f"{_NAME}: the guard only observes unless shield=True; leave observe out")
-    options, source = validate(given, Options, _NAME), None
+    options = validate(given, Options, _NAME)
+    source = None
     if options.replay:
-        from shim.mitm_addons.flows import read_flows
         from shim.offline.replay import Replay
-        from shim.records.inputs import exchanges
 
-        source = Replay(exchanges(_located(options.replay, item), read_flows=read_flows))
+        source = Replay(read_recording(_located(options.replay, item)))
     policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls")}
     usual = IDLE.model_dump(exclude_unset=True)
     settings = validate(usual | policy | {"observe": not options.shield}, Settings, _NAME)
@@ -93,14 +93,24 @@ def _scenario(options: Options, item: pytest.Item) -> Scenario | None:
     keys = ("faults", "phases", "replies", "seed")
     inline = {key: value for key in keys if (value := getattr(options, key)) is not None}
     if "faults" in inline:
-        faults = options.faults if isinstance(options.faults, list | tuple) else [options.faults]
-        inline["faults"] = [{"fault": fault} if isinstance(fault, str) else fault for fault in faults]
+        inline["faults"] = _as_in_a_file(options.faults)
+    if not (options.scenario or inline):
+        return None
     if not options.scenario:
-        return validate(inline, Scenario, _NAME) if inline else None
+        return validate(inline, Scenario, _NAME)
     name = str(options.scenario)
-    named = library.load(name if name in library.names() else str(_located(options.scenario, item)))
+    if name not in library.names():
+        name = str(_located(options.scenario, item))
+    named = library.load(name)
     changes = validate(inline | {"faults": []}, Scenario, _NAME)
     return named.model_copy(update={key: getattr(changes, key) for key in inline})
+
+
+def _as_in_a_file(faults: Any) -> list[Any]:
+    """A marker may give one fault without a list, and a fault by its name alone."""
+    if not isinstance(faults, list | tuple):
+        faults = [faults]
+    return [{"fault": fault} if isinstance(fault, str) else fault for fault in faults]
 
 
 def _located(path: Path, item: pytest.Item) -> Path:

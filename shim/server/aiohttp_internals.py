@@ -4,6 +4,7 @@ Each has a test in tests/server/test_aiohttp_internals.py, so a release that cha
 """
 
 import logging
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -37,6 +38,11 @@ class AbortingResponse(aiohttp.ClientResponse):
             return
         if self.connection and self.connection.transport:
             self.connection.transport.abort()
+
+
+def body_writer(request: web.BaseRequest) -> Callable[[bytes], Awaitable[None]]:
+    """What `StreamResponse.write` calls. Going straight there saves a coroutine for each chunk."""
+    return request.writer.write
 
 
 async def shut_down(server: web.Server, timeout: float) -> None:

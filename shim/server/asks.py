@@ -38,7 +38,9 @@ class Asks:
 
     def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
         try:
-            ask = read_ask(url.raw_path_qs, decompressed(body, encoding) if encoding else body)
+            if encoding:
+                body = decompressed(body, encoding)
+            ask = read_ask(url.raw_path_qs, body)
             if ask and ask.format.recognises(ask.body):
                 ask.chars  # noqa: B018 - walks the history now, while a failure can still be relayed
                 return ask

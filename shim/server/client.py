@@ -10,6 +10,7 @@ from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from shim.guard.upstream import Broken
+from shim.server.aiohttp_internals import body_writer
 
 MAX_COLLECTED = 256 << 20
 
@@ -22,6 +23,7 @@ class Connected:
 
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
+        self._write = body_writer(request)
         self.status = 0  # until it has headers
         self.last_write = monotonic()
         self._padding: bytes | None = None  # what was sent ahead of a whole body
@@ -39,7 +41,7 @@ class Connected:
         if not data:
             return  # an empty chunk would end the body
         try:
-            await self._request.writer.write(data)
+            await self._write(data)
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left a moment before aiohttp told us
         self.last_write = monotonic()

@@ -113,7 +113,9 @@ class Engine:
             async with asyncio.timeout(1):
                 while quiet < _QUIET_TURNS:
                     await asyncio.sleep(0.003)
-                    quiet = 0 if self._active or self._http.connections else quiet + 1
+                    quiet += 1
+                    if self._active or self._http.connections:
+                        quiet = 0
         await self.cancel_calls()
 
     async def cancel_calls(self) -> None:

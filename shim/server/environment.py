@@ -30,26 +30,38 @@ def adopt_base_urls(settings: Settings, environ: Mapping[str, str]) -> Settings:
 
 def base_urls(proxy: str, settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables for a program that should call `proxy`, which runs on the adopted settings."""
-    inherited, named = inherited_urls(environ), flagged(settings)
+    inherited = inherited_urls(environ)
+    named = flagged(settings)
     takes_over = bool(settings.upstream) and not settings.offline
+    old_name_follows = "OPENAI_API_BASE" not in inherited or takes_over or "openai" in named
     variables = {}
     for name, (route, path) in VARIABLES.items():
         if route in named:
             variables[name] = f"{proxy}/{route}{path}"
-        elif name == "OPENAI_API_BASE" and (name not in inherited or takes_over or "openai" in named):
+        elif name == "OPENAI_API_BASE" and old_name_follows:
             variables[name] = variables["OPENAI_BASE_URL"]
         elif route in BUILT_IN and takes_over:
             variables[name] = proxy + path
-        elif name in inherited:
+        elif name in inherited and not _has_own_path(settings, route):
             # The path stays on the client's side, so the provider sees exactly the URL that it saw before.
-            own = URL(settings.upstreams[route].url).raw_path == "/" if route in settings.upstreams else True
-            variables[name] = f"{proxy}/{route}{inherited[name].raw_path.rstrip('/') if own else path}"
-        elif route in BUILT_IN:
+            variables[name] = f"{proxy}/{route}{inherited[name].raw_path.rstrip('/')}"
+        elif name in inherited or route in BUILT_IN:
             variables[name] = f"{proxy}/{route}{path}"
-    # Python's HTTP clients would send even a loopback URL through a corporate proxy.
-    direct = [host for host in (environ.get("no_proxy") or environ.get("NO_PROXY", "")).split(",") if host]
-    bypass = ",".join(dict.fromkeys([*direct, URL(proxy).host or ""])) if direct != ["*"] else "*"
+    bypass = _no_proxy(proxy, environ)
     return variables | {"NO_PROXY": bypass, "no_proxy": bypass}
+
+
+def _has_own_path(settings: Settings, route: str) -> bool:
+    return route in settings.upstreams and URL(settings.upstreams[route].url).raw_path != "/"
+
+
+def _no_proxy(proxy: str, environ: Mapping[str, str]) -> str:
+    """Python's HTTP clients would send even a loopback URL through a corporate proxy."""
+    listed = environ.get("no_proxy") or environ.get("NO_PROXY", "")
+    direct = [host for host in listed.split(",") if host]
+    if direct == ["*"]:
+        return "*"
+    return ",".join(dict.fromkeys([*direct, URL(proxy).host or ""]))
 
 
 def inherited_urls(environ: Mapping[str, str]) -> dict[str, URL]:

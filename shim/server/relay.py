@@ -1,6 +1,7 @@
 """Passes on what is not an LLM call, untouched: other endpoints, uploads and WebSockets."""
 
 import asyncio
+from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
@@ -24,9 +25,11 @@ async def relay(
         return await _websocket(provider, request, url, headers)
     if request.content_length is not None:
         headers["Content-Length"] = str(request.content_length)
+    data: bytes | aiohttp.StreamReader | None = body
     if body is None:
         invite(request)
-    data = body if body is not None else request.content if request.body_exists else None
+        if request.body_exists:
+            data = request.content
     client = Connected(request)
     async with await provider.send(request.method, url, headers, data, decompress=False) as response:
         returned = end_to_end(response.headers)
@@ -51,11 +54,13 @@ async def _websocket(
             url, headers=headers, protocols=offered, max_msg_size=MAX_BODY, **provider.way_to(url)
         )
     except aiohttp.WSServerHandshakeError as refusal:
-        return web.Response(status=refusal.status if refusal.status >= 300 else 502, text=refusal.message)
+        status = refusal.status if refusal.status >= 300 else 502
+        return web.Response(status=status, text=refusal.message)
     except (aiohttp.ClientError, OSError) as error:
         raise broken(url, error) from None
     async with far:
-        near = web.WebSocketResponse(protocols=[far.protocol] if far.protocol else [], max_msg_size=MAX_BODY)
+        agreed = [far.protocol] if far.protocol else []
+        near = web.WebSocketResponse(protocols=agreed, max_msg_size=MAX_BODY)
         await near.prepare(request)
         # A client's close frame is followed at once by our cancellation; the provider is still owed it.
         await asyncio.shield(asyncio.gather(_pump(near, far), _pump(far, near)))
@@ -63,12 +68,18 @@ async def _websocket(
 
 
 async def _pump(source: Socket, sink: Socket) -> None:
-    code, reason = aiohttp.WSCloseCode.GOING_AWAY, ""
-    try:
-        while (message := await source.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
-            await (sink.send_str if message.type is aiohttp.WSMsgType.TEXT else sink.send_bytes)(message.data)
+    code = aiohttp.WSCloseCode.GOING_AWAY
+    reason = ""
+    with suppress(ConnectionError):
+        while True:
+            message = await source.receive()
+            if message.type is aiohttp.WSMsgType.TEXT:
+                await sink.send_str(message.data)
+            elif message.type is aiohttp.WSMsgType.BINARY:
+                await sink.send_bytes(message.data)
+            else:
+                break
         if message.type is aiohttp.WSMsgType.CLOSE:
-            code, reason = message.data or aiohttp.WSCloseCode.OK, message.extra or ""
-    except ConnectionError:
-        pass
+            code = message.data or aiohttp.WSCloseCode.OK
+            reason = message.extra or ""
     await sink.close(code=code, message=reason.encode())

@@ -54,7 +54,8 @@ class Slicer(Toxic):
     delay: Amount = 0  # microseconds
 
     async def apply(self, call: Call) -> Response:
-        size, delay = self.average_size, self.delay / 1e6
+        size = self.average_size
+        delay = self.delay / 1e6
         if not size:
             raise Skip("its average_size is 0")
         if self.stream == "upstream":
@@ -144,7 +145,8 @@ async def _limited(call: Call, response: Response, left: int) -> AsyncIterator[b
     async for chunk in response.body:
         if left:
             yield chunk[:left]
-        if (left := left - len(chunk)) < 0:
+        left -= len(chunk)
+        if left < 0:
             raise _closed(call)
 
 
@@ -167,12 +169,18 @@ class PacketLoss(Toxic):
         async def body() -> AsyncIterator[bytes]:
             lost = False
             async for chunk in response.body:
-                if lost := call.random.random() < self.loss_rate + self.correlation * lost:
+                chance = self.loss_rate
+                if lost:
+                    chance += self.correlation
+                lost = call.random.random() < chance
+                if lost:
                     call.fire()
                 else:
                     yield chunk
 
-        return response if self.stream == "upstream" else replace(response, body=body())
+        if self.stream == "upstream":
+            return response
+        return replace(response, body=body())
 
 
 class Noop(Toxic):

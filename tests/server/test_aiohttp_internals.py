@@ -66,3 +66,16 @@ async def test_a_response_that_is_given_up_aborts_its_connection(fake, monkeypat
         monkeypatch.setattr(response.connection.transport, "abort", lambda: aborted.append(way))
         getattr(response, way)()
     assert aborted == [way]
+
+
+async def test_the_body_writer_frames_chunks(connect):
+    async def stream(request):
+        write = internals.body_writer(request)
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await write(b"hello")
+        return response
+
+    _, reader, writer = await connect(stream)
+    writer.write(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+    assert (await reader.read()).endswith(b"\r\n\r\n5\r\nhello\r\n0\r\n\r\n")
