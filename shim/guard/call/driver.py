@@ -31,7 +31,10 @@ async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> No
     """One coroutine, because each chunk of a stream wakes every coroutine above its reader."""
     timer = _StallTimer(attempt)
     try:
-        response = await upstream(attempt.request)
+        try:
+            response = await upstream(attempt.request)
+        finally:
+            attempt.ask = attempt.request.ask  # a fault may have changed what the provider was sent
         try:
             if attempt.on_headers(response.status, response.headers, monotonic()):
                 await send(b"")
