@@ -90,10 +90,11 @@ class SharedParts:
 
 @dataclass(frozen=True)
 class Proxy:
-    """A running proxy. `routes` are those of the settings that it was started with."""
+    """A running proxy. `routes` and `state` are those that it has outside an experiment."""
 
     engine: Engine
     routes: Routes
+    state: State
     parts: SharedParts
     toxiproxy_address: str | None
     _switch: Switch
@@ -181,7 +182,7 @@ async def running(
             front = await stack.enter_async_context(intercept(engine))
         await stack.enter_async_context(engine.listening(front))
         own_ports.add(engine.port)
-        yield Proxy(engine, routes, parts, toxiproxy_address, switch)
+        yield Proxy(engine, routes, state, parts, toxiproxy_address, switch)
 
 
 @asynccontextmanager

@@ -43,9 +43,9 @@ def health(http):
 
 
 async def all_on(state, *shims):
-    await until(lambda: all(shim.state.health()["state"] == state for shim in shims))
+    await until(lambda: all(shim.app.state.health()["state"] == state for shim in shims))
     for shim in shims:
-        await shim.state.paused()  # answered after whatever it owed
+        await shim.app.state.paused()  # answered after whatever it owed
 
 
 def of(conversation):
@@ -72,7 +72,7 @@ async def test_two_processes_share_a_pause_and_admit_exactly_the_budget(fake, se
 
 
 async def test_every_operation_agrees_with_local_state(proxy, redis):
-    shared = [(await proxy(state=redis.url)).state for _ in range(2)]
+    shared = [(await proxy(state=redis.url)).app.state for _ in range(2)]
     local, pick = State(), random.Random(7)
     names = ["a", "b", "é \udc80\n*"]
     for _ in range(600):
@@ -101,7 +101,7 @@ async def test_every_operation_agrees_with_local_state(proxy, redis):
 
 
 async def test_one_replica_gets_the_probe(replicas):
-    states = [shim.state for shim in await replicas(None)]
+    states = [shim.app.state for shim in await replicas(None)]
     assert sorted(await asyncio.gather(*(state.claim("streak", 600) for state in states * 3))) == [
         *[False] * 5,
         True,
@@ -116,7 +116,7 @@ async def test_tokens_are_shared_for_each_conversation(fake, replicas, post):
 
 
 async def test_absurd_usage_cannot_overflow_the_server(proxy, redis):
-    state = (await proxy(state=redis.url)).state
+    state = (await proxy(state=redis.url)).app.state
     await asyncio.gather(*(state.add("tokens", 2**53 - 1) for _ in range(1100)))
     assert state.health() == {"state": "shared"} and await state.get("tokens") > 10**12
 
@@ -194,7 +194,7 @@ async def test_a_server_that_hangs_is_left_and_then_told_what_it_missed(fake, pr
     await post(shim)
     redis.process.send_signal(signal.SIGSTOP)
     assert (await post(shim)).status == 200
-    assert "no answer in 0.3s" in shim.state.health()["state_error"]
+    assert "no answer in 0.3s" in shim.app.state.health()["state_error"]
     assert [(await post(shim)).status for _ in range(3)] == [200, 200, 429]
     redis.process.send_signal(signal.SIGCONT)
     await all_on("shared", shim)
@@ -225,7 +225,7 @@ async def test_streaks_from_an_outage_do_not_pass_the_threshold_unseen(fake, rep
 
 
 async def test_a_cancellation_waits_for_the_count(proxy, redis):
-    state, seen = (await proxy(state=redis.url)).state, []
+    state, seen = (await proxy(state=redis.url)).app.state, []
 
     async def call():
         seen.append(await state.add("tokens", 5))
@@ -246,7 +246,7 @@ async def test_passwords_valkey_urls_and_separate_databases(proxy, redis):
             await proxy(state=f"redis://{credentials}127.0.0.1:{redis.port}?socket_timeout=20")
         assert "sesame" not in str(refused.value)
     url = f"valkey://:open-sesame@127.0.0.1:{redis.port}/{{}}?socket_timeout=20"
-    states = [(await proxy(state=url.format(db))).state for db in (1, 1, 2)]
+    states = [(await proxy(state=url.format(db))).app.state for db in (1, 1, 2)]
     assert [await state.add("calls", 1) for state in states] == [1, 2, 1]
 
 
