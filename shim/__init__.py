@@ -1,13 +1,18 @@
 """A local proxy that catches LLM providers failing quietly."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from shim.aliases import AliasFinder
 
 if TYPE_CHECKING:
     from shim.guard.attempt.saved import classify
     from shim.judge import Signal, Verdict
 
 __all__ = ["Signal", "Verdict", "classify"]
+
+sys.meta_path.append(AliasFinder())
 
 
 def __getattr__(name: str) -> Any:
