@@ -6,18 +6,18 @@ from random import Random
 
 from shim.guard.upstream import Request, Response
 from shim.offline.choosing import called, next_tool, offered
+from shim.offline.contracts import schema_in_prompt
 from shim.offline.prose import prose
 from shim.offline.samples import Sampler
 from shim.offline.script import ScriptedReply
 from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
-from shim.wire.jsonish import as_text, dumps, obj
+from shim.wire.jsonish import as_text, dumps
 from shim.wire.model import CHARS_PER_TOKEN
 
 _PROSE = 1400  # characters in an answer, and in a free-text field
 _FIELD = 600
 _ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
-_SCHEMA_STARTS = 200  # places in a prompt that are tried as the start of a schema
 
 
 class Simulator:
@@ -75,7 +75,7 @@ def _scripted(ask: Ask, script: ScriptedReply, random: Random) -> list[Part]:
 def _made_up(ask: Ask, random: Random) -> Part:
     if name := next_tool(ask):
         return _call(ask, name, random)
-    schema = ask.schema or _schema_in_prompt(ask) or (_ANY_JSON if ask.wants_json else None)
+    schema = ask.schema or schema_in_prompt(ask) or (_ANY_JSON if ask.wants_json else None)
     if not schema:
         return Part("text", [prose(random, min(_PROSE, _room(ask)))])
     text = _sample(ask, schema, random)
@@ -103,24 +103,3 @@ def _sample(ask: Ask, schema: Json, random: Random) -> str:
         if len(text) <= _room(ask):
             break
     return text
-
-
-def _schema_in_prompt(ask: Ask) -> Json | None:
-    """Frameworks that do not use a provider's JSON mode paste the schema in, after any example."""
-    text = "\n".join([ask.instructions, *[m.text for m in ask.messages if m.role == "user"][-1:]])
-    if "json" not in text.lower() or "schema" not in text.lower() or '"properties"' not in text:
-        return None
-    found = None
-    at = 0
-    decoder = json.JSONDecoder()
-    for _ in range(_SCHEMA_STARTS):
-        if (at := text.find("{", at)) < 0:
-            break
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError):
-            at += 1
-        else:
-            if obj(value.get("properties")):
-                found = value
-    return found
