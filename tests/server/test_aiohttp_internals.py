@@ -46,8 +46,9 @@ async def test_a_shutdown_does_not_wait_for_an_idle_connection(connect):
     assert await reader.read() == b""
 
 
-async def test_the_log_of_an_unparsable_request_is_told_from_others(connect, caplog):
+async def test_the_log_of_an_unparsable_request_is_told_from_others(connect, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, "aiohttp.server")
+    monkeypatch.setattr(logging.getLogger("aiohttp.server"), "filters", [])  # a command may have left ours
     _, reader, writer = await connect(echo)
     writer.write(b"GET / HTTP/1.1\r\nHost: a\r\nbad header: sesame\r\n\r\n")
     await reader.read()

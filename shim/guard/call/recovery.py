@@ -6,8 +6,6 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import isfinite
 
-from tenacity import AsyncRetrying, RetryCallState, wait_exponential, wait_random
-
 from shim.config.settings import SILENCE, Policy, Settings
 from shim.guard.attempt.machine import Attempt
 from shim.guard.attempt.repeats import is_transient_error
@@ -62,10 +60,16 @@ class Recovery:
 
     async def run(self, again: Callable[[Target], Awaitable[bool]]) -> None:
         """`again` adds an attempt, and says whether it failed too."""
-        retrying = AsyncRetrying(
-            retry=lambda state: bool(state.outcome and state.outcome.result()) and self._plan(state),
-            wait=lambda _: self._wait,
-        )
+        import tenacity  # it loads tornado, which would slow every start
+
+        half = self._policy.backoff / 2
+        backoff = tenacity.wait_exponential(half) + tenacity.wait_random(0, half)
+
+        def goes_on(state: tenacity.RetryCallState) -> bool:
+            failed = bool(state.outcome and state.outcome.result())
+            return failed and self._plan(min(MAX_BACKOFF, backoff(state)))
+
+        retrying = tenacity.AsyncRetrying(retry=goes_on, wait=lambda _: self._wait)
 
         async def step() -> bool:
             # The first attempt ran outside tenacity, so that a healthy call pays nothing for it.
@@ -73,12 +77,10 @@ class Recovery:
 
         await retrying(step)
 
-    def _plan(self, state: RetryCallState) -> bool:
+    def _plan(self, backoff: float) -> bool:
         """Choose the next target and the wait before it, if there is to be another attempt."""
         if len(self._call.attempts) >= self._policy.attempts:
             return False
-        half = self._policy.backoff / 2
-        backoff = min(MAX_BACKOFF, (wait_exponential(half) + wait_random(0, half))(state))
         after = self._call.targets.index(self._call.attempts[-1].target) + 1
         for target in self._call.targets[after:] + self._call.targets[:after]:
             if (wait := self._wait_for(target, backoff)) is not None:
