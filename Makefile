@@ -12,7 +12,7 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo test test-lowest lint bench install pins lowest-pins
+.PHONY: demo test test-lowest lint bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
@@ -33,6 +33,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.bench $(ARGS)
+
+# Real apps under shim chaos, each in an environment of its own. ARGS="--app llm --scenario outage" picks some.
+frameworks: $(VENV)/.runtime
+	@$(BIN)/python examples/frameworks/measure.py $(ARGS)
 
 install: $(VENV)/.dev
 

@@ -1,32 +1,98 @@
-"""Runs the library against each pipeline here, bare and shielded, and prints a table."""
+"""Runs `shim chaos` on each app here, checks the outcomes against truth.tsv, and prints the table."""
 
+import argparse
+import csv
 import json
-import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
-HERE = Path(__file__).parent
-PIPELINES = {
-    "openai, Python": [sys.executable, HERE / "openai_python.py"],
-    "openai, Node": ["node", HERE / "openai_node.cjs"],
-    "pydantic-ai": [sys.executable, HERE / "with_pydantic_ai.py"],
-    "LangChain": [sys.executable, HERE / "with_langchain.py"],
-}
-CHAOS = ["shim", "chaos", "--compare", "--min-chars", "100", "--output", "{run_dir}/brief.md", "--json", "-"]
+import apps
+
+MODES = {"bare": [], "shielded": ["--shield"]}
 SHORT = {"survived": "ok", "failed-loudly": "loud", "not-exercised": "-", "silent-failure": "**silent**"}
 
-cells, failures = {}, Counter()
-for name, command in PIPELINES.items():
-    result = subprocess.run([*CHAOS, "--", *command], stdout=subprocess.PIPE)
-    if result.returncode > 1:
-        sys.exit(f"{name} could not be tested")
-    for run in json.loads(result.stdout)["runs"]:
-        shown = SHORT.get(run["outcome"], f"**{run['outcome']}**")
-        cells.setdefault(run["scenario"], {}).setdefault(name, []).append(shown)
-        failures[name, run["shield"]] += not run["passed"]
 
-rows = [["Scenario", *PIPELINES], ["---"] * (len(PIPELINES) + 1)]
-rows += [[scenario, *(" → ".join(pair) for pair in row.values())] for scenario, row in cells.items()]
-rows += [["**Failing runs**", *(f"{failures[name, False]} → {failures[name, True]}" for name in PIPELINES)]]
-print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+def read_truth():
+    """The true outcome of each (app, mode, scenario) whose output has been read."""
+    with (apps.HERE / "truth.tsv").open() as file:
+        rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        return {(row["app"], row["mode"], row["scenario"]): row["outcome"] for row in rows}
+
+
+def differences(outcomes, truth):
+    for key, outcome in outcomes.items():
+        if key not in truth:
+            yield f"{' '.join(key)}: shim says {outcome}, and truth.tsv has no row for it"
+        elif outcome != truth[key]:
+            yield f"{' '.join(key)}: shim says {outcome}, and the truth is {truth[key]}"
+
+
+def cell(outcomes, name, scenario):
+    found = [outcomes.get((name, mode, scenario)) for mode in MODES]
+    return " → ".join(SHORT.get(outcome, f"**{outcome}**") for outcome in found if outcome)
+
+
+def table(outcomes, names):
+    rows = [["Scenario", *names], ["---"] * (len(names) + 1)]
+    for scenario in sorted({scenario for name, _, scenario in outcomes if name in names}):
+        rows.append([scenario, *(cell(outcomes, name, scenario) for name in names)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def tables(outcomes):
+    """Five apps to a table, so that each fits a page."""
+    names = list(dict.fromkeys(name for name, _, _ in outcomes))
+    return "\n\n".join(table(outcomes, names[start : start + 5]) for start in range(0, len(names), 5))
+
+
+def reports(app, options, truth):
+    """Each mode's report, which is also saved: it holds what every run printed."""
+    environment = options.environments.resolve() / app.name
+    if not options.no_install:
+        app.install(environment)
+    for mode in options.mode or MODES:
+        scenarios = options.scenario or [key[2] for key in truth if key[:2] == (app.name, mode)]
+        if not scenarios:
+            continue
+        print(f"{app.name}, {mode}: {' '.join(scenarios)}", file=sys.stderr)
+        report = app.chaos(environment, [*scenarios, *MODES[mode]])
+        options.reports.mkdir(parents=True, exist_ok=True)
+        (options.reports / f"{app.name}-{mode}.json").write_text(json.dumps(report, indent=2))
+        yield mode, report
+
+
+def parse_options(names):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--app", nargs="+", choices=names, default=names, help="default: all")
+    parser.add_argument("--scenario", nargs="+", help="default: those that truth.tsv has for the app")
+    parser.add_argument("--mode", nargs="+", choices=MODES, help="default: both")
+    parser.add_argument("--environments", type=Path, default=".venv-frameworks", help="one folder an app")
+    parser.add_argument("--no-install", action="store_true", help="use the environments as they are")
+    parser.add_argument("--reports", type=Path, default="build/frameworks", help="where the JSON is saved")
+    return parser.parse_args()
+
+
+def main():
+    known = apps.load()
+    options = parse_options(list(known))
+    truth = read_truth()
+    outcomes = {}
+    problems = []
+    for name in options.app:
+        try:
+            for mode, report in reports(known[name], options, truth):
+                outcomes |= {(name, mode, run["scenario"]): run["outcome"] for run in report["runs"]}
+                if report["healthy"]["hollow"]:
+                    problems.append(f"{name} {mode}: the healthy run is hollow")
+        except apps.Untested as error:
+            problems.append(f"{name} was not tested: {error}")
+    print(tables(outcomes))
+    problems += differences(outcomes, truth)
+    if not outcomes:
+        problems.append("Nothing was run")
+    if problems:
+        sys.exit("\n".join(problems))
+
+
+if __name__ == "__main__":
+    main()
