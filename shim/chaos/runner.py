@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from shim.app import Experiment, Proxy
+from shim.chaos import clients
 from shim.chaos.baseline import require_healthy
 from shim.chaos.command import execute
 from shim.chaos.outcome import Facts, explain, over_budget
@@ -142,11 +143,14 @@ class Runner:
         plan = self._plan
         workspace = self._workspace
         redact = self._redactor.text
-        with tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir:
+        with (
+            tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir,
+            clients.set_up(self._environment) as environment,
+        ):
             own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
             command = [word.replace(RUN_DIR, run_dir) for word in plan.command]
             try:
-                exit = await execute(command, {**self._environment, **own}, timeout, overrun, redact)
+                exit = await execute(command, environment | own, timeout, overrun, redact)
                 await self._proxy.engine.outlast_clients()
                 # A key can show in one call, or in the output, before another call makes it known.
                 exit = exit._replace(output=redact(exit.output))
