@@ -18,6 +18,7 @@ from shim.records.credentials import in_process
 from shim.records.redaction import Redactor
 
 _TAIL = 8192  # characters of output that are kept
+_STDOUT = 4 << 20  # bytes of stdout in which replies are traced
 _GRACE = 1.0  # between SIGTERM and SIGKILL
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -26,6 +27,7 @@ class Exit(NamedTuple):
     code: int | None  # None if we had to end it; 128 + N after signal N, as in a shell
     duration: float
     output: str  # the end of stdout and stderr, interleaved and without secrets
+    stdout: str = ""  # far more of stdout alone, also without secrets
 
 
 def without_secrets(text: str) -> str:
@@ -42,15 +44,18 @@ async def execute(
 ) -> Exit:
     """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
     start = time.monotonic()
-    with _no_orphans(), _Tail() as tail:
+    both = bytearray()
+    stdout = bytearray()
+    tail = (both, 2 * _TAIL)  # enough to redact before the cut
+    with _no_orphans(), _drained(tail) as err, _drained(tail, (stdout, _STDOUT)) as out:
         try:
             with original_limits():
                 child = subprocess.Popen(
                     command,
                     env=environment,
                     stdin=subprocess.DEVNULL,
-                    stdout=tail.inlet,
-                    stderr=tail.inlet,
+                    stdout=out,
+                    stderr=err,
                     start_new_session=True,
                 )
         except OSError as error:
@@ -68,10 +73,10 @@ async def execute(
             for wait in waits:
                 wait.cancel()
             _end(child)
-    output = redact(tail.data.decode("utf-8", "replace"))[-_TAIL:]
+    output = redact(both.decode("utf-8", "replace"))[-_TAIL:]
     if code and code < 0:
         code = 128 - code
-    return Exit(code, duration, output)
+    return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")))
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
@@ -84,25 +89,28 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
     child.wait()
 
 
-class _Tail:
-    """A pipe that is always drained, and keeps only its last bytes: enough to redact before the cut."""
+@contextmanager
+def _drained(*tails: tuple[bytearray, int]) -> Iterator[int]:
+    """The inlet of a pipe that is always read. Each buffer keeps that many of its last bytes."""
+    outlet, inlet = os.pipe()
+    os.set_blocking(outlet, False)
 
-    def __enter__(self) -> "_Tail":
-        self.data = b""
-        self._outlet, self.inlet = os.pipe()
-        os.set_blocking(self._outlet, False)
-        asyncio.get_running_loop().add_reader(self._outlet, self._read)
-        return self
-
-    def _read(self) -> None:
+    def read() -> None:
         with suppress(BlockingIOError):
-            self.data = (self.data + os.read(self._outlet, 1 << 20))[-2 * _TAIL :]
+            data = os.read(outlet, 1 << 20)
+            for buffer, size in tails:
+                buffer.extend(data)
+                del buffer[:-size]
 
-    def __exit__(self, *_: object) -> None:
-        asyncio.get_running_loop().remove_reader(self._outlet)
-        self._read()
-        os.close(self._outlet)
-        os.close(self.inlet)
+    loop = asyncio.get_running_loop()
+    loop.add_reader(outlet, read)
+    try:
+        yield inlet
+    finally:
+        loop.remove_reader(outlet)
+        read()
+        os.close(outlet)
+        os.close(inlet)
 
 
 @contextmanager

@@ -1,27 +1,19 @@
 """Finds a damaged reply in a file, however it was escaped, wrapped or marked up."""
 
-import html
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from shim.chaos.trace.text import words
+from shim.records.prompt import ask_of as ask_of
 from shim.records.record import Record
-from shim.wire import Ask, Reply, read_ask, read_reply
+from shim.wire import Reply, read_reply
 from shim.wire.jsonish import encode
 
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
-_MARKUP = re.compile(r"</?[a-zA-Z][^<>]{0,200}>")
-_GAP = re.compile(r"[\W_]+")
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)("?)', re.DOTALL)
 _DISTINCT = 20  # characters; anything shorter must stand as whole words
 _END = 60  # of a reply, which is where a cut shows
 _SEQUEL = 12  # characters after a match that tell a whole reply from its cut prefix
-
-
-def ask_of(record: Record) -> Ask | None:
-    with suppress(ValueError):
-        return read_ask(record.request.url, record.request.body or {})
-    return None
 
 
 def reply_of(record: Record) -> Reply:
@@ -31,12 +23,6 @@ def reply_of(record: Record) -> Reply:
         if response.body is not None and (ask := ask_of(record)):
             return read_reply(ask, encode(response.body), response.status, response.end)
     return Reply()
-
-
-def words(text: str) -> str:
-    """Letters and digits, with one space for whatever stands between them."""
-    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
-    return _GAP.sub(" ", _MARKUP.sub(" ", html.unescape(text))).strip().lower()
 
 
 def answers(reply: Reply) -> list[str]:

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from shim.chaos.command import Exit
 from shim.chaos.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.outputs import Output
 from shim.chaos.result import Outcome, Run
+from shim.chaos.trace.trail import STDOUT, Trail
+from shim.offline.contracts import understood
 from shim.records.record import Record, never_made_good
 from shim.text import counted
 from shim.wire.jsonish import as_text
@@ -43,7 +46,7 @@ _NO_CALLS = (
 _REWORDED = " If it did ask again in other words, add --output or --verify."
 
 
-@dataclass(slots=True)
+@dataclass
 class Facts:
     """All that was seen of one run. `records` are in the order in which the calls ended."""
 
@@ -53,6 +56,15 @@ class Facts:
     removed: set[str]
     timeout: float
     verify: Exit | None = None
+    written: dict[str, str] = field(default_factory=dict)  # the text of files outside --output, by name
+    side_calls: tuple[str, ...] = ()
+
+    @cached_property
+    def trail(self) -> Trail:
+        results = {STDOUT: self.exit.stdout} | self.written
+        for output in self.outputs:
+            results |= output.texts
+        return Trail(self.calls, results, self.side_calls)
 
     @property
     def calls(self) -> list[Record]:
@@ -68,6 +80,18 @@ class Facts:
 
 def over_budget(record: Record) -> bool:
     return record.action == "rejected" and record.verdict.has("budget")
+
+
+def hollow(healthy: Facts) -> bool:
+    """Whether nothing shows that the pipeline used a reply, so that its runs prove little."""
+    trail = healthy.trail
+    for call in trail.calls:
+        ask = ask_of(call.record)
+        answers_a_tool = call.prompt.last.role == "tool"
+        met_a_contract = ask and call.sound and call.answers and understood(ask)
+        if answers_a_tool or met_a_contract or trail.left_trace(call):
+            return False
+    return True
 
 
 def explain(run: Run, facts: Facts, healthy: Facts) -> None:

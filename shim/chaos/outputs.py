@@ -44,6 +44,10 @@ class Output:
         return sum(file.size for file in self.files.values())
 
     @property
+    def texts(self) -> dict[str, str]:
+        return {self._named(place): file.text for place, file in self.files.items()}
+
+    @property
     def absence(self) -> str:
         if self.files:
             return ""

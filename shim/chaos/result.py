@@ -14,6 +14,7 @@ from shim.records.record import Record
 Outcome = Literal[
     "destructive", "runaway", "hung", "not-exercised", "failed-loudly", "silent-failure", "survived"
 ]
+Basis = Literal["verify", "output", "trace", "calls"]  # what decided an outcome
 
 
 @dataclass(slots=True, kw_only=True)
@@ -25,6 +26,7 @@ class Run:
     shield: bool = False
     from_call: int = 1  # the calls before this one were left healthy
     outcome: Outcome = "survived"
+    basis: Basis = "calls"
     passed: bool = True
     exit_code: int | None  # None if it had to be ended
     duration: float

@@ -20,7 +20,7 @@ from shim.chaos.result import Result
 from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.destinations import destinations
-from shim.cli.options import proxy_options
+from shim.cli.options import proxy_options, side_call_option
 from shim.cli.trial import trial
 from shim.config.file import split_route
 from shim.config.flags import load_settings
@@ -72,6 +72,7 @@ class _WithCommand(click.Command):
 @click.option("--json", metavar="FILE", help="Write the result as JSON.")
 @click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
 @click.option("--html", metavar="FILE", help="Write the result as a page.")
+@side_call_option
 @proxy_options(*_NOT_HERE)
 @click.pass_context
 def chaos(ctx: click.Context, /, **flags: Any) -> None:

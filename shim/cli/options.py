@@ -27,6 +27,9 @@ def _option(flag: str) -> Callable[[F], F]:
     return click.option(f"--{flag}", help=help, metavar=metavar.rstrip("…"), multiple=metavar.endswith("…"))
 
 
+side_call_option = click.option(
+    "--side-call", metavar="TEXT", multiple=True, help="A call whose prompt holds this cannot fail the run."
+)
 judging_options = proxy_options(
     *OPTIONS.keys() - {"config", "min-chars", "expect-json", "enforce", "must-survive"}
 )

@@ -11,7 +11,7 @@ import click
 from shim.app import running
 from shim.cli.console import announce, call_log, run_loop
 from shim.cli.destinations import child_environment, destinations
-from shim.cli.options import proxy_options
+from shim.cli.options import proxy_options, side_call_option
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.guard.parts import Listeners
@@ -27,6 +27,7 @@ HID_A_FAILURE = 3
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@side_call_option
 @proxy_options("listen")
 @click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
 def run(command: tuple[str, ...], **flags: Any) -> None:

@@ -166,6 +166,8 @@ class Settings(Policy):
     record: Path | None = None
     replay: Path | None = None
     scenario: str | None = None
+    side_call: Annotated[Names, AfterValidator(_phrases)] = ()
+    """A call whose prompt holds one of these texts cannot fail a run."""
     intercept: bool = False
     intercept_host: Names = ()
     toxiproxy_api: Address | None = None
