@@ -99,12 +99,19 @@ class Fault(Model):
     kind: ClassVar[Kind] = "ok"  # the judge's verdict on this fault alone, with its default fields
     damages: ClassVar[bool] = False  # it removes content or fails the call
     layer: ClassVar[Layer] = "reply"
+    on_chat: ClassVar[bool] = True
+    on_embeddings: ClassVar[bool] = False
 
     fault: str
     chance: Share = 1.0
     """The share of matching calls that get the fault."""
     when: When = When()
     """Which requests get the fault."""
+
+    def suits(self, ask: Ask) -> bool:
+        if ask.format.chat:
+            return self.on_chat
+        return self.on_embeddings
 
     @abstractmethod
     async def apply(self, call: "Call") -> Response:

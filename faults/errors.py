@@ -19,6 +19,7 @@ class HttpError(Fault):
 
     kind = "error"
     damages = True
+    on_embeddings = True
 
     fault: Literal["http_error"] = "http_error"
     status: Status = 503
@@ -45,6 +46,7 @@ class ErrorIn200(Fault):
 
     kind = "error"
     damages = True
+    on_embeddings = True
 
     fault: Literal["error_in_200"] = "error_in_200"
     status: Status = 503
@@ -66,6 +68,7 @@ class HtmlPage(Fault):
 
     kind = "malformed"
     damages = True
+    on_embeddings = True
 
     fault: Literal["html_page"] = "html_page"
     status: Annotated[int, Field(ge=200, le=599)] = 200

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import get_args
 
 from shim.faults.base import Call, Fault, Layer, Skip
-from shim.faults.scenario import Scenario
+from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
 
 log = logging.getLogger("shim")
@@ -19,7 +19,8 @@ async def inject(faults: Sequence[Fault], request: Request, upstream: Upstream, 
     """One call, with each fault whose `when` and `chance` pick it."""
     # Every fault draws, matched or not, so that one fault's `when` does not change another's luck.
     dice = [(fault, Random(random.getrandbits(64))) for fault in faults]
-    chosen = [(f, own) for f, own in dice if own.random() < f.chance and f.when.fits(request)]
+    suited = [(fault, own) for fault, own in dice if fault.suits(request.ask)]
+    chosen = [(f, own) for f, own in suited if own.random() < f.chance and f.when.fits(request)]
     chosen.sort(key=lambda pair: get_args(Layer).index(pair[0].layer))
     return await _through(chosen, upstream, request)
 
@@ -54,15 +55,36 @@ def _close(call: Call) -> None:
 
 
 class Player:
-    """An upstream that degrades as a scenario says, once its first `start` calls have gone by."""
+    """An upstream that degrades as a scenario says, once its first `start` calls have gone by.
+
+    Chat calls and embedding calls each go through the phases by themselves, so neither uses up the other's.
+    """
 
     def __init__(
         self, scenario: Scenario, upstream: Upstream, start: int = 0, clock: Callable[[], float] = monotonic
     ) -> None:
-        self._seed = scenario.seed
+        for_chat = [phase for phase in scenario.timeline if not _is_for_embeddings(phase)]
+        self._chat = _Progress(for_chat, scenario.seed, upstream, start, clock)
+        self._embeddings = _Progress(scenario.timeline, scenario.seed, upstream, start, clock)
+
+    async def __call__(self, request: Request) -> Response:
+        if request.ask.format.chat:
+            return await self._chat(request)
+        return await self._embeddings(request)
+
+
+def _is_for_embeddings(phase: Phase) -> bool:
+    return bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
+
+
+class _Progress:
+    def __init__(
+        self, phases: Sequence[Phase], seed: int, upstream: Upstream, start: int, clock: Callable[[], float]
+    ) -> None:
+        self._seed = seed
         self._upstream = upstream
         self._clock = clock
-        self._phases = list(scenario.timeline)
+        self._phases = list(phases)
         self._number = -start
         self._used = 0  # calls in this phase
         self._began: float | None = None

@@ -15,6 +15,7 @@ _WHOLE_DRIPS = 20
 
 class NetworkFault(Fault):
     layer = "network"
+    on_embeddings = True
 
 
 class Stall(NetworkFault):

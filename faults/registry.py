@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
-from shim.faults import calls, content, context, errors, network, stream, usage
+from shim.faults import calls, content, context, embeddings, errors, network, stream, usage
 from shim.faults.base import Fault
 
 GROUP = "shim.faults"
@@ -18,6 +18,7 @@ MODULES = {
     "Context": context,
     "Usage": usage,
     "Streams": stream,
+    "Embeddings": embeddings,
     "Errors": errors,
     "Time and network": network,
 }

@@ -85,7 +85,15 @@ class SharedParts:
             baselines=baselines,
             keep_bodies=keep_bodies,
         )
-        return Backend(settings, routes, state, guard, tuple(checks))
+        return Backend(settings, routes, state, guard, self._lookups(own, routes), tuple(checks))
+
+    def _lookups(self, own: Experiment, routes: Routes) -> Guard:
+        """It shares no faults, policy or state with the calls, and only a recording hears it."""
+        settings = own.settings.model_copy(update={"observe": True, "rules": ()})
+        upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider)
+        recordings = [self.journals[path] for path in [settings.record] if path]
+        listeners = Listeners(recordings)
+        return Guard(settings, routes, upstreams, State(), listeners, self.redactor, keep_bodies=True)
 
 
 @dataclass(frozen=True)

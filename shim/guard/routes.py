@@ -241,7 +241,7 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
     if target.key and "key" in url.query and "key" not in target.url.query:
         url = url.without_query_params("key")
     request = Request(url, target.sign(headers, format.key_header), asked.body, asked.ask, target.route)
-    if not model:
+    if not (model and format.chat):  # an upstream's `model` is a chat model
         return request
     path, body = format.with_model(url.raw_path, asked.ask.body, model)
     if not azure.deployment(target.url):

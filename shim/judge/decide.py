@@ -7,7 +7,7 @@ from typing import Any
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import FAULTS, HINTS
+from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS, SIDE_HINTS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
@@ -47,10 +47,16 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
+    fault_rows = FAULTS
+    hint_rows = HINTS
+    if not ask.format.chat:
+        fault_rows = SIDE_FAULTS
+        hint_rows = SIDE_HINTS
+        contract = NO_CONTRACT  # the user's contract is about answers in words
     reading = Reading(ask, reply, contract)
     kind: Kind = "ok"
     signals: list[Signal] = []
-    for row_kind, name, check in FAULTS:
+    for row_kind, name, check in fault_rows:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
         if kind not in ("ok", row_kind):
             break
@@ -59,7 +65,7 @@ def judge_choice(
                 found = _with_claim(found, reply)
             kind = row_kind
             signals.append(found.signal(name, "fault"))
-    hints = [found.signal(name, level) for level, name, check in HINTS if (found := check(reading))]
+    hints = [found.signal(name, level) for level, name, check in hint_rows if (found := check(reading))]
     for signal in (*hints, *context):
         if signal.name in contract.enforce and kind == "ok":
             kind = _ENFORCED.get(signal.name, "malformed")

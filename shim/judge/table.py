@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from shim.judge.conversation import warnings as conversation
 from shim.judge.finding import Finding
-from shim.judge.signals import body, calls, endings, json_text, runaway, schemas, text, usage
+from shim.judge.signals import body, calls, endings, json_text, rows, runaway, schemas, text, usage
 from shim.judge.signals.reading import Reading
 from shim.judge.verdict import Kind, Level
 
@@ -48,5 +48,16 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("note", "double-encoded-arguments", calls.double_encoded_arguments),
     ("note", "fenced-json", json_text.fenced_json),
 ]
+
+# The same two tables for the endpoints beside chat, which have no text and no calls.
+SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
+    ("error", "provider-error", endings.provider_error),
+    ("stalled", "stall", endings.stall),
+    ("interrupted", "no-ending", endings.no_ending),
+    ("malformed", "unreadable", body.unreadable),
+    ("malformed", "missing-row", rows.missing_row),
+    ("malformed", "zero-vector", rows.zero_vector),
+]
+SIDE_HINTS: list[tuple[Level, str, Check]] = [("warning", "unread-content", rows.unread_rows)]
 
 WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [*conversation.NAMES]

@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Injected, Request, Response, Upstream
 from shim.offline.places import Split, body_of
+from shim.offline.replay_side import SideRecording
 from shim.offline.wording import repeats, wording
 from shim.records.exchanges import Exchange
 from shim.records.record import is_own_trouble
@@ -39,9 +40,12 @@ class Replay:
         self._served: dict[int, Injected] = {}  # what became of each exchange when it was last given
         self._used: set[int] = set()
         self._given: dict[bytes, int] = {}
+        self._side = SideRecording()
         bodiless = False
         for exchange in exchanges:
             if not (ask := read_ask(exchange.url, exchange.request or {})):
+                if exchange.body is not None and _was_answered(exchange):
+                    self._side.add(exchange)
                 continue
             if exchange.body is None:
                 bodiless = True
@@ -58,6 +62,8 @@ class Replay:
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
+        if not ask.format.chat:
+            return await self._beside_chat(request)
         key = _digest(request.ask)
         index = self._take(self._exact.get(key))
         if index is None:
@@ -78,6 +84,11 @@ class Replay:
         self._served[index] = request.injected
         recorded, exchange = self._exchanges[index]
         return await _response(ask, recorded, exchange)
+
+    async def _beside_chat(self, request: Request) -> Response:
+        if exchange := self._side.take(request.ask):
+            return await _response(request.ask, request.ask, exchange)
+        return await (self._miss or self._side.stand_in)(request)
 
     def _take(self, indexes: deque[int] | None) -> int | None:
         """The first unused one. The last is never dropped, so an exact match can always be found."""

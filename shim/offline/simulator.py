@@ -10,6 +10,7 @@ from shim.offline.contracts import schema_in_prompt
 from shim.offline.prose import prose
 from shim.offline.samples import Sampler
 from shim.offline.script import ScriptedReply
+from shim.offline.side import simulate_side
 from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
 from shim.wire.jsonish import as_text, dumps
@@ -26,6 +27,8 @@ class Simulator:
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
+        if not ask.format.chat:
+            return await simulate_side(request)
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         replies = [self._reply(request, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
         return Response.of(200, content_type(ask), ask.format.write_choices(ask, replies))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shim.judge import Verdict
 from shim.wire import End
+from shim.wire.formats.side import SIDE_NAMED
 
 VERSION = 1
 
@@ -94,6 +95,11 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         if self.action in NO_VERDICT:
             return self.action
         return self.verdict.kind
+
+    @property
+    def chat(self) -> bool:
+        """False for embeddings, and for the model lists, token counts and moderations of a recording."""
+        return self.format not in SIDE_NAMED
 
     @property
     def recovered(self) -> bool:

@@ -11,6 +11,8 @@ from shim.guard.headers import Headers
 from shim.server.body import Rejected
 from shim.wire import Ask, read_ask
 from shim.wire.compression import TooLarge, decompressed
+from shim.wire.formats.side import read_side
+from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import TooDeep
 
 log = logging.getLogger("shim")
@@ -36,6 +38,11 @@ class Asks:
                 return ask
         return self.read_now(url, body, offline=offline)
 
+    async def read_side(self, side: Side, url: URL, headers: Headers, body: bytes) -> Ask | None:
+        if is_quick(headers, body):
+            return _side_ask(side, url, body, "")
+        return await asyncio.to_thread(_side_ask, side, url, body, headers.get("Content-Encoding", ""))
+
     def read_now(self, url: URL, body: bytes, encoding: str = "", offline: bool = False) -> Ask | None:
         try:
             if encoding:
@@ -51,4 +58,16 @@ class Asks:
             raise Rejected(413, "too_large", f"the request {error}") from None
         except Exception:
             log.exception("reading a request failed, so it is relayed as it came")
+        return None
+
+
+def _side_ask(side: Side, url: URL, body: bytes, encoding: str) -> Ask | None:
+    try:
+        if encoding:
+            body = decompressed(body, encoding)
+        return read_side(side, url.raw_path_qs, body)
+    except (ValueError, TooLarge):
+        return None
+    except Exception:
+        log.exception("reading a request failed, so it is relayed as it came")
         return None

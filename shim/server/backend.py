@@ -19,6 +19,7 @@ class Backend:
     routes: Routes
     state: State
     guard: Guard
+    lookups: Guard  # for model lists, token counts and moderations, which it only answers and records
     relay_checks: tuple[RelayCheck, ...]
 
 

@@ -29,6 +29,7 @@ from shim.server.provider import MAX_HEADER, Provider
 from shim.server.refusals import DRAINING, refusal, try_again
 from shim.server.relay import relay
 from shim.wire import FORMATS, Failure, format_of
+from shim.wire.formats.side import side_of
 
 Protocols = Callable[[], asyncio.Protocol]
 # Gets the HTTP protocol factory and gives the listener's, so that an addon can share the port.
@@ -221,7 +222,18 @@ class Engine:
             if ask := await self._asks.read(url, given, body, backend.settings.offline):
                 asked = _client_request(given, Request(url, headers, body, ask), path, target)
                 return backend.guard.handle(asked, client)
-        if backend.settings.offline or target.url is SIMULATOR_URL:
+        offline = backend.settings.offline or target.url is SIMULATOR_URL
+        side = side_of(request.method, url.raw_path_qs, given)
+        if side and "Upgrade" not in given and (side.guarded or offline or backend.settings.record):
+            body = await bodies.read(request)
+            if ask := await self._asks.read_side(side, url, given, body):
+                asked = _client_request(given, Request(url, headers, body, ask), path, target)
+                if side.guarded:
+                    return backend.guard.handle(asked, client)
+                return backend.lookups.handle(asked, client)
+            if offline:
+                raise Rejected(400, "bad_request", f"the body is not a JSON request that {url.path} takes")
+        if offline:
             raise Rejected(
                 404, "offline", f"{request.method} {url.path} is not an LLM call, and no provider is live"
             )

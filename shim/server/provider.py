@@ -144,8 +144,9 @@ class Provider:
             raise broken(url, error) from None
 
     async def __call__(self, request: Request) -> Response:
+        method = request.ask.format.method
         response = await self.send(
-            "POST", request.url, request.headers, request.body, decompress=True, reuse=request.ask.repeatable
+            method, request.url, request.headers, request.body, decompress=True, reuse=request.ask.repeatable
         )
         headers = end_to_end(response.headers)
         if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:

@@ -96,8 +96,10 @@ class Format(ABC):
     name: ClassVar[str]
     reader: ClassVar[type[Reader]]
     streaming: ClassVar[Framing] = SSE
+    chat: ClassVar[bool] = True  # false for the endpoints beside it, in formats/side
 
     # Requests.
+    method: ClassVar[str] = "POST"
     suffix: ClassVar[str]
     distinctive_path: ClassVar[bool] = False  # no other sort of service has such a path
     key_header: ClassVar[tuple[str, str]] = ("Authorization", "Bearer {}")

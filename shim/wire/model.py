@@ -16,6 +16,7 @@ CHARS_PER_TOKEN = 4  # where a provider gave no count
 # an image or a block type from the future; it counts as an answer.
 # `bookkeeping`, such as a compaction, does not.
 PartKind = Literal["text", "reasoning", "refusal", "call", "hosted", "opaque", "bookkeeping"]
+Row = Literal["sound", "zero", "absent"]  # what an embedding call gave for one input
 
 
 class Ending(StrEnum):
@@ -137,6 +138,7 @@ class Reply:
     beside: Json = field(default_factory=dict)  # those beside the message, such as logprobs
     unread: Unread = field(default_factory=Unread)
     others: dict[int, "Reply"] = field(default_factory=dict)  # by index
+    rows: list[Row] | None = None  # of embeddings, if they could be read
 
     def of(self, kind: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

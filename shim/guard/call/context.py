@@ -23,6 +23,8 @@ class ConversationContext:
         self._baselines = baselines
         self._contract = contract
         self._typical = False
+        if not call.asked.ask.format.chat:
+            return
         try:
             self.warnings = conversations.asked(call.asked.ask, contract, call.conversation)
         except Exception:
@@ -30,6 +32,9 @@ class ConversationContext:
 
     async def judge(self, attempt: AddressedAttempt, offline: bool) -> None:
         """Give an attempt its verdict, and learn from it if it was sound."""
+        if not attempt.ask.format.chat:
+            attempt.judge(self._contract)
+            return
         site = ""
         sample = 0
         try:

@@ -32,7 +32,8 @@ class Sender:
         """Call one target, and say whether another attempt should follow."""
         shared = self._shared
         call = self._call
-        call.rejection = await shared.bounds.admit(call.conversation)
+        if call.asked.ask.format.chat:  # budgets are sized for answers, and one index would spend them
+            call.rejection = await shared.bounds.admit(call.conversation)
         if call.rejection:
             return False
         is_fallback = target is not call.target
@@ -57,7 +58,7 @@ class Sender:
         error = attempt.judging_error
         if error and not isinstance(error, TooBig):
             log.error("judging failed, so the response is relayed as it came", exc_info=error)
-        if shared.bounds.counts_tokens:
+        if shared.bounds.counts_tokens and attempt.ask.format.chat:
             await shared.bounds.spend(call.conversation, tokens_of(attempt.ask, attempt.reply))
         if not attempt.unjudged:
             model = call.redactor.name(attempt.ask.model)

@@ -1,0 +1,42 @@
+"""The endpoints beside chat. Their registry is apart, so code that asks for a chat format never gets one."""
+
+from collections.abc import Container
+from urllib.parse import parse_qsl
+
+from shim.wire.format import Ask
+from shim.wire.formats import locate
+from shim.wire.formats.side import counts, embeddings, models, moderations
+from shim.wire.formats.side.base import Side
+from shim.wire.jsonish import Json, loads, obj
+
+# One line for each endpoint. The first that matches a request takes it.
+SIDES: list[Side] = [
+    embeddings.OpenAIEmbeddings(),
+    embeddings.GeminiEmbedding(),
+    embeddings.GeminiEmbeddings(),
+    counts.AnthropicCount(),
+    counts.GeminiCount(),
+    counts.ResponsesCount(),
+    moderations.Moderations(),
+    models.AnthropicModels(),
+    models.GeminiModels(),
+    models.OpenAIModels(),
+]
+SIDE_NAMED = {side.name: side for side in SIDES}
+
+
+def side_of(method: str, url: str, headers: Container[str] = ()) -> Side | None:
+    _, path, query = locate(url)
+    matching = (side for side in SIDES if side.method == method and side.matches(path))
+    return next((side for side in matching if side.is_meant(path, dict(parse_qsl(query)), headers)), None)
+
+
+def read_side(side: Side, url: str, body: Json | bytes) -> Ask | None:
+    """None if the request only shares the endpoint's path. ValueError if the body is not JSON."""
+    _, path, query = locate(url)
+    if isinstance(body, bytes):
+        body = obj(loads(body or b"{}"))
+    ask = side.ask(path, query, body)
+    if side.understands(ask):
+        return ask
+    return None

@@ -1,0 +1,167 @@
+"""Embeddings: one vector for each input."""
+
+from abc import abstractmethod
+from base64 import b64encode
+from collections.abc import Iterator
+from struct import pack
+from typing import Any, ClassVar
+
+from shim.wire.format import Ask
+from shim.wire.formats import FORMATS
+from shim.wire.formats.side.base import Side, estimated_tokens
+from shim.wire.formats.side.rows import RowsReader
+from shim.wire.formats.side.vectors import vector
+from shim.wire.jsonish import Json, as_text, count, obj, objs, string
+from shim.wire.terms import Message
+
+# By a part of the model's name. The first that fits wins.
+_USUAL_SIZES = {
+    "3-large": 3072,
+    "gemini-embedding": 3072,
+    "embedding-00": 768,
+    "nomic": 768,
+    "embeddinggemma": 768,
+    "minilm": 384,
+    "bge-small": 384,
+    "bge-base": 768,
+    "bge-": 1024,
+    "mxbai": 1024,
+    "mistral-embed": 1024,
+    "voyage": 1024,
+}
+_MAX_SIZE = 16_384
+_MAX_NUMBERS = 20_000_000  # in one made-up response: three times OpenAI's largest
+
+
+class Embeddings(Side):
+    reader: ClassVar[type[RowsReader]]
+    guarded = True
+    operation = "embeddings"
+    usual_size: ClassVar[int] = 1536
+
+    @abstractmethod
+    def inputs(self, body: Json) -> list[str]:
+        """The text behind each row that is owed."""
+
+    @abstractmethod
+    def asked_size(self, body: Json) -> Any: ...
+
+    @abstractmethod
+    def document(self, ask: Ask, vectors: list[list[float]]) -> Json: ...
+
+    def is_quantised(self, body: Json) -> bool:
+        """Whether it asks for bits or small integers, which can all be zero. Hosts name that field freely."""
+        options = [string(value) for key, value in body.items() if key not in ("input", "model")]
+        return any(option.endswith(("binary", "int8")) for option in options)
+
+    def understands(self, ask: Ask) -> bool:
+        return bool(ask.model and self.inputs(ask.body))
+
+    def messages(self, ask: Ask) -> Iterator[Message]:
+        """One for all inputs, by which a retry is known."""
+        yield Message("user", -1, {}, "", "\n".join(self.inputs(ask.body)))
+
+    def made_up(self, ask: Ask, usual_size: int | None = None) -> Json:
+        inputs = self.inputs(ask.body)
+        asked = self.asked_size(ask.body)
+        if asked is None:
+            known = (size for name, size in _USUAL_SIZES.items() if name in ask.model.lower())
+            asked = usual_size or next(known, self.usual_size)
+        size = count(asked)
+        if not size or size > _MAX_SIZE:
+            raise ValueError(f"the dimensions must be a whole number from 1 to {_MAX_SIZE:,}")
+        if size * len(inputs) > _MAX_NUMBERS:
+            raise ValueError(f"one request can have at most {_MAX_NUMBERS // size:,} inputs of this size")
+        return self.document(ask, [vector(text, size) for text in inputs])
+
+    def rows(self, document: Json) -> list[Any]:
+        """The document's own list, or a new one around its only row."""
+        rows = document[self.reader.rows_key]
+        if type(rows) is list:
+            return rows
+        return [rows]
+
+
+class _OpenAIRows(RowsReader):
+    rows_key = "data"
+    vector_key = "embedding"
+
+
+class OpenAIEmbeddings(Embeddings):
+    name = "openai-embeddings"
+    suffix = "/embeddings"
+    family = FORMATS["openai-chat"]
+    reader = _OpenAIRows
+
+    def understands(self, ask: Ask) -> bool:
+        is_json = not (ask.body.get("stream") or string(ask.body.get("encoding_format")).startswith("bytes"))
+        return is_json and super().understands(ask)
+
+    def inputs(self, body: Json) -> list[str]:
+        given = body.get("input")
+        if type(given) is str:
+            return [given]
+        if type(given) is not list or not given:
+            return []
+        if type(given[0]) is int or objs(given):  # token ids, or blocks, which some hosts join into one row
+            return [as_text(given)]
+        return [as_text(item or "") for item in given]
+
+    def asked_size(self, body: Json) -> Any:
+        return body.get("dimensions")
+
+    def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
+        written: list[Any] = vectors
+        if ask.body.get("encoding_format") == "base64":
+            written = [b64encode(pack(f"<{len(numbers)}f", *numbers)).decode() for numbers in vectors]
+        rows = [{"object": "embedding", "index": n, "embedding": row} for n, row in enumerate(written)]
+        tokens = estimated_tokens(ask.chars)
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "data": rows, "model": ask.model, "usage": usage}
+
+
+class _GeminiRow(RowsReader):
+    rows_key = "embedding"
+    vector_key = "values"
+
+
+class GeminiEmbedding(Embeddings):
+    name = "gemini-embedding"
+    suffix = ":embedContent"
+    family = FORMATS["gemini"]
+    reader = _GeminiRow
+    usual_size = 3072
+
+    def requests(self, body: Json) -> list[Json]:
+        return [body]
+
+    def inputs(self, body: Json) -> list[str]:
+        return [_text(request["content"]) for request in self.requests(body) if "content" in request]
+
+    def asked_size(self, body: Json) -> Any:
+        first = self.requests(body)[0]
+        options = first | obj(first.get("embedContentConfig"))
+        return options.get("outputDimensionality", options.get("output_dimensionality"))
+
+    def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
+        return {"embedding": {"values": vectors[0]}}
+
+
+class _GeminiRows(_GeminiRow):
+    rows_key = "embeddings"
+
+
+class GeminiEmbeddings(GeminiEmbedding):
+    name = "gemini-embeddings"
+    suffix = ":batchEmbedContents"
+    reader = _GeminiRows
+
+    def requests(self, body: Json) -> list[Json]:
+        return objs(body.get("requests"))
+
+    def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
+        return {"embeddings": [{"values": numbers} for numbers in vectors]}
+
+
+def _text(content: Any) -> str:
+    return "\n".join(as_text(part.get("text", part)) for part in objs(obj(content).get("parts")))

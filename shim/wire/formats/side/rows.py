@@ -1,0 +1,114 @@
+"""Reads a response of embeddings without parsing its numbers, of which there can be millions."""
+
+import re
+from typing import cast
+
+import msgspec
+from msgspec import Raw
+
+from shim.wire import endings
+from shim.wire.formats.side.base import SideReader
+from shim.wire.framing import WHOLE, Event, Framer
+from shim.wire.jsonish import count, loads, obj
+from shim.wire.model import Row, Usage
+from shim.wire.terms import Terms
+
+_Fields = dict[str, Raw]
+_read_fields = msgspec.json.Decoder(_Fields).decode
+_read_rows = msgspec.json.Decoder(list[Raw] | _Fields).decode
+
+# These stop at a sound vector's first digits.
+_ZERO = re.compile(rb'\[[\s,.0-]*+\]|"A++=*"')
+_ABSENT = re.compile(rb'null|\[\s*\]|""')
+_FLAT = re.compile(rb'\[\s*[-\d]|"')
+_PAGE = re.compile(rb"\s*<(!doctype|html|head|body)", re.IGNORECASE)
+_BOOKKEEPING = ("object", "index", "id", "model", "usage", "usageMetadata", "error")
+_SMALL = 64  # bytes of an unknown field, which is then no vector
+_ERROR_SIZE = 1 << 20
+
+
+class _Unparsed(Framer):
+    def feed(self, chunk: bytes) -> list[Event]:
+        self._splitter.hold(chunk)
+        if not chunk.isspace():
+            self.framing = WHOLE
+        return []
+
+    def close(self) -> list[Event]:
+        event = Event(self.pending, WHOLE)
+        self._splitter.buffer.clear()
+        return [event]
+
+
+class RowsReader(SideReader):
+    """Sets `reply.rows`, unless the answer is in a shape that we don't know."""
+
+    rows_key: str
+    vector_key: str  # in a row that is an object
+
+    def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
+        super().__init__(ask, status, keep_text)
+        self.framer = _Unparsed(WHOLE)
+
+    def take(self, event: Event) -> Event:
+        try:
+            fields = _read_fields(event.raw)
+        except (ValueError, RecursionError) as error:
+            self._take_unreadable(event, was_cut="truncated" in str(error))
+            return event
+        self.finish_document(event)
+        self.reply.rows = self._rows(fields)
+        if self.reply.rows:
+            self._count(fields)
+        elif len(event.raw) < _ERROR_SIZE and (failure := endings.failure_in(loads(event.raw))):
+            self.fail(event, failure)
+        return event
+
+    def _take_unreadable(self, event: Event, was_cut: bool) -> None:
+        if _PAGE.match(event.raw):
+            self.flaw(event, "unreadable-body", "the body is a web page")
+        elif self.reply.status != 200 or not was_cut:
+            self.finish_document(event)  # an encoding of the host's own, or a job that it has queued
+
+    def _rows(self, fields: _Fields) -> list[Row] | None:
+        if self.rows_key not in fields or _holds_more(fields, self.rows_key):
+            return None
+        if _ABSENT.fullmatch(fields[self.rows_key]):
+            return []
+        try:
+            rows = _read_rows(fields[self.rows_key])
+        except ValueError:
+            return None
+        if isinstance(rows, list):
+            states = [self._row(row) for row in rows]
+        else:
+            states = [self._row(fields[self.rows_key])]
+        if None in states:
+            return None
+        return cast(list[Row], states)
+
+    def _row(self, vector: Raw) -> Row | None:
+        if memoryview(vector)[0] == ord("{"):
+            fields = _read_fields(vector)
+            if self.vector_key not in fields:
+                return None
+            vector = fields[self.vector_key]
+            is_blank = _ABSENT.fullmatch(vector) or _ZERO.fullmatch(vector)
+            if is_blank and fields.keys() - {self.vector_key, *_BOOKKEEPING}:
+                return None  # a sparse vector, say, stands beside it
+        if _ABSENT.fullmatch(vector):
+            return "absent"
+        if _ZERO.fullmatch(vector):
+            return "zero"
+        if _FLAT.match(vector):
+            return "sound"
+        return None
+
+    def _count(self, fields: _Fields) -> None:
+        usage = obj(loads(bytes(fields.get("usage", b"{}"))))
+        if tokens := count(usage.get("prompt_tokens") or usage.get("total_tokens")):
+            self.reply.usage = Usage(tokens, 0)
+
+
+def _holds_more(fields: _Fields, rows_key: str) -> bool:
+    return any(len(value) > _SMALL for key, value in fields.items() if key not in (rows_key, *_BOOKKEEPING))
