@@ -32,6 +32,7 @@ from shim.wire import (
 )
 from shim.wire.edits import cut, end, recount, rewrite
 from shim.wire.endings import meaning
+from shim.wire.formats.side.embeddings import Embeddings
 from shim.wire.jsonish import as_text, complete_members, dumps, encode, loads, obj, parse, string
 from shim.wire.model import CHARS_PER_TOKEN
 
@@ -111,7 +112,7 @@ class Fault(Model):
     def suits(self, ask: Ask) -> bool:
         if ask.format.chat:
             return self.on_chat
-        return self.on_embeddings
+        return self.on_embeddings and isinstance(ask.format, Embeddings)
 
     @abstractmethod
     async def apply(self, call: "Call") -> Response:

@@ -91,6 +91,8 @@ class SharedParts:
         """It shares no faults, policy or state with the calls, and only a recording hears it."""
         settings = own.settings.model_copy(update={"observe": True, "rules": ()})
         upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider)
+        if self.toxiproxy:
+            upstreams = self.toxiproxy.around(upstreams)  # a route that is down is down for these too
         recordings = [self.journals[path] for path in [settings.record] if path]
         listeners = Listeners(recordings)
         return Guard(settings, routes, upstreams, State(), listeners, self.redactor, keep_bodies=True)

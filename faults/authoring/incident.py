@@ -71,7 +71,7 @@ def scenario_text(exchanges: Iterable[Exchange], source: str) -> str:
 
 
 def _calls(exchange: Exchange) -> Iterator[Seen]:
-    if exchange.record:
+    if exchange.record and exchange.record.chat:
         yield from _attempts(exchange.record)
     elif format_of(exchange.url) and (exchange.body is not None or not 200 <= exchange.status < 300):
         ask, reply = exchange.read()

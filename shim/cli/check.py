@@ -60,13 +60,19 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     """`past` follows a run of exchanges. Raises ValueError if there is nothing to judge by."""
     record = exchange.record
-    if record and is_own_trouble(record.verdict):
+    if record and (is_own_trouble(record.verdict) or not record.chat):
         return record.verdict
     if record and (exchange.body is None or not exchange.status or record.kind in NO_VERDICT):
         if record.baseline:
             past.learn(*record.baseline)
         return record.verdict
     return judged(exchange, settings, past)[2]
+
+
+def _is_failed_embedding(exchange: Exchange) -> bool:
+    """Sound ones are skipped, or an index of any size would drown the chat calls in the totals."""
+    record = exchange.record
+    return record is not None and record.embeds and record.failed
 
 
 def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Reply, Verdict]:
@@ -96,7 +102,7 @@ class Check:
         try:
             with opened(file) as source:
                 for exchange in inputs.read(source, self._problem, read_flows):
-                    if format_of(exchange.url):
+                    if format_of(exchange.url) or _is_failed_embedding(exchange):
                         calls += 1
                         self._take(exchange)
                     else:

@@ -77,8 +77,9 @@ def _read(journal: str, settings: Settings) -> Report:
         with opened(journal) as source:
             for exchange in inputs.read(source, problem, read_flows):
                 try:
-                    if exchange.record:
-                        made.add(_timed(exchange.record))
+                    if record := exchange.record:
+                        if record.chat or record.embeds:
+                            made.add(_timed(record))
                     elif format_of(exchange.url):
                         made.add(_observed(exchange, *judged(exchange, settings, past)))
                 except (ValueError, RecursionError) as error:

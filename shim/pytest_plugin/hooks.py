@@ -34,7 +34,7 @@ def pytest_runtest_call(item: pytest.Item) -> None:
         return
     shim._hang_up()
     plan = shim._plan
-    calls = shim.calls
+    calls = shim.calls + shim.embeddings
     if shim._hung:
         pytest.fail(f"shim: {_hung(shim)}", pytrace=False)
     if not plan.has_faults or shim.faults:

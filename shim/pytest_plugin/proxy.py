@@ -60,7 +60,16 @@ class Shim:
 
     @property
     def calls(self) -> list[Record]:
-        """The calls that have ended, in the order in which they began."""
+        """The chat calls that have ended, in the order in which they began."""
+        return [call for call in self._ended if call.chat]
+
+    @property
+    def embeddings(self) -> list[Record]:
+        """The embedding calls, likewise."""
+        return [call for call in self._ended if call.embeds]
+
+    @property
+    def _ended(self) -> list[Record]:
         self._server.run(self._server.engine.settle(_SETTLE))
         return sorted(self._records, key=lambda record: record.time)
 
@@ -71,15 +80,15 @@ class Shim:
     @property
     def faults(self) -> list[str]:
         """The name of each fault that fired, retries included."""
-        return [fault for call in self.calls for fault in call.faults]
+        return [fault for call in self._ended for fault in call.faults]
 
     @property
     def unrecovered(self) -> list[Record]:
         """The calls whose damage reached the client, and that no later sound reply made good."""
-        return never_made_good(self.calls, damaged=True)
+        return never_made_good(self._ended, damaged=True)
 
     def timeline(self) -> str:
-        calls = self.calls
+        calls = self._ended
         return "\n".join(_line(n, call, calls[0].time) for n, call in enumerate(calls, 1)) or "no calls"
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from shim.records.input_file import InputFile, opened
 from shim.records.redaction import Redactor
 from shim.wire import format_of, read_ask
 from shim.wire.compression import TooLarge, decompressed
+from shim.wire.formats.side import side_of
 from shim.wire.jsonish import loads, obj
 
 _FLOWS = re.compile(rb"\d{2,12}:\d+:")
@@ -112,6 +114,10 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     redactor.learn(url, CIMultiDict(capture.request.headers))
     redactor.learn_cookies(CIMultiDict(capture.response.headers).getall("Set-Cookie", ()))
     format = format_of(url)
+    if capture.method.upper() == "POST" and side_of("POST", url):
+        with suppress(ValueError):  # only a replay has a use for it
+            if request := request_body(url, _plain(capture.request)):
+                return Exchange(id, url, request, capture.status, "", _plain(capture.response), capture.end)
     if capture.method.upper() != "POST" or not format:
         return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
     request = request_body(url, _plain(capture.request))

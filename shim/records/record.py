@@ -102,6 +102,10 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         return self.format not in SIDE_NAMED
 
     @property
+    def embeds(self) -> bool:
+        return not self.chat and SIDE_NAMED[self.format].guarded
+
+    @property
     def recovered(self) -> bool:
         return self.kind == "ok" and len(self.attempts) > 1
 

@@ -226,7 +226,9 @@ class Engine:
         side = side_of(request.method, url.raw_path_qs, given)
         if side and "Upgrade" not in given and (side.guarded or offline or backend.settings.record):
             body = await bodies.read(request)
-            if ask := await self._asks.read_side(side, url, given, body):
+            ask = await self._asks.read_side(side, url, given, body)
+            # With no model it may be some other API's request, which must not be judged or repeated.
+            if ask and (ask.model or offline or not side.guarded):
                 asked = _client_request(given, Request(url, headers, body, ask), path, target)
                 if side.guarded:
                     return backend.guard.handle(asked, client)

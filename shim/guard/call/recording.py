@@ -95,6 +95,8 @@ def _seconds(time: float) -> float:
 def turn_of(ask: Ask) -> str:
     """Tells whether two requests ask for the same thing, without storing the prompt."""
     text = ask.last.text if ask.last else ""
+    if not ask.format.chat:
+        text = f"{ask.format.name}\0{text}"  # to embed a question is not to answer it
     return f"{zlib.crc32(encode(text)):08x}{len(text):x}"
 
 

@@ -55,7 +55,7 @@ class Embeddings(Side):
         return any(option.endswith(("binary", "int8")) for option in options)
 
     def understands(self, ask: Ask) -> bool:
-        return bool(ask.model and self.inputs(ask.body))
+        return bool(self.inputs(ask.body))
 
     def messages(self, ask: Ask) -> Iterator[Message]:
         """One for all inputs, by which a retry is known."""

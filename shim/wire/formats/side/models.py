@@ -12,7 +12,7 @@ from shim.wire.formats.openai_shared import CREATED
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json
 
-_PATH = re.compile(r"/models(?:/(.+))?$")  # a gateway's ids hold slashes
+_PATH = re.compile(r"(?:^|/v\d\w*|/openai)/models(?:/(.+))?$")  # a gateway's ids hold slashes
 _PAGING = ("after", "after_id", "before_id", "pageToken")
 
 

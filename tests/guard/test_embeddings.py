@@ -1,0 +1,162 @@
+"""Embeddings through the guard and the faults."""
+
+import json
+
+import pytest
+
+from shim.faults import library
+from shim.faults.scenario import Scenario
+from shim.guard.attempt.saved import read_saved
+from shim.judge import judge
+from shim.wire.formats.side import read_side, side_of
+from tests.fake import Answer, fails
+
+PATH = "/v1/embeddings"
+TWO = {"model": "e", "input": ["one", "two"]}
+ONE = {"content": {"parts": [{"text": "one"}]}}
+REQUESTS = [
+    (PATH, TWO),
+    (PATH, TWO | {"encoding_format": "base64"}),
+    ("/v1beta/models/e:embedContent", ONE),
+    ("/v1beta/models/e:batchEmbedContents", {"requests": [ONE, ONE]}),
+]
+
+
+def rows(*vectors, **more):
+    data = [{"object": "embedding", "index": n, "embedding": vector} for n, vector in enumerate(vectors)]
+    return json.dumps({"data": data, **more}, indent=1).encode()
+
+
+SOUND = rows([0.0, 0.5], [-0.0, 1e-05])
+
+
+@pytest.mark.parametrize(
+    ("asked", "body", "kind", "signals"),
+    [
+        ({}, SOUND, "ok", []),
+        ({}, rows("AAAAAAAAgD8=", "AACAPw==", cost=1), "ok", []),
+        ({}, rows([1], [2], [3]), "ok", []),
+        ({"input": [5, 6, 7]}, rows([1]), "ok", []),
+        ({"input": [{"text": "a cat"}, {"image": "cat.png"}]}, rows([1]), "ok", []),
+        ({"input": ["one", " "]}, rows([1]), "ok", []),
+        ({"input": ["one", ""]}, rows([1], [0]), "ok", []),
+        ({"output_dtype": "ubinary"}, rows([0], [255]), "ok", []),
+        ({}, rows({"int8": [1]}), "ok", ["unread-content"]),
+        ({}, rows([[1], [2]]), "ok", ["unread-content"]),
+        ({}, rows(vectors=[[0.25] * 20] * 2), "ok", ["unread-content"]),
+        ({}, b'{"data": [{"embedding": [], "sparse": {"7": 1}}]}', "ok", ["unread-content"]),
+        ({}, b'{"job": "queued"}', "ok", ["unread-content"]),
+        ({}, b"\x82\xa4data\x00", "ok", ["unread-content"]),
+        ({}, b"[[0.5], [0.25]]", "ok", ["unread-content"]),
+        ({}, rows([1]), "malformed", ["missing-row"]),
+        ({}, rows(), "malformed", ["missing-row"]),
+        ({}, rows([1], None), "malformed", ["missing-row"]),
+        ({"input": [[5], [6]]}, rows([1]), "malformed", ["missing-row"]),
+        ({}, rows([1, 0], [0.0, -0.0]), "malformed", ["zero-vector"]),
+        ({}, rows("AACAPw==", "AAAAAA=="), "malformed", ["zero-vector"]),
+        ({}, b"<!DOCTYPE html><p>Back soon", "malformed", ["unreadable"]),
+        ({}, b'{"error": {"message": "busy"}}', "error", ["provider-error"]),
+    ],
+)
+def test_verdicts(asked, body, kind, signals):
+    ask = read_side(side_of("POST", PATH), PATH, TWO | asked)
+    verdict = judge(ask, read_saved(ask, body, 200))
+    assert (verdict.kind, [signal.name for signal in verdict.signals]) == (kind, signals)
+
+
+def test_a_cut_anywhere_is_seen():
+    ask = read_side(side_of("POST", PATH), PATH, TWO)
+    kinds = {judge(ask, read_saved(ask, SOUND[:size], 200)).kind for size in range(len(SOUND))}
+    assert kinds == {"interrupted"}
+
+
+async def test_settings_for_chat_leave_them_alone(proxy, fake, http):
+    provider = await fake(Answer(SOUND), fails(503))
+    other = await fake()
+    shim = await proxy(
+        "main",
+        upstreams={"main": {"url": provider.url, "model": "chatty"}},
+        fallback=[other.url],
+        max_calls=0,
+        min_chars=500,
+        expect_json=True,
+        enforce=["usage-missing"],
+    )
+    assert await (await http.post(shim.url + PATH, json=TWO)).read() == SOUND
+    assert shim.records[0].verdict.signals == ()
+    assert (await http.post(shim.url + PATH, json=TWO)).status == 503
+    assert [seen.json for seen in provider.seen] == [TWO] * 4
+    assert other.seen == []
+
+
+@pytest.mark.parametrize(
+    "body", [b'{"input": "a"}', b'{"model": "e", "ids": [1]}', b"text", b"[" * 99_999], ids=len
+)
+async def test_another_api_with_that_path_is_relayed_once(proxy, fake, http, body):
+    provider = await fake(fails(503))
+    shim = await proxy(provider)
+    assert (await http.post(shim.url + "/v2/docs/embeddings", data=body)).status == 503
+    assert ([seen.body for seen in provider.seen], shim.records) == ([body], [])
+
+
+@pytest.mark.parametrize(("path", "body"), REQUESTS)
+async def test_the_guard_outlasts_their_own_faults(proxy, http, path, body):
+    shim = await proxy("simulator")
+    healthy = await (await http.post(shim.url + path, json=body)).read()
+    shim.play(library.load("bad-embeddings"))
+    assert await (await http.post(shim.url + path, json=body)).read() == healthy
+    signals = [[signal.name for signal in attempt.verdict.signals] for attempt in shim.records[1].attempts]
+    assert signals == [["missing-row"], ["zero-vector"], []]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "kind"),
+    [
+        ("http_error", 503, "error"),
+        ("error_in_200", 503, "error"),
+        ("html_page", 502, "malformed"),
+        ("disconnect", 502, "interrupted"),
+        ("stall", 504, "stalled"),
+        ("zero_vector", 502, "malformed"),
+        ("empty", 200, "ok"),
+    ],
+)
+async def test_lasting_faults(proxy, http, fault, status, kind):
+    shim = await proxy("simulator", attempts=1, stall=0.05 if fault == "stall" else 20)
+    shim.play(Scenario(faults=[{"fault": fault}]))
+    response = await http.post(shim.url + PATH, json=TWO)
+    assert (response.status, shim.records[0].kind) == (status, kind)
+
+
+async def test_neither_kind_of_call_uses_up_the_others_phase(proxy, http, post):
+    shim = await proxy("simulator", observe=True)
+    phases = [{"calls": 1, "faults": [{"fault": name}]} for name in ("missing_row", "empty", "http_error")]
+    shim.play(Scenario(phases=phases))
+    for _ in range(4):
+        await (await http.post(shim.url + PATH, json=TWO)).read()
+    for _ in range(3):
+        await post(shim)
+    faults = [record.faults for record in shim.records]
+    assert faults == [["missing_row"], [], ["http_error"], [], ["empty"], ["http_error"], []]
+
+
+async def test_embedding_a_question_is_not_answering_it(proxy, http):
+    shim = await proxy("simulator")
+    chat = {"model": "m", "messages": [{"role": "user", "content": "Why?"}]}
+    await (await http.post(shim.url + "/v1/chat/completions", json=chat)).read()
+    await (await http.post(shim.url + PATH, json={"model": "m", "input": "Why?"})).read()
+    assert shim.records[0].turn != shim.records[1].turn
+
+
+async def test_check_counts_only_those_that_failed(proxy, fake, http, post, cli, tmp_path):
+    journal = tmp_path / "calls.jsonl"
+    shim = await proxy("simulator", record=journal, observe=True)
+    shim.play(Scenario(phases=[{"calls": 1, "faults": [{"fault": "missing_row"}]}]))
+    await post(shim)
+    for _ in range(2):
+        await (await http.post(shim.url + PATH, json=TWO)).read()
+    await (await http.get(shim.url + "/v1/models")).read()
+    status, out, _ = await cli("check", journal)
+    assert status == 1
+    assert "vectors came for 1 of 2 inputs" in out
+    assert "2 exchanges: 1 ok, 1 malformed\n1 silent failure, 2 skipped" in out
