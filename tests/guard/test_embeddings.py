@@ -70,6 +70,11 @@ def test_a_cut_anywhere_is_seen():
     assert kinds == {"interrupted"}
 
 
+def test_an_unknown_encoding_that_stalls_is_not_whole():
+    ask = read_side(side_of("POST", PATH), PATH, TWO)
+    assert judge(ask, read_saved(ask, b"\x82\xa4da", 200, "stalled")).kind == "stalled"
+
+
 async def test_settings_for_chat_leave_them_alone(proxy, fake, http):
     provider = await fake(Answer(SOUND), fails(503))
     other = await fake()
@@ -89,9 +94,7 @@ async def test_settings_for_chat_leave_them_alone(proxy, fake, http):
     assert other.seen == []
 
 
-@pytest.mark.parametrize(
-    "body", [b'{"input": "a"}', b'{"model": "e", "ids": [1]}', b"text", b"[" * 99_999], ids=len
-)
+@pytest.mark.parametrize("body", [b'{"input": "a"}', b'{"model": "e"}', b"text", b"[" * 99_999], ids=len)
 async def test_another_api_with_that_path_is_relayed_once(proxy, fake, http, body):
     provider = await fake(fails(503))
     shim = await proxy(provider)
@@ -113,7 +116,7 @@ async def test_the_guard_outlasts_their_own_faults(proxy, http, path, body):
     ("fault", "status", "kind"),
     [
         ("http_error", 503, "error"),
-        ("error_in_200", 503, "error"),
+        ("error_in_200", 502, "error"),
         ("html_page", 502, "malformed"),
         ("disconnect", 502, "interrupted"),
         ("stall", 504, "stalled"),

@@ -10,7 +10,7 @@ from shim.wire import endings
 from shim.wire.formats.side.base import SideReader
 from shim.wire.framing import WHOLE, Event, Framer
 from shim.wire.jsonish import count, loads, obj
-from shim.wire.model import Row, Usage
+from shim.wire.model import End, Row, Usage
 from shim.wire.terms import Terms
 
 _Fields = dict[str, Raw]
@@ -49,12 +49,13 @@ class RowsReader(SideReader):
     def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
         self.framer = _Unparsed(WHOLE)
+        self._foreign = False
 
     def take(self, event: Event) -> Event:
         try:
             fields = _read_fields(event.raw)
         except (ValueError, RecursionError) as error:
-            self._take_unreadable(event, was_cut="truncated" in str(error))
+            self._take_unreadable(event, _was_cut(event.raw, str(error)))
             return event
         self.finish_document(event)
         self.reply.rows = self._rows(fields)
@@ -68,7 +69,12 @@ class RowsReader(SideReader):
         if _PAGE.match(event.raw):
             self.flaw(event, "unreadable-body", "the body is a web page")
         elif self.reply.status != 200 or not was_cut:
-            self.finish_document(event)  # an encoding of the host's own, or a job that it has queued
+            self._foreign = True  # an encoding of the host's own, or a job that it has queued
+
+    def settle(self, end: End, events: list[Event]) -> None:
+        super().settle(end, events)
+        if self._foreign and end == "complete":  # only the connection can tell that such a body is whole
+            self.reply.terminated = True
 
     def _rows(self, fields: _Fields) -> list[Row] | None:
         if self.rows_key not in fields or _holds_more(fields, self.rows_key):
@@ -108,6 +114,11 @@ class RowsReader(SideReader):
         usage = obj(loads(bytes(fields.get("usage", b"{}"))))
         if tokens := count(usage.get("prompt_tokens") or usage.get("total_tokens")):
             self.reply.usage = Usage(tokens, 0)
+
+
+def _was_cut(body: bytes, error: str) -> bool:
+    in_a_number = body.startswith(b"{") and body.endswith((b"-", b"+", b".", b"e", b"E"))
+    return in_a_number or "truncated" in error
 
 
 def _holds_more(fields: _Fields, rows_key: str) -> bool:
