@@ -1,8 +1,9 @@
 """What each phase of a scenario makes of a healthy reply. Nothing is sent, and no time passes."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from random import Random
 from selectors import SelectorKey, SelectSelector
@@ -21,6 +22,7 @@ from shim.offline.simulator import Simulator
 from shim.offline.when import When
 from shim.wire import End, Reply, read_ask, read_reply
 from shim.wire.formats.openai_chat import sample_request
+from shim.wire.formats.side.embeddings import OpenAIEmbeddings
 from shim.wire.jsonish import dumps
 
 PATIENCE = 600.0
@@ -42,12 +44,16 @@ def preview(scenario: Scenario) -> Iterator[tuple[Phase, Sample, Sample]]:
     text = prose(Random(0), 160)
     call = ScriptedCall(name=_TOOL, arguments={"text": text})
     upstream = Simulator([ScriptedReply(call=call), ScriptedReply(text=text)])
+    requests: list[Callable[[], Request]] = [
+        *(partial(_request, stream, tool) for tool, stream in product((None, _TOOL), (False, True))),
+        _embedding_request,
+    ]
     with asyncio.Runner(loop_factory=Timeless) as runner:
         for phase in scenario.timeline:
             faults = [fault.model_copy(update={"chance": 1, "when": When()}) for fault in phase.faults]
             pairs = [
-                [runner.run(play(these, _request(stream, tool), upstream)) for these in ([], faults)]
-                for tool, stream in product((None, _TOOL), (False, True))
+                [runner.run(play(these, request(), upstream)) for these in ([], faults)]
+                for request in requests
             ]
             # The plainest request on which the most faults apply.
             healthy, degraded = max(pairs, key=lambda pair: len(pair[1].injected.fired))
@@ -59,6 +65,13 @@ def _request(stream: bool, tool: str | None) -> Request:
     ask = read_ask(url, body)
     assert ask
     return Request(URL(url), CIMultiDict(), dumps(body), ask)
+
+
+def _embedding_request() -> Request:
+    format = OpenAIEmbeddings()
+    body = format.sample_request()
+    url = URL("https://api.openai.com/v1" + format.suffix)
+    return Request(url, CIMultiDict(), dumps(body), format.ask(url.path, "", body))
 
 
 async def play(faults: Sequence[Fault], request: Request, upstream: Upstream) -> Sample:

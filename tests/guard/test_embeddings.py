@@ -5,6 +5,7 @@ import json
 import pytest
 
 from shim.faults import library
+from shim.faults.authoring.preview import preview
 from shim.faults.scenario import Scenario
 from shim.guard.attempt.saved import read_saved
 from shim.judge import judge
@@ -73,6 +74,11 @@ def test_a_cut_anywhere_is_seen():
 def test_an_unknown_encoding_that_stalls_is_not_whole():
     ask = read_side(side_of("POST", PATH), PATH, TWO)
     assert judge(ask, read_saved(ask, b"\x82\xa4da", 200, "stalled")).kind == "stalled"
+
+
+def test_a_preview_shows_their_faults_on_an_embedding_call():
+    shown = [degraded.verdict.evidence for *_, degraded in preview(library.load("bad-embeddings"))]
+    assert shown == ["vectors came for 1 of 2 inputs", "only zeros in 1 of 2 vectors"]
 
 
 async def test_settings_for_chat_leave_them_alone(proxy, fake, http):

@@ -107,6 +107,9 @@ class OpenAIEmbeddings(Embeddings):
             return [as_text(given)]
         return [as_text(item or "") for item in given]
 
+    def sample_request(self) -> Json:
+        return {"model": "text-embedding-3-small", "input": ["one text", "another"], "dimensions": 2}
+
     def asked_size(self, body: Json) -> Any:
         return body.get("dimensions")
 
