@@ -63,7 +63,7 @@ class Player:
     def __init__(
         self, scenario: Scenario, upstream: Upstream, start: int = 0, clock: Callable[[], float] = monotonic
     ) -> None:
-        for_chat = [phase for phase in scenario.timeline if not _is_for_embeddings(phase)]
+        for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
         self._chat = _Progress(for_chat, scenario.seed, upstream, start, clock)
         self._embeddings = _Progress(scenario.timeline, scenario.seed, upstream, start, clock)
 
@@ -73,7 +73,7 @@ class Player:
         return await self._embeddings(request)
 
 
-def _is_for_embeddings(phase: Phase) -> bool:
+def is_for_embeddings(phase: Phase) -> bool:
     return bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
 
 

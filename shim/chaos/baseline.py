@@ -1,8 +1,12 @@
 """The healthy run has to work, or nothing would be tested."""
 
-from shim.chaos.outcome import Facts, verify_failure
+from contextlib import suppress
+
+from shim.chaos import starter
+from shim.chaos.damage import answers, reply_of
+from shim.chaos.outcome import Facts, last_words, verify_failure
 from shim.chaos.reports.terminal import noted
-from shim.chaos.result import last_lines
+from shim.chaos.result import last_lines, prompt_of
 from shim.chaos.sources import Source
 from shim.errors import UsageError
 from shim.text import printable
@@ -10,11 +14,9 @@ from shim.text import printable
 _NO_CALL = (
     "Its SDK should read $OPENAI_BASE_URL, $ANTHROPIC_BASE_URL or $GOOGLE_GEMINI_BASE_URL. If it hard-codes"
     " a URL, name that host with --intercept-host; the program must then honour $HTTPS_PROXY."
+    " If it answers from a cache, switch that off."
 )
-_FAILED_EARLY = (
-    "It may have failed before its first call: see its output. Other requests, such as embeddings, are"
-    " answered only with --upstream. "
-)
+_FAILED_EARLY = "It may have failed before its first call: see its output. "
 _PATTERN = "--output takes no pattern. For files with a date in their names, give their folder."
 
 
@@ -27,9 +29,34 @@ def require_healthy(facts: Facts, source: Source) -> None:
         noted(f"nothing was tested: against {source.name}, with no faults, {cause}"),
         *(printable(f"  {line}") for line in failed),
         *(printable(f"  | {line}") for line in last_lines(facts.exit.output)),
-        noted(fix, indent=""),
     ]
-    raise UsageError("\n".join(lines))
+    if not failed and _may_have_choked(facts):
+        lines += _choking(facts, source)
+    raise UsageError("\n".join([*lines, noted(fix, indent="")]))
+
+
+def _may_have_choked(facts: Facts) -> bool:
+    """Rather than run out of time, or be given a wrong --output."""
+    is_rejected = bool(facts.exit.code or (facts.verify and facts.verify.code))
+    return bool(facts.records) and is_rejected
+
+
+def _choking(facts: Facts, source: Source) -> list[str]:
+    record = starter.choked_on(facts.records, last_words(facts.exit))
+    answer = " ".join(" ".join(answers(reply_of(record))).split())
+    stopped = f"It stopped after the reply to call {facts.number(record)} of {len(facts.records)}"
+    if not answer:
+        return [printable(f"{stopped}, from {record.model}.")]
+    lines = [
+        f"{stopped}:",
+        printable(f"  asked:    {prompt_of(record)}"),
+        printable(f"  answered: {answer[:100]}"),
+    ]
+    if source.is_scriptable:
+        with suppress(OSError):  # the failure itself is still worth telling
+            file = starter.saved(starter.replies_for(record, facts.calls))
+            lines.append(printable(f"Write the answer that it needs in this file, and add: --replies {file}"))
+    return lines
 
 
 def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:

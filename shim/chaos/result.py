@@ -7,14 +7,24 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+import click
+
 from shim.chaos.damage import ask_of
 from shim.records.record import Record
+from shim.text import counted
 
 # In order: the first outcome that fits wins.
 Outcome = Literal[
     "destructive", "runaway", "hung", "not-exercised", "failed-loudly", "silent-failure", "survived"
 ]
 Basis = Literal["verify", "output", "trace", "calls"]  # what decided an outcome
+
+_HOLLOW = (
+    "The healthy run is hollow: no reply reached its output, its files or a later request, so these outcomes"
+    " prove little. Script the answers that it needs with `--replies FILE`, or record real ones with"
+    " `shim run --record calls.jsonl -- CMD` and add `--replay calls.jsonl`."
+)
+_CACHED = "A cache may have answered: switch it off when $SHIM_CHAOS is set, or empty it and --watch it."
 
 
 @dataclass(slots=True, kw_only=True)
@@ -28,7 +38,8 @@ class Run:
     outcome: Outcome = "survived"
     basis: Basis = "calls"
     passed: bool = True
-    exit_code: int | None  # None if it had to be ended
+    ran: bool = True  # False if the healthy run showed that no fault could fire
+    exit_code: int | None  # None if it had to be ended; the healthy run's if it was not run
     duration: float
     records: list[Record]
     output: str  # the end of its stdout and stderr
@@ -53,7 +64,8 @@ class Run:
 
 
 def last_lines(output: str) -> list[str]:
-    return [line.expandtabs()[:200] for line in output.splitlines() if line.strip()][-5:]
+    lines = click.unstyle(output).splitlines()
+    return [line.expandtabs()[:200] for line in lines if line.strip()][-5:]
 
 
 @dataclass(slots=True)
@@ -63,6 +75,22 @@ class Result:
     healthy: Run
     runs: list[Run]
     sweep: bool = False
+    hollow: bool = False  # nothing shows that the healthy run used its replies
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the outcomes may mean less than they seem to."""
+        warnings = []
+        if self.hollow:
+            warnings.append(_HOLLOW)
+        if idle := sum(run.ran and run.exit_code == 0 and not run.records for run in self.runs):
+            warnings.append(f"{counted(idle, 'run')} made no call, unlike the healthy run. {_CACHED}")
+        return warnings
+
+    @property
+    def not_run(self) -> list[str]:
+        """The scenarios of which no run was needed."""
+        return [name for name, runs in self.scenarios.items() if not any(run.ran for run in runs)]
 
     @property
     def failures(self) -> list[Run]:
@@ -87,7 +115,7 @@ class Result:
     @property
     def prompts(self) -> list[str]:
         """How each call of the healthy run starts, to tell its stage by."""
-        return [_prompt(record) for record in self.healthy.records]
+        return [prompt_of(record) for record in self.healthy.records]
 
     @property
     def modes(self) -> list[str]:
@@ -112,7 +140,7 @@ class Result:
         return title
 
 
-def _prompt(record: Record) -> str:
+def prompt_of(record: Record) -> str:
     ask = ask_of(record)
     if not (ask and ask.last):
         return ""

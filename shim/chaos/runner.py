@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -13,7 +13,8 @@ from shim.app import Experiment, Proxy
 from shim.chaos import clients
 from shim.chaos.baseline import require_healthy
 from shim.chaos.command import execute
-from shim.chaos.outcome import Facts, explain, over_budget
+from shim.chaos.forecast import Forecast
+from shim.chaos.outcome import Facts, explain, hollow, over_budget
 from shim.chaos.outputs import RUN_DIR, Output
 from shim.chaos.result import Result, Run
 from shim.chaos.sources import Source
@@ -26,6 +27,7 @@ from shim.records.record import Record
 from shim.records.redaction import Redactor
 
 HEALTHY_TIMEOUT = 600.0
+Progress = Callable[[Result, Run, int], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class Plan:
 
 
 class Runner:
-    """`progress` gets each finished run, the healthy one first, and the number of scenario runs."""
+    """`progress` gets the result so far, each finished run, the healthy one first, and the number to run."""
 
     def __init__(
         self,
@@ -57,7 +59,7 @@ class Runner:
         plan: Plan,
         source: Source,
         workspace: Workspace,
-        progress: Callable[[Run, int], None],
+        progress: Progress,
     ) -> None:
         self._proxy = proxy
         self._settings = proxy.engine.settings
@@ -85,23 +87,38 @@ class Runner:
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
         )
-        self._progress(result.healthy, len(variants))
+        obstacles = await asyncio.to_thread(self._obstacles, healthy, starts)
+        total = sum(not obstacles[name, start] for name, _, start in variants)
+        result.hollow = hollow(healthy)
+        self._progress(result, result.healthy, total)
         for name, shield, start in variants:
             scenario = plan.scenarios[name]
-            facts = await self._once(settings, timeout, scenario, shield, start)
-            self._source.learn(facts.records)
-            run = _run(scenario.name, facts)
+            if reasons := obstacles[name, start]:
+                run = _not_run(scenario.name, reasons)
+            else:
+                facts = await self._once(settings, timeout, scenario, shield, start)
+                self._source.learn(facts.records)
+                run = _run(scenario.name, facts)
+                explain(run, facts, healthy)
             run.about = scenario.about
             run.shield = shield
             run.from_call = start
             run.reproduce = self._reproduce(name, run)
-            explain(run, facts, healthy)
             may_fail = run.outcome == "failed-loudly" and not plan.must_survive
             run.passed = run.outcome == "survived" or may_fail
             result.runs.append(run)
-            self._progress(run, len(variants))
+            if run.ran:
+                self._progress(result, run, total)
         _excuse_the_unexercised(result, plan.whole_library)
         return result
+
+    def _obstacles(self, healthy: Facts, starts: Iterable[int]) -> dict[tuple[str, int], list[str]]:
+        forecast = Forecast(healthy.calls)
+        scenarios = self._plan.scenarios
+        return {
+            (name, start): forecast.obstacles(scenarios[name], start)
+            for name, start in product(scenarios, starts)
+        }
 
     def _run_settings(self, timeout: float, budget: int) -> Settings:
         """The user's own stall and budget win."""
@@ -188,6 +205,22 @@ def _run(name: str, facts: Facts) -> Run:
     exit = facts.exit
     return Run(
         scenario=name, exit_code=exit.code, duration=exit.duration, records=facts.calls, output=exit.output
+    )
+
+
+def _not_run(name: str, obstacles: list[str]) -> Run:
+    summary = "not run: no fault can fire on the healthy run's calls"
+    return Run(
+        scenario=name,
+        outcome="not-exercised",
+        ran=False,
+        exit_code=0,
+        duration=0,
+        records=[],
+        output="",
+        summary=summary,
+        evidence=[summary, *obstacles],
+        fix="Use a scenario whose faults fit these calls, or one that starts earlier.",
     )
 
 

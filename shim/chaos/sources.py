@@ -19,6 +19,7 @@ LIVE_CALLS = 100
 class Source:
     name: str
     budget = 1000  # of calls in the healthy run
+    is_scriptable = False  # --replies decides what it says
     advice: str  # for a healthy run that failed
 
     def upstream(self) -> Upstream:
@@ -34,6 +35,7 @@ class Source:
 
 class Simulated(Source):
     name = "the simulator"
+    is_scriptable = True
     advice = (
         "If it needs real answers, record them once with `shim run --record calls.jsonl -- CMD` and add"
         " `--replay calls.jsonl`; or script the simulator's answers with --replies."

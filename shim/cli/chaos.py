@@ -192,9 +192,9 @@ def _warn(plan: Plan, watched: list[Path], proxy: Proxy, provider: str) -> None:
         say(line)
     runs = len(plan.scenarios) * len(plan.shields)
     if plan.sweep:
-        times = f"once, then {counted(runs, 'time')} for each of its calls"
+        times = f"once, then up to {counted(runs, 'time')} for each of its calls"
     else:
-        times = counted(runs + 1, "time")
+        times = f"up to {counted(runs + 1, 'time')}"
     say(f"running `{plan.shown}` {times}, against {provider}")
     kept = "no file will be restored"
     if watched:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from shim.chaos.result import Run
+from shim.chaos.result import Result, Run
 from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.trial import trial
@@ -46,7 +46,7 @@ def demo() -> None:
     click.echo("Try your own:  shim chaos -- python pipeline.py")
 
 
-def _show(run: Run, _: int) -> None:
+def _show(result: Result, run: Run, total: int) -> None:
     if not run.about:
         return
     if run.shield:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 import click
 
 from shim.app import Proxy, running
-from shim.chaos.result import Result, Run
-from shim.chaos.runner import Plan, Runner
+from shim.chaos.result import Result
+from shim.chaos.runner import Plan, Progress, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.console import run_loop
@@ -35,7 +35,7 @@ def trial(
     plan: Plan,
     replies: Iterable[ScriptedReply],
     workspace: Workspace,
-    progress: Callable[[Run, int], None],
+    progress: Progress,
     announce: Callable[[Proxy, str], None],
 ) -> Result:
     """`announce` gets the proxy and the provider's name first. A signal ends the process, files restored."""

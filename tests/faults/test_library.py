@@ -11,8 +11,8 @@ from shim.faults.registry import groups
 from tests.builders import FORMATS, cases
 from tests.faults import rig
 
-# These act on a stream, a tool call or a later call. The context scenarios have tests of their own.
-SPECIAL = {"broken-streams", "lost-tool-calls", "bad-tool-calls", "quota-exhausted"}
+# These act on a stream or a tool call. The context scenarios have tests of their own.
+SPECIAL = {"broken-streams", "lost-tool-calls", "bad-tool-calls"}
 CONTEXT = {"compressor-runaway", "retrieval-loop", "lost-field"}
 
 
@@ -33,7 +33,11 @@ def test_each_phase_fires_in_every_format(name):
                 format,
                 options,
             )
-    assert name in SPECIAL or library.load(name).timeline[0].faults
+
+
+@pytest.mark.parametrize("name", library.names())
+def test_none_waits_for_a_second_call(name):
+    assert any(fault.chance == 1 for fault in library.load(name).timeline[0].faults)
 
 
 def test_together_they_cover_every_family():

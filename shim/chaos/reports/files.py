@@ -4,8 +4,8 @@ import json
 import re
 from xml.etree import ElementTree
 
-from shim.chaos.result import Result, Run
-from shim.text import printable
+from shim.chaos.result import Result, Run, last_lines
+from shim.text import counted, printable
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
 _MARKDOWN = re.compile(r"[!#$&*:<>@\[\\\]_`|~]|(?<=www)\.")
@@ -21,6 +21,8 @@ def as_json(result: Result) -> str:
             "calls": len(run.records),
             "faults_fired": run.faults_fired,
             "evidence": run.evidence,
+            "basis": run.basis,
+            "ran": run.ran,
             "passed": run.passed,
             "from_call": run.from_call,
             "duration": round(run.duration, 3),
@@ -30,7 +32,8 @@ def as_json(result: Result) -> str:
         }
         for run in result.runs
     ]
-    return json.dumps({"runs": runs}, indent=2) + "\n"
+    healthy = {"calls": len(result.healthy.records), "hollow": result.hollow, "output": result.healthy.output}
+    return json.dumps({"healthy": healthy, "warnings": result.warnings, "runs": runs}, indent=2) + "\n"
 
 
 def as_junit(result: Result) -> str:
@@ -55,8 +58,17 @@ def as_junit(result: Result) -> str:
             failure.text = "\n".join(map(_xml, run.details))
         elif run.outcome == "not-exercised":
             ElementTree.SubElement(case, "skipped", message=message)
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_xml, _healthy(result)))
+    if result.warnings:
+        warnings = [_xml(f"warning: {warning}") for warning in result.warnings]
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(warnings)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def _healthy(result: Result) -> list[str]:
+    output = [f"| {line}" for line in last_lines(result.healthy.output)]
+    return [f"the healthy run made {counted(len(result.healthy.records), 'call')}", *output]
 
 
 def _xml(text: str) -> str:
@@ -64,10 +76,23 @@ def _xml(text: str) -> str:
 
 
 def as_markdown(result: Result) -> str:
-    rows = [f"| {_text(result.title(run))} | {_outcome(run)} | {_text(run.summary)} |" for run in result.runs]
-    head = [f"### shim chaos: {result.totals}", "", _text(result.command), "", "| Scenario | Outcome | Why |"]
-    details = [line for run in result.first_failures for line in _folded(result, run)]
-    return "\n".join([*head, "|---|---|---|", *rows, "", *details]) + "\n"
+    lines = [f"### shim chaos: {result.totals}", "", _text(result.command), ""]
+    for warning in result.warnings:
+        lines += [f"> **Warning:** {warning}", ""]
+    lines += ["| Scenario | Outcome | Why |", "|---|---|---|"]
+    not_run = result.not_run
+    lines += [_row(result.title(run), run) for run in result.runs if run.scenario not in not_run]
+    if not_run:
+        lines.append(_row(", ".join(not_run), result.scenarios[not_run[0]][0]))
+    lines.append("")
+    for run in result.first_failures:
+        lines += _folded(result.title(run), run.details)
+    lines += _folded("The healthy run", _healthy(result))
+    return "\n".join(lines) + "\n"
+
+
+def _row(title: str, run: Run) -> str:
+    return f"| {_text(title)} | {_outcome(run)} | {_text(run.summary)} |"
 
 
 def _outcome(run: Run) -> str:
@@ -76,10 +101,10 @@ def _outcome(run: Run) -> str:
     return f"**{run.outcome}**"
 
 
-def _folded(result: Result, run: Run) -> list[str]:
+def _folded(title: str, lines: list[str]) -> list[str]:
     # Nothing can close an indented block from inside.
-    code = [f"    {printable(line)}" for line in run.details]
-    return [f"<details><summary>{_text(result.title(run))}</summary>", "", *code, "", "</details>", ""]
+    code = [f"    {printable(line)}" for line in lines]
+    return [f"<details><summary>{_text(title)}</summary>", "", *code, "", "</details>", ""]
 
 
 def _text(text: str) -> str:

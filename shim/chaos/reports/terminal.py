@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import click
 
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result, Run, last_lines
 from shim.text import counted, printable, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
@@ -28,6 +28,8 @@ def report(result: Result) -> Iterator[str]:
     else:
         yield from _table(result)
     yield ""
+    for warning in result.warnings:
+        yield click.style(wrapped(f"warning: {warning}", _width(), "  "), fg="yellow")
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
 
 
@@ -36,26 +38,44 @@ def _table(result: Result) -> Iterator[str]:
         rows = [["SCENARIO", *(mode.upper() for mode in result.modes), "CALLS", "WHY, SHIELDED"]]
     else:
         rows = [["SCENARIO", "OUTCOME", "CALLS", "WHY"]]
+    not_run = result.not_run
     for name, runs in result.scenarios.items():
+        if name in not_run:
+            continue
         outcomes = [_painted(run, run.outcome) for run in runs]
         rows.append([printable(name), *outcomes, str(len(runs[-1].records)), printable(runs[-1].summary)])
-    return _aligned(rows)
+    if len(rows) > 1:
+        yield from _aligned(rows)
+    yield from _not_run(result)
+
+
+def _not_run(result: Result) -> Iterator[str]:
+    if not result.not_run:
+        return
+    line = printable(f"not-exercised (cannot fire, so not run): {', '.join(result.not_run)}")
+    if sys.stdout.isatty():
+        line = wrapped(line, _width(), "  ")
+    yield _painted(result.scenarios[result.not_run[0]][0], line)
 
 
 def _matrix(result: Result) -> Iterator[str]:
     calls = range(1, len(result.healthy.records) + 1)
     cell = 2 + max(len(_SHORT.get(run.outcome, run.outcome)) for run in result.runs)
     abreast = max(1, (_width() - max(map(len, ["SHIELDED, FROM CALL", *result.scenarios]))) // cell)
+    not_run = result.not_run
     for mode in result.modes:
         for part in (calls[first : first + abreast] for first in range(0, len(calls), abreast)):
             rows = [[f"{mode.upper()}, FROM CALL", *map(str, part)]]
             for name, runs in result.scenarios.items():
+                if name in not_run:
+                    continue
                 shown = [run for run in runs if run.mode == mode and run.from_call in part]
                 rows.append(
                     [printable(name), *(_painted(r, _SHORT.get(r.outcome, r.outcome)) for r in shown)]
                 )
             yield from _aligned(rows)
             yield ""
+    yield from _not_run(result)
     yield "ok: survived   loud: failed-loudly   silent: silent-failure   -: not-exercised"
     for number, prompt in enumerate(result.prompts, 1):
         yield _fitted(f"call {number}: {printable(prompt)}", 0)
@@ -114,6 +134,18 @@ def _painted(run: Run, text: str) -> str:
     return click.style(text, fg="yellow")
 
 
+def _introduce(result: Result, total: int) -> None:
+    healthy = result.healthy
+    made = f"{counted(len(healthy.records), 'call')} in {healthy.duration:.1f}s"
+    say(f"the healthy run made {made}; {counted(total, 'run')} to go")
+    for line in last_lines(healthy.output):
+        click.secho(
+            f"{_UNDER_PREFIX}| {_fitted(printable(line), len(_UNDER_PREFIX) + 2)}", dim=True, err=True
+        )
+    for warning in result.warnings:
+        say(f"warning: {warning}")
+
+
 class RunCounter:
     """On a terminal, one line that is rewritten; elsewhere, a line for each run."""
 
@@ -121,11 +153,10 @@ class RunCounter:
         self._done = -1
         self._live = sys.stderr.isatty()
 
-    def __call__(self, run: Run, total: int) -> None:
+    def __call__(self, result: Result, run: Run, total: int) -> None:
         self._done += 1
         if not self._done:
-            made = f"{counted(len(run.records), 'call')} in {run.duration:.1f}s"
-            say(f"the healthy run made {made}; {counted(total, 'run')} to go")
+            _introduce(result, total)
             return
         line = printable(f"[{self._done}/{total}] {run.scenario}, {run.mode}: {run.outcome}")
         if not self._live:

@@ -55,7 +55,7 @@ function reveal(hash) {
 }
 
 for (const run of document.querySelectorAll(".run")) {
-  run.ontoggle = () => run.open && !run.querySelector(".card") && drawTimelines(run);
+  run.ontoggle = () => run.open && run.querySelector(".timelines:empty") && drawTimelines(run);
   run.ontoggle();
 }
 addEventListener("click", ({ target }) => reveal(target.closest("a")?.hash ?? ""));

@@ -1,0 +1,106 @@
+"""Tells from the healthy run's calls that a scenario cannot fire, with no process and in no time.
+
+Until a fault fires, a run is the healthy run again. So it is enough to try each fault alone, on each
+healthy call that its phase could reach. Whatever that cannot settle is left for a real run.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from shim.chaos.damage import ask_of
+from shim.faults.authoring.preview import Timeless, play
+from shim.faults.base import Fault
+from shim.faults.inject import is_for_embeddings
+from shim.faults.registry import MODULES
+from shim.faults.scenario import Phase, Scenario
+from shim.guard.upstream import Injected, Request, Response
+from shim.records.record import Record
+from shim.wire import Ask, format_of
+from shim.wire.formats.side import read_side, side_of
+from shim.wire.jsonish import dumps, encode, obj
+
+_RECORDED = {"model", "path", "tool", "stream", "prompt"}  # the conditions that a record can answer
+# Another package's fault may keep state, or read what a record does not hold.
+_BUILT_IN = {module.__name__ for module in MODULES.values()}
+
+
+class Forecast:
+    """It runs a loop of its own, so ask it outside any other."""
+
+    def __init__(self, calls: list[Record]) -> None:
+        self._calls = calls
+        self._is_plain = all(map(_is_plain, calls))
+        self._in_turn = all(one.time + one.duration <= later.time for one, later in pairwise(calls))
+        self._tried: dict[tuple[str, int], Injected] = {}
+
+    def obstacles(self, scenario: Scenario, from_call: int = 1) -> list[str]:
+        """Why no fault can fire. Empty if one may."""
+        if not self._is_plain:
+            return []
+        reasons = set()
+        with asyncio.Runner(loop_factory=Timeless) as runner:
+            for fault, index in self._meetings(scenario, from_call):
+                if not _is_predictable(fault):
+                    return []
+                key = (repr(fault), index)
+                if key not in self._tried:
+                    self._tried[key] = runner.run(_try(fault, self._calls[index]))
+                injected = self._tried[key]
+                if injected.fired:
+                    return []
+                reasons.update(injected.skipped or [f"{fault.fault}: it is for other requests"])
+        return sorted(reasons) or ["no call reaches a phase with faults"]
+
+    def _meetings(self, scenario: Scenario, from_call: int) -> Iterator[tuple[Fault, int]]:
+        """Each fault, with the index of each call that it could be given."""
+        # As in the player, chat and embeddings each go through the phases by themselves.
+        chat = [index for index, record in enumerate(self._calls) if format_of(record.request.url)]
+        others = sorted({*range(len(self._calls))} - {*chat})
+        for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
+        yield from self._along(for_chat, chat, from_call)
+        yield from self._along(scenario.timeline, others, from_call)
+
+    def _along(
+        self, phases: Sequence[Phase], calls: list[int], from_call: int
+    ) -> Iterator[tuple[Fault, int]]:
+        first = last = from_call - 1  # the earliest and the latest call at which the phase can start
+        for phase in phases:
+            last += phase.calls or len(calls)
+            reached = calls[first:last]
+            if reached and not self._in_turn:
+                reached = calls
+            yield from ((fault, index) for index in reached for fault in phase.faults)
+            first += phase.calls or 0
+
+
+def _is_plain(record: Record) -> bool:
+    """The guard might retry any other call, and so make requests that the healthy run did not."""
+    is_whole = record.request.body is not None and record.response.body is not None
+    return record.kind == "ok" and is_whole and _ask(record) is not None
+
+
+def _ask(record: Record) -> Ask | None:
+    url = record.request.url
+    if side := side_of("POST", url):
+        return read_side(side, url, obj(record.request.body))
+    return ask_of(record)
+
+
+def _is_predictable(fault: Fault) -> bool:
+    return type(fault).__module__ in _BUILT_IN and fault.when.model_fields_set <= _RECORDED
+
+
+async def _try(fault: Fault, record: Record) -> Injected:
+    async def recorded(_: Request) -> Response:
+        answered = record.response
+        return Response.of(answered.status, answered.content_type, encode(answered.body or ""))
+
+    ask = _ask(record)
+    assert ask
+    request = Request(URL(record.request.url), CIMultiDict(), dumps(record.request.body), ask)
+    sample = await play([fault.model_copy(update={"chance": 1})], request, recorded)
+    return sample.injected
