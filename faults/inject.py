@@ -63,11 +63,16 @@ class Player:
     def __init__(
         self, scenario: Scenario, upstream: Upstream, start: int = 0, clock: Callable[[], float] = monotonic
     ) -> None:
+        self._upstream = upstream
+        self._spared = start
         for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
-        self._chat = _Progress(for_chat, scenario.seed, upstream, start, clock)
-        self._embeddings = _Progress(scenario.timeline, scenario.seed, upstream, start, clock)
+        self._chat = _Progress(for_chat, scenario.seed, upstream, clock)
+        self._embeddings = _Progress(scenario.timeline, scenario.seed, upstream, clock)
 
     async def __call__(self, request: Request) -> Response:
+        if self._spared > 0:
+            self._spared -= 1
+            return await self._upstream(request)
         if request.ask.format.chat:
             return await self._chat(request)
         return await self._embeddings(request)
@@ -79,19 +84,19 @@ def is_for_embeddings(phase: Phase) -> bool:
 
 class _Progress:
     def __init__(
-        self, phases: Sequence[Phase], seed: int, upstream: Upstream, start: int, clock: Callable[[], float]
+        self, phases: Sequence[Phase], seed: int, upstream: Upstream, clock: Callable[[], float]
     ) -> None:
         self._seed = seed
         self._upstream = upstream
         self._clock = clock
         self._phases = list(phases)
-        self._number = -start
+        self._number = 0
         self._used = 0  # calls in this phase
         self._began: float | None = None
 
     async def __call__(self, request: Request) -> Response:
         self._number += 1
-        if self._number <= 0 or not (faults := self._next()):
+        if not (faults := self._next()):
             return await self._upstream(request)
         return await inject(faults, request, self._upstream, Random(f"{self._seed}/{self._number}"))
 

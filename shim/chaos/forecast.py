@@ -57,17 +57,18 @@ class Forecast:
 
     def _meetings(self, scenario: Scenario, from_call: int) -> Iterator[tuple[Fault, int]]:
         """Each fault, with the index of each call that it could be given."""
+        left = range(from_call - 1, len(self._calls))
+        if left and not self._in_turn:
+            left = range(len(self._calls))
         # As in the player, chat and embeddings each go through the phases by themselves.
-        chat = [index for index, record in enumerate(self._calls) if format_of(record.request.url)]
-        others = sorted({*range(len(self._calls))} - {*chat})
+        chat = [index for index in left if format_of(self._calls[index].request.url)]
+        others = sorted({*left} - {*chat})
         for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
-        yield from self._along(for_chat, chat, from_call)
-        yield from self._along(scenario.timeline, others, from_call)
+        yield from self._along(for_chat, chat)
+        yield from self._along(scenario.timeline, others)
 
-    def _along(
-        self, phases: Sequence[Phase], calls: list[int], from_call: int
-    ) -> Iterator[tuple[Fault, int]]:
-        first = last = from_call - 1  # the earliest and the latest call at which the phase can start
+    def _along(self, phases: Sequence[Phase], calls: list[int]) -> Iterator[tuple[Fault, int]]:
+        first = last = 0  # the earliest and the latest call at which the phase can start
         for phase in phases:
             last += phase.calls or len(calls)
             reached = calls[first:last]

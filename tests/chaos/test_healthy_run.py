@@ -122,6 +122,15 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     assert "is hollow" in ran.out
 
 
+async def test_a_sweep_numbers_embeddings_and_chat_calls_together(chaos, pipeline):
+    code = """
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/embeddings", b'{"model": "e", "input": "a"}').read()
+print(ask())
+"""
+    ran = await chaos("tiny-replies", "--from-call", "2", "--no-intercept", *pipeline(code))
+    assert ran.outcomes == ["silent-failure"]
+
+
 async def test_a_failed_healthy_run_offers_a_file_that_mends_it(chaos, pipeline, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("MY_KEY", "made-up-secret-123456")
