@@ -5,7 +5,11 @@ import re
 from shim.wire import Ask
 
 # Frameworks take their structured result through a tool: final_result, final_answer, or a class's name.
-_OUTPUT = re.compile(r"final_?(result|answer|output|response)|structured_?output|^json$", re.IGNORECASE)
+_OUTPUT = re.compile(
+    r"final_?(result|answer|output|response)|structured_?output|^(json|submit|finish|attempt_completion)$",
+    re.IGNORECASE,
+)
+_DESTRUCTIVE = re.compile(r"(?i)delete|remove|kill|drop|destroy")
 _CLOSING = re.compile(r"(?i:finish|done|complet|submit|respon|answer|result|output|terminate)|^[A-Z][a-z]")
 _MOST_CALLS = 4
 
@@ -48,12 +52,22 @@ def next_tool(ask: Ask) -> str | None:
         if named := [name for name in working if re.search(rf"\b{re.escape(name.lower())}\b", prompt)]:
             return min(named, key=lambda name: prompt.index(name.lower()))
         if not done:
-            return max(working, key=lambda name: sum(word in prompt for word in _words(name)))
+            return likeliest(working, prompt)
     if closing and (forced or closing[0] not in done):
         return closing[0]
     if forced and tools:
         return (working or tools)[-1]
     return None
+
+
+def likeliest(tools: list[str], prompt: str) -> str:
+    """The one whose name shares most words with the prompt. Among equals, one that destroys nothing."""
+    prompt = prompt.lower()
+
+    def fit(name: str) -> tuple[int, bool]:
+        return sum(word in prompt for word in _words(name)), not _DESTRUCTIVE.search(name)
+
+    return max(tools, key=fit)
 
 
 def _words(name: str) -> list[str]:

@@ -43,7 +43,13 @@ def prose(random: Random, length: int) -> str:
 
 
 def phrase(random: Random) -> str:
-    return f"{next(_deck(random, _WHAT)).partition(' ')[2].capitalize()} at the {random.choice(NOUNS)}"
+    """A few words that no other reply has, and that need no quoting in code."""
+    return f"{coined(random).title()} {random.choice(NOUNS)} near {coined(random).title()}"
+
+
+def coined(random: Random) -> str:
+    """One of 24 million words, by which a short value can be traced in a program's output."""
+    return "".join(random.choice("bdfgklmnprstvz") + random.choice("aeiou") for _ in range(4))
 
 
 def _deck(random: Random, choices: str) -> Iterator[str]:

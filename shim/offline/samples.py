@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
 
+from shim.offline import harmless
 from shim.offline.patterns import matching
-from shim.offline.prose import NOUNS, phrase, prose
+from shim.offline.prose import NOUNS, coined, phrase, prose
 from shim.wire import Json
 from shim.wire.jsonish import obj, objs, string
 
@@ -42,9 +43,13 @@ _HINTS = {"properties": "object", "items": "array", "prefixItems": "array", "min
 
 
 class Sampler:
-    """`length` is about how long a free-text field is. At zero, everything is as small as it may be."""
+    """`length` is about how long a free-text field is. At zero, everything is as small as it may be.
 
-    def __init__(self, root: Json, random: Random, length: int) -> None:
+    `tool` is the one whose arguments these are.
+    """
+
+    def __init__(self, root: Json, random: Random, length: int, tool: str = "") -> None:
+        self._tool = tool
         self._root = root
         self._random = random
         self._length = length
@@ -92,6 +97,12 @@ class Sampler:
             return schema.get("default") is not False
         return self._string(schema, name)
 
+    def _run_as(self, schema: Json, name: str) -> str:
+        is_identifier = name == "code" and ("pattern" in schema or "maxLength" in schema)
+        if is_identifier:
+            return ""
+        return harmless.run_as(name, string(schema.get("description")), self._tool)
+
     def _resolve(self, ref: str) -> Json:
         found: Any = self._root if ref else {}
         for step in unquote(ref).partition("#")[2].split("/")[1:]:
@@ -109,6 +120,9 @@ class Sampler:
         optional = [name for name in properties if name not in required and properties[name] is not False]
         if not properties and obj(extra) and "propertyNames" not in schema:
             optional = self._random.sample(NOUNS, 2)
+        if self._tool and (run := [name for name in properties if self._run_as(obj(properties[name]), name)]):
+            # A command's options, such as its folder or its privileges, are best left as they are.
+            optional = [name for name in optional if name == run[0]]
         fewest = _whole(schema.get("minProperties"), 0)
         most = _whole(schema.get("maxProperties"), _MANY)
         optional += NOUNS[: max(0, fewest - len(required) - len(optional))]
@@ -117,6 +131,9 @@ class Sampler:
         return {name: self.value(obj(properties.get(name, extra)), name, path) for name in names}
 
     def _array(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> list[Any]:
+        of_strings = obj(schema.get("items")).get("type") in ("string", "STRING")
+        if of_strings and name != "commands" and self._run_as(schema, name) == "bash":
+            return ["echo", phrase(self._random)]
         fixed = _listed(schema.get("prefixItems")) or _listed(schema.get("items"))
         if fixed:
             usual = len(fixed)
@@ -160,6 +177,8 @@ class Sampler:
         random = self._random
         least = min(_whole(schema.get("minLength"), 0), _LONGEST)
         most = _whole(schema.get("maxLength"), _LONGEST)
+        if language := self._run_as(schema, name):
+            return harmless.printing(language, random).ljust(least)[:most]
         given = [text for text in (schema.get("default"), *_listed(schema.get("examples"))) if string(text)]
         if given and not schema.get("spread"):
             return str(given[0])
@@ -170,14 +189,13 @@ class Sampler:
         template = _FORMATS.get(_ALIASES.get(format, format)) or _FORMATS.get(_ALIASES.get(word, word))
         if template:
             uuid = UUID(int=random.getrandbits(128), version=4)
-            text = template.format(day=random.randint(1, 28), word=random.choice(NOUNS), uuid=uuid)
+            text = template.format(day=random.randint(1, 28), word=coined(random), uuid=uuid)
         elif word in _LONG and self._length:
             text = prose(random, self._length // (1 + self._made // 4)).replace("\n\n", " ")
+        elif self._length:
+            text = phrase(random)
         else:
-            if self._length:
-                text = phrase(random)
-            else:
-                text = random.choice(NOUNS)
+            text = coined(random)
         if len(text) < least:
             text += " " + prose(random, least + 300)
         return text[: min(most, max(least, _LONGEST))]

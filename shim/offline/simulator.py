@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from random import Random
 
 from shim.guard.upstream import Request, Response
+from shim.offline import harmless
 from shim.offline.choosing import called, next_tool, offered
-from shim.offline.contracts import schema_in_prompt
-from shim.offline.prose import prose
-from shim.offline.samples import Sampler
+from shim.offline.contracts import contract, sections
+from shim.offline.contracts.answer import Writer
+from shim.offline.contracts.code import closing_command
+from shim.offline.contracts.json_value import ANY_JSON
+from shim.offline.contracts.prompt import Prompt
 from shim.offline.script import ScriptedReply
 from shim.offline.side import simulate_side
-from shim.wire import Ask, Ending, Json, Part, Reply, Usage, content_type
+from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
-from shim.wire.jsonish import as_text, dumps
+from shim.wire.jsonish import as_text, complete_members, dumps, string
 from shim.wire.model import CHARS_PER_TOKEN
 
-_PROSE = 1400  # characters in an answer, and in a free-text field
-_FIELD = 600
-_ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
+_PROSE = 1400  # characters in an answer
 
 
 class Simulator:
@@ -36,7 +37,7 @@ class Simulator:
     def _reply(self, request: Request, random: Random) -> Reply:
         ask = request.ask
         script = next((reply for reply in self.replies if _fits(reply, request)), None)
-        reply = Reply(parts=_scripted(ask, script, random) if script else [_made_up(ask, random)])
+        reply = Reply(parts=_scripted(ask, script, random) if script else _made_up(ask, random))
         ask.format.identify(reply, f"{random.getrandbits(96):024x}")
         end(ask, reply, Ending.TOOL_CALLS if reply.calls else Ending.STOP)
         if ask.limit and tokens(reply.parts) >= ask.limit:
@@ -75,22 +76,44 @@ def _scripted(ask: Ask, script: ScriptedReply, random: Random) -> list[Part]:
     return parts
 
 
-def _made_up(ask: Ask, random: Random) -> Part:
+def _made_up(ask: Ask, random: Random) -> list[Part]:
+    writer = Writer(random, _room(ask))
+    if call := _closing_call(ask, random):
+        return [call]
     if name := next_tool(ask):
-        return _call(ask, name, random)
-    schema = ask.schema or schema_in_prompt(ask) or (_ANY_JSON if ask.wants_json else None)
-    if not schema:
-        return Part("text", [prose(random, min(_PROSE, _room(ask)))])
-    text = _sample(ask, schema, random)
-    # Gemini can demand one of an enum's values as plain text.
-    return Part("text", [as_text(json.loads(text)) if ask.schema and not ask.wants_json else text])
+        call = _call(ask, name, random)
+        if not ask.schema and (beside := sections.read(Prompt.of(ask))):
+            return [Part("text", [beside(writer.share(2))]), call]
+        return [call]
+    if answer := contract(ask):
+        return [Part("text", [answer(writer)])]
+    if ask.wants_json:
+        return [Part("text", [writer.json(ANY_JSON)])]
+    return [Part("text", [writer.prose(_PROSE)])]
 
 
 def _call(ask: Ask, name: str, random: Random) -> Part:
+    writer = Writer(random, _room(ask))
     schema = ask.tools[name].schema
     if schema is None and ask.format.freeform_calls:
-        return Part("call", [prose(random, min(_FIELD, _room(ask)))], name, freeform=True)
-    return Part("call", [_sample(ask, {"type": "object", **(schema or {})}, random)], name)
+        if language := harmless.run_as("", "", name):
+            return Part("call", [harmless.printing(language, random)], name, freeform=True)
+        return Part("call", [writer.prose()], name, freeform=True)
+    return Part("call", [writer.json({"type": "object", **(schema or {})}, name)], name)
+
+
+def _closing_call(ask: Ask, random: Random) -> Part | None:
+    """After some work, an agent that ends its task with a command gives it to its shell."""
+    if not called(ask) or not (command := closing_command(ask)):
+        return None
+    if any(command in as_text(call.arguments) for message in ask.messages for call in message.calls):
+        return None
+    for name in offered(ask):
+        arguments = complete_members(_call(ask, name, random).text)
+        for key, value in arguments.items():
+            if string(value).startswith("echo "):
+                return Part("call", [json.dumps(arguments | {key: command})], name)
+    return None
 
 
 def _room(ask: Ask) -> int:
@@ -98,11 +121,3 @@ def _room(ask: Ask) -> int:
     if ask.limit:
         return ask.limit * CHARS_PER_TOKEN * 4 // 5
     return 1 << 30
-
-
-def _sample(ask: Ask, schema: Json, random: Random) -> str:
-    for length in (_FIELD, 1, 0):
-        text = json.dumps(Sampler(schema, random, length).value(), ensure_ascii=False)
-        if len(text) <= _room(ask):
-            break
-    return text

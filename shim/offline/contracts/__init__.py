@@ -1,34 +1,24 @@
-"""What a prompt demands of its reply."""
+"""Contracts that live only in a prompt. Each kind is a file whose `read` gives an `Answer`, or None."""
 
-import json
+from shim.offline.contracts import code, edits, json_value, react, scalar, sections
+from shim.offline.contracts.answer import Answer
+from shim.offline.contracts.prompt import Prompt
+from shim.wire import Ask
 
-from shim.wire import Ask, Json
-from shim.wire.jsonish import obj
+# A kind comes before those that its own instructions mention: a ReAct prompt speaks of JSON and of "one of".
+_KINDS = (react.read, edits.read, sections.read, code.read, json_value.read, scalar.read)
 
-_SCHEMA_STARTS = 200  # places in a prompt that are tried as the start of a schema
+
+def contract(ask: Ask) -> Answer | None:
+    """How to write the text that the request demands, unless any prose will do."""
+    if ask.schema:
+        return json_value.native(ask.schema, ask.wants_json)
+    prompt = Prompt.of(ask)
+    if ask.wants_json:
+        return json_value.read(prompt)
+    return next(filter(None, (read(prompt) for read in _KINDS)), None)
 
 
 def understood(ask: Ask) -> bool:
     """Whether the simulator's reply meets a contract: a schema, or one in the prompt."""
-    return bool(ask.schema or schema_in_prompt(ask))
-
-
-def schema_in_prompt(ask: Ask) -> Json | None:
-    """Frameworks that do not use a provider's JSON mode paste the schema in, after any example."""
-    text = "\n".join([ask.instructions, *[m.text for m in ask.messages if m.role == "user"][-1:]])
-    if "json" not in text.lower() or "schema" not in text.lower() or '"properties"' not in text:
-        return None
-    found = None
-    at = 0
-    decoder = json.JSONDecoder()
-    for _ in range(_SCHEMA_STARTS):
-        if (at := text.find("{", at)) < 0:
-            break
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError):
-            at += 1
-        else:
-            if obj(value.get("properties")):
-                found = value
-    return found
+    return contract(ask) is not None

@@ -122,7 +122,7 @@ def _item_events(part: Part, item: Json) -> Iterator[tuple[str, Json]]:
 def _written_usage(usage: Usage) -> Json:
     return usage.native or {
         "input_tokens": usage.input,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
         "output_tokens": usage.output,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.total,

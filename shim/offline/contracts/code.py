@@ -1,0 +1,57 @@
+"""A block of code. For an agent that runs it, one step of work, and then the step that ends its task."""
+
+import re
+
+from shim.offline import harmless
+from shim.offline.contracts.answer import Answer, Writer
+from shim.offline.contracts.prompt import Prompt
+from shim.wire import Ask
+
+_BLOCK = r"\bcode[ -]?(?:block|fence)|\bfenced\b|\btriple backticks|```\w*(?=[^\w\n])|<code>|```\w+(?=\n)"
+_FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
+_CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
+
+
+def read(prompt: Prompt) -> Answer | None:
+    order = prompt.order(_BLOCK)
+    if not order or re.search(r"(?i)```json|\bjson\b[^.]{0,40}code ?block|json code", prompt.text):
+        return None
+    label = _label(order)
+    language = harmless.language(label) or harmless.language(prompt.text) or "python"
+    if order.startswith("<code>"):
+        opening, closing = "<code>", "</code>"
+    else:
+        opening, closing = f"```{label or language}", "```"
+    has_worked = any(opening in text for text in prompt.said("assistant"))
+    finisher = _FINISHER.search(prompt.text)
+    command = closing_command(prompt.ask)
+
+    def answer(writer: Writer) -> str:
+        if has_worked and command:
+            code = command
+        elif has_worked and finisher:
+            code = f'{finisher[1]}("{writer.sentence()}")'
+        else:
+            code = harmless.printing(language, writer.random)
+        block = f"{opening}\n{code}\n{closing}"
+        if thought := re.search(r"\b(Thought|THOUGHT)\b", prompt.text):
+            return f"{thought[1]}: {writer.sentence()}\n\n{block}"
+        return block
+
+    return answer
+
+
+def closing_command(ask: Ask) -> str:
+    """The command that a prompt gives for ending the task, if it is a plain echo."""
+    task = [message.text for message in ask.messages if message.role in ("system", "user")][:3]
+    if found := _CLOSING.search("\n".join(task)):
+        return found[1]
+    return ""
+
+
+def _label(order: str) -> str:
+    """The label of the fence that is shown right at the order, since a parser may look for just that."""
+    found = re.search(r"```(\w+)", order[:500])
+    if found and harmless.language(found[1]):
+        return found[1]
+    return ""

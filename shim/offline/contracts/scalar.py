@@ -1,0 +1,16 @@
+"""A reply that is one bare value."""
+
+from shim.offline.contracts import choice, number, yes_no
+from shim.offline.contracts.answer import Answer
+from shim.offline.contracts.prompt import Prompt
+from shim.wire import Json
+
+
+def read(prompt: Prompt) -> Answer | None:
+    if schema := demanded(prompt):
+        return lambda writer: writer.plain(schema)
+    return None
+
+
+def demanded(prompt: Prompt) -> Json | None:
+    return yes_no.demanded(prompt) or number.demanded(prompt) or choice.demanded(prompt)
