@@ -176,7 +176,7 @@ async def test_offline_nothing_reaches_an_intercepted_host(fake, intercepting, h
     path, sent = request("anthropic")
 
     call = await http.post(provider.url + path, json=sent, proxy=engine.url)
-    listing = await http.get(f"{provider.url}/v1/models", proxy=engine.url)
+    listing = await http.get(f"{provider.url}/v1/files", proxy=engine.url)
 
     assert (call.status, listing.status, provider.seen) == (200, 404, [])
 
