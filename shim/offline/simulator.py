@@ -1,4 +1,4 @@
-"""The offline provider. Its reply depends on the request alone, so a retry or a later run gets the same."""
+"""The offline provider. Unless a script counts calls, its reply depends on the request alone."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from shim.offline.contracts.answer import Writer
 from shim.offline.contracts.code import closing_command
 from shim.offline.contracts.json_value import ANY_JSON
 from shim.offline.contracts.prompt import Prompt
-from shim.offline.script import ScriptedReply
+from shim.offline.playing import Playing
+from shim.offline.script import ScriptedReply, Step
 from shim.offline.side import simulate_side
 from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
@@ -25,18 +26,18 @@ _PROSE = 1400  # characters in an answer
 class Simulator:
     def __init__(self, replies: Sequence[ScriptedReply] = ()) -> None:
         self.replies = tuple(replies)
+        self._script = Playing(self.replies)
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
         if not ask.format.chat:
             return await simulate_side(request)
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
-        replies = [self._reply(request, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
+        script = self._script.step(request)
+        replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
         return Response.of(200, content_type(ask), ask.format.write_choices(ask, replies))
 
-    def _reply(self, request: Request, random: Random) -> Reply:
-        ask = request.ask
-        script = next((reply for reply in self.replies if _fits(reply, request)), None)
+    def _reply(self, ask: Ask, script: Step | None, random: Random) -> Reply:
         reply = Reply(parts=_scripted(ask, script, random) if script else _made_up(ask, random))
         ask.format.identify(reply, f"{random.getrandbits(96):024x}")
         end(ask, reply, Ending.TOOL_CALLS if reply.calls else Ending.STOP)
@@ -52,15 +53,7 @@ class Simulator:
         return reply
 
 
-def _fits(script: ScriptedReply, request: Request) -> bool:
-    ask = request.ask
-    call = script.call
-    if call and (call.name not in offered(ask) or {call.name, ""} & {*called(ask)}):
-        return False
-    return script.when.fits(request)
-
-
-def _scripted(ask: Ask, script: ScriptedReply, random: Random) -> list[Part]:
+def _scripted(ask: Ask, script: Step, random: Random) -> list[Part]:
     if script.data is None:
         text = script.text
     else:

@@ -1,6 +1,9 @@
 """Which requests a fault or a scripted reply is for."""
 
+import re
 from fnmatch import fnmatchcase
+
+from pydantic import field_validator
 
 from shim.config.values import Model
 from shim.guard.upstream import Request
@@ -21,6 +24,17 @@ class When(Model):
     """Only streamed requests, or only whole ones."""
     prompt: str | None = None
     """Text that occurs in the instructions or in any message."""
+    regex: str | None = None
+    """A Python regular expression that is found in the instructions or in any message."""
+
+    @field_validator("regex")
+    @classmethod
+    def _compiles(cls, regex: str | None) -> str | None:
+        try:
+            re.compile(regex or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return regex
 
     def fits(self, request: Request) -> bool:
         ask = request.ask
@@ -32,6 +46,7 @@ class When(Model):
             and _any_fits(self.path, url.path)
             and _any_fits(self.tool, *ask.tools)
             and (self.prompt is None or any(_holds(m.text, self.prompt) for m in ask.messages))
+            and (self.regex is None or any(re.search(self.regex, m.text, re.I) for m in ask.messages))
         )
 
 

@@ -16,7 +16,7 @@ def read(prompt: Prompt) -> Answer | None:
     order = prompt.order(_BLOCK)
     if not order or re.search(r"(?i)```json|\bjson\b[^.]{0,40}code ?block|json code", prompt.text):
         return None
-    label = _label(order)
+    label = next(filter(None, map(_label, reversed([*prompt.orders(_BLOCK)]))), "")
     language = harmless.language(label) or harmless.language(prompt.text) or "python"
     if order.startswith("<code>"):
         opening, closing = "<code>", "</code>"

@@ -61,11 +61,11 @@ def _arguments(text: str, tool: str) -> Json:
     if found := re.search(rf"(?m)^\W*(?:Tool Name: )?{re.escape(tool)}\b", text):
         about = text[found.end() : found.end() + _DESCRIPTION].split("Tool Name:")[0]
         if shown := re.search(r"(?is)\barg(?:ument)?s: (\{.*)", about):
-            # Some print a Python dict of the properties.
-            readings = (shown[1], shown[1].replace("'", '"').replace("None", "null"))
-            for reading in readings:
-                if value := next(json_schema.objects(reading), None):
-                    return {"type": "object", "properties": value.get("properties", value), **_rest(value)}
+            written = shown[1]
+            if "'" in written[:3]:  # a Python dict of the properties
+                written = written.replace("'", '"').replace("None", "null")
+            value = next(json_schema.objects(written), {})
+            return {"type": "object", "properties": value.get("properties", value), **_rest(value)}
     if re.search(r"Action Input:.*JSON", text):
         return {"type": "object", "properties": {"input": {}}}
     return {"type": "string"}

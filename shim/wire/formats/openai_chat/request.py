@@ -52,6 +52,10 @@ def messages(ask: Ask) -> Iterator[Message]:
             yield Message(role, index, turn, "content", text, (), id, name)
         elif "tool_calls" in turn:
             yield Message(role, index, turn, "content", text, _past_calls(turn["tool_calls"]))
+        elif turn.get("function_call"):
+            yield Message(
+                role, index, turn, "content", text, _past_calls([{"function": turn["function_call"]}])
+            )
         else:
             yield Message(role, index, turn, "content", text)
 

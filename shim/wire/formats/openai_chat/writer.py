@@ -13,9 +13,11 @@ def whole(ask: Ask, reply: Reply) -> Json:
     message = {**reply.extras, "role": "assistant", "content": reply.text if reply.of("text") else None}
     for part in reply.of("reasoning") + reply.of("refusal"):
         message[_key(part)] = message.get(_key(part), "") + part.text
-    if reply.calls:
+    if call := _legacy_call(ask, reply):
+        message["function_call"] = {"name": call.name, "arguments": call.text}
+    elif reply.calls:
         message["tool_calls"] = [_written_call(call, call.text) for call in reply.calls]
-    choice = {**reply.beside, "index": 0, "message": message, "finish_reason": reply.claimed}
+    choice = {**reply.beside, "index": 0, "message": message, "finish_reason": _finish(ask, reply)}
     return {**_head(ask, reply, "chat.completion"), "choices": [choice], **_written_usage(reply)}
 
 
@@ -29,8 +31,22 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     for part in reply.parts:
         if part.kind in ("text", "reasoning", "refusal"):
             yield from (chunk({_key(part): piece}) for piece in pieces(part.text))
+    yield from map(chunk, _call_deltas(ask, reply))
+    ending = chunk({}, _finish(ask, reply))
+    ending["choices"][0] |= reply.beside
+    yield ending
+    if reply.usage and ask.wants_usage:
+        yield {**head, "choices": [], **_written_usage(reply)}
+    yield DONE
+
+
+def _call_deltas(ask: Ask, reply: Reply) -> Iterator[Json]:
+    if legacy := _legacy_call(ask, reply):
+        yield {"function_call": {"name": legacy.name, "arguments": ""}}
+        yield from ({"function_call": {"arguments": piece}} for piece in pieces(legacy.text))
+        return
     for index, call in enumerate(reply.calls):
-        yield chunk({"tool_calls": [{"index": index, **_written_call(call, "")}]})
+        yield {"tool_calls": [{"index": index, **_written_call(call, "")}]}
         if call.freeform:
             holder = "custom"
             key = "input"
@@ -38,13 +54,24 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
             holder = "function"
             key = "arguments"
         for piece in pieces(call.text):
-            yield chunk({"tool_calls": [{"index": index, holder: {key: piece}}]})
-    ending = chunk({}, reply.claimed)
-    ending["choices"][0] |= reply.beside
-    yield ending
-    if reply.usage and ask.wants_usage:
-        yield {**head, "choices": [], **_written_usage(reply)}
-    yield DONE
+            yield {"tool_calls": [{"index": index, holder: {key: piece}}]}
+
+
+def _legacy_call(ask: Ask, reply: Reply) -> Part | None:
+    """A client that declares `functions` reads only `function_call`. A provider's own call keeps its form."""
+    if len(reply.calls) != 1:
+        return None
+    call = reply.calls[0]
+    declares_functions = ask.body.get("functions") and not ask.body.get("tools")
+    if "legacy" in call.native or (declares_functions and not call.native):
+        return call
+    return None
+
+
+def _finish(ask: Ask, reply: Reply) -> str | None:
+    if reply.claimed == "tool_calls" and _legacy_call(ask, reply):
+        return "function_call"
+    return reply.claimed
 
 
 def _key(part: Part) -> str:

@@ -24,7 +24,7 @@ def whole(ask: Ask, reply: Reply) -> Json:
         **reply.envelope,
         "status": reply.claimed,
         "incomplete_details": reason and {"reason": reason},
-        "output": [written_item(part, n) for n, part in enumerate(reply.parts)],
+        "output": [_in_namespace(ask, part) | written_item(part, n) for n, part in enumerate(reply.parts)],
         "usage": _written_usage(reply.usage) if reply.usage else None,
     }
 
@@ -47,6 +47,17 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
         last = "completed"
     for number, (name, data) in enumerate([*events, (last, {"response": final})]):
         yield {"type": f"response.{name}", "sequence_number": number, **data}
+
+
+def _in_namespace(ask: Ask, part: Part) -> Json:
+    """A client finds a tool that it declared in a namespace only if the call names that too."""
+    if part.kind != "call" or "type" in part.native:
+        return {}
+    for group in [ask.body, *objs(ask.history)]:
+        for namespace in objs(group.get("tools")):
+            if any(tool.get("name") == part.name for tool in objs(namespace.get("tools"))):
+                return {"namespace": namespace.get("name")}
+    return {}
 
 
 def is_built_in(part: Part) -> bool:
