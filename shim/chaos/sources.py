@@ -42,10 +42,10 @@ class Simulated(Source):
     )
 
     def __init__(self, replies: Iterable[ScriptedReply] = ()) -> None:
-        self._simulator = Simulator(tuple(replies))
+        self._replies = tuple(replies)
 
     def upstream(self) -> Upstream:
-        return self._simulator
+        return Simulator(self._replies)
 
 
 class Recorded(Source):
@@ -71,17 +71,18 @@ class LiveSource(Source):
         self._left = self.budget
         self.name = f"{name}, live, for at most {self.budget:,} calls"
         self._provider = provider
-        self._simulator = Simulator(tuple(replies))  # for the routes that are not live
+        self._replies = tuple(replies)  # for the routes that are not live
         self._exchanges: list[Exchange] = []
         self._called = False
 
     def upstream(self) -> Upstream:
         self._called = False
         replay = Replay(self._exchanges, self._call)
+        simulator = Simulator(self._replies)  # it counts calls, so each run has its own
 
         async def answer(request: Request) -> Response:
             if request.url.host == SIMULATOR_URL.host:
-                return await self._simulator(request)
+                return await simulator(request)
             return await replay(request)
 
         return answer

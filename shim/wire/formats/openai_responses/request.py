@@ -24,8 +24,10 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.wants_answer = not (prewarms or compacts)
     ask.repeatable = not (body.get("background") or body.get("conversation"))
     ask.remote_history = any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
-    groups = [body, *objs(body.get("tools")), *objs(body.get("input"))]  # namespaces, loaded tools
-    for tool in [tool for group in groups if "tools" in group for tool in objs(group["tools"])]:
+    groups = [body, *objs(body.get("input"))]  # an item can add tools, as Codex's `additional_tools` does
+    declared = [tool for group in groups if "tools" in group for tool in objs(group["tools"])]
+    in_namespaces = [tool for group in declared if "tools" in group for tool in objs(group["tools"])]
+    for tool in declared + in_namespaces:
         if tool.get("type") in ("function", "custom"):
             if tool["type"] == "function":
                 schema = obj(tool.get("parameters"))
