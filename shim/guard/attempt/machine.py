@@ -262,7 +262,7 @@ class Attempt:
             self.unjudged = f"shim failed to judge it ({type(error).__name__})"
         if not self._observing:
             waiting = dict.fromkeys(event for event in (*self.gate.held, *events) if not event.sent)
-            self.unsent = [*(event.raw for event in waiting), self.reader.framer.pending]
+            self.unsent = [*(event.raw for event in waiting), self.reader.framer.drain()]
         self.gate.held = []
         self.cut = False
 

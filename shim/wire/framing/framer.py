@@ -35,11 +35,16 @@ class Framer:
         self._splitter = self.framing.splitter(self.framing)
         return self._splitter.feed(gathered)
 
-    def close(self) -> list[Event]:
+    def drain(self) -> bytes:
+        """Give up the bytes that are in no event yet, and the memory that they take."""
         raw = self.pending
+        self._splitter.buffer.clear()
+        return raw
+
+    def close(self) -> list[Event]:
+        raw = self.drain()
         if not raw:
             return []
-        self._splitter.buffer.clear()
         return self._splitter.last(raw)
 
     def _recognise(self, start: bytearray) -> Framing | None:
