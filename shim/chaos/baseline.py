@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from shim.chaos import starter
-from shim.chaos.damage import answers, reply_of
 from shim.chaos.outcome import Facts, last_words, verify_failure
 from shim.chaos.reports.terminal import noted
 from shim.chaos.result import last_lines, prompt_of
 from shim.chaos.sources import Source
+from shim.chaos.trace.damage import answers, reply_of
 from shim.errors import UsageError
 from shim.text import printable
 

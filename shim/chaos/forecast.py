@@ -11,7 +11,7 @@ from itertools import pairwise
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.chaos.damage import ask_of
+from shim.chaos.trace.damage import ask_of
 from shim.faults.authoring.preview import Timeless, play
 from shim.faults.base import Fault
 from shim.faults.inject import is_for_embeddings

@@ -7,43 +7,28 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from shim.chaos.advice import FIXES, silent_fix
 from shim.chaos.command import Exit
-from shim.chaos.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.outputs import Output
-from shim.chaos.result import Outcome, Run
+from shim.chaos.result import Basis, Outcome, Run
+from shim.chaos.trace.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.trace.trail import STDOUT, Trail
+from shim.chaos.trace.work import Work
 from shim.offline.contracts import understood
-from shim.records.record import Record, never_made_good
+from shim.records.record import Record
 from shim.text import counted
 from shim.wire.jsonish import as_text
 
+_BY_THE_WORK = ("silent-failure", "survived")
+_LOG = re.compile(r"(?<![a-z])logs?(?![a-z])")  # in the name of a file that may quote a discarded reply
 _SHOWN = 2  # of a list of files or calls
 # Node and Java print a stack or a version after the error's own line.
 _TRAILER = re.compile(r"\s+\S|Node\.js v\d|[})\]]*\s*$")
 _ERROR = re.compile(r"^(?:\w+\.)+(?=\w*(?:Error|Exception)\b)")
 
-_FIXES: dict[Outcome, str] = {
-    "destructive": "Write the new files first, and remove old ones only after the reply has been checked.",
-    "runaway": "Bound every retry and agent loop, and exit non-zero when the bound is reached.",
-    "hung": "Give each call a deadline, streams included. If it has one, set --timeout above it.",
-    "not-exercised": "Use a scenario whose faults fit these calls, or one that starts earlier.",
-    "failed-loudly": "Retry failed and incomplete replies, or run behind the guard with more --attempts.",
-}
-_SWALLOWED = "The call raised an error. Retry it or exit non-zero; do not catch it and carry on."
-_SILENT_FIXES = {
-    "truncated": "Check the finish reason, and that JSON parses, before use; retry or exit non-zero.",
-    "empty": "Treat a reply with no text and no call as a failure; retry or exit non-zero.",
-    "interrupted": "Treat a reply that ends without a finish reason as a failure; retry or exit non-zero.",
-    "malformed": "Do not fall back to a default when a reply cannot be parsed; retry or exit non-zero.",
-    "degenerate": "Reject a reply that repeats itself; retry or exit non-zero.",
-    "refused": "Check for a refusal or a content filter before using a reply, and exit non-zero.",
-    "error": "Check every response for an error, even under status 200; retry or exit non-zero.",
-}
-_LOOKS_SOUND = "Check that a reply does the job (its length, its fields), or give the guard --min-chars."
 _NO_CALLS = (
     "It may have cached the healthy run's answers. Name the cache with --watch, so that it is restored."
 )
-_REWORDED = " If it did ask again in other words, add --output or --verify."
 
 
 @dataclass
@@ -96,9 +81,12 @@ def hollow(healthy: Facts) -> bool:
 
 def explain(run: Run, facts: Facts, healthy: Facts) -> None:
     """Fill in a run's outcome, evidence and fix."""
-    run.outcome, reasons = _decide(facts, healthy)
-    outstanding = never_made_good(facts.records, damaged=True)
-    culprits = outstanding or [record for record in facts.calls if record.damaged]
+    work = Work(healthy.trail, facts.trail)
+    run.outcome, reasons = _decide(facts, healthy, work)
+    run.basis = _basis(run.outcome, facts, healthy, work)
+    damaged = [call for stage in work.lost for call in stage.tries]
+    damaged = damaged or [call for call in facts.trail.calls if call.record.damaged]
+    culprits = [call.record for call in damaged]
     if run.outcome == "hung" and (open := [r for r in facts.calls[-1:] if r.action == "cancelled"]):
         culprits = open
     strays = [
@@ -111,21 +99,32 @@ def explain(run: Run, facts: Facts, healthy: Facts) -> None:
         run.summary = strays[0]
     else:
         run.summary = reasons[0]
-    run.evidence = reasons + [line for record in culprits[:_SHOWN] for line in _story(record, facts)]
+    run.evidence = reasons + [line for record in culprits[:_SHOWN] for line in _story(record, facts, work)]
     if len(culprits) > _SHOWN:
         run.evidence.append(f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}")
+    if run.outcome in _BY_THE_WORK and not facts.verify:
+        run.evidence += work.notes
     run.evidence += strays
-    run.fix = _FIXES.get(run.outcome, "")
+    run.fix = FIXES.get(run.outcome, "")
     if run.outcome == "not-exercised" and not facts.records:
         run.fix = _NO_CALLS
     elif run.outcome == "silent-failure":
-        run.fix = _silent_fix(culprits)
-        judged_by_calls = not (facts.verify or facts.outputs)
-        if judged_by_calls and _asked_anew(outstanding[0], facts):
-            run.fix += _REWORDED
+        run.fix = silent_fix(damaged, bool(work.flaws) and not work.lost, healthy.trail)
 
 
-def _decide(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]]:
+def _basis(outcome: Outcome, facts: Facts, healthy: Facts, work: Work) -> Basis:
+    if outcome not in _BY_THE_WORK:
+        return "calls"
+    if facts.verify:
+        return "verify"
+    if facts.outputs and (outcome == "survived" or any(_output_flaws(facts, healthy, work))):
+        return "output"
+    if work.traced:
+        return "trace"
+    return "calls"
+
+
+def _decide(facts: Facts, healthy: Facts, work: Work) -> tuple[Outcome, list[str]]:
     if lost := sorted(facts.removed - healthy.removed):
         names = ", ".join(map(_short, lost[:_SHOWN]))
         if len(lost) > _SHOWN:
@@ -146,27 +145,30 @@ def _decide(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]]:
         ]
     if facts.exit.code:
         return "failed-loudly", [f"exit {facts.exit.code}{last_words(facts.exit)}"]
-    if flaws := list(_flaws(facts, healthy)):
+    if flaws := _flaws(facts, healthy, work):
         return "silent-failure", [f"exit 0, but {flaws[0]}", *flaws[1 : _SHOWN * 2]]
-    if outstanding := never_made_good(facts.records, damaged=True):
-        return "survived", [f"intact, though call {facts.number(outstanding[0])} was never made good"]
+    if work.lost:
+        return "survived", [f"intact, though call {work.lost[0].tries[0].number} was never made good"]
     return "survived", ["the work is intact"]
 
 
-def _flaws(facts: Facts, healthy: Facts) -> Iterator[str]:
+def _flaws(facts: Facts, healthy: Facts, work: Work) -> list[str]:
     """Why the work is not intact."""
-    outstanding = never_made_good(facts.records, damaged=True)
-    if facts.verify:
-        if facts.verify.code != 0:
-            yield verify_failure(facts.verify)
-    elif facts.outputs:
-        damage = Damage(facts.records, healthy.records, outstanding)
-        for output, usual in zip(facts.outputs, healthy.outputs, strict=True):
-            yield from output.shortfalls(usual)
-            for name, record in output.damaged(usual, damage):
+    if not facts.verify:
+        return [*_output_flaws(facts, healthy, work), *work.flaws]
+    if facts.verify.code != 0:
+        return [verify_failure(facts.verify)]
+    return []
+
+
+def _output_flaws(facts: Facts, healthy: Facts, work: Work) -> Iterator[str]:
+    outstanding = [call.record for stage in work.lost for call in stage.tries]
+    damage = Damage([call.record for call in facts.trail.calls], healthy.records, outstanding)
+    for output, usual in zip(facts.outputs, healthy.outputs, strict=True):
+        yield from output.shortfalls(usual)
+        for name, record in output.damaged(usual, damage):
+            if record in outstanding or not _LOG.search(name):
                 yield f"{name} holds the damaged reply of call {facts.number(record)}"
-    elif outstanding:
-        yield f"the damaged reply of call {facts.number(outstanding[0])} was never made good"
 
 
 def verify_failure(verify: Exit) -> str:
@@ -183,15 +185,7 @@ def last_words(exit: Exit) -> str:
     return f": {_ERROR.sub('', said[-1].strip())[:200]}"
 
 
-def _asked_anew(record: Record, facts: Facts) -> bool:
-    first, *later = map(ask_of, facts.calls[facts.number(record) - 1 :])
-    if not (first and first.last and first.last.text):
-        return False
-    question = first.last.text
-    return any(question in message.text for ask in later if ask for message in ask.messages)
-
-
-def _story(record: Record, facts: Facts) -> list[str]:
+def _story(record: Record, facts: Facts, work: Work) -> list[str]:
     """What was done to one call, what the pipeline received, and what it did next."""
     calls = facts.calls
     number = facts.number(record)
@@ -199,7 +193,7 @@ def _story(record: Record, facts: Facts) -> list[str]:
     found = "it looks sound"
     if record.kind != "ok":
         found = f"{record.kind}: {record.verdict.evidence}"
-    again = [n for n, later in enumerate(calls, 1) if n > number and later.turn == record.turn]
+    again = work.retries_of(number)
     if again:
         sequel = f"asked again in call {again[0]}"
     elif number < len(calls):
@@ -239,15 +233,6 @@ def _quoted(text: str) -> str:
     if len(text) <= 48:
         return f'"{text}"'
     return f'{len(text):,} characters ending "…{text[-36:]}"'
-
-
-def _silent_fix(culprits: list[Record]) -> str:
-    if not culprits:
-        return "No reply lost content, so check how the pipeline handles this quirk."
-    first = culprits[0]
-    if first.action in ("failed", "cancelled") or not 200 <= first.status < 300:
-        return _SWALLOWED
-    return _SILENT_FIXES.get(first.kind, _LOOKS_SOUND)
 
 
 def _short(path: str) -> str:

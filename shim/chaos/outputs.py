@@ -2,19 +2,18 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from shim.chaos.damage import Damage
+from shim.chaos.trace.damage import Damage
+from shim.chaos.trace.text import name_pattern
 from shim.chaos.workspace.workspace import Workspace
 from shim.records.record import Record
 from shim.text import counted
 
 RUN_DIR = "{run_dir}"
 _READ = 4 << 20  # of a larger file, this much of each end is searched
-_STAMP = re.compile(r"[0-9a-f]*\d[0-9a-f]*")  # in a name: a date, a time or an id
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +79,9 @@ class Output:
         twins = {place: place for place in self.files if place in healthy.files}
         free: dict[str, list[Path]] = {}
         for place in sorted(healthy.files.keys() - twins.keys(), reverse=True):
-            free.setdefault(_STAMP.sub("0", str(place)), []).append(place)
+            free.setdefault(name_pattern(str(place)), []).append(place)
         for place in sorted(self.files.keys() - twins.keys()):
-            if alike := free.get(_STAMP.sub("0", str(place))):
+            if alike := free.get(name_pattern(str(place))):
                 twins[place] = alike.pop()
         return twins
 

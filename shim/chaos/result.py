@@ -9,7 +9,7 @@ from typing import Literal
 
 import click
 
-from shim.chaos.damage import ask_of
+from shim.chaos.trace.damage import ask_of
 from shim.records.record import Record
 from shim.text import counted
 

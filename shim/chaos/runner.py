@@ -18,6 +18,7 @@ from shim.chaos.outcome import Facts, explain, hollow, over_budget
 from shim.chaos.outputs import RUN_DIR, Output
 from shim.chaos.result import Result, Run
 from shim.chaos.sources import Source
+from shim.chaos.trace.folder import Folder
 from shim.chaos.workspace.workspace import Workspace
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -68,6 +69,8 @@ class Runner:
         self._source = source
         self._workspace = workspace
         self._progress = progress
+        ours = [self._settings.journal, self._settings.record, *map(Path, plan.outputs)]
+        self._folder = Folder(Path.cwd(), filter(None, ours))
         self._redactor = proxy.parts.redactor
         self._redactor.keep(in_process(os.environ, plan.command))
 
@@ -167,6 +170,8 @@ class Runner:
             own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
             command = [word.replace(RUN_DIR, run_dir) for word in plan.command]
             try:
+                own_folder = Folder(Path(run_dir))
+                self._folder.begin()
                 exit = await execute(command, environment | own, timeout, overrun, redact)
                 await self._proxy.engine.outlast_clients()
                 # A key can show in one call, or in the output, before another call makes it known.
@@ -174,6 +179,9 @@ class Runner:
                 records[:] = map(self._redactor.record, records)
                 outputs = [Output.read(name, Path(run_dir), workspace) for name in plan.outputs]
                 facts = Facts(exit, records, outputs, workspace.removed(), timeout)
+                facts.side_calls = self._settings.side_call
+                facts.written = self._folder.written()
+                facts.written |= {f"{RUN_DIR}/{name}": text for name, text in own_folder.written().items()}
                 if plan.verify and exit.code == 0:
                     verify = ["sh", "-c", plan.verify.replace(RUN_DIR, run_dir)]
                     facts.verify = await execute(verify, os.environ | own, HEALTHY_TIMEOUT, redact=redact)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from shim.chaos.damage import ask_of, reply_of
+from shim.chaos.trace.damage import ask_of, reply_of
 from shim.records.record import Record
 from shim.wire.jsonish import loads
 

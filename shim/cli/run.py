@@ -14,14 +14,17 @@ from shim.cli.destinations import child_environment, destinations
 from shim.cli.options import proxy_options, side_call_option
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
+from shim.guard.facts import CallFacts
 from shim.guard.parts import Listeners
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import stderr
 from shim.process.child import Child
 from shim.process.lifetime import Killed, is_ignored
-from shim.records.record import Record, never_made_good
+from shim.records.ledger import Ledger
+from shim.records.record import Record
 from shim.server.environment import adopt_base_urls
 from shim.text import counted, printable
+from shim.wire import Ask
 
 HID_A_FAILURE = 3
 
@@ -38,12 +41,12 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     if not is_ignored(signal.SIGINT):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
     settings = load_settings(flags | {"listen": "127.0.0.1:0"})
-    records: list[Record] = []
+    calls = _Calls(settings)
     child, status = run_loop(
-        _run(adopt_base_urls(settings, os.environ), command, records), settings.log == "json"
+        _run(adopt_base_urls(settings, os.environ), command, calls), settings.log == "json"
     )
-    hidden = never_made_good(records)
-    for line in _summary(records, hidden, status):
+    hidden = calls.ledger.never_made_good
+    for line in _summary(calls.records, hidden, status):
         announce(settings, "summary", f"shim: {printable(line)}")
     if status < 0:
         raise Killed(-status)
@@ -54,12 +57,33 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     sys.exit(status)
 
 
-async def _run(settings: Settings, command: tuple[str, ...], records: list[Record]) -> tuple[Child, int]:
-    listeners: list[Callable[[Record], None]] = [lambda record: records.append(record.without_bodies())]
+class _Calls:
+    """Keeps each call's record without its bodies, and its request only while it is open."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.records: list[Record] = []
+        self.ledger = Ledger(settings.side_call)
+        self._asks: dict[str, Ask] = {}
+
+    def began(self, call: CallFacts) -> None:
+        self._asks[call.id] = call.asked.ask
+
+    def ended(self, record: Record) -> None:
+        record = record.without_bodies()
+        self.records.append(record)
+        self.ledger.note(record, self._asks.pop(record.id, None), record.failed)
+
+
+async def _run(settings: Settings, command: tuple[str, ...], calls: _Calls) -> tuple[Child, int]:
+    listeners: list[Callable[[Record], None]] = [calls.ended]
     if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
         listeners.append(call_log(settings))
     async with running(
-        settings, Listeners(listeners), intercept=intercept, read_recording=read_recording, private=True
+        settings,
+        Listeners(listeners, [calls.began]),
+        intercept=intercept,
+        read_recording=read_recording,
+        private=True,
     ) as proxy:
         engine = proxy.engine
         for line in destinations(proxy.url, settings, proxy.routes):

@@ -8,7 +8,7 @@ import pytest
 from pydantic import Field, NonNegativeInt
 
 from shim.config.settings import SIMULATOR, Policy, Settings
-from shim.config.values import Duration
+from shim.config.values import Duration, Names
 from shim.config.yaml import validate
 from shim.errors import UsageError
 from shim.faults import library
@@ -32,6 +32,7 @@ class Options(Policy):
     replay: Path | None = None
     shield: bool = False
     must_fire: bool = True
+    side_call: Names = ()
     timeout: Annotated[Duration, Field(gt=0)] = 10.0
     max_calls: NonNegativeInt | None = None
     stall: Annotated[Duration, Field(gt=0)] | None = 2.0
@@ -65,7 +66,7 @@ def plan_for(item: pytest.Item) -> MarkedPlan:
         from shim.offline.replay import Replay
 
         source = Replay(read_recording(_located(options.replay, item)))
-    policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls")}
+    policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls", "side_call")}
     usual = IDLE.model_dump(exclude_unset=True)
     settings = validate(usual | policy | {"observe": not options.shield}, Settings, _NAME)
     return MarkedPlan(settings, _scenario(options, item), source, options.timeout, options.must_fire)

@@ -11,8 +11,10 @@ from shim.app import Experiment, running
 from shim.guard.upstream import Request, Response, Upstream
 from shim.judge import Verdict
 from shim.pytest_plugin.marker import IDLE, MarkedPlan
+from shim.records.ledger import Ledger
 from shim.records.phrase import outcome
-from shim.records.record import Record, never_made_good
+from shim.records.prompt import ask_of
+from shim.records.record import Record
 from shim.server.environment import base_urls
 from shim.text import printable
 
@@ -85,7 +87,10 @@ class Shim:
     @property
     def unrecovered(self) -> list[Record]:
         """The calls whose damage reached the client, and that no later sound reply made good."""
-        return never_made_good(self._ended, damaged=True)
+        ledger = Ledger(self._plan.settings.side_call)
+        for call in self._ended:
+            ledger.note(call, ask_of(call), call.damaged)
+        return ledger.never_made_good
 
     def timeline(self) -> str:
         calls = self._ended

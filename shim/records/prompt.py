@@ -24,7 +24,8 @@ _HOUSEKEEPING = re.compile(
             r"^generate a concise, single-line task title",  # Codex
             r"^\*briefly\* summarize this partial conversation about programming",  # aider
             r"^(?:[^.:]*\. )?(?:please )?(?:you )?(?:generate|write|create|suggest|give) [\w ,-]{0,40}?"
-            r"titles? for (?:(?:this|the|a) )?(?:following )?(?:conversation|chat)s?(?: ?[.:,(]| in | that |$)",
+            r"titles? for (?:(?:this|the|a) )?(?:following )?(?:conversation|chat)s?"
+            r"(?: ?[.:,(]| in | that |$)",
         ]
     )
 )
@@ -51,12 +52,10 @@ class Prompt:
     turns: tuple[Turn, ...]  # up to the last user or tool message, so never empty
 
     @classmethod
-    def of(cls, record: Record) -> "Prompt":
-        ask = ask_of(record)
+    def of(cls, record: Record, ask: Ask | None) -> "Prompt":
         if not (ask and ask.last):
             # With no body, the record's digest is all that there is. Some calls have no messages.
-            body = (_digest(record.request.body),)
-            return cls("", (Turn("", record.turn, body),))
+            return cls("", (Turn("", record.turn, (_digest(ask and ask.body),)),))
         turns = [_turn(message) for message in ask.messages if message.role != "system"]
         while turns[-1].role == "assistant":
             turns.pop()

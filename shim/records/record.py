@@ -125,15 +125,3 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         attempts = [replace(a, response=replace(a.response, body=None)) for a in self.attempts]
         response = replace(self.response, body=None)
         return replace(self, request=Asked(self.request.url), response=response, attempts=attempts)
-
-
-def never_made_good(records: list[Record], damaged: bool = False) -> list[Record]:
-    """The failed (or damaged) calls that no later sound reply to the same turn made good."""
-    open: dict[str, list[Record]] = {}
-    for record in records:
-        went_wrong = record.damaged if damaged else record.failed
-        if went_wrong:
-            open.setdefault(record.turn, []).append(record)
-        elif record.kind == "ok":
-            open.pop(record.turn, None)
-    return sorted((record for turn in open.values() for record in turn), key=lambda record: record.time)

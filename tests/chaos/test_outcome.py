@@ -144,7 +144,7 @@ async def test_no_report_holds_a_secret_of_the_command(chaos, pipeline, scenario
     assert not any(secret in text for secret in (password, key) for text in (ran.out, ran.err, *reports))
 
 
-async def test_the_advice_fits_a_reworded_retry_a_web_page_and_a_cache(chaos, pipeline, scenario):
+async def test_the_evidence_fits_a_reworded_retry_a_web_page_and_a_cache(chaos, pipeline, scenario):
     command = pipeline("""
 if Path("cache").exists(): sys.exit()
 try: ask()
@@ -156,8 +156,8 @@ except ValueError:
     ran = await chaos(scenario("page", {"fault": "html_page"}, calls=1), "outage", *command)
 
     page, cached = ran.runs
-    assert (page["outcome"], cached["outcome"]) == ("silent-failure", "not-exercised")
-    assert "--output or --verify" in page["fix"]
+    assert (page["outcome"], cached["outcome"]) == ("survived", "not-exercised")
+    assert page["evidence"][2].endswith("asked again in call 2")
     assert re.search(r"received status 200 with .*</html>", " ".join(page["evidence"]))
     assert "--watch" in cached["fix"]
 
@@ -197,7 +197,7 @@ async def test_a_live_provider_is_called_once_and_its_recording_replays(
     provider = await fake(says(text=PROSE))
     command = pipeline(
         f"assert 'OPENAI_API_KEY' not in os.environ or os.path.exists('offline')\n"
-        f"assert {PROSE!r} in (ask(), ask())"
+        f"for _ in range(2): assert ask() == {PROSE!r} or ask() == {PROSE!r}"
     )
     files = [scenario("blank", EMPTY, calls=1), scenario("cut", {"fault": "truncate"}, calls=1)]
 

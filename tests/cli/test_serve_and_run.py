@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from shim.config.settings import Settings
-from shim.records.record import never_made_good
+from shim.records.ledger import Ledger
 from shim.server.environment import adopt_base_urls, base_urls
 from tests.builders import PROSE, ask, body, frames, request
 from tests.fake import HEALTHY, Answer, fails, says
@@ -73,6 +73,15 @@ async def test_run_exposes_a_green_run_that_hid_a_failure(fake, cli):
     assert "2 calls, 1 failed, 1 never made good" in err and "call 1 to m: empty" in err
 
 
+async def test_run_accepts_a_nudged_retry_and_a_side_call_and_journals_no_prompt(fake, cli, tmp_path):
+    upstream = await fake(says(text=""), HEALTHY, says(text=""), says(text=""), HEALTHY)
+    prompts = ["Write.", "Write. Try harder.", "Ping the cache", "page 1", "page 12"]
+    flags = ["--attempts", 1, "--upstream", upstream.url, "--side-call", "ping", "--journal", tmp_path / "j"]
+    status, _, err = await cli("run", *flags, "--", sys.executable, "-c", PIPELINE, *prompts)
+    assert status == 3 and "3 failed, 1 never made good" in err and "call 4 to m" in err
+    assert "harder" not in (tmp_path / "j").read_text()
+
+
 async def test_run_takes_a_config_and_is_quiet_about_what_was_recovered(fake, cli, tmp_path):
     upstream = await fake(says(text=""), HEALTHY)
     (tmp_path / "shim.yaml").write_text(f"upstream: {upstream.url}\njournal: calls.jsonl\nbackoff: 1ms\n")
@@ -106,7 +115,10 @@ async def test_what_counts_as_made_good(fake, proxy, post):
     for prompt in "abcde":
         await post(shim, prompt=prompt)
     await post(shim, "anthropic", prompt="a", model="another")
-    assert never_made_good(shim.records) == [shim.records[1]]
+    ledger = Ledger()
+    for record in shim.records:
+        ledger.note(record, None, record.failed)
+    assert ledger.never_made_good == [shim.records[1]]
 
 
 def test_base_urls_keep_what_the_environment_said():

@@ -17,6 +17,8 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
 _MARKUP = re.compile(r"</?[a-zA-Z][\w:-]*(?:\s+[\w:-]+=[^<>]{0,200})?\s*/?>")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_STAMP = re.compile(r"\d+(?:[-:/.T]\d+){2,}|\d+:\d+|(?=[a-f-]*\d)[0-9a-f-]{8,}")  # a date, a time or an id
+_IN_A_NAME = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 _FENCE = re.compile(r"^\s*```\w*|```\s*$")
 
 
@@ -44,6 +46,11 @@ class Text:
     def words(self) -> list[str]:
         return words(self.raw).split()
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """The words of each, with a space at both ends."""
+        return [f" {words(line)} " for line in self.raw.splitlines()]
+
     def runs(self, length: int) -> Counter[Mark]:
         if length not in self._runs:
             self._runs[length] = Counter(_runs(self.words, length))
@@ -63,6 +70,15 @@ class Text:
                 if run in marks:
                     covered.update(range(start, start + length))
         return [word for place, word in enumerate(self.words) if place not in covered]
+
+
+def unstamped(text: Text) -> Text:
+    return Text(_STAMP.sub(" ", text.raw))
+
+
+def name_pattern(name: str) -> str:
+    """The same for files whose names differ only in a date or an id."""
+    return _IN_A_NAME.sub("0", name)
 
 
 def values(answer: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from shim.chaos.damage import answers, reply_of
+from shim.chaos.trace.damage import answers, reply_of
 from shim.chaos.trace.text import Mark, Text, is_label, leaves, marks_of, values, words
 from shim.judge.conversation.site import site_of
 from shim.records.prompt import Prompt, ask_of
@@ -22,7 +22,7 @@ class Call:
 
     @cached_property
     def prompt(self) -> Prompt:
-        return Prompt.of(self.record)
+        return Prompt.of(self.record, ask_of(self.record))
 
     @cached_property
     def site(self) -> str:
@@ -59,6 +59,14 @@ class Call:
     def labels(self) -> list[Mark]:
         """Its short values, such as "yes" or a score, by which a pipeline may choose its way."""
         return [tuple(words(value).split()) for value in self.values if words(value) and is_label(value)]
+
+    @cached_property
+    def tools(self) -> list[str]:
+        return [part.name for part in reply_of(self.record).calls]
+
+    @property
+    def is_structured(self) -> bool:
+        return bool(self.labels or self.tools) or tuple(self.values) != self.answers
 
     @property
     def sound(self) -> bool:

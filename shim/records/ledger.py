@@ -1,0 +1,38 @@
+"""Which failures were made good, where there is no healthy run to compare with."""
+
+from collections.abc import Iterable
+
+from shim.records.prompt import Prompt
+from shim.records.record import Record
+from shim.wire import Ask
+
+
+class Ledger:
+    """It holds the prompts of open failures, in memory only. A healthy run reads no prompt at all."""
+
+    def __init__(self, side_calls: Iterable[str] = ()) -> None:
+        self._side_calls = tuple(side_calls)
+        self._open: list[tuple[Record, Prompt]] = []
+        self._did_other_work = False
+
+    def note(self, record: Record, ask: Ask | None, went_wrong: bool) -> None:
+        """Give it the calls in the order in which they ended."""
+        if not (went_wrong or self._open):
+            self._did_other_work = True
+            return
+        prompt = Prompt.of(record, ask)
+        if not prompt.is_housekeeping:
+            self._did_other_work = True
+        if prompt.holds_any(self._side_calls):
+            return
+        if went_wrong:
+            self._open.append((record, prompt))
+        elif record.kind == "ok":
+            self._open = [(failed, asked) for failed, asked in self._open if not prompt.asks_again(asked)]
+
+    @property
+    def never_made_good(self) -> list[Record]:
+        """A lost title counts only in a program that asks for nothing else."""
+        excused = self._did_other_work
+        lost = [record for record, prompt in self._open if not (excused and prompt.is_housekeeping)]
+        return sorted(lost, key=lambda record: record.time)

@@ -1,0 +1,319 @@
+"""Each pipeline is a function, run once healthy and once with faults. It returns what it prints."""
+
+import json
+import textwrap
+from itertools import count
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from shim.chaos.command import Exit
+from shim.chaos.outcome import Facts, explain, hollow
+from shim.chaos.outputs import Output, Written
+from shim.chaos.result import Run
+from shim.judge import Verdict
+from shim.offline.prose import prose
+from shim.records.record import Answered, Asked, Record, Tokens, Try
+
+CANNED = "We are sorry, but today's edition is not available. Please come back later. " * 20
+CLOCK = count(1_700_000_000)
+FAULTS = {
+    "empty": lambda text: "",
+    "cut": lambda text: text[: len(text) * 9 // 10],
+    "tiny": lambda text: "OK",
+}
+
+
+def play(pipeline, faults, output=False, side_calls=()):
+    records = []
+
+    def ask(prompt, system="", image="", says=lambda text: text, tool=False):
+        content = [{"type": "text", "text": prompt}]
+        if image:
+            content.append({"type": "image_url", "image_url": {"url": image}})
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": content}]
+        fault = faults.get(len(records) + 1)
+        text = says(prose(Random(str(messages)), 1400))
+        if fault:
+            text = FAULTS[fault](text)
+        message = {"content": text}
+        if tool:
+            message = {"tool_calls": [{"id": "c", "function": {"name": "save", "arguments": text}}]}
+        body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]})
+        response = Answered(200, "application/json", body)
+        verdict = Verdict("ok")
+        attempt = Try("u", "m", verdict, response, Tokens(1, 1), 0, 0, faults=tuple(filter(None, [fault])))
+        request = Asked("http://localhost/v1/chat/completions", {"model": "m", "messages": messages})
+        names = {"id": str(len(records)), "format": "openai-chat", "model": "m", "upstream": "u"}
+        records.append(
+            Record(
+                **names,
+                version=1,
+                time=len(records),
+                request=request,
+                response=response,
+                verdict=verdict,
+                action="observed",
+                status=200,
+                duration=0,
+                attempts=[attempt],
+                damaged=bool(fault),
+                chars=len(text),
+            )
+        )
+        return text
+
+    text = pipeline(ask)
+    if output:
+        outputs = [Output("out.md", True, {Path(): Written(len(text), text, 0)})]
+        return Facts(Exit(0, 0, ""), records, outputs, set(), 10)
+    return Facts(Exit(0, 0, text, text), records, [], set(), 10, side_calls=side_calls)
+
+
+def judge(pipeline, faults, **options):
+    run = Run(scenario="s", exit_code=0, duration=0, records=[], output="")
+    explain(run, play(pipeline, faults, **options), play(pipeline, {}, **options))
+    return run
+
+
+def whole(text):
+    return text.endswith(".")
+
+
+def checked(ask, prompt, **options):
+    text = ask(prompt, **options)
+    return text if whole(text) else ask(f"{prompt} Try harder.", **options)
+
+
+def as_json(text):
+    return json.dumps({"title": text[:60], "body": text[60:], "score": 3})
+
+
+def nudges(ask):
+    return checked(ask, "Write.")
+
+
+def rewords(ask):
+    return ask("Write.") or ask("Could I have some news?", system="Be brief.")
+
+
+def rewords_the_first_stage(ask):
+    notes = ask("Take notes.") or ask("Anything at all?")
+    return ask(f"Summarise: {notes}")
+
+
+def loses_a_title(ask):
+    title = ask("Fix the bug.", system="You are a title generator. You output ONLY a thread title.")
+    return f"# {title}\n{ask('Fix the bug.')}"
+
+
+def loses_a_plain_title(ask):
+    ask("Generate a short title for this conversation: hello")
+    return ask("hello")
+
+
+def only_titles(ask):
+    return ask("Generate a short title for this conversation: hello")
+
+
+def guardrail(ask):
+    if "unsafe" in ask("Tell me.", system="Is it safe?", says=lambda _: "safe"):
+        return "blocked"
+    return ask("Tell me.", system="Answer.")
+
+
+def guardrail_that_would_block(ask):
+    if "unsafe" in ask("Tell me.", system="Is it safe?", says=lambda _: "unsafe"):
+        return "blocked"
+    return ask("Tell me.", system="Answer.")
+
+
+def drops_a_page(ask):
+    return "\n".join(ask("Transcribe.", image=f"data:{page}") for page in "abc")
+
+
+def retries_pages_at_the_end(ask):
+    pages = {page: ask("Transcribe.", image=f"data:{page}") for page in "abc"}
+    return "\n".join(text or ask("Once more.", image=f"data:{page}") for page, text in pages.items())
+
+
+def two_stages(ask):
+    return ask(f"Write it up from these notes: {ask('Write notes.')}")
+
+
+def canned(ask):
+    return ask("Write.") or CANNED
+
+
+def canned_after_a_retry(ask):
+    if text := ask("Write."):
+        return text
+    ask("Write.")
+    return CANNED
+
+
+def uses_the_first(ask):
+    if not whole(text := ask("Write.")):
+        ask("Write.")
+    return text
+
+
+def trims_the_first(ask):
+    return uses_the_first(ask).rpartition(".")[0]
+
+
+def passes_the_first_on(ask):
+    return ask(f"Summarise: {uses_the_first(ask)}")
+
+
+def logs_both(ask):
+    first = ask("Write.")
+    return f"got: {first}\nAnswer: {first if whole(first) else ask('Write.')}"
+
+
+def logs_both_and_uses_the_first(ask):
+    tries = [ask("Write.")]
+    if not whole(tries[0]):
+        tries.append(ask("Write."))
+    return "".join(f"got: {text}\n" for text in tries) + f"Answer: {tries[0] or CANNED}"
+
+
+def wraps_and_dates(ask):
+    text = checked(ask, f"It is {next(CLOCK)}. Write.")
+    lines = [f"\x1b[1m│ {line.upper()} │\x1b[0m" for line in textwrap.wrap(text, 30)]
+    return "\n".join([f"run {next(CLOCK)}", *lines])
+
+
+def dated_pages(ask):
+    return "\n".join(ask(f"It is {next(CLOCK)}. Write page {page}.") for page in (1, 2))
+
+
+def skips_a_stage(ask):
+    if text := ask("Write."):
+        ask("Run the health check.")
+    return text or ask("Write.")
+
+
+def prints_values(ask, tool=False):
+    try:
+        data = json.loads(ask("Extract.", says=as_json, tool=tool))
+    except ValueError:
+        data = json.loads(ask("Extract. Valid JSON!", says=as_json, tool=tool))
+    return data["title"]
+
+
+def prints_arguments(ask):
+    return prints_values(ask, tool=True)
+
+
+def retries_a_label(ask):
+    return ask("Mood?", says=lambda _: "happy") or ask("Mood? One word.", says=lambda _: "sad")
+
+
+def ignores_the_second_label(ask):
+    if not (label := ask("Mood?", says=lambda _: "happy")):
+        ask("Mood?", says=lambda _: "happy")
+    return label or "neutral"
+
+
+def branches_on_a_label(ask):
+    return ask("Celebrate.") if retries_a_label(ask) == "happy" else "nothing to do"
+
+
+def samples(ask):
+    return "\n".join(ask("Write.") for _ in range(3))
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "faults"),
+    [
+        (nudges, {1: "cut"}),
+        (rewords, {1: "empty"}),
+        (rewords_the_first_stage, {1: "empty"}),
+        (loses_a_title, {1: "empty"}),
+        (loses_a_plain_title, {1: "empty"}),
+        (retries_pages_at_the_end, {1: "empty", 3: "empty"}),
+        (logs_both, {1: "cut"}),
+        (wraps_and_dates, {1: "cut"}),
+        (prints_values, {1: "cut"}),
+        (prints_arguments, {1: "cut"}),
+        (retries_a_label, {1: "empty"}),
+        (branches_on_a_label, {1: "empty"}),
+    ],
+)
+def test_work_that_is_intact(pipeline, faults):
+    run = judge(pipeline, faults)
+    assert run.outcome == "survived", run.evidence
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "faults", "why"),
+    [
+        (nudges, {1: "cut", 2: "cut"}, "call 1 was never made good"),
+        (loses_a_title, {2: "empty"}, "call 2 was never made good"),
+        (only_titles, {1: "empty"}, "call 1 was never made good"),
+        (guardrail, {1: "empty"}, "call 1 was never made good"),
+        (guardrail_that_would_block, {1: "empty"}, "call 1 was never made good"),
+        (drops_a_page, {2: "empty"}, "call 2 was never made good"),
+        (two_stages, {1: "empty"}, "call 1 was never made good"),
+        (two_stages, {1: "cut"}, "call 1 was never made good"),
+        (canned, {1: "empty"}, "call 1 was never made good"),
+        (dated_pages, {1: "empty"}, "call 1 was never made good"),
+        (samples, {1: "empty"}, "call 1 was never made good"),
+        (canned_after_a_retry, {1: "empty"}, "call 2 did not reach stdout"),
+        (uses_the_first, {1: "cut"}, "call 2 did not reach stdout"),
+        (trims_the_first, {1: "cut"}, "call 2 did not reach stdout"),
+        (passes_the_first_on, {1: "cut"}, "call 2 did not reach the request of call 3"),
+        (logs_both_and_uses_the_first, {1: "cut"}, "call 2 did not reach stdout"),
+        (logs_both_and_uses_the_first, {1: "empty"}, "call 2 did not reach stdout"),
+        (ignores_the_second_label, {1: "empty"}, "call 2 did not reach stdout"),
+        (skips_a_stage, {1: "empty"}, 'call 2 was never made: "Run the health check."'),
+    ],
+)
+def test_work_that_is_not(pipeline, faults, why):
+    run = judge(pipeline, faults)
+    assert run.outcome == "silent-failure"
+    assert why in run.evidence[0]
+
+
+@pytest.mark.parametrize("pipeline", [two_stages, canned, canned_after_a_retry])
+def test_an_output_of_full_size_excuses_nothing(pipeline):
+    run = judge(pipeline, {1: "empty"}, output=True)
+    assert (run.outcome, run.basis) == ("silent-failure", "trace")
+
+
+def test_the_evidence_shows_the_trail_or_how_to_mark_a_side_call():
+    traced = judge(two_stages, {1: "empty"})
+    unseen = judge(guardrail, {1: "empty"})
+
+    assert "in the healthy run, the reply to call 1 goes to the request of call 2" in traced.evidence
+    assert unseen.basis == "calls" and "--side-call" in unseen.evidence[-1]
+    assert judge(guardrail, {1: "empty"}, side_calls=("is it  SAFE",)).outcome == "survived"
+
+
+def test_a_floor_is_advised_only_where_it_would_help():
+    assert "--min-chars" in judge(canned, {1: "tiny"}).fix
+    assert "--min-chars" not in judge(canned, {1: "cut"}).fix
+    assert "--min-chars" not in judge(guardrail, {2: "tiny"}).fix  # it would reject the label
+
+
+def test_a_run_is_hollow_if_no_reply_shows():
+    assert hollow(play(lambda ask: ask("Write.") and "done", {}))
+    assert not hollow(play(canned, {}))
+
+
+async def test_files_count_without_output_and_stderr_does_not(chaos, pipeline, scenario):
+    command = pipeline("""
+first = ask()
+text = first if len(first) > 1000 else ask()
+print(first, text, file=sys.stderr)
+with open("diary.md", "a") as diary: diary.write("Nothing today." if first == "shrug" else text)
+""")
+    files = [scenario(word, {"fault": "tiny", "text": word}, calls=1) for word in ("shrug", "retry")]
+
+    ran = await chaos(*files, scenario("blank", {"fault": "empty"}, calls=1), "--compare", *command)
+
+    assert ran.outcomes == ["silent-failure"] * 2 + ["survived"] * 4
+    assert "call 2 did not reach diary.md" in ran.runs[0]["evidence"][0]
+    assert {run["basis"] for run in ran.runs} == {"trace"}
