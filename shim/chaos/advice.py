@@ -21,6 +21,7 @@ _SILENT_FIXES = {
     "error": "Check every response for an error, even under status 200; retry or exit non-zero.",
 }
 _UNUSED = "It got a sound reply and did not use it. Carry on with the reply that passed the check."
+_VECTORS = "Check that each input got a vector, and that none is all zeros; retry or exit non-zero."
 _QUIRK = "No reply lost content, so check how the pipeline handles this quirk."
 _LOOKS_SOUND = "Check that a reply does the job (its length, its fields); retry or exit non-zero."
 
@@ -34,6 +35,8 @@ def silent_fix(culprits: list[Call], made_good: bool, healthy: Trail) -> str:
     record = first.record
     if record.action in ("failed", "cancelled") or not 200 <= record.status < 300:
         return _SWALLOWED
+    if record.embeds and record.kind == "malformed":
+        return _VECTORS
     if record.kind in _SILENT_FIXES:
         return _SILENT_FIXES[record.kind]
     if floor := _floor(first, healthy):

@@ -212,6 +212,8 @@ def _received(record: Record) -> str:
         return f"status {record.status}"
     if record.action == "failed":
         return "an error event"
+    if record.embeds:
+        return f"status {record.status}"
     text = " ".join(answers(reply_of(record)))
     if text:
         return f"{_quoted(text)}, {_ending(record)}"

@@ -28,7 +28,11 @@ class Ledger:
         if went_wrong:
             self._open.append((record, prompt))
         elif record.kind == "ok":
-            self._open = [(failed, asked) for failed, asked in self._open if not prompt.asks_again(asked)]
+            self._open = [
+                (failed, asked)
+                for failed, asked in self._open
+                if failed.chat != record.chat or not prompt.asks_again(asked)
+            ]
 
     @property
     def never_made_good(self) -> list[Record]:

@@ -28,7 +28,7 @@ FAULTS = {
 def play(pipeline, faults, output=False, side_calls=()):
     records = []
 
-    def ask(prompt, system="", image="", says=lambda text: text, tool=False):
+    def ask(prompt, system="", image="", says=lambda text: text, tool=False, format="openai-chat"):
         content = [{"type": "text", "text": prompt}]
         if image:
             content.append({"type": "image_url", "image_url": {"url": image}})
@@ -45,7 +45,7 @@ def play(pipeline, faults, output=False, side_calls=()):
         verdict = Verdict("ok")
         attempt = Try("u", "m", verdict, response, Tokens(1, 1), 0, 0, faults=tuple(filter(None, [fault])))
         request = Asked("http://localhost/v1/chat/completions", {"model": "m", "messages": messages})
-        names = {"id": str(len(records)), "format": "openai-chat", "model": "m", "upstream": "u"}
+        names = {"id": str(len(records)), "format": format, "model": "m", "upstream": "u"}
         records.append(
             Record(
                 **names,
@@ -317,3 +317,12 @@ with open("diary.md", "a") as diary: diary.write("Nothing today." if first == "s
     assert ran.outcomes == ["silent-failure"] * 2 + ["survived"] * 4
     assert "call 2 did not reach diary.md" in ran.runs[0]["evidence"][0]
     assert {run["basis"] for run in ran.runs} == {"trace"}
+
+
+def test_an_embedding_call_makes_no_chat_reply_good():
+    def pipeline(ask):
+        if not ask("Is this safe to send?"):
+            ask("Is this safe to send?", format="openai-embeddings")
+        return "sent"
+
+    assert judge(pipeline, {1: "empty"}).outcome == "silent-failure"

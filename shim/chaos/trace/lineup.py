@@ -101,13 +101,19 @@ def _like_requests(
         call: max((likeness(call, failed) for failed in spoiled if _repeats(call, failed)), default=0)
         for call in unplaced
     }
-    scores = {(call, twin): likeness(call, twin) for call, twin in product(unplaced, free)}
+    pairs = [(call, twin) for call, twin in product(unplaced, free) if _same_sort(call, twin)]
+    scores = {pair: likeness(*pair) for pair in pairs}
     found: dict[Call, Call] = {}
     for call, twin in sorted(scores, key=scores.__getitem__, reverse=True):
         if call not in found and twin not in taken and scores[call, twin] >= floors[call]:
             found[call] = twin
             taken.add(twin)
     return found
+
+
+def _same_sort(one: Call, other: Call) -> bool:
+    """A vector is no answer to a chat request, nor the reverse."""
+    return one.record.chat == other.record.chat
 
 
 def _repeats(call: Call, failed: Call) -> bool:
@@ -129,4 +135,5 @@ def _retried(
         last = stage.tries[-1]
         return repeats(stage), not stage.answers, likeness(call, last), last.number
 
-    return max((stage for stage in faulted if not is_other_work(stage)), key=rank, default=None)
+    alike = [stage for stage in faulted if _same_sort(call, stage.tries[0])]
+    return max((stage for stage in alike if not is_other_work(stage)), key=rank, default=None)

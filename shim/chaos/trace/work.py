@@ -125,6 +125,8 @@ class Work:
         places += [f"the request of call {reader.number}" for reader in self._healthy.readers_of(usual)]
         if places:
             return f"in the healthy run, the reply to call {number} goes to {' and '.join(places[:3])}"
+        if usual.record.embeds:
+            return f"call {number} asks for embeddings, whose use cannot be followed; --verify can tell"
         unseen = f"call {number} left no trace in the healthy run"
         if not stage.lost:
             return f"{unseen}, so what became of its reply could not be seen; --verify can tell"
