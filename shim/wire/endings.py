@@ -27,6 +27,8 @@ _STATUSES = {
     "rate_limit": 429,
     "too_many_requests": 429,
     "resource_exhausted": 429,
+    "throttlingexception": 429,
+    "validationexception": 400,
     "capacity_exceeded": 498,
     "unavailable": 503,
     "timeout": 504,

@@ -2,6 +2,7 @@
 
 from shim.wire.framing.array import ARRAY
 from shim.wire.framing.base import DONE, Event, Framing, Role, Splitter, TooBig, parsed
+from shim.wire.framing.eventstream import EVENT_STREAM
 from shim.wire.framing.framer import Framer
 from shim.wire.framing.sse import SSE, Sse
 from shim.wire.framing.whole import WHOLE
@@ -9,6 +10,7 @@ from shim.wire.framing.whole import WHOLE
 __all__ = [
     "ARRAY",
     "DONE",
+    "EVENT_STREAM",
     "SSE",
     "WHOLE",
     "Event",
