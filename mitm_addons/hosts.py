@@ -13,7 +13,10 @@ WELL_KNOWN = """api.openai.com *.openai.azure.com *.services.ai.azure.com *.cogn
     api.anthropic.com generativelanguage.googleapis.com *aiplatform.googleapis.com openrouter.ai api.z.ai
     open.bigmodel.cn api.groq.com api.mistral.ai api.deepseek.com api.x.ai api.together.xyz api.together.ai
     api.fireworks.ai api.cerebras.ai api.perplexity.ai api.moonshot.ai api.minimax.io api.deepinfra.com
-    router.huggingface.co dashscope*.aliyuncs.com integrate.api.nvidia.com ai-gateway.vercel.sh""".split()
+    router.huggingface.co dashscope*.aliyuncs.com integrate.api.nvidia.com ai-gateway.vercel.sh
+    *.api.openai.com chatgpt.com aiplatform.*.rep.googleapis.com cloudcode-pa.googleapis.com ollama.com
+    bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-runtime.*.api.aws
+    bedrock-runtime-fips.*.api.aws bedrock-mantle.*.api.aws""".split()
 
 
 class Hosts:

@@ -96,6 +96,11 @@ def proxy_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         roots = [environ[name]] if environ.get(name) else system_roots()
         variables[name] = str(bundle(roots))
+    # Each of these wins over those above, for its own client.
+    for name, usual in (("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"), ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")):
+        variables[name] = variables[usual]
+        if environ.get(name):
+            variables[name] = str(bundle([environ[name]]))
     extra = bundle(filter(None, [environ.get("NODE_EXTRA_CA_CERTS")]))
     return variables | {"NODE_EXTRA_CA_CERTS": str(extra), "NODE_USE_ENV_PROXY": "1"}
 

@@ -7,9 +7,11 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from shim.chaos.command import without_secrets
-from shim.config.settings import BUILT_IN, Settings
+from shim.config.settings import BUILT_IN, Settings, flagged
 from shim.guard.headers import shown
 from shim.guard.routes import SIMULATOR_URL, Routes, Target, joined
+from shim.mitm_addons.hosts import Hosts
+from shim.server import made_up, services
 from shim.server.engine import Engine
 from shim.server.environment import VARIABLES, base_urls, inherited_urls
 from shim.text import printable
@@ -17,14 +19,28 @@ from shim.text import printable
 _KEYLESS = ", without the client's key"
 
 
-def child_environment(engine: Engine) -> dict[str, str]:
+def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
     """This process's environment, with the SDKs pointed at the engine."""
     environment = os.environ | base_urls(engine.url, engine.settings, os.environ)
+    if _is_stood_in_for("bedrock", engine.settings, routes):
+        environment |= made_up.for_aws(environment)
+    if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
+        environment |= made_up.for_google()
+    if engine.settings.offline:
+        environment.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
     if engine.settings.intercepting:
         from shim.mitm_addons.embedded.port import proxy_variables
 
         environment |= proxy_variables(engine, environment)
     return environment
+
+
+def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
+    if settings.offline:
+        return True
+    if service in flagged(settings):
+        return routes.named[service].url is SIMULATOR_URL
+    return settings.intercepting and routes.stand_in is not None
 
 
 def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
@@ -44,15 +60,54 @@ def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
         if name in inherited and not _still_reaches(settings, target, rest, inherited[name]):
             was = _shown(inherited[name])
             warnings.append(f"warning: ${name} ({was}) is overridden: its calls{_fate(settings, target)}")
+    places |= _services(url, variables, settings, routes)
+    said = {*places, "openai-api-base", *(variable.route for variable in services.VARIABLES)}
     for name in settings.upstreams:
-        if name not in places and name != "openai-api-base":
+        if name not in said:
             places[f"/{name}"] = _place(settings, routes.named[name])
     if settings.intercepting:
         places |= _intercepted(settings, routes)
     lines = _by_place(places)
     if fallbacks := dict.fromkeys(_shown(target.url) for target in routes.all_fallbacks):
         lines.append(f"a failed call can fall back to {', '.join(fallbacks)}")
+    lines += _unguarded(variables, settings)
     return [printable(without_secrets(line)) for line in lines + warnings]
+
+
+def _services(url: str, variables: dict[str, str], settings: Settings, routes: Routes) -> dict[str, str]:
+    """By service, and by variable for one that goes elsewhere than the first of its service."""
+    places: dict[str, str] = {}
+    for variable in services.VARIABLES:
+        if variable.name not in variables:
+            continue
+        target, rest = routes.find(variables[variable.name].removeprefix(url), CIMultiDict())
+        assert target
+        place = _place(settings, target, rest)
+        if places.setdefault(variable.service, place) != place:
+            places[f"${variable.name}"] = place
+    return places
+
+
+def _unguarded(variables: dict[str, str], settings: Settings) -> list[str]:
+    """The clients that no variable brings here. Only interception can."""
+    left = [variable for variable in services.VARIABLES if variable.name not in variables]
+    lines = []
+    if not settings.intercepting:
+        names = [variable.service for variable in left if variable.service != "ollama"]
+        if "GOOGLE_VERTEX_BASE_URL" not in variables:
+            names.append("google-vertex")
+        lines.append(
+            f"{', '.join(dict.fromkeys([*names, 'codex']))} calls are not guarded without --intercept"
+        )
+    hosts = Hosts(settings)
+    for variable in left:
+        own = services.inherited(variable, os.environ)
+        if own and not (settings.intercepting and hosts.includes(own.host or "", own.port or 0)):
+            lines.append(
+                f"warning: ${variable.name} ({_shown(own)}) is left as it is, so its calls are not guarded;"
+                f" add --intercept-host {own.host_port_subcomponent}"
+            )
+    return lines
 
 
 def _intercepted(settings: Settings, routes: Routes) -> dict[str, str]:

@@ -89,7 +89,7 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: _Calls) -> t
         for line in destinations(proxy.url, settings, proxy.routes):
             announce(settings, "route", f"shim: {line}")
         stderr.flush()  # our lines come before CMD's
-        child = Child(command, child_environment(engine))
+        child = Child(command, child_environment(engine, proxy.routes))
         status = await child.wait()
         await engine.outlast_clients()
     return child, status

@@ -19,9 +19,9 @@ from shim.mitm_addons.lazy import intercept, read_recording
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored
 from shim.records.exchanges import Exchange
+from shim.server import made_up
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_DUMMY_KEY = "shim-offline-key"
 # For each route: the variables that get the dummy, and others that hold a real key.
 _KEYS = {
     "openai": (["OPENAI_API_KEY"], []),
@@ -91,9 +91,9 @@ def _source(proxy: Proxy, replies: Iterable[ScriptedReply], recording: list[Exch
 
 
 def _environment(proxy: Proxy) -> dict[str, str]:
-    environment = child_environment(proxy.engine)
+    environment = child_environment(proxy.engine, proxy.routes)
     for route, (names, others) in _KEYS.items():
         simulated = proxy.engine.settings.offline or proxy.routes.named[route].url is SIMULATOR_URL
         if simulated and not any(map(environment.get, names + others)):
-            environment |= dict.fromkeys(names, _DUMMY_KEY)
+            environment |= dict.fromkeys(names, made_up.KEY)
     return environment

@@ -9,6 +9,7 @@ from shim.config.values import spell_duration
 from shim.errors import UsageError
 from shim.pytest_plugin.marker import plan_for
 from shim.pytest_plugin.proxy import Server, Shim
+from shim.server.services import AWS_TOKEN
 from shim.text import counted
 
 _SHIM = pytest.StashKey[Shim]()
@@ -20,6 +21,7 @@ def attached(item: pytest.Item, server: Server) -> Iterator[Shim]:
         with shim._playing(), pytest.MonkeyPatch.context() as patch:
             for name, value in shim.env.items():
                 patch.setenv(name, value)
+            patch.delenv(AWS_TOKEN, raising=False)  # boto3 would refuse to send it over plain HTTP
             item.stash[_SHIM] = shim
             yield shim
             del item.stash[_SHIM]  # items last for the whole session, and bodies should not

@@ -15,6 +15,7 @@ from shim.records.ledger import Ledger
 from shim.records.phrase import outcome
 from shim.records.prompt import ask_of
 from shim.records.record import Record
+from shim.server import made_up
 from shim.server.environment import base_urls
 from shim.text import printable
 
@@ -55,6 +56,7 @@ class Shim:
         self.url = server.engine.url
         keys = [*_KEYS, *filter(os.environ.get, _KEYS_IF_SET)]
         self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(keys, "shim")
+        self.env |= made_up.for_aws(os.environ) | made_up.for_google()
         self._server = server
         self._plan = plan
         self._records: list[Record] = []

@@ -53,6 +53,8 @@ async def sealed(stack):
                 "anthropic calls go to https://z.invalid/api",
                 "gemini calls go to https://generativelanguage.googleapis.com",
                 "openai-api-base calls go to https://y.invalid",
+                "ollama calls go to http://127.0.0.1:11434",
+                "code-assist calls go to https://cloudcode-pa.googleapis.com",
                 "intercepted calls go to the hosts that they name",
             ],
         ),
@@ -63,7 +65,10 @@ async def sealed(stack):
             [
                 "openai, anthropic calls go to https://u.invalid/v1",
                 "gemini calls go to https://g.invalid",
+                "ollama calls go to http://127.0.0.1:11434",
+                "code-assist calls go to https://cloudcode-pa.googleapis.com",
                 "/x calls go to the simulator",
+                "bedrock, anthropic-vertex, google-vertex, codex calls are not guarded without --intercept",
                 "warning: $ANTHROPIC_BASE_URL (https://z.invalid) is overridden:"
                 " its calls and their key go to https://u.invalid/v1",
             ],
@@ -73,7 +78,8 @@ async def sealed(stack):
             {},
             True,
             [
-                "openai, anthropic, gemini, intercepted calls go to the recording calls.jsonl",
+                "openai, anthropic, gemini, ollama, bedrock, anthropic-vertex, code-assist, intercepted"
+                " calls go to the recording calls.jsonl",
                 "a failed call can fall back to https://f.invalid",
             ],
         ),
@@ -83,7 +89,8 @@ async def sealed(stack):
             True,
             [
                 "openai, intercepted api.openai.com calls go to https://api.openai.com",
-                "anthropic, gemini, azure-openai, other intercepted calls go to the simulator",
+                "anthropic, gemini, azure-openai, ollama, code-assist, other intercepted"
+                " calls go to the simulator",
                 "warning: $AZURE_OPENAI_ENDPOINT (https://a.invalid) is overridden:"
                 " its calls go to the simulator",
             ],

@@ -88,7 +88,7 @@ async def test_run_takes_a_config_and_is_quiet_about_what_was_recovered(fake, cl
     status, _, err = await cli(
         "run", "--config", tmp_path / "shim.yaml", "--", sys.executable, "-c", PIPELINE, "a"
     )
-    assert (status, err.splitlines()[1:]) == (0, ["shim: 1 call, 1 recovered"])
+    assert (status, err.splitlines()[3:]) == (0, ["shim: 1 call, 1 recovered"])
     assert json.loads((tmp_path / "calls.jsonl").read_text())["verdict"]["kind"] == "ok"
 
 
@@ -130,6 +130,9 @@ def test_base_urls_keep_what_the_environment_said():
         "OPENAI_API_BASE": "http://127.0.0.1:1/openai/v1",
         "ANTHROPIC_BASE_URL": "http://127.0.0.1:1/anthropic/api/anthropic",
         "GOOGLE_GEMINI_BASE_URL": "http://127.0.0.1:1/gemini",
+        "OLLAMA_HOST": "http://127.0.0.1:1/ollama-host",
+        "OLLAMA_API_BASE": "http://127.0.0.1:1/ollama-api-base",
+        "CODE_ASSIST_ENDPOINT": "http://127.0.0.1:1/code-assist-endpoint",
         "NO_PROXY": "corp.invalid,127.0.0.1",
         "no_proxy": "corp.invalid,127.0.0.1",
     }

@@ -1,0 +1,88 @@
+"""The services that have no built-in route, and the variables by which their clients find them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from yarl import URL
+
+AWS_TOKEN = "AWS_BEARER_TOKEN_BEDROCK"
+_BOTO = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+_OLLAMA_PORT = 11434
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    service: str  # `--upstream SERVICE=URL` takes it over
+    path: str = ""  # that its client expects in it
+    usual: str | None = None  # where its client goes without it, unless the program chooses
+
+    @property
+    def route(self) -> str:
+        """Its own, since two of a service may name different servers."""
+        return self.name.lower().replace("_", "-")
+
+
+VARIABLES = (
+    Variable("OLLAMA_HOST", "ollama", usual=f"http://127.0.0.1:{_OLLAMA_PORT}"),
+    Variable("OLLAMA_API_BASE", "ollama", usual=f"http://127.0.0.1:{_OLLAMA_PORT}"),  # LiteLLM
+    Variable("OLLAMA_BASE_URL", "ollama", "/v1"),  # pydantic-ai; other programs want no /v1 in it
+    Variable(_BOTO, "bedrock"),
+    Variable("ANTHROPIC_BEDROCK_BASE_URL", "bedrock"),
+    Variable("AWS_BEDROCK_RUNTIME_ENDPOINT", "bedrock"),  # LiteLLM
+    Variable("ANTHROPIC_VERTEX_BASE_URL", "anthropic-vertex", "/v1"),
+    Variable("CODE_ASSIST_ENDPOINT", "code-assist", usual="https://cloudcode-pa.googleapis.com"),
+)
+# A plain `--upstream` takes a service over only if it looks like one. Few others speak these protocols.
+_LOOKS = {
+    "ollama": rf"https?://(localhost:\d+|127\.0\.0\.1:\d+|\[::1\]:\d+|[^/]+:{_OLLAMA_PORT}|ollama\.com)/?",
+    "bedrock": r"https://([^/]+\.)?bedrock-runtime[.-][^/]+/?",
+    "anthropic-vertex": r"https://[^/]*aiplatform\.[^/]+(/v1)?/?",
+    "code-assist": r"https://cloudcode-pa\.[^/]+/?",
+}
+
+
+def looks_like(service: str, url: str) -> bool:
+    return bool(re.fullmatch(_LOOKS[service], url))
+
+
+def inherited(variable: Variable, environ: Mapping[str, str]) -> URL | None:
+    """None also for a value that is no URL: the command may have no such client, and must still run."""
+    text = environ.get(variable.name, "").strip()
+    with suppress(ValueError):
+        if text and variable.name == "OLLAMA_HOST":
+            return _ollama_host(text)
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    return None
+
+
+def _ollama_host(text: str) -> URL:
+    """As Ollama's clients read it: the scheme, the host and the port may each be left out."""
+    scheme, _, rest = text.strip("\"'").rpartition("://")
+    if rest.startswith(":"):
+        rest = f"127.0.0.1{rest}"
+    url = URL(f"{scheme or 'http'}://{rest}")
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError(text)
+    if scheme or url.explicit_port:
+        return url
+    return url.with_port(_OLLAMA_PORT)
+
+
+def refuses_plain_http(variable: Variable, environ: Mapping[str, str]) -> bool:
+    return variable.name == _BOTO and AWS_TOKEN in environ
+
+
+def can_be_adopted(variable: Variable, environ: Mapping[str, str]) -> bool:
+    """A signature covers the host, so behind a base URL the proxy has to be able to make a new one."""
+    if variable.service != "bedrock":
+        return True
+    if AWS_TOKEN in environ:
+        return not refuses_plain_http(variable, environ)
+    has_credentials = environ.get("AWS_ACCESS_KEY_ID") or environ.get("AWS_PROFILE")
+    return bool(has_credentials and find_spec("botocore"))
