@@ -16,7 +16,7 @@ WELL_KNOWN = """api.openai.com *.openai.azure.com *.services.ai.azure.com *.cogn
     router.huggingface.co dashscope*.aliyuncs.com integrate.api.nvidia.com ai-gateway.vercel.sh
     *.api.openai.com chatgpt.com aiplatform.*.rep.googleapis.com cloudcode-pa.googleapis.com ollama.com
     bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-runtime.*.api.aws
-    bedrock-runtime-fips.*.api.aws bedrock-mantle.*.api.aws""".split()
+    bedrock-runtime-fips.*.api.aws bedrock-mantle.*.api.aws api.cohere.com api.cohere.ai""".split()
 
 
 class Hosts:

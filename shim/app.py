@@ -164,7 +164,7 @@ async def running(
         if live_page:
             from shim.pages.live import LivePage
 
-            page = LivePage(settings, state, has_token=bool(access.token))
+            page = LivePage(settings, state, metrics.unjudged, has_token=bool(access.token))
             listeners = replace(listeners, records=[*listeners.records, page])
             page_routes = page.routes
         toxiproxy = None
@@ -179,7 +179,8 @@ async def running(
         switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
         files = list(journals.values())
         own_routes = {("GET", "/_shim/metrics"): scrape_route(metrics, switch, files)} | page_routes
-        engine = Engine(settings, switch, access, provider, redactor, Control(switch, files, own_routes))
+        control = Control(switch, files, own_routes)
+        engine = Engine(settings, switch, access, provider, redactor, control, metrics.unjudged)
 
         toxiproxy_address = None
         if toxiproxy:

@@ -37,7 +37,17 @@ def no_outside_world(monkeypatch, tmp_path_factory):
     """A developer's own keys, base URLs and proxies must not steer a test."""
     for name in os.environ:
         if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL", "_API_BASE")) or name.startswith(
-            ("SHIM_", "AZURE_", "OTEL_", "GITHUB_STEP", "AWS_", "OLLAMA_", "CODE_ASSIST_", "CODEX_")
+            (
+                "SHIM_",
+                "AZURE_",
+                "OTEL_",
+                "GITHUB_STEP",
+                "AWS_",
+                "OLLAMA_",
+                "CODE_ASSIST_",
+                "CODEX_",
+                "GOOGLE_",
+            )
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from mitmproxy import ctx, exceptions, http, tls
 from mitmproxy.addonmanager import Loader
+from multidict import CIMultiDict
 
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -18,6 +19,7 @@ from shim.mitm_addons.shortcut import Shortcut
 from shim.mitm_addons.stock import marks, options
 from shim.mitm_addons.stock.service import Service, Setup
 from shim.server.engine import Engine
+from shim.server.websocket import falls_back, is_handshake
 from shim.wire import Failure, format_of, read_ask
 
 
@@ -126,7 +128,7 @@ class Addon:
         if self is not self.loaded[0] or not needs_an_answer or flow in self._flows:
             return None
         must_stay_here = self._settings.offline and self._is_provider(flow.request)
-        if not (self._is_call(flow) or must_stay_here):
+        if not (self._is_call(flow) or must_stay_here or self._can_use_http(flow.request)):
             return None
         service = self._service or self._start()
         engine = await asyncio.shield(service.engine)
@@ -151,6 +153,11 @@ class Addon:
             ask = read_ask(request.path, request.content or b"")
             return bool(ask and ask.model)
         return False
+
+    def _can_use_http(self, request: http.Request) -> bool:
+        """The engine turns such a WebSocket down, and then gets a call that it can judge."""
+        headers = CIMultiDict(request.headers.items())
+        return is_handshake(headers) and falls_back(request.path, headers) and not _is_left_alone(request)
 
     def _is_provider(self, request: http.Request) -> bool:
         return self._hosts.includes(request.host, request.port)

@@ -76,6 +76,7 @@ class Result:
     runs: list[Run]
     sweep: bool = False
     hollow: bool = False  # nothing shows that the healthy run used its replies
+    unjudged: str = ""  # says what LLM traffic of all the runs no format read
 
     @property
     def warnings(self) -> list[str]:
@@ -83,6 +84,8 @@ class Result:
         warnings = []
         if self.hollow:
             warnings.append(_HOLLOW)
+        if self.unjudged:
+            warnings.append(f"{self.unjudged}. No fault was tried on that traffic, and no outcome covers it.")
         if idle := sum(run.ran and run.exit_code == 0 and not run.records for run in self.runs):
             warnings.append(f"{counted(idle, 'run')} made no call, unlike the healthy run. {_CACHED}")
         return warnings

@@ -26,6 +26,7 @@ from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
 from shim.records.record import Record
 from shim.records.redaction import Redactor
+from shim.server.unjudged import described
 
 HEALTHY_TIMEOUT = 600.0
 Progress = Callable[[Result, Run, int], None]
@@ -78,6 +79,8 @@ class Runner:
         plan = self._plan
         timeout = plan.timeout or HEALTHY_TIMEOUT
         healthy = await self._once(self._run_settings(timeout, self._source.budget), timeout)
+        if not healthy.records and (unjudged := self._unjudged()):
+            raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self._source.learn(healthy.records)
 
@@ -112,8 +115,12 @@ class Runner:
             result.runs.append(run)
             if run.ran:
                 self._progress(result, run, total)
+        result.unjudged = self._unjudged()
         _excuse_the_unexercised(result, plan.whole_library)
         return result
+
+    def _unjudged(self) -> str:
+        return described(self._proxy.engine.unjudged, self._settings.offline)
 
     def _obstacles(self, healthy: Facts, starts: Iterable[int]) -> dict[tuple[str, int], list[str]]:
         forecast = Forecast(healthy.calls)

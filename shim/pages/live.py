@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections import deque
+from collections import Counter, deque
 from urllib.parse import quote
 
 from aiohttp import web
@@ -13,6 +13,7 @@ from shim.pages.summary import Overview
 from shim.records.record import Record
 from shim.server.body import Rejected
 from shim.server.control import OwnRoutes
+from shim.server.unjudged import described
 from shim.state.bounds import EVERYTHING
 from shim.state.memory import State
 from shim.wire.jsonish import dumps
@@ -31,9 +32,10 @@ _HEADERS = {
 class LivePage:
     """A listener for records, and the `routes` that show them."""
 
-    def __init__(self, settings: Settings, state: State, has_token: bool) -> None:
+    def __init__(self, settings: Settings, state: State, unjudged: Counter[str], has_token: bool) -> None:
         self._settings = settings
         self._state = state
+        self._unjudged = unjudged
         self._has_token = has_token
         self._calls: deque[Record] = deque(maxlen=CALLS)
         # A recording is for its owner alone, but any user of this machine can reach a port with no token.
@@ -64,10 +66,13 @@ class LivePage:
 
     async def _view(self, request: web.BaseRequest) -> web.Response:
         paused = frozenset(await self._state.paused())
-        version = f"{self._instance}.{self._total}.{hash(paused)}"
+        version = f"{self._instance}.{self._total}.{self._unjudged.total()}.{hash(paused)}"
         if request.query.get("seen") == version:
             return web.Response(status=204, headers=_HEADERS)
-        return _json(await asyncio.to_thread(_view, list(self._calls), self._total, paused, version))
+        unjudged = described(self._unjudged, self._settings.offline)
+        return _json(
+            await asyncio.to_thread(_view, list(self._calls), self._total, unjudged, paused, version)
+        )
 
     async def _call(self, request: web.BaseRequest) -> web.Response:
         id = request.query.get("id")
@@ -99,7 +104,7 @@ def _shell(observing: bool) -> tuple[str, str]:
     return page("live", observing=observing), policy("live")
 
 
-def _view(records: list[Record], total: int, paused: frozenset[str], version: str) -> bytes:
+def _view(records: list[Record], total: int, unjudged: str, paused: frozenset[str], version: str) -> bytes:
     from shim.pages.page import fragment
 
     summary = Overview()
@@ -108,7 +113,7 @@ def _view(records: list[Record], total: int, paused: frozenset[str], version: st
         summary.add(record)
         rows.add(record)
     tables = fragment("tables", summary=summary, paused=paused - {EVERYTHING}, quoted=_quoted)
-    headline = fragment("headline", summary=summary, total=total)
+    headline = fragment("headline", summary=summary, total=total, unjudged=unjudged)
     state = {"version": version, "paused": [*paused], "skipped": total - len(records)}
     return dumps(rows.data() | state | {"headline": headline, "tables": tables})
 

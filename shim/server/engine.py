@@ -1,11 +1,13 @@
 """The server: accepts a request, and hands it to the guard, the relay or our own routes."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Final
 
 from aiohttp import web
+from yarl import URL
 
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
@@ -17,6 +19,7 @@ from shim.guard.routes import SIMULATOR_URL, Target, joined
 from shim.guard.upstream import Broken, OwnTrouble, Request
 from shim.records.redaction import Redactor
 from shim.server import body as bodies
+from shim.server import unjudged, websocket
 from shim.server.access import Access
 from shim.server.addresses import host_and_port
 from shim.server.aiohttp_internals import keep_header_bytes, shut_down
@@ -49,10 +52,12 @@ class Engine:
         provider: Provider,
         redactor: Redactor,
         control: Control,
+        unjudged: Counter[str],
     ) -> None:
         self.settings: Final = settings
         self.access: Final = access
         self.provider: Final = provider
+        self.unjudged: Final = unjudged  # requests, by endpoint
         self.host, self.port = address(settings.listen)
         self.draining = False
         self._switch = switch
@@ -235,16 +240,26 @@ class Engine:
                 return backend.lookups.handle(asked, client)
             if offline:
                 raise Rejected(400, "bad_request", f"the body is not a JSON request that {url.path} takes")
-        if offline:
-            raise Rejected(
-                404, "offline", f"{request.method} {url.path} is not an LLM call, and no provider is live"
-            )
+        self._admit_unjudged(request, url, offline)
         for check in backend.relay_checks:
             check(target.route)
         headers = target.sign(headers, _key_header(request))
         response = await relay(self.provider, request, url, headers, body)
         self._redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
         return response
+
+    def _admit_unjudged(self, request: web.BaseRequest, url: URL, offline: bool) -> None:
+        """Count a request that the guard will not see, and raise Rejected if it is not to be relayed."""
+        endpoint = unjudged.endpoint_of(request.method, url.path)
+        if websocket.is_handshake(request.headers):
+            if offline or websocket.falls_back(url.path, request.headers):
+                raise Rejected(426, "use_http", "a WebSocket cannot be judged or simulated; call over HTTP")
+            endpoint = unjudged.WEBSOCKET
+        if endpoint:
+            self.unjudged[endpoint] += 1
+        if offline:
+            what = "an LLM call that shim cannot read" if endpoint else "not an LLM call"
+            raise Rejected(404, "offline", f"{request.method} {url.path} is {what}, and no provider is live")
 
 
 def _client_request(given: Headers, request: Request, path: str, target: Target) -> ClientRequest:

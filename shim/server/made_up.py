@@ -1,6 +1,7 @@
 """Made-up cloud credentials, so that a client which no provider will hear looks for no real ones."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 KEY = "shim-offline-key"
 
@@ -14,5 +15,17 @@ def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
     return variables | {"AWS_EC2_METADATA_DISABLED": "true"}
 
 
-def for_google() -> dict[str, str]:
-    return {"NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none"}  # Python's switch, and Node's
+def for_google(environ: Mapping[str, str]) -> dict[str, str]:
+    """The file's token does not expire, so Python's clients have nothing to refresh."""
+    project = environ.get("GOOGLE_CLOUD_PROJECT") or "shim-offline"
+    usual = {
+        "GOOGLE_APPLICATION_CREDENTIALS": str(Path(__file__).with_name("made_up_google.json")),
+        "GOOGLE_CLOUD_PROJECT": project,
+        "ANTHROPIC_VERTEX_PROJECT_ID": project,
+        "CLOUD_ML_REGION": "global",
+    }
+    variables = {name: environ.get(name) or value for name, value in usual.items()}
+    return variables | {
+        "NO_GCE_CHECK": "true",
+        "METADATA_SERVER_DETECTION": "none",
+    }  # Python's switch, and Node's

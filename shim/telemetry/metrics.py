@@ -1,7 +1,7 @@
 """Counts every call. This is always on, so it is plain arithmetic; metrics_page.py does the rest."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from shim.records.record import OWN_TROUBLE, Record
 from shim.telemetry.labels import label
@@ -45,6 +45,7 @@ class Metrics:
         self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)  # by labels
         self.named: dict[tuple[str, str], Series] = {}  # by real names, for those with labels of their own
         self.rejected = {"budget": 0, "paused": 0, "enforced": 0}
+        self.unjudged: Counter[str] = Counter()  # by endpoint; the server counts these, which have no record
 
     def _admit(self, upstream: str, model: str, answered: bool) -> Series:
         labels = label(upstream), label(model)

@@ -44,9 +44,15 @@ async def _of_proxy(metrics: Metrics, backend: Backend, unrecorded: int) -> list
     rejected = CounterMetricFamily("shim_rejected_calls", "Calls that the proxy refused.", labels=["reason"])
     for reason, count in metrics.rejected.items():
         rejected.add_metric([reason], count)
+    unjudged = CounterMetricFamily(
+        "shim_unjudged_requests", "LLM requests that the guard could not read.", labels=["endpoint"]
+    )
+    for endpoint, count in metrics.unjudged.items():
+        unjudged.add_metric([endpoint], count)
     families = [
         breakers,
         rejected,
+        unjudged,
         GaugeMetricFamily("shim_pauses", "Pauses in force.", len(await backend.state.paused())),
         CounterMetricFamily("shim_unrecorded", "Journal lines not written.", unrecorded),
         CounterMetricFamily("shim_unlogged", "Log lines not written.", stderr.dropped_lines()),

@@ -1,0 +1,116 @@
+"""WebSockets, which are relayed unjudged unless their client can do without."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from shim.guard.headers import Headers, end_to_end
+from shim.server.body import MAX_BODY
+from shim.server.provider import MAX_HEADER, Provider, broken
+
+Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+def is_handshake(headers: Headers) -> bool:
+    return headers.get("Upgrade", "").lower() == "websocket"
+
+
+def falls_back(path: str, headers: Headers) -> bool:
+    """Whether a 426 makes this client send the same call over HTTP. Codex's voice socket has no such twin."""
+    names = (headers.get("originator", ""), headers.get("User-Agent", ""))
+    is_codex = any(name.lower().startswith("codex") for name in names)
+    return is_codex and path.partition("?")[0].endswith("/responses")
+
+
+class _Refused(Exception):
+    def __init__(self, response: web.Response) -> None:
+        self.response = response
+
+
+class _Handshake:
+    """A client middleware. `ws_connect` alone hides the provider's answer, and follows its redirects."""
+
+    def __init__(self) -> None:
+        self.headers: CIMultiDict[str] = CIMultiDict()
+
+    async def __call__(
+        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        response = await handler(request)
+        self.headers = _without_negotiation(end_to_end(response.headers))
+        if response.status == 101:
+            return response
+        async with response:
+            body = await response.read()
+        raise _Refused(web.Response(status=response.status, headers=self.headers, body=body))
+
+
+def _without_negotiation(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    """Each of the two connections agrees on its own key and compression."""
+    return CIMultiDict((k, v) for k, v in headers.items() if not k.lower().startswith("sec-websocket-"))
+
+
+async def relay_socket(
+    provider: Provider, request: web.BaseRequest, url: URL, headers: CIMultiDict[str]
+) -> web.StreamResponse:
+    """Raises Broken if no response comes."""
+    listed = ",".join(headers.getall("Sec-WebSocket-Protocol", ()))
+    offered = [name.strip() for name in listed.split(",") if name.strip()]
+    handshake = _Handshake()
+    async with _session(provider.session, handshake) as session:
+        try:
+            far = await session.ws_connect(
+                url,
+                headers=_without_negotiation(headers),
+                protocols=offered,
+                max_msg_size=MAX_BODY,
+                **provider.way_to(url),
+            )
+        except _Refused as refused:
+            return refused.response
+        except (aiohttp.ClientError, OSError) as error:
+            raise broken(url, error) from None
+        async with far:
+            near = web.WebSocketResponse(protocols=[*filter(None, [far.protocol])], max_msg_size=MAX_BODY)
+            near.headers.extend(handshake.headers)
+            await near.prepare(request)
+            # A client's close frame is followed at once by our cancellation; the provider is still owed it.
+            await asyncio.shield(asyncio.gather(_pump(near, far), _pump(far, near)))
+    return near
+
+
+def _session(usual: aiohttp.ClientSession, handshake: _Handshake) -> aiohttp.ClientSession:
+    """`ws_connect` takes no middleware of its own."""
+    return aiohttp.ClientSession(
+        connector=usual.connector,
+        connector_owner=False,
+        timeout=usual.timeout,
+        cookie_jar=usual.cookie_jar,
+        skip_auto_headers=usual.skip_auto_headers,
+        auto_decompress=False,
+        max_line_size=MAX_HEADER,
+        max_field_size=MAX_HEADER,
+        middlewares=[handshake],
+    )
+
+
+async def _pump(source: Socket, sink: Socket) -> None:
+    code = aiohttp.WSCloseCode.GOING_AWAY
+    reason = ""
+    with suppress(ConnectionError):
+        while True:
+            message = await source.receive()
+            if message.type is aiohttp.WSMsgType.TEXT:
+                await sink.send_str(message.data)
+            elif message.type is aiohttp.WSMsgType.BINARY:
+                await sink.send_bytes(message.data)
+            else:
+                break
+        if message.type is aiohttp.WSMsgType.CLOSE:
+            code = message.data or aiohttp.WSCloseCode.OK
+            reason = message.extra or ""
+    await sink.close(code=code, message=reason.encode())
