@@ -130,6 +130,8 @@ class ReplyFault(Fault):
         """Raise Skip if the request alone rules the fault out, so that its stream need not be held."""
 
     async def apply(self, call: "Call") -> Response:
+        if call.ask.format.acknowledgement(call.ask):
+            raise Skip("the request asks for no reply")
         self.check(call.ask)
         reply = await call.read()
         if not (reply.ending or reply.terminated):

@@ -29,6 +29,9 @@ def request(
 ):
     """A path and a body. `tools` offers write_file."""
     tool = {"name": "write_file", "parameters": SCHEMA}
+    if format == "ollama":
+        path, body = ollama_request(stream, prompt, tools and tool, wants_json, limit)
+        return path, body | extra
     if format == "gemini":
         path = "/v1beta/models/m:" + ("streamGenerateContent?alt=sse" if stream else "generateContent")
         config = {"maxOutputTokens": limit} | ({"responseMimeType": "application/json"} if wants_json else {})
@@ -58,6 +61,20 @@ def request(
     }[format]
     body |= {"model": "m", "stream": stream} | ({"tools": [offered]} if tools else {})
     return path, body | (contract if wants_json else {}) | extra
+
+
+def ollama_request(stream, prompt, tool, wants_json, limit):
+    body = {
+        "model": "m",
+        "messages": [{"role": "user", "content": prompt}],
+        "stream": stream,
+        "options": {"num_predict": limit},
+    }
+    if tool:
+        body["tools"] = [{"type": "function", "function": tool}]
+    if wants_json:
+        body["format"] = "json"
+    return "/api/chat", body
 
 
 def ask(format, stream=False, **options):

@@ -4,13 +4,15 @@ import json
 from dataclasses import dataclass, field
 
 import anthropic
+import ollama
 import openai
 from google import genai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from tests import ollama_client
 from tests.builders import request
 
-ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, ollama.ResponseError)
 _ENDINGS = {
     **dict.fromkeys(["stop", "completed", "end_turn", "STOP"], "stop"),
     **dict.fromkeys(["tool_calls", "tool_use"], "tool_calls"),
@@ -139,3 +141,4 @@ async def _gemini(url, body, stream, max_retries, timeout):
 
 
 _SDKS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+_SDKS["ollama"] = ollama_client.call

@@ -139,7 +139,8 @@ def _digest(ask: Ask) -> bytes:
 async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:
     data = exchange.body or b""
     type = exchange.content_type or content_type(recorded)
-    if ask.framing is not recorded.framing and 200 <= exchange.status < 300:
+    same_shape = ask.framing is recorded.framing and ask.format is recorded.format
+    if not same_shape and 200 <= exchange.status < 300:
         data, type = await _reframed(ask, recorded, exchange) or (data, type)
 
     async def body() -> AsyncIterator[bytes]:

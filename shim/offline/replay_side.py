@@ -68,7 +68,9 @@ def _say_simulated(endpoint: str, model: str) -> None:
 
 def _size(format: Embeddings, exchange: Exchange) -> int | None:
     with suppress(ValueError, LookupError, TypeError):
-        vector = format.rows(loads(exchange.body or b""))[0][format.reader.vector_key]
+        vector = format.rows(loads(exchange.body or b""))[0]
+        if type(vector) is dict:
+            vector = vector[format.reader.vector_key]
         if type(vector) is str:
             return len(b64decode(vector)) // 4
         return len(vector)

@@ -32,6 +32,8 @@ class Simulator:
         ask = request.ask
         if not ask.format.chat:
             return await simulate_side(request)
+        if acknowledgement := ask.format.acknowledgement(ask):
+            return Response.of(200, content_type(ask), acknowledgement)
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         script = self._script.step(request)
         replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]

@@ -259,6 +259,10 @@ class Format(ABC):
         usual_message, usual_code = self.usual_errors.get(status, (_PHRASES.get(status, "Overloaded"), ""))
         return Failure(status, message or usual_message, code or usual_code)
 
+    def acknowledgement(self, ask: Ask) -> bytes | None:
+        """The whole response to a request that the model never sees, such as one that only loads it."""
+        return None
+
     def refusal(self, text: str) -> tuple[list[Part], Ending]:
         return [Part("text", [text])], Ending.CONTENT_FILTER
 

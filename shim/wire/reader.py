@@ -45,6 +45,10 @@ class Reader:
         """The text of an event that holds nothing else. Most are such, and `take` is quick with them."""
         return None
 
+    def is_foreign(self, content_type: str = "") -> bool:
+        """Whether the response so far is from some other service, which only shares the format's path."""
+        return False
+
     @property
     def next_sequence(self) -> int:
         """A number for an event of our own, which is past all that the client has seen."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 import pytest
+from pydantic import ValidationError
 
 from shim.faults.registry import registry
 from shim.offline.replay import Replay
@@ -20,6 +21,8 @@ from tests.faults.rig import CALL, cheap_clients  # noqa: F401
 pytestmark = pytest.mark.usefixtures("cheap_clients")
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = FORMATS
+OLLAMA = "ollama"
+CLIENTS = [*FORMATS, OLLAMA]
 LIMIT = 250
 
 
@@ -88,10 +91,17 @@ def refuses(seen):
     return seen.says("I'm sorry, but I can't help with that.", "content_filter")
 
 
+def error_in_200(seen):
+    if seen.stream:
+        return seen.raised("overloaded")
+    # No SDK raises the error in a whole one: it or the program finds the answer's fields missing.
+    return isinstance(seen.error, TypeError | ValidationError) or seen.says("", None)
+
+
 PROMISES = {
     "truncate": Promise(lambda s: s.says(PROSE[: len(PROSE) // 2], "length")),
     "finish_reason": Promise(
-        lambda s: s.says(PROSE, "length"), {"to": "length"}, kinds=dict.fromkeys(FORMATS, "truncated")
+        lambda s: s.says(PROSE, "length"), {"to": "length"}, kinds=dict.fromkeys(CLIENTS, "truncated")
     ),
     "empty": Promise(lambda s: s.says("", "stop")),
     "tiny": Promise(lambda s: s.says("Done. All set.", "stop"), tools=True),
@@ -99,7 +109,9 @@ PROMISES = {
     "repetition": Promise(lambda s: s.got.text.count("and so on") > 30 and s.got.ending == "length"),
     "refusal": Promise(refuses),
     "lost_call": Promise(
-        lambda s: s.says("", s.healthy.ending), tools=True, kinds={RESPONSES: "empty", GEMINI: "empty"}
+        lambda s: s.says("", s.healthy.ending),
+        tools=True,
+        kinds={RESPONSES: "empty", GEMINI: "empty", OLLAMA: "empty"},
     ),
     "leaked_call": Promise(
         lambda s: s.got.text.startswith('<tool_call>\n{"name": "write_file"') and not s.got.calls, tools=True
@@ -132,14 +144,10 @@ PROMISES = {
         # Newer releases of the Responses helper look the index up, and so get by.
         lambda s: isinstance(s.error, IndexError) or (s.format == RESPONSES and s.intact),
         tools=True,
-        applies=lambda format, stream: stream and format != GEMINI,
+        applies=lambda format, stream: stream and format not in (GEMINI, OLLAMA),
     ),
     "http_error": Promise(lambda s: s.raised("") and s.status == 503),
-    "error_in_200": Promise(
-        # No SDK raises on a whole one: the program finds the answer's fields missing.
-        lambda s: s.raised("overloaded") if s.stream else isinstance(s.error, TypeError) or s.says("", None),
-        {"status": 529},
-    ),
+    "error_in_200": Promise(error_in_200, {"status": 529}),
     "html_page": Promise(lambda s: s.error and not s.raised("")),
     "stall": Promise(lambda s: not s.got and not s.error),
     "slow_drip": Promise(lambda s: s.intact, {"every": 0}),
@@ -181,7 +189,7 @@ def healthy():
     return {}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", CLIENTS)
 @pytest.mark.parametrize("name", PROMISES)
 async def test_a_fault_keeps_its_promise(proxy, fake, healthy, name, format):
     promise, fault = PROMISES[name], registry()[name]

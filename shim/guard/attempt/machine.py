@@ -30,6 +30,7 @@ _SCAN_SHARE = 16
 _WAIT_FOR_CLOSE = 0.25  # after the terminator: reading to the body's end keeps the connection reusable
 _WAIT_FOR_USAGE = 15.0  # after a finish reason, for the usage and the terminator
 _OBSERVED_WAIT = 0.25  # an observed whole body may wait this long, so that its headers can carry the verdict
+_FOREIGN = "the answer is not in the format that its path suggests"
 _UNDECIDED = Verdict("interrupted")
 
 
@@ -104,6 +105,8 @@ class Attempt:
         self._relay_after = now + _OBSERVED_WAIT
         if "Content-Encoding" in headers:
             self.unjudged = f"the body is encoded as {headers['Content-Encoding'][:20]}"
+        elif self.reader.is_foreign(headers.get("Content-Type", "")):
+            self.unjudged = _FOREIGN
         if not self.accepted:
             self.gate = Gate(self.reader, "full")
         elif self._observing and self.ask.stream:
@@ -136,6 +139,8 @@ class Attempt:
                     break
                 if not self._observing:
                     freed += self.gate.take(event, now)
+            if not self.reader.started and self.reader.is_foreign():
+                self._relay_the_rest(_FOREIGN, events)
         except Exception as error:
             self._give_up_judging(error, events)
         if not events:
@@ -257,9 +262,12 @@ class Attempt:
     def _give_up_judging(self, error: Exception, events: Sequence[Event] = ()) -> None:
         self.judging_error = error
         if isinstance(error, TooBig):
-            self.unjudged = str(error)
+            self._relay_the_rest(str(error), events)
         else:
-            self.unjudged = f"shim failed to judge it ({type(error).__name__})"
+            self._relay_the_rest(f"shim failed to judge it ({type(error).__name__})", events)
+
+    def _relay_the_rest(self, why: str, events: Sequence[Event]) -> None:
+        self.unjudged = why
         if not self._observing:
             waiting = dict.fromkeys(event for event in (*self.gate.held, *events) if not event.sent)
             self.unsent = [*(event.raw for event in waiting), self.reader.framer.drain()]

@@ -7,6 +7,7 @@ from shim.wire.format import Format
 from shim.wire.formats.anthropic import Anthropic
 from shim.wire.formats.code_assist import CodeAssist
 from shim.wire.formats.gemini import Gemini
+from shim.wire.formats.ollama import Ollama, OllamaGenerate
 from shim.wire.formats.openai_chat import OpenAIChat
 from shim.wire.formats.openai_responses import OpenAIResponses
 
@@ -17,6 +18,8 @@ REGISTRY: list[Format] = [
     Anthropic(),
     Gemini(),
     CodeAssist(),
+    Ollama(),
+    OllamaGenerate(),
 ]
 DEFAULT = REGISTRY[0]  # for an error at a URL that is in no format
 

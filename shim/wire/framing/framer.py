@@ -16,6 +16,7 @@ class Framer:
 
     def __init__(self, asked: Framing) -> None:
         self.framing: Framing | None = None  # until the first bytes have told
+        self.head = b""  # the first bytes that are not blank
         self._asked = asked
         self._splitter: Splitter = WHOLE.splitter(WHOLE)  # it only gathers, so it also serves until then
         self._blank = 0  # how many of the first bytes say nothing
@@ -56,7 +57,7 @@ class Framer:
         if not first:
             self._blank = len(start)
             return None
-        head = bytes(start[first.start() : first.start() + _HEAD])
+        head = self.head = bytes(start[first.start() : first.start() + _HEAD])
         for framing in (self._asked, SSE, ARRAY):
             opens = framing.opens(head)
             if opens is None:

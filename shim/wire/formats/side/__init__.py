@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from shim.wire.format import Ask
 from shim.wire.formats import locate
-from shim.wire.formats.side import counts, embeddings, models, moderations
+from shim.wire.formats.side import counts, embeddings, models, moderations, ollama
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json, loads, obj
 
@@ -21,6 +21,9 @@ SIDES: list[Side] = [
     models.AnthropicModels(),
     models.GeminiModels(),
     models.OpenAIModels(),
+    ollama.OllamaEmbeddings(),
+    ollama.OllamaTags(),
+    ollama.OllamaShow(),
 ]
 SIDE_NAMED = {side.name: side for side in SIDES}
 
