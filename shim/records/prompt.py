@@ -12,8 +12,8 @@ from shim.wire import Ask, read_ask
 from shim.wire.jsonish import dumps, objs
 from shim.wire.terms import Message
 
-# Agents name and sum up a session for their own lists. Only how a prompt opens is searched, since an
-# agent's real work can quote any text.
+# Agents name and sum up a session for their own lists, and pick a model with a default to fall back on.
+# Only how a prompt opens is searched, since an agent's real work can quote any text.
 _OPENING = 200
 _HOUSEKEEPING = re.compile(
     "|".join(
@@ -21,6 +21,7 @@ _HOUSEKEEPING = re.compile(
             r"^you are a title generator\. you output only a thread title",  # opencode
             r"^summarize what was done in this conversation\. write like a pull request",  # opencode
             r"^summarize the user's primary intent or goal in this conversation",  # gemini-cli
+            r"^you are a specialized task routing ai\.",  # gemini-cli
             r"^generate a concise, single-line task title",  # Codex
             r"^\*briefly\* summarize this partial conversation about programming",  # aider
             r"^(?:[^.:]*\. )?(?:please )?(?:you )?(?:generate|write|create|suggest|give) [\w ,-]{0,40}?"
@@ -87,7 +88,7 @@ class Prompt:
 
     @property
     def is_housekeeping(self) -> bool:
-        """Whether it asks for the title or summary of an agent's own session."""
+        """Whether it asks for the title, the summary or the model of an agent's own session."""
         parts = [self.instructions]
         if self.last.role == "user":
             parts.append(self.last.text)

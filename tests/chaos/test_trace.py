@@ -108,6 +108,11 @@ def loses_a_title(ask):
     return f"# {title}\n{ask('Fix the bug.')}"
 
 
+def loses_its_choice_of_model(ask):
+    ask("Fix the bug.", system="You are a specialized Task Routing AI. Your sole function is to score.")
+    return ask("Fix the bug.")
+
+
 def loses_a_plain_title(ask):
     ask("Generate a short title for this conversation: hello")
     return ask("hello")
@@ -233,6 +238,7 @@ def samples(ask):
         (rewords_the_first_stage, {1: "empty"}),
         (loses_a_title, {1: "empty"}),
         (loses_a_plain_title, {1: "empty"}),
+        (loses_its_choice_of_model, {1: "empty"}),
         (retries_pages_at_the_end, {1: "empty", 3: "empty"}),
         (logs_both, {1: "cut"}),
         (wraps_and_dates, {1: "cut"}),
