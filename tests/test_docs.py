@@ -29,7 +29,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 DATA = ROOT / "tests/data"
 
 EXITS_1 = re.compile("shim (chaos|check|scenario validate) ")  # the manual shows these finding something
-NEEDS_A_REGISTRY = re.compile("pip install |npm install |python examples/frameworks/")
+NEEDS_A_REGISTRY = re.compile("pip install |npm install |make frameworks")
 ONLY_PLANNED = re.compile("make (test|bench)")  # .ci/run runs both
 PIPELINE = """
 import json, os, signal, urllib.request

@@ -1,5 +1,6 @@
-# aider in a script: it is told to edit one file, and the file is then shown.
+# aider in a script: it is told to edit a file, and the files are then shown.
 set -e
+cd "${SHIM_RUN_DIR:?}"
 printf 'def fare(adults):\n    return adults * 4\n' > fares.py
 aider --model gpt-4o --no-git --yes-always --message "Add a docstring to fare." fares.py
-cat fares.py
+head ./*.py
