@@ -11,6 +11,7 @@ import asyncio
 import gzip
 import json
 import sys
+from base64 import b64decode
 from collections import Counter
 
 import aiohttp
@@ -32,7 +33,7 @@ async def sound(url, asked):
 
 async def outcome(http, engine, upstream, exchange, heals):
     url, asked, answered = exchange["request"]["url"], exchange["request"]["body"], exchange["response"]
-    raw = answered["body"].encode()
+    raw = b64decode(answered["body_base64"]) if "body_base64" in answered else answered["body"].encode()
     upstream.seen, upstream.answers = (
         [],
         [Answer(raw, answered["status"], {"Content-Type": answered["content_type"]})],

@@ -8,8 +8,6 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from shim.errors import UsageError
 from shim.faults.content import PORTABLE, Tiny
 from shim.judge import Verdict, judge
@@ -84,7 +82,7 @@ def _attempts(record: Record) -> Iterator[Seen]:
     for attempt in record.attempts:
         if not (attempt.fallback or is_own_trouble(attempt.verdict)):  # a scenario never reaches a fallback
             lasting = attempt is record.attempts[-1] and record.kind == "error" and not record.failed
-            response = replace(attempt.response, body=None)
+            response = attempt.response.with_data(None)
             verdict = with_facts(attempt.verdict)
             started = record.time + attempt.start
             yield Seen(verdict, response, record.stream, attempt.chars, lasting, started, attempt.duration)

@@ -21,7 +21,7 @@ from shim.guard.upstream import Injected, Request, Response
 from shim.records.record import Record
 from shim.wire import Ask, format_of
 from shim.wire.formats.side import read_side, side_of
-from shim.wire.jsonish import dumps, encode, obj
+from shim.wire.jsonish import dumps, obj
 
 _RECORDED = {"model", "path", "tool", "stream", "prompt"}  # the conditions that a record can answer
 # Another package's fault may keep state, or read what a record does not hold.
@@ -80,7 +80,7 @@ class Forecast:
 
 def _is_plain(record: Record) -> bool:
     """The guard might retry any other call, and so make requests that the healthy run did not."""
-    is_whole = record.request.body is not None and record.response.body is not None
+    is_whole = record.request.body is not None and record.response.has_body
     return record.kind == "ok" and is_whole and _ask(record) is not None
 
 
@@ -98,7 +98,7 @@ def _is_predictable(fault: Fault) -> bool:
 async def _try(fault: Fault, record: Record) -> Injected:
     async def recorded(_: Request) -> Response:
         answered = record.response
-        return Response.of(answered.status, answered.content_type, encode(answered.body or ""))
+        return Response.of(answered.status, answered.content_type, answered.data or b"")
 
     ask = _ask(record)
     assert ask

@@ -26,7 +26,6 @@ from shim.records.record import VERSION, Answered, Asked, Record, Try
 from shim.state.bounds import tokens_of
 from shim.text import counted, printable
 from shim.wire import Ask, Reply, format_of
-from shim.wire.jsonish import decode
 
 
 @click.command()
@@ -111,7 +110,7 @@ def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> R
         version=VERSION,
         time=0,
         request=Asked(exchange.url, exchange.request),
-        response=Answered(status, content_type, decode(exchange.body or b""), exchange.end),
+        response=answered.with_data(exchange.body or b""),
         verdict=verdict,
         action="observed",
         status=status,

@@ -92,6 +92,7 @@ def failing(ask: Ask, failure: Failure, streaming: bool = False) -> Delivery:
         data = ask.format.error_event(ask, failure, True)
     else:
         data = dumps(ask.format.error_body(failure))
+        headers.update(ask.format.error_headers(failure.status))
     return Delivery("failed", failure.status, headers, data)
 
 

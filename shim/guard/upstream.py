@@ -85,7 +85,9 @@ class Response:
 
     @classmethod
     def error(cls, ask: Ask, failure: Failure) -> "Response":
-        return cls.of(failure.status, "application/json", dumps(ask.format.error_body(failure)))
+        response = cls.of(failure.status, "application/json", dumps(ask.format.error_body(failure)))
+        response.headers.update(ask.format.error_headers(failure.status))
+        return response
 
     @classmethod
     def refusal(cls, ask: Ask, failure: Failure) -> "Response":

@@ -150,7 +150,10 @@ async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:
 
     if not exchange.status:
         await _end(exchange if exchange.end == "stalled" else replace(exchange, end="aborted"))
-    return Response(exchange.status, CIMultiDict({"Content-Type": type}), body())
+    headers = CIMultiDict({"Content-Type": type})
+    if exchange.status >= 400:
+        headers.update(ask.format.error_headers(exchange.status))  # a recording keeps no headers
+    return Response(exchange.status, headers, body())
 
 
 async def _reframed(ask: Ask, recorded: Ask, exchange: Exchange) -> tuple[bytes, str] | None:

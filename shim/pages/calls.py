@@ -5,10 +5,10 @@ import json
 import zlib
 from typing import Any
 
-from shim.judge.decide import as_bytes
 from shim.records.phrase import outcome
 from shim.records.record import NO_VERDICT, Answered, Record, Try
 from shim.wire import read_ask, read_reply
+from shim.wire.binary import as_shown
 from shim.wire.jsonish import Json, as_text, dumps, obj
 
 MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left out
@@ -114,10 +114,10 @@ def bodies_of(record: Record) -> list[tuple[str, str]]:
     for number, attempt in enumerate(record.attempts, 1):
         response = record.response if attempt is chosen else attempt.response
         which = f" of attempt {number}" if len(record.attempts) > 1 else ""
-        if response.body is not None:
+        if (data := response.data) is not None:
             if output := _output(record, response):
                 said.append((f"Output{which}", output))
-            raw.append((f"Response{which}", response.body))
+            raw.append((f"Response{which}", as_shown(data)))
     return [(title, _clipped(text)) for title, text in said + raw]
 
 
@@ -126,7 +126,7 @@ def _output(record: Record, response: Answered) -> str:
         ask = read_ask(record.request.url, obj(record.request.body))
         if not ask:
             return ""
-        parts = read_reply(ask, as_bytes(response.body), response.status, response.end).parts
+        parts = read_reply(ask, response.data or b"", response.status, response.end).parts
     except (ValueError, RecursionError):
         return ""  # the raw body is shown all the same
     paragraphs = []

@@ -51,7 +51,7 @@ class LivePage:
 
     def __call__(self, record: Record) -> None:
         self._total += 1
-        if record.response.body is not None:
+        if record.response.has_body:
             self._with_bodies.append(record)
             record = record.without_bodies()
         self._calls.append(record)
@@ -79,7 +79,7 @@ class LivePage:
         record = next((call for call in (*self._with_bodies, *self._calls) if call.id == id), None)
         if record is None:
             raise Rejected(404, "no_call", f"that call is not among the latest {CALLS:,}")
-        if record.response.body is None:
+        if not record.response.has_body:
             return _json(dumps(details(record, self._why_no_bodies())))
         bodies = await asyncio.to_thread(bodies_of, record)
         return _json(dumps(details(record, bodies)))

@@ -2,12 +2,14 @@
 
 import base64
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shim.config.yaml_tree import STANDARD, Node, Unreadable, tree
 from shim.errors import UsageError
 from shim.judge.decide import as_bytes
 from shim.wire import End
+from shim.wire.framing.eventstream import is_sound_start
 from shim.wire.jsonish import decode, obj, objs, string
 
 MAX_CASSETTE = 32 << 20
@@ -63,11 +65,22 @@ def _har_body(content: dict[str, Any], charset: str = "utf-8") -> bytes | None:
     if type(text) is not str or (not text and content.get("size")):
         return None  # browsers leave out streams and large bodies
     if content.get("encoding") == "base64":
-        return _unbase64(text)
+        return unbase64(text)
+    if text.startswith("\0"):
+        return _binary(text)
     return text.encode(charset, "backslashreplace")
 
 
-def _unbase64(text: str) -> bytes:
+def _binary(text: str) -> bytes:
+    """An event stream that was saved as text, as mitmproxy does with one that is mostly letters."""
+    for charset in ("latin-1", "utf-8"):
+        with suppress(UnicodeError):
+            if is_sound_start(body := text.encode(charset, "surrogateescape")):
+                return body
+    raise ValueError("a binary body was saved as text, which lost some of its bytes")
+
+
+def unbase64(text: str) -> bytes:
     try:
         return base64.b64decode("".join(text.split()), validate=True)
     except ValueError:
@@ -90,7 +103,7 @@ def _vcr_side(side: dict[str, Any]) -> Side:
     if side.get("parsed_body") is not None:  # pydantic-ai's serializer
         body = side["parsed_body"]
     elif type(body) is dict and body.get("base64_string"):  # Ruby's VCR
-        body = _unbase64(string(body["base64_string"]))
+        body = unbase64(string(body["base64_string"]))
     elif type(body) is dict and "string" in body:
         body = body["string"]
     headers = list(_vcr_headers(side))
@@ -140,6 +153,6 @@ def _plain(node: Node) -> Any:
     if node.tag not in (f"{STANDARD}binary", "!binary"):
         return node.scalar()
     try:
-        return _unbase64(node.text or "")
+        return unbase64(node.text or "")
     except ValueError as error:
         raise Unreadable(*node.mistake(str(error))) from None

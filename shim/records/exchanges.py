@@ -10,6 +10,7 @@ import msgspec
 
 from shim.errors import UsageError
 from shim.judge.decide import as_bytes
+from shim.records.captures import unbase64
 from shim.records.input_file import MAX_LINE, InputFile
 from shim.records.record import VERSION, Record
 from shim.text import printable
@@ -44,7 +45,7 @@ class Exchange:
     def from_record(cls, record: Record) -> Self:
         asked = record.request
         answered = record.response
-        body = _response_body(answered.body)
+        body = answered.data
         request = request_body(asked.url, asked.body)
         return cls(
             record.id, asked.url, request, answered.status, answered.content_type, body, answered.end, record
@@ -153,6 +154,7 @@ class _WrittenResponse(msgspec.Struct):
     status: int = 200
     content_type: str | None = None
     body: Any = None
+    body_base64: str | None = None
     end: End | None = None
 
 
@@ -179,16 +181,20 @@ def from_json(data: Any, place: str) -> Exchange:
         request_body(url, line.request.body),
         response.status,
         response.content_type or "",
-        _response_body(response.body),
+        _response_body(response),
         response.end or "complete",
     )
 
 
-def _response_body(body: Any) -> bytes | None:
+def _response_body(response: _WrittenResponse) -> bytes | None:
     """A body that was not saved differs from an empty one."""
-    if body is None:
+    if response.body_base64 and response.body:
+        raise ValueError("the response has both a body and a body_base64")
+    if response.body_base64 is not None and not response.body:
+        return unbase64(response.body_base64)
+    if response.body is None:
         return None
-    return as_bytes(body)
+    return as_bytes(response.body)
 
 
 def request_body(url: str, body: Any) -> Json | None:

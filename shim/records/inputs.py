@@ -27,8 +27,10 @@ from shim.records.exchanges import (
 from shim.records.input_file import InputFile, opened
 from shim.records.redaction import Redactor
 from shim.wire import format_of, read_ask
+from shim.wire.binary import with_text
 from shim.wire.compression import TooLarge, decompressed
 from shim.wire.formats.side import side_of
+from shim.wire.framing.eventstream import is_sound_start
 from shim.wire.jsonish import loads, obj
 
 _FLOWS = re.compile(rb"\d{2,12}:\d+:")
@@ -133,6 +135,8 @@ def _plain(side: Side) -> bytes | None:
     body = side.body
     if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):
         return body
+    if is_sound_start(body):
+        return body
     encoding = CIMultiDict(side.headers).get("Content-Encoding", "").strip()
     if body.startswith(b"\x1f\x8b"):
         encoding = "gzip"
@@ -159,6 +163,6 @@ def _without_keys(exchange: Exchange, redactor: Redactor) -> Exchange:
         exchange,
         url=redactor.name(url),
         request=redactor.request(exchange.request),
-        body=exchange.body and redactor.body(exchange.body.decode("latin-1")).encode("latin-1"),
+        body=exchange.body and with_text(exchange.body, redactor.body),
         record=exchange.record and redactor.record(exchange.record),
     )

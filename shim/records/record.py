@@ -1,13 +1,15 @@
 """One line of a journal: an exchange, plus what the proxy found and did. docs/files.md describes it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shim.judge import Verdict
 from shim.wire import End
+from shim.wire.binary import is_binary
 from shim.wire.formats.side import SIDE_NAMED
+from shim.wire.jsonish import decode, encode
 
 VERSION = 1
 
@@ -35,6 +37,23 @@ class Answered(Struct, omit_defaults=True):
     content_type: str = ""
     body: str | None = None
     end: End = "complete"
+    body_base64: bytes | None = None  # in place of `body`, if that is binary; msgspec does the Base64
+
+    @property
+    def data(self) -> bytes | None:
+        """The body, whichever way it is kept."""
+        if self.body is None:
+            return self.body_base64
+        return encode(self.body)
+
+    @property
+    def has_body(self) -> bool:
+        return self.body is not None or self.body_base64 is not None
+
+    def with_data(self, data: bytes | None) -> Self:
+        if data is None or is_binary(data):
+            return replace(self, body=None, body_base64=data)
+        return replace(self, body=decode(data), body_base64=None)
 
 
 class Tokens(Struct, omit_defaults=True):
@@ -116,12 +135,12 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def has_bodies(self) -> bool:
         """A proxy keeps all or none, but a file that someone has edited may hold any of them."""
-        bodies = [self.request.body, self.response.body, *[a.response.body for a in self.attempts]]
-        return bodies.count(None) < len(bodies)
+        responses = [self.response, *[attempt.response for attempt in self.attempts]]
+        return self.request.body is not None or any(response.has_body for response in responses)
 
     def without_bodies(self) -> "Record":
         if not self.has_bodies:
             return self
-        attempts = [replace(a, response=replace(a.response, body=None)) for a in self.attempts]
-        response = replace(self.response, body=None)
+        attempts = [replace(a, response=a.response.with_data(None)) for a in self.attempts]
+        response = self.response.with_data(None)
         return replace(self, request=Asked(self.request.url), response=response, attempts=attempts)

@@ -16,6 +16,7 @@ from shim.records.fragments import PIECE, Fragments, Span, bare
 from shim.records.record import Answered, Asked, Record
 from shim.text import without_keys
 from shim.wire import Ask
+from shim.wire.binary import with_text
 from shim.wire.jsonish import as_text, loads
 
 MARK = "[redacted]"
@@ -187,6 +188,8 @@ class Redactor:
         return _BEFORE_CUT.sub(hidden, self.text(detail))
 
     def response(self, response: Answered) -> Answered:
+        if response.body_base64:
+            return changed(response, body_base64=with_text(response.body_base64, self.body))
         if not response.body:
             return response
         return changed(response, body=self.body(response.body))

@@ -16,7 +16,8 @@ _SPELLINGS = {
         image_safety image_prohibited_content image_recitation""",
     Ending.ERROR: """error failed cancelled abort aborted timeout network_error server_error server_timeout
         insufficient_system_resource engine_overloaded schema_enforcement_failed malformed_function_call
-        malformed_response unexpected_tool_call too_many_tool_calls missing_thought_signature no_image""",
+        malformed_response unexpected_tool_call too_many_tool_calls missing_thought_signature no_image
+        malformed_model_output malformed_tool_use""",
     Ending.PAUSE: "pause_turn compaction continuation steered queued in_progress",
 }
 _MEANINGS = {word: ending for ending, words in _SPELLINGS.items() for word in words.split()}

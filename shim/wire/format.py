@@ -117,6 +117,7 @@ class Format(ABC):
     id_prefix: ClassVar[str] = ""
     call_prefix: ClassVar[str] = ""
     usual_errors: ClassVar[dict[int, tuple[str, str]]] = {}  # a message and a code, by status
+    final_status: ClassVar[int] = 0  # a status that is never retried, where clients ignore x-should-retry
     freeform_calls: ClassVar[bool] = False  # a call's input can be plain text
     names_stop_sequences: ClassVar[bool] = False  # its ending tells a stop sequence from a natural end
 
@@ -237,6 +238,10 @@ class Format(ABC):
         if ask.stream:
             return frames
         return [{**frames[-1], self.choices_key: [frame[self.choices_key][0] for frame in frames]}]
+
+    def error_headers(self, status: int) -> dict[str, str]:
+        """Those that go with `error_body`."""
+        return {}
 
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         """The bytes that end a stream and make its SDK raise.

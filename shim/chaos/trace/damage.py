@@ -8,7 +8,6 @@ from shim.chaos.trace.text import words
 from shim.records.prompt import ask_of as ask_of
 from shim.records.record import Record
 from shim.wire import Reply, read_reply
-from shim.wire.jsonish import encode
 
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)("?)', re.DOTALL)
 _DISTINCT = 20  # characters; anything shorter must stand as whole words
@@ -20,8 +19,8 @@ def reply_of(record: Record) -> Reply:
     """The reply that the client was given. Empty if the record holds no bodies."""
     response = record.response
     with suppress(ValueError):
-        if response.body is not None and (ask := ask_of(record)):
-            return read_reply(ask, encode(response.body), response.status, response.end)
+        if response.has_body and (ask := ask_of(record)):
+            return read_reply(ask, response.data or b"", response.status, response.end)
     return Reply()
 
 

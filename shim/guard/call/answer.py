@@ -13,6 +13,7 @@ from shim.guard.delivery import Delivery, as_error_event, deliver, failing
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import cors
 from shim.judge import Signal, Verdict
+from shim.wire import read_reply
 
 
 class FinalAnswer(NamedTuple):
@@ -31,7 +32,23 @@ def final_answer(call: CallFacts, policy: Policy, streaming: bool) -> FinalAnswe
     call.stamp(delivery.headers, "unjudged" if delivery.action == "unjudged" else verdict.kind)
     if delivery.status >= 400 and not (attempt and policy.observe):
         _complete_error_headers(call, attempt, delivery.headers)
+        if not streaming:
+            return answer._replace(delivery=_unretried(call, delivery))
     return answer
+
+
+def _unretried(call: CallFacts, delivery: Delivery) -> Delivery:
+    """boto3 goes by the status alone, so that has to say when our error must not be retried."""
+    ask = call.asked.ask
+    is_ours = delivery.action in ("failed", "rejected")
+    is_final = delivery.headers.get("x-should-retry") == "false"
+    if not (ask.format.final_status and is_ours and is_final and delivery.status >= 500):
+        return delivery
+    failure = read_reply(ask, delivery.data, ask.format.final_status).failure
+    assert failure
+    final = failing(ask, failure)
+    delivery.headers.update(final.headers)
+    return delivery._replace(status=final.status, data=final.data)
 
 
 async def break_off(client: Client, answer: FinalAnswer) -> None:

@@ -5,8 +5,6 @@ import zlib
 from collections.abc import Callable, Sequence
 from time import monotonic
 
-from msgspec.structs import replace as changed
-
 from shim.guard.attempt.repeats import is_failure
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
@@ -15,7 +13,7 @@ from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
 from shim.state.bounds import tokens_of
 from shim.wire import Ask
-from shim.wire.jsonish import decode, encode
+from shim.wire.jsonish import encode
 
 log = logging.getLogger("shim")
 
@@ -84,7 +82,7 @@ def _record_of(
             record.first_token = _seconds(chosen.start + chosen.first_token)
         if given.body is not None:
             record.request.body = redactor.request(ask.body)
-            chosen.response = changed(chosen.response, body=None)
+            chosen.response = chosen.response.with_data(None)
     return record
 
 
@@ -103,15 +101,15 @@ def turn_of(ask: Ask) -> str:
 def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
     request = attempt.request
     reply = attempt.reply
-    body = None
-    if attempt.body is not None:
-        body = redactor.body(decode(b"".join(attempt.body)))
     end = "aborted" if attempt.cancelled else reply.end
+    response = Answered(attempt.status, attempt.headers.get("Content-Type", ""), None, end)
+    if attempt.body is not None:
+        response = redactor.response(response.with_data(b"".join(attempt.body)))
     return Try(
         upstream=attempt.target.name,
         model=redactor.name(request.ask.model[:200]),
         verdict=redactor.verdict(attempt.verdict),
-        response=Answered(attempt.status, attempt.headers.get("Content-Type", ""), body, end),
+        response=response,
         tokens=tokens_of(request.ask, reply),
         start=_seconds(attempt.start - call.start),
         duration=_seconds(attempt.finish - attempt.start),

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from shim.wire.format import Format
 from shim.wire.formats.anthropic import Anthropic
+from shim.wire.formats.bedrock_converse import BedrockConverse
 from shim.wire.formats.code_assist import CodeAssist
 from shim.wire.formats.gemini import Gemini
 from shim.wire.formats.ollama import Ollama, OllamaGenerate
@@ -20,6 +21,7 @@ REGISTRY: list[Format] = [
     CodeAssist(),
     Ollama(),
     OllamaGenerate(),
+    BedrockConverse(),
 ]
 DEFAULT = REGISTRY[0]  # for an error at a URL that is in no format
 

@@ -3,6 +3,7 @@
 its length (4) | its headers' length (4) | CRC32 of those (4) | headers | payload | CRC32 of all that (4)
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from struct import Struct
 from typing import Any, NamedTuple
@@ -140,13 +141,28 @@ def is_sound(raw: bytes) -> bool:
     return len(raw) >= _OVERHEAD and crc32(raw[:-_CRC]) == int.from_bytes(raw[-_CRC:])
 
 
+def is_sound_start(body: bytes) -> bool:
+    return len(body) >= _PRELUDE.size and _frame_size(body) is not None
+
+
+def with_header_texts(block: bytes, edit: Callable[[str], str]) -> bytes:
+    """Headers with their texts edited. If one changes, those of other types are left out."""
+    try:
+        texts = _text_headers(block)
+    except ValueError:
+        return edit(block.decode("latin-1")).encode("latin-1")
+    edited = {name: edit(text) for name, text in texts.items()}
+    if edited == texts:
+        return block
+    return b"".join([_header(name, text) for name, text in edited.items()])
+
+
 def _frame_size(start: bytes | bytearray) -> int | None:
     """None if the lengths cannot be trusted."""
-    size: int
     size, headers, checksum = _PRELUDE.unpack_from(start)
     fits = headers <= _MAX_HEADERS and 0 <= size - headers - _OVERHEAD <= _MAX_PAYLOAD
     if fits and crc32(start[:_LENGTHS]) == checksum:
-        return size
+        return int(size)
     return None
 
 
@@ -185,8 +201,9 @@ def _headers(message_type: str, name: str) -> bytes:
 
 
 def _header(name: str, text: str) -> bytes:
-    value = encode(text)
-    return bytes([len(name)]) + name.encode() + bytes([_STRING]) + len(value).to_bytes(2) + value
+    key = encode(name)[:0xFF]
+    value = encode(text)[:0xFFFF]
+    return bytes([len(key)]) + key + bytes([_STRING]) + len(value).to_bytes(2) + value
 
 
 EVENT_STREAM = EventStream()
