@@ -46,6 +46,8 @@ class RequestFault(Fault):
 
     async def apply(self, call: Call) -> Response:
         request = call.request
+        if request.sealed:
+            raise Skip("an edit would break the client's AWS signature")
         copy = request.with_body(loads(dumps(request.ask.body)))  # a retry starts from the client's own
         self.edit(copy.ask)
         edited = copy.with_body(copy.ask.body)

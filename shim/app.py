@@ -11,7 +11,7 @@ from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.guard import Guard
 from shim.guard.parts import Listeners, Upstreams
-from shim.guard.routes import SIMULATOR_URL, Routes
+from shim.guard.routes import SIMULATOR_URL, Routes, sealing
 from shim.guard.upstream import Request, Response, Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record
@@ -239,6 +239,8 @@ def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams
         primary = simulator
     if own.scenario:
         primary = Player(own.scenario, primary, own.healthy_calls)
+        if not (own.source or own.settings.offline):
+            primary = sealing(primary)
     if own.around:
         primary = own.around(primary)
     return Upstreams(primary, provider, simulator)

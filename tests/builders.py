@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from shim.wire import Ending, Part, Reply, Usage, read_ask
+from tests import claude_clouds
 
 FORMATS = ["openai-chat", "openai-responses", "anthropic", "gemini"]
 PROSE = (
@@ -28,6 +29,9 @@ def request(
     format, stream=False, prompt="How do I plant?", tools=False, wants_json=False, limit=1000, **extra
 ):
     """A path and a body. `tools` offers write_file."""
+    if format in claude_clouds.CLOUDS:
+        _, plain = request("anthropic", stream, prompt, tools, wants_json, limit, **extra)
+        return claude_clouds.enveloped(format, plain)
     tool = {"name": "write_file", "parameters": SCHEMA}
     if format == "ollama":
         path, body = ollama_request(stream, prompt, tools and tool, wants_json, limit)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 
 import anthropic
 import ollama
@@ -9,7 +10,7 @@ import openai
 from google import genai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from tests import ollama_client
+from tests import claude_clouds, ollama_client
 from tests.builders import request
 
 ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, ollama.ResponseError)
@@ -90,7 +91,17 @@ async def _responses(url, body, stream, **limits):
 
 
 async def _anthropic(url, body, stream, **limits):
-    async with anthropic.AsyncAnthropic(base_url=url, api_key="sk-test-0123456789", **limits) as client:
+    client = anthropic.AsyncAnthropic(base_url=url, api_key="sk-test-0123456789", **limits)
+    return await _messages(client, body, stream)
+
+
+async def _claude_at(cloud, url, body, stream, **limits):
+    body = {key: value for key, value in body.items() if key != "anthropic_version"}
+    return await _messages(claude_clouds.client(cloud, url, **limits), body | {"model": "m"}, stream)
+
+
+async def _messages(client, body, stream):
+    async with client:
         if stream:
             async with client.messages.stream(**body) as events:
                 message = await events.get_final_message()
@@ -142,3 +153,4 @@ async def _gemini(url, body, stream, max_retries, timeout):
 
 _SDKS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
 _SDKS["ollama"] = ollama_client.call
+_SDKS |= {cloud: partial(_claude_at, cloud) for cloud in claude_clouds.CLOUDS}

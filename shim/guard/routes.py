@@ -20,9 +20,9 @@ from shim.config.settings import (
     flagged,
 )
 from shim.errors import UsageError
-from shim.guard import azure
+from shim.guard import azure, sigv4
 from shim.guard import headers as header
-from shim.guard.upstream import Request
+from shim.guard.upstream import Request, Response, Upstream
 from shim.records.credentials import harmless_query
 
 SIMULATOR_URL = URL("http://simulator.invalid")
@@ -48,15 +48,39 @@ class Target:
     model: str | None = None
     fallback: tuple[str, ...] | None = None
     stands_in: bool = False  # for another host, which the client addressed
+    intercepted: bool = False  # the client addressed this very host
 
     def admit(self, path: str, given: header.Headers) -> tuple[str, CIMultiDict[str]]:
         """What it may see of a request's path and headers. A stand-in gets none of the other host's keys."""
         if not self.stands_in:
-            return path, header.end_to_end(given)
+            return path, self._passed_on(given)
         path, _, query = path.partition("?")
         if prefix := _OWN_PREFIX.match(path):
             path = "/v1" + path[prefix.end() :]
         return f"{path}?{harmless_query(query)}", header.for_another_origin(given)
+
+    def _passed_on(self, given: header.Headers) -> CIMultiDict[str]:
+        headers = header.end_to_end(given)
+        signed = sigv4.signature(given)
+        # A local mock answers to any Host, so the client's signature can hold there too.
+        if signed and self.key is None and (self.intercepted or _is_local(self)):
+            sigv4.restore(headers, given, signed)
+        return headers
+
+    def resigns(self, given: header.Headers, elsewhere: bool = False) -> sigv4.Scope | None:
+        """The scope of the AWS signature that the proxy must make for a client's request, if any.
+
+        `elsewhere`: the client chose another origin.
+        """
+        signed = sigv4.signature(given)
+        if not signed or self.key or self.intercepted or self.stands_in:
+            return None
+        if scope := sigv4.bedrock_scope(self.url):
+            return scope
+        # A mock or a gateway may check no signature, or know only the client's key.
+        if sigv4.is_by_own_key(signed) and not elsewhere:
+            return signed.scope
+        return None
 
     def sign(self, headers: CIMultiDict[str], usual: tuple[str, str]) -> CIMultiDict[str]:
         """The headers with this upstream's own key in place of the client's, if it has one."""
@@ -95,8 +119,15 @@ class Routes:
         if confined and not settings.offline:
             self._confine()
         targets = [*self.named.values(), *self.all_fallbacks, *filter(None, [self.stand_in])]
+        self._targets = targets
         self.holds_keys = any(target.key for target in targets)
         self.simulates = any(target.url is SIMULATOR_URL for target in targets)
+
+    def spends_keys(self, given: header.Headers) -> bool:
+        """Whether this request could go out with a key, or AWS credentials, of the proxy's own."""
+        if self.holds_keys:
+            return True
+        return bool(sigv4.signature(given)) and any(target.resigns(given) for target in self._targets)
 
     def _confine(self) -> None:
         asked = [*flagged(self._settings), DEFAULT]
@@ -147,8 +178,8 @@ class Routes:
             return stand_in
         twin = next((t for t in self.named.values() if _same_origin(t.url, url)), None)
         if twin:
-            return Target(twin.name, url, twin.route, fallback=twin.fallback)
-        return Target(url.host_port_subcomponent or origin, url)
+            return Target(twin.name, url, twin.route, fallback=twin.fallback, intercepted=True)
+        return Target(url.host_port_subcomponent or origin, url, intercepted=True)
 
     def _stand_in_for(self, url: URL) -> Target | None:
         if self._was_asked_for(url):
@@ -232,21 +263,34 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
     headers = asked.headers
     format = asked.ask.format
     model = target.model
+    elsewhere = fallback and not _same_origin(target.url, url)
     if fallback:
         path, _, query = rest.partition("?")
-        if not _same_origin(target.url, url):
+        if elsewhere:
             headers = header.for_another_origin(headers)
             query = harmless_query(query)
         url, model = _at_fallback(asked, path, query, target)
     if target.key and "key" in url.query and "key" not in target.url.query:
         url = url.without_query_params("key")
     request = Request(url, target.sign(headers, format.key_header), asked.body, asked.ask, target.route)
+    request.resign = target.resigns(asked.headers, elsewhere)
     if not (model and format.chat):  # an upstream's `model` is a chat model
         return request
     path, body = format.with_model(url.raw_path, asked.ask.body, model)
     if not azure.deployment(target.url):
         path = azure.with_deployment(path, model)
     return request.with_body(body, url.with_path(path, encoded=True, keep_query=True))
+
+
+def sealing(upstream: Upstream) -> Upstream:
+    """For faults in front of a live provider: tells them which requests they must not edit."""
+
+    async def send(request: Request) -> Response:
+        is_live = request.url.host != SIMULATOR_URL.host
+        request.sealed = is_live and not request.resign and bool(sigv4.signature(request.headers))
+        return await upstream(request)
+
+    return send
 
 
 def _at_fallback(asked: Request, path: str, query: str, target: Target) -> tuple[URL, str | None]:

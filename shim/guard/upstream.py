@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.guard.sigv4 import Scope
 from shim.wire import Ask, Failure, Json, read_ask
 from shim.wire.jsonish import dumps
 
@@ -57,13 +58,15 @@ class Request:
     ask: Ask
     route: str = "default"
     injected: Injected = field(default_factory=Injected)
+    resign: Scope | None = None  # set where the proxy signs it for AWS in the client's place
+    sealed: bool = False  # a provider will check the client's signature of this very body
 
     def with_body(self, body: Json, url: URL | None = None) -> "Request":
         url = url or self.url
         headers = self.headers.copy()
         headers.popall("Content-Encoding", None)
         ask = read_ask(url.raw_path_qs, body) or self.ask
-        return Request(url, headers, dumps(body), ask, self.route, self.injected)
+        return Request(url, headers, dumps(body), ask, self.route, self.injected, self.resign)
 
 
 @dataclass(slots=True)

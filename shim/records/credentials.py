@@ -67,8 +67,8 @@ def in_header(name: str, value: str) -> list[str]:
     if scheme.lower() == "basic":
         with suppress(ValueError):
             return [rest, *base64.b64decode(rest).decode().split(":", 1)]
-    if scheme.startswith("AWS4-"):  # the rest is a date, a region and a signature for this request alone
-        return re.findall(r"Credential=(\w+)", rest)
+    if scheme.startswith("AWS4-"):  # the rest is a date, a region and the names of headers
+        return re.findall(r"(?:Credential|Signature)=(\w+)", rest)
     if rest and scheme.isalpha():
         return [rest]
     return [value]

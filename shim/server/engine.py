@@ -11,7 +11,7 @@ from yarl import URL
 
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
-from shim.guard import shortage
+from shim.guard import shortage, sigv4
 from shim.guard.call import GuardedCall
 from shim.guard.client import Client, ClientRequest, is_quick
 from shim.guard.headers import Headers, readable
@@ -212,7 +212,7 @@ class Engine:
             target: Target | None = routes.intercepted(origin)
         else:
             own_route = path.startswith("/_shim")
-            self.access.check(given, own_route, routes.holds_keys)
+            self.access.check(given, own_route, routes.spends_keys(given))
             if own_route:
                 return await self._control(request)
             target, path = routes.find(path, given)
@@ -244,6 +244,9 @@ class Engine:
         for check in backend.relay_checks:
             check(target.route)
         headers = target.sign(headers, _key_header(request))
+        if scope := target.resigns(given):
+            body = body or await bodies.read(request)
+            headers = await self.provider.signer.signed(request.method, url, headers, body, scope)
         response = await relay(self.provider, request, url, headers, body)
         self._redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
         return response
@@ -268,7 +271,7 @@ def _client_request(given: Headers, request: Request, path: str, target: Target)
         if not (text.isdecimal() and len(text) < 10):
             raise Rejected(400, "bad_request", "x-shim-min-chars must be a whole number")
         min_chars = int(text)
-    if "Accept-Encoding" in given:
+    if "Accept-Encoding" in given and not sigv4.covers(given, "accept-encoding"):
         request.headers["Accept-Encoding"] = readable(given["Accept-Encoding"])
     conversation = given.get("x-shim-conversation", "")[:200]
     return ClientRequest(request, path, target, conversation, min_chars)

@@ -22,6 +22,7 @@ from shim.guard.headers import READABLE_ENCODINGS, end_to_end
 from shim.guard.routes import is_loopback
 from shim.guard.upstream import Broken, Request, Response, Unreachable
 from shim.server.aiohttp_internals import AbortingResponse, ParseError
+from shim.server.signer import CannotSign, Signer
 
 MAX_HEADER = 1 << 16
 _CONNECT_TIMEOUT = 15
@@ -52,6 +53,7 @@ class Provider:
         self._own_ports = own_ports
         self._proxies = {"all": str(via)} if via else getproxies_environment()
         self._ca = ca
+        self.signer = Signer()
         if ca:
             try:
                 self._tls  # noqa: B018 - a bad file should stop the start, not the first call
@@ -145,8 +147,14 @@ class Provider:
 
     async def __call__(self, request: Request) -> Response:
         method = request.ask.format.method
+        sent = request.headers
+        if request.resign:
+            try:
+                sent = await self.signer.signed(method, request.url, sent, request.body, request.resign)
+            except CannotSign as refused:
+                return Response.refusal(request.ask, refused.failure)
         response = await self.send(
-            method, request.url, request.headers, request.body, decompress=True, reuse=request.ask.repeatable
+            method, request.url, sent, request.body, decompress=True, reuse=request.ask.repeatable
         )
         headers = end_to_end(response.headers)
         if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:

@@ -3,7 +3,8 @@
 from aiohttp import web
 
 from shim.guard.delivery import TRY_AGAIN
-from shim.wire import Failure, error_json
+from shim.wire import Failure, error_json, format_of
+from shim.wire.jsonish import dumps
 
 DRAINING = Failure(503, "shim: the proxy is shutting down; the request was not sent", "shim_shutdown")
 
@@ -18,13 +19,19 @@ def challenge(status: int) -> dict[str, str]:
 def refusal(request: web.BaseRequest, failure: Failure) -> web.Response:
     response = web.Response(
         status=failure.status,
-        body=error_json(request.raw_path, failure),
+        body=_error_body(request, failure),
         content_type="application/json",
         headers=challenge(failure.status),
     )
     if not request.content.is_eof():
         response.force_close()  # the rest of the request is still to come, and will not be read
     return response
+
+
+def _error_body(request: web.BaseRequest, failure: Failure) -> bytes:
+    if "amz-sdk-request" in request.headers and not format_of(request.raw_path):
+        return dumps({"message": failure.message})  # AWS's SDKs show no other field
+    return error_json(request.raw_path, failure)
 
 
 def try_again(request: web.BaseRequest, failure: Failure) -> web.Response:

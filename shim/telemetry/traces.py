@@ -21,6 +21,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from shim.errors import UsageError
+from shim.guard import sigv4
 from shim.guard.facts import CallFacts
 from shim.guard.upstream import Request
 from shim.judge import Verdict
@@ -80,7 +81,7 @@ class Traces:
         request = call.attempts[-1].request
         span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
         spans.attempts.append(span)
-        if self._propagates:
+        if self._propagates and not sigv4.covers(request.headers, "traceparent"):
             _W3C.inject(request.headers, set_span_in_context(span))
 
     def _start(self, call: CallFacts, request: Request, kind: SpanKind, parent: Context) -> Span:

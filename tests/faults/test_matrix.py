@@ -14,6 +14,7 @@ from shim.offline.replay import Replay
 from shim.offline.simulator import Simulator
 from tests import sdks
 from tests.builders import FORMATS, PROSE
+from tests.claude_clouds import CLOUDS
 from tests.fake import Answer
 from tests.faults import rig
 from tests.faults.rig import CALL, cheap_clients  # noqa: F401
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("cheap_clients")
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = FORMATS
 OLLAMA = "ollama"
-CLIENTS = [*FORMATS, OLLAMA]
+CLIENTS = [*FORMATS, OLLAMA, *CLOUDS]
 LIMIT = 250
 
 
@@ -119,7 +120,9 @@ PROMISES = {
     "broken_arguments": Promise(
         lambda s: isinstance(s.error, ValueError) or s.got.calls[0][1].endswith(",}"),
         tools=True,
-        applies=lambda format, stream: format in (CHAT, RESPONSES) or (format == ANTHROPIC and stream),
+        applies=lambda format, stream: (
+            format in (CHAT, RESPONSES) or (format.startswith(ANTHROPIC) and stream)
+        ),
     ),
     "invalid_arguments": Promise(
         lambda s: s.got.calls == [("write_file", {"text": PROSE})], tools=True, warning="schema-violation"

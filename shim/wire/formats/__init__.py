@@ -5,6 +5,8 @@ from urllib.parse import unquote
 
 from shim.wire.format import Format
 from shim.wire.formats.anthropic import Anthropic
+from shim.wire.formats.anthropic.bedrock import BedrockAnthropic
+from shim.wire.formats.anthropic.vertex import VertexAnthropic
 from shim.wire.formats.bedrock_converse import BedrockConverse
 from shim.wire.formats.code_assist import CodeAssist
 from shim.wire.formats.gemini import Gemini
@@ -22,6 +24,8 @@ REGISTRY: list[Format] = [
     Ollama(),
     OllamaGenerate(),
     BedrockConverse(),
+    BedrockAnthropic(),
+    VertexAnthropic(),
 ]
 DEFAULT = REGISTRY[0]  # for an error at a URL that is in no format
 

@@ -32,7 +32,7 @@ class AnthropicReader(Reader):
     }
     own_endings = frozenset([*spelling.values(), "stop_sequence", "model_context_window_exceeded"])
     event_names = (*Reader.event_names, "content_block")
-    marks = ("content", "stop_reason")
+    marks: tuple[str, ...] = ("content", "stop_reason")
 
     def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
