@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 KEY = "shim-offline-key"
+_NO_GOOGLE_METADATA = {"NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none"}  # for Python, and Node
 
 
 def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
@@ -25,7 +26,4 @@ def for_google(environ: Mapping[str, str]) -> dict[str, str]:
         "CLOUD_ML_REGION": "global",
     }
     variables = {name: environ.get(name) or value for name, value in usual.items()}
-    return variables | {
-        "NO_GCE_CHECK": "true",
-        "METADATA_SERVER_DETECTION": "none",
-    }  # Python's switch, and Node's
+    return variables | _NO_GOOGLE_METADATA

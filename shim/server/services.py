@@ -8,6 +8,8 @@ from importlib.util import find_spec
 
 from yarl import URL
 
+from shim.guard.routes import is_loopback
+
 AWS_TOKEN = "AWS_BEARER_TOKEN_BEDROCK"
 _BOTO = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 _OLLAMA_PORT = 11434
@@ -84,5 +86,8 @@ def can_be_adopted(variable: Variable, environ: Mapping[str, str]) -> bool:
         return True
     if AWS_TOKEN in environ:
         return not refuses_plain_http(variable, environ)
+    url = inherited(variable, environ)
+    if url and is_loopback(url.host or ""):
+        return True  # it is sent the host that the client signed
     has_credentials = environ.get("AWS_ACCESS_KEY_ID") or environ.get("AWS_PROFILE")
     return bool(has_credentials and find_spec("botocore"))
