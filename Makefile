@@ -12,7 +12,7 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo test test-lowest lint bench frameworks install pins lowest-pins
+.PHONY: demo test test-lowest test-codex lint bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
@@ -24,6 +24,11 @@ test: $(VENV)/.dev
 test-lowest:
 	@python=$$(sh .ci/find-python 3.11); [ -n "$$python" ] || { echo "This needs Python 3.11" >&2; exit 1; }; \
 	  $(MAKE) test PYTHON="$$python" VENV=.venv-lowest PINS=requirements/lowest.txt
+
+# The real Codex CLI from npm, on the simulator: guarded, and under chaos.
+test-codex: $(VENV)/.dev
+	npm install --no-audit --no-fund --prefix .venv-frameworks/codex @openai/codex@0.177.3
+	PATH="$(CURDIR)/.venv-frameworks/codex/node_modules/.bin:$$PATH" $(BIN)/pytest tests/codex/check_codex.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
