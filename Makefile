@@ -12,7 +12,7 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo test test-lowest test-codex lint bench frameworks install pins lowest-pins
+.PHONY: demo test test-lowest test-codex test-ollama lint bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
@@ -29,6 +29,16 @@ test-lowest:
 test-codex: $(VENV)/.dev
 	npm install --no-audit --no-fund --prefix .venv-frameworks/codex @openai/codex@0.177.3
 	PATH="$(CURDIR)/.venv-frameworks/codex/node_modules/.bin:$$PATH" $(BIN)/pytest tests/codex/check_codex.py $(ARGS)
+
+# A real Ollama server with a small real model. OLLAMA=/path/to/ollama spares the install.
+OLLAMA ?= $(VENV)/ollama/bin/ollama
+test-ollama: $(VENV)/.dev $(filter $(VENV)/ollama/%,$(OLLAMA))
+	@$(INSTALL) huggingface_hub
+	OLLAMA="$(abspath $(shell command -v $(OLLAMA) || echo $(OLLAMA)))" HF_HUB_DISABLE_TELEMETRY=1 \
+	  $(BIN)/pytest tests/real/ollama_server.py $(ARGS)
+
+$(VENV)/ollama/bin/ollama: | $(VENV)/.dev
+	micromamba create --yes --quiet --prefix "$(abspath $(VENV)/ollama)" --channel conda-forge 'ollama=*=cpu*'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """The benchmark. docs/benchmarks.md has its method and its figures.
 
-usage: python -m tests.bench [--rivals BIN] [--rounds N] [cpu] [mitmproxy] [start] [streams] [memory] [growth]
+usage: python -m tests.bench [--rivals BIN] [--rounds N] [PART]...
+parts: cpu framings mitmproxy start streams memory growth
 """
 
 import argparse
@@ -11,9 +12,11 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import aiohttp
 import uvloop
 
 from tests.bench import targets
@@ -84,6 +87,34 @@ async def cpu(stack, folder, provider, upstream, rivals):
     measured = targets.proxies(stack, folder, upstream, rivals)
     await compare(measured)
     await latency(provider, measured)
+
+
+async def framings(stack, folder, provider, upstream, rivals):
+    order = f"stream {CHUNKS} 5 @@@@@@@@"
+    loads = {
+        "NDJSON": (targets.OLLAMA_PATH, order),
+        "AWS event stream": (targets.CONVERSE_PATH, [{"text": order}]),
+    }
+    command = [*targets.SERVERS, "relay", "{port}", upstream]
+    relay = stack.enter_context(targets.started("relay", folder, command))
+    shim = stack.enter_context(targets.shim("shim", folder, upstream))
+    table("CPU for a chunk", "relay", "shim")
+    for name, (path, content) in loads.items():
+        body = {"model": "m", "messages": [{"role": "user", "content": content}]}
+        pair = [replace(target, url=target.url.replace(targets.PATH, path)) for target in (relay, shim)]
+        await check_guarded(pair[1], body)
+        rounds = [[await cpu_per_call(each, body, CLIENTS) / CHUNKS for each in pair] for _ in range(ROUNDS)]
+        bare, own = (median(costs) * 1e6 for costs in zip(*rounds, strict=True))
+        ratio = median(guarded / relayed for relayed, guarded in rounds)
+        row(name, f"1.00 ({bare:.0f} µs)", f"{ratio:.2f} ({own:.0f} µs)")
+
+
+async def check_guarded(shim, body):
+    """A stream that shim only relayed would flatter it."""
+    async with aiohttp.ClientSession() as session, session.post(shim.url, json=body) as response:
+        await response.read()
+    if response.headers.get("x-shim-verdict") not in ("pending", "ok"):
+        raise SystemExit(f"shim did not judge {shim.url}: {dict(response.headers)}")
 
 
 async def mitmproxy(stack, folder, provider, upstream, rivals):
@@ -177,7 +208,7 @@ async def main(parts, rivals):
                 await PARTS[part](stack, folder, provider, provider.url.removesuffix(targets.PATH), rivals)
 
 
-PARTS = {part.__name__: part for part in (cpu, mitmproxy, start, streams, memory, growth)}
+PARTS = {part.__name__: part for part in (cpu, framings, mitmproxy, start, streams, memory, growth)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)

@@ -71,7 +71,7 @@ async def send(target, body, calls, clients):
                     tail = tail[-4000:] + chunk
                     if first is None and b'"content":" ' in tail:
                         first = time.perf_counter() - start
-            if response.status != 200 or b'"stop"' not in tail:
+            if response.status != 200 or not (b'"stop"' in tail or b'"end_turn"' in tail):
                 raise SystemExit(f"{target.name} answered {response.status}: {tail[-300:]!r}")
             timings.append((first, time.perf_counter() - start))
 

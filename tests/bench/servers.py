@@ -11,8 +11,12 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
+from shim.wire.framing import SSE
+from shim.wire.framing.eventstream import EVENT_STREAM
+from shim.wire.framing.ndjson import NDJSON
 from shim.wire.jsonish import dumps
 from tests.bench.load import prose
+from tests.bench.targets import CONVERSE_PATH, OLLAMA_PATH
 
 HEAD = {
     "id": "chatcmpl-0123456789abcdef",
@@ -56,15 +60,50 @@ def stream(chunks, size, near_loop):
     ]
 
 
+@cache
+def ollama_stream(chunks):
+    def line(text, **more):
+        message = {"role": "assistant", "content": text}
+        head = {"model": "m", "created_at": "2026-01-01T00:00:00.123456789Z"}
+        return NDJSON.frame(head | {"message": message, "done": False} | more)
+
+    ending = line("", done=True, done_reason="stop", prompt_eval_count=9, eval_count=chunks)
+    return [*(line(f" {word}") for word in prose(chunks * 12, 1).split()[:chunks]), ending]
+
+
+@cache
+def converse_stream(chunks):
+    def frame(name, **data):
+        return EVENT_STREAM.frame(data | {"p": "abcdefghijklmnopqrstuvwxyz"}, name)
+
+    words = prose(chunks * 12, 1).split()[:chunks]
+    ending = frame("contentBlockStop", contentBlockIndex=0) + frame("messageStop", stopReason="end_turn")
+    ending += frame("metadata", usage={"inputTokens": 9, "outputTokens": chunks, "totalTokens": 9 + chunks})
+    return [
+        frame("messageStart", role="assistant"),
+        *(frame("contentBlockDelta", contentBlockIndex=0, delta={"text": f" {word}"}) for word in words),
+        ending,
+    ]
+
+
 async def provider(request):
     """A prompt that starts `stream CHUNKS MILLISECONDS` is streamed, so any gateway passes the order on."""
     body = await request.content.read()
     if (at := body.find(b'"stream ', 0, 400)) < 0:
         return web.Response(body=whole(len(body) // 100 * 100), content_type="application/json")
     chunks, pace = map(int, body[at : at + 40].split()[1:3])
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    if request.path == OLLAMA_PATH:
+        framing = NDJSON
+        events = ollama_stream(chunks)
+    elif request.path == CONVERSE_PATH:
+        framing = EVENT_STREAM
+        events = converse_stream(chunks)
+    else:
+        framing = SSE
+        events = stream(chunks, len(body) // 100 * 100, b"near loop" in body[:400])
+    response = web.StreamResponse(headers={"Content-Type": framing.content_type})
     await response.prepare(request)
-    for event in stream(chunks, len(body) // 100 * 100, b"near loop" in body[:400]):
+    for event in events:
         await response.write(event)
         if pace:
             await asyncio.sleep(pace / 1000)

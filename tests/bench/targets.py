@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 
 PATH = "/v1/chat/completions"
+OLLAMA_PATH = "/api/chat"
+CONVERSE_PATH = "/model/m/converse-stream"
 SERVERS = [sys.executable, "-m", "tests.bench.servers"]
 SHIM = [sys.executable, "-m", "shim"]
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM wants a master key; every target is sent it
