@@ -73,7 +73,7 @@ class Target:
         `elsewhere`: the client chose another origin.
         """
         signed = sigv4.signature(given)
-        if not signed or self.key or self.intercepted or self.stands_in:
+        if not signed or self.key or self.intercepted or self.stands_in or self.url is SIMULATOR_URL:
             return None
         if scope := sigv4.bedrock_scope(self.url):
             return scope

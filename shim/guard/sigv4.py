@@ -24,6 +24,7 @@ _BEDROCK = re.compile(
 _NEVER_COPIED = frozenset(
     "content-length transfer-encoding proxy-authorization x-shim-token x-shim-hop x-shim-origin".split()
 )
+LIFETIME = 270.0  # seconds; AWS allows five minutes, and clocks differ
 
 
 class Scope(NamedTuple):

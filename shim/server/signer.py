@@ -82,7 +82,8 @@ def _sign(
     from botocore.awsrequest import AWSRequest
 
     # AWS requires only these to be signed, and a proxy further on may change the others.
-    required = {name: ",".join(headers.getall(name)) for name in headers if name.lower().startswith("x-amz")}
+    names = {name.lower() for name in headers if name.lower().startswith(("x-amz", "content-type"))}
+    required = {name: ",".join(headers.getall(name)) for name in names}
     request = AWSRequest(method, str(url.with_user(None)), required, body)
     SigV4Auth(credentials, scope.service, scope.region).add_auth(request)
     return {name: request.headers[name] for name in _OLD_SIGNATURE if name in request.headers}

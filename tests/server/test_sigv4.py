@@ -190,6 +190,19 @@ async def test_behind_a_base_url_every_request_is_signed_again(bedrock, proxy, h
     assert sum("another AWS key" in warning for warning in warnings) == 1
 
 
+async def test_only_the_proxys_own_signature_is_retried_late(mock, proxy, monkeypatch):
+    monkeypatch.setattr(sigv4, "LIFETIME", 0)
+    provider = await mock(says(text=""))
+    provider.checks_host = False
+    engine = await proxy(provider, attempts=2)
+
+    for key in (CLIENT, OWN):
+        with pytest.raises(ClientError, match="shim: empty"):
+            await invoke(engine.url, key=key)
+
+    assert [key for key, _, _ in provider.signers] == [CLIENT, OWN, OWN]
+
+
 async def test_a_bearer_token_passes_and_an_unsigned_request_stays_so(bedrock, proxy, post):
     provider = await bedrock()
     engine = await proxy(provider)

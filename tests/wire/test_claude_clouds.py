@@ -104,8 +104,9 @@ async def test_a_stream_that_ends_early_raises_in_both_clients(fake, proxy):
 
 async def test_boto3_is_told_of_a_reply_that_stays_empty(fake, proxy):
     engine = await proxy(await fake(says(text="")))
-    with pytest.raises(ClientError, match="shim: empty"):
+    with pytest.raises(ClientError, match="shim: empty") as raised:
         await invoke(engine.url, stream=False)
+    assert raised.value.response["Error"]["Code"] == "ModelErrorException"  # which boto3 does not retry
 
 
 async def test_both_clients_skip_keep_alives(fake):
@@ -129,7 +130,7 @@ async def test_a_repair_keeps_a_chunks_other_fields(fake, proxy, post):
     )
 
 
-@pytest.mark.parametrize("status", [502])
+@pytest.mark.parametrize("status", [400, 429, 503])
 def test_an_exception_frame_has_the_status_of_its_type(status):
     failure = read_reply(STREAMED, STREAMED.format.error_event(STREAMED, Failure(status, "no"))).failure
     assert (failure.status, failure.message) == (status, "no")

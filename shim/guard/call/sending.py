@@ -4,6 +4,7 @@ import logging
 from time import monotonic
 
 from shim.config.settings import Policy
+from shim.guard import sigv4
 from shim.guard.attempt.actions import steps_for
 from shim.guard.attempt.repeats import blames_request, is_failure, may_repeat, retry_could_help
 from shim.guard.call.context import ConversationContext
@@ -69,6 +70,14 @@ class Sender:
         all_were_tried = len(call.attempts) >= len(call.targets)
         if all_were_tried and attempt.verdict.signals and blames_request(attempt):
             return False  # only another upstream might take the request whole
+        if len(call.targets) == 1 and _signature_expired(attempt, call):
+            return False  # a 403 would hide what went wrong, and the client's own retry is signed anew
         if is_misconfigured_fallback(attempt, call) and may_repeat(attempt):
             return True
         return "retry" in steps_for(attempt, self._policy) and retry_could_help(attempt)
+
+
+def _signature_expired(attempt: AddressedAttempt, call: CallFacts) -> bool:
+    request = attempt.request
+    is_old = monotonic() - call.start > sigv4.LIFETIME
+    return is_old and not request.resign and sigv4.signature(request.headers) is not None

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from shim.wire.format import Ask
 from shim.wire.formats.anthropic import Anthropic
 from shim.wire.formats.anthropic.reader import AnthropicReader
+from shim.wire.formats.bedrock_converse import BedrockConverse, errors
 from shim.wire.framing import WHOLE, Event, parsed
 from shim.wire.framing.eventstream import EventStream, EventStreamSplitter, Frame
 from shim.wire.jsonish import Json, dumps, loads, obj, string
@@ -19,6 +20,8 @@ _MODEL = re.compile(r"(?<=/model/)(?:arn(?::|%3[Aa]).+|[^/]+)(?=/invoke(?:-with-
 _VENDOR = re.compile(r"(?:^|/)[a-z0-9-]+\.[a-z][^/]*$")  # as in meta.llama3 or us.amazon.nova
 _CLAUDE = re.compile("anthropic|claude")
 _CHUNK = "chunk"
+_CLAUDES_KEYS = ("type", *AnthropicReader.marks)
+_CONVERSE = BedrockConverse()  # errors are Bedrock's own, and the same at each endpoint
 
 
 class ChunkSplitter(EventStreamSplitter):
@@ -51,9 +54,9 @@ class BedrockAnthropicReader(AnthropicReader):
     marks = (*AnthropicReader.marks, "message", "Message")
 
     def read(self, event: Event, data: Json) -> None:
-        is_bedrocks_own = event.framing is WHOLE and data.keys().isdisjoint(("type", *AnthropicReader.marks))
-        if is_bedrocks_own and (message := string(data.get("message") or data.get("Message"))):
-            self.fail(event, Failure(502, message))
+        is_bedrocks_own = event.framing is WHOLE and data.keys().isdisjoint(_CLAUDES_KEYS)
+        if is_bedrocks_own and (failure := errors.failure_in(data)):
+            self.fail(event, failure)
         else:
             super().read(event, data)
 
@@ -63,7 +66,9 @@ class BedrockAnthropic(Anthropic):
     streaming = Chunks()
     distinctive_path = True
     key_header = ("Authorization", "Bearer {}")
-    provider = "aws.bedrock"
+    final_status = _CONVERSE.final_status
+    usual_errors = _CONVERSE.usual_errors
+    provider = _CONVERSE.provider
 
     def matches(self, path: str) -> bool:
         """Every model has this endpoint, each with a body of its own. An ARN or an alias may be any."""
@@ -89,10 +94,13 @@ class BedrockAnthropic(Anthropic):
         return _MODEL.sub(quote(model, safe=""), path), body
 
     def error_body(self, failure: Failure) -> Json:
-        return {"message": failure.message}
+        return _CONVERSE.error_body(failure)
+
+    def error_headers(self, status: int) -> dict[str, str]:
+        return _CONVERSE.error_headers(status)
 
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
-        return self.streaming.error(self.error_body(failure), "modelStreamErrorException", first)
+        return _CONVERSE.error_event(ask, failure, first)
 
 
 def _model(path: str) -> str:
