@@ -2,7 +2,8 @@
 
 import re
 
-from shim.wire import Ask
+from shim.wire import Ask, PastCall
+from shim.wire.jsonish import obj, parse
 
 # Frameworks take their structured result through a tool: final_result, final_answer, or a class's name.
 _OUTPUT = re.compile(
@@ -15,18 +16,33 @@ _MOST_CALLS = 4
 
 
 def called(ask: Ask) -> list[str]:
-    """The tools called since the user last spoke. One whose call the provider holds has no name."""
-    names: list[str] = []
+    """The tools called since the user last spoke. One whose call the provider holds has no name.
+
+    A call that could not be run does not count, so that it is made again, as a real model would.
+    """
+    calls: list[PastCall] = []
     answered = False
     for message in ask.messages:
         # Agents add reminders to their tool results, which is not the user speaking.
         if message.role == "user" and not answered:
-            names = []
-        names += [call.name for call in message.calls]
+            calls = []
+        calls += message.calls
         answered = message.role == "tool" or (answered and message.role != "assistant")
-        if answered and not names:
-            names = [""]
-    return names
+        if answered and not calls:
+            calls = [PastCall("", "", None)]
+    if len(calls) >= _MOST_CALLS:
+        return [call.name for call in calls]
+    return [call.name for call in calls if not call.name or _could_run(ask, call)]
+
+
+def _could_run(ask: Ask, call: PastCall) -> bool:
+    tool = ask.tools.get(call.name)
+    if tool is None:
+        return ask.unlisted_tools or not ask.tools
+    if tool.schema is None:
+        return True
+    arguments = parse(call.arguments or "{}")
+    return arguments.state == "whole" and obj(arguments.value).keys() >= set(tool.required)
 
 
 def offered(ask: Ask) -> list[str]:
