@@ -16,6 +16,7 @@ from shim.guard.upstream import Request, Response, Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
+from shim.server import made_up
 from shim.server.access import Access, token_for
 from shim.server.backend import Backend, RelayCheck, Switch
 from shim.server.control import Control, OwnRoutes
@@ -179,6 +180,8 @@ async def running(
         switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
         files = list(journals.values())
         own_routes = {("GET", "/_shim/metrics"): scrape_route(metrics, switch, files)} | page_routes
+        if private:
+            own_routes["POST", made_up.GOOGLE_TOKEN_PATH] = made_up.google_token
         control = Control(switch, files, own_routes)
         engine = Engine(settings, switch, access, provider, redactor, control, metrics.unjudged)
 

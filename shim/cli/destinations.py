@@ -25,7 +25,7 @@ def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
     if _is_stood_in_for("bedrock", engine.settings, routes):
         environment |= made_up.for_aws(environment)
     if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
-        environment |= made_up.for_google(environment)
+        environment |= made_up.for_google(engine.url, environment)
     if engine.settings.offline:
         environment.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
     if engine.settings.intercepting:

@@ -56,7 +56,7 @@ class Shim:
         self.url = server.engine.url
         keys = [*_KEYS, *filter(os.environ.get, _KEYS_IF_SET)]
         self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(keys, "shim")
-        self.env |= made_up.for_aws(os.environ) | made_up.for_google(os.environ)
+        self.env |= made_up.for_aws(os.environ) | made_up.for_google(self.url, os.environ)
         self._server = server
         self._plan = plan
         self._records: list[Record] = []

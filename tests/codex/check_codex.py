@@ -52,5 +52,5 @@ async def test_the_guard_of_a_live_run_recovers_an_empty_reply(shim, proxy, tmp_
 
 
 async def test_chaos_needs_no_flag(shim):
-    _, out, err = await shim("chaos", "cut-stream", "tiny-replies", "--json", "-")
+    _, out, err = await shim("chaos", "errors-in-200", "tiny-replies", "--json", "-")
     assert [run["outcome"] for run in json.loads(out)["runs"]] == ["survived", "silent-failure"], err

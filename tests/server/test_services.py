@@ -1,5 +1,6 @@
 """Clients with no built-in route reach the proxy by their own variables, or are said not to."""
 
+import asyncio
 import os
 import ssl
 import sys
@@ -95,15 +96,20 @@ async def test_run_sends_an_inherited_ollama_hosts_calls_on(fake, cli):
 
 
 async def test_only_an_offline_run_gets_made_up_credentials(proxy, monkeypatch):
-    from google.oauth2.credentials import Credentials
+    from google.auth.external_account_authorized_user import Credentials
+    from google.auth.transport.requests import Request
 
     monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "t")
     monkeypatch.setenv("AWS_REGION", "eu-west-3")
-    offline, live = await proxy("simulator"), await proxy("http://127.0.0.1:1", intercept=True)
+    offline = await proxy("simulator", parts={"private": True})
+    live = await proxy("http://127.0.0.1:1", intercept=True)
     given = child_environment(offline, offline.app.routes)
     assert (given["AWS_ACCESS_KEY_ID"], given["AWS_DEFAULT_REGION"]) == ("shim-offline-key", "eu-west-3")
     assert given["AWS_EC2_METADATA_DISABLED"] == "true" and "AWS_BEARER_TOKEN_BEDROCK" not in given
-    assert Credentials.from_authorized_user_file(given["GOOGLE_APPLICATION_CREDENTIALS"]).valid
+    google = Credentials.from_file(given["GOOGLE_APPLICATION_CREDENTIALS"])
+    assert google.token_url.startswith(offline.url)
+    await asyncio.to_thread(google.refresh, Request())
+    assert google.token == "shim-offline-key"
     given = child_environment(live, live.app.routes)
     assert not given.keys() & {"AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS", BOTO}
     for name in ("AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE"):
