@@ -46,7 +46,11 @@ class Seen:
         return getattr(self.error, "status_code", None) or getattr(self.error, "code", None)
 
     def raised(self, words):
-        return isinstance(self.error, sdks.ERRORS) and words in str(self.error).lower()
+        # Older releases of AnthropicBedrock raise a ValueError on an exception frame.
+        is_exception_frame = isinstance(self.error, ValueError) and ":exception-type" in str(self.error)
+        return (is_exception_frame or isinstance(self.error, sdks.ERRORS)) and words in str(
+            self.error
+        ).lower()
 
     def says(self, text, ending):
         return (self.got.text, self.got.calls, self.got.ending) == (text, [], ending)

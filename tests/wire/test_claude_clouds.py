@@ -96,7 +96,8 @@ async def test_an_empty_reply_is_retried(fake, proxy, cloud, stream):
 
 async def test_a_stream_that_ends_early_raises_in_both_clients(fake, proxy):
     engine = await proxy(await fake(Answer(lambda asked: frames(body(asked, PROSE))[:5])))
-    with pytest.raises(anthropic.APIStatusError, match="interrupted"):
+    # Older releases raise a ValueError.
+    with pytest.raises((anthropic.APIStatusError, ValueError), match="interrupted"):
         await sdks.call(engine.url, BEDROCK, stream=True)
     with pytest.raises(EventStreamError, match="interrupted"):
         await invoke(engine.url, stream=True)
