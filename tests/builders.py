@@ -36,6 +36,9 @@ def request(
     if format == "ollama":
         path, body = ollama_request(stream, prompt, tools and tool, wants_json, limit)
         return path, body | extra
+    if format == "bedrock-converse":
+        path, body = converse_request(stream, prompt, tools and tool, wants_json, limit)
+        return path, body | extra
     if format == "gemini":
         path = "/v1beta/models/m:" + ("streamGenerateContent?alt=sse" if stream else "generateContent")
         config = {"maxOutputTokens": limit} | ({"responseMimeType": "application/json"} if wants_json else {})
@@ -79,6 +82,20 @@ def ollama_request(stream, prompt, tool, wants_json, limit):
     if wants_json:
         body["format"] = "json"
     return "/api/chat", body
+
+
+def converse_request(stream, prompt, tool, wants_json, limit):
+    body = {
+        "messages": [{"role": "user", "content": [{"text": prompt}]}],
+        "inferenceConfig": {"maxTokens": limit},
+    }
+    if tool:
+        spec = {"name": tool["name"], "inputSchema": {"json": tool["parameters"]}}
+        body["toolConfig"] = {"tools": [{"toolSpec": spec}]}
+    if wants_json:
+        structure = {"jsonSchema": {"schema": '{"type": "object"}'}}
+        body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
+    return "/model/m/converse" + ("-stream" if stream else ""), body
 
 
 def ask(format, stream=False, **options):

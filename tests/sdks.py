@@ -7,18 +7,19 @@ from functools import partial
 import anthropic
 import ollama
 import openai
+from botocore.exceptions import ClientError
 from google import genai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from tests import claude_clouds, ollama_client
+from tests import boto3_client, claude_clouds, ollama_client
 from tests.builders import request
 
-ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, ollama.ResponseError)
+ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, ollama.ResponseError, ClientError)
 _ENDINGS = {
     **dict.fromkeys(["stop", "completed", "end_turn", "STOP"], "stop"),
     **dict.fromkeys(["tool_calls", "tool_use"], "tool_calls"),
     **dict.fromkeys(["length", "max_output_tokens", "max_tokens", "MAX_TOKENS"], "length"),
-    **dict.fromkeys(["content_filter", "refusal", "SAFETY"], "content_filter"),
+    **dict.fromkeys(["content_filter", "content_filtered", "refusal", "SAFETY"], "content_filter"),
 }
 
 
@@ -152,5 +153,6 @@ async def _gemini(url, body, stream, max_retries, timeout):
 
 
 _SDKS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+_SDKS["bedrock-converse"] = boto3_client.call
 _SDKS["ollama"] = ollama_client.call
 _SDKS |= {cloud: partial(_claude_at, cloud) for cloud in claude_clouds.CLOUDS}

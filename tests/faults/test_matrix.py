@@ -23,7 +23,8 @@ pytestmark = pytest.mark.usefixtures("cheap_clients")
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = FORMATS
 OLLAMA = "ollama"
-CLIENTS = [*FORMATS, OLLAMA, *CLOUDS]
+CONVERSE = "bedrock-converse"
+CLIENTS = [*FORMATS, OLLAMA, CONVERSE, *CLOUDS]
 LIMIT = 250
 
 
@@ -43,6 +44,8 @@ class Seen:
 
     @property
     def status(self):
+        if self.format == CONVERSE:
+            return self.error.response["ResponseMetadata"]["HTTPStatusCode"]
         return getattr(self.error, "status_code", None) or getattr(self.error, "code", None)
 
     def raised(self, words):
@@ -79,9 +82,22 @@ def hung_up(seen):
     return any(word in chain for word in ("connection", "payload", "readerror"))
 
 
+def unreadable(seen, kind):
+    """boto3 takes a body that is not JSON for one with no fields."""
+    if seen.format == CONVERSE and not seen.stream:
+        return seen.says("", None)
+    return isinstance(seen.error, kind) and not seen.raised("")
+
+
+def corrupted(seen):
+    if seen.format == CONVERSE:  # boto3 drops the event, and says nothing
+        return seen.got.ending == "stop" and len(seen.got.text) == len(PROSE) - 24
+    return isinstance(seen.error, ValueError)
+
+
 def unended(seen):
     if not seen.stream:
-        return isinstance(seen.error, json.JSONDecodeError)
+        return unreadable(seen, json.JSONDecodeError)
     return seen.got.ending in (None, "in_progress") and len(seen.got.text) < len(PROSE)
 
 
@@ -125,7 +141,7 @@ PROMISES = {
         lambda s: isinstance(s.error, ValueError) or s.got.calls[0][1].endswith(",}"),
         tools=True,
         applies=lambda format, stream: (
-            format in (CHAT, RESPONSES) or (format.startswith(ANTHROPIC) and stream)
+            format in (CHAT, RESPONSES) or (format.startswith((ANTHROPIC, CONVERSE)) and stream)
         ),
     ),
     "invalid_arguments": Promise(
@@ -145,17 +161,17 @@ PROMISES = {
     "inflate_usage": Promise(lambda s: s.counts(10 * s.healthy.output_tokens)),
     "cut_stream": Promise(unended),
     "error_event": Promise(lambda s: s.raised("overloaded"), {"status": 529}, applies=streamed),
-    "corrupt_frame": Promise(lambda s: isinstance(s.error, ValueError), applies=streamed),
+    "corrupt_frame": Promise(corrupted, applies=streamed),
     "repeated_frame": Promise(repeats_its_start, applies=streamed),
     "tool_index": Promise(
-        # Newer releases of the Responses helper look the index up, and so get by.
-        lambda s: isinstance(s.error, IndexError) or (s.format == RESPONSES and s.intact),
+        # Newer releases of the Responses helper look the index up, and so get by. So do boto3's users.
+        lambda s: isinstance(s.error, IndexError) or (s.format in (RESPONSES, CONVERSE) and s.intact),
         tools=True,
         applies=lambda format, stream: stream and format not in (GEMINI, OLLAMA),
     ),
     "http_error": Promise(lambda s: s.raised("") and s.status == 503),
     "error_in_200": Promise(error_in_200, {"status": 529}),
-    "html_page": Promise(lambda s: s.error and not s.raised("")),
+    "html_page": Promise(lambda s: unreadable(s, Exception)),
     "stall": Promise(lambda s: not s.got and not s.error),
     "slow_drip": Promise(lambda s: s.intact, {"every": 0}),
     "latency": Promise(lambda s: s.intact, {"delay": "1ms"}),
