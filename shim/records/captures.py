@@ -75,7 +75,8 @@ def _binary(text: str) -> bytes:
     """An event stream that was saved as text, as mitmproxy does with one that is mostly letters."""
     for charset in ("latin-1", "utf-8"):
         with suppress(UnicodeError):
-            if is_sound_start(body := text.encode(charset, "surrogateescape")):
+            body = text.encode(charset, "surrogateescape")
+            if is_sound_start(body) and "\N{REPLACEMENT CHARACTER}" not in text:
                 return body
     raise ValueError("a binary body was saved as text, which lost some of its bytes")
 

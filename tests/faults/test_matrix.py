@@ -77,9 +77,9 @@ def streamed(format, stream):
 
 
 def hung_up(seen):
-    """The SDKs differ in the class, and all name the connection or the payload."""
+    """The SDKs differ in the class, and all name the connection, the payload or its early end."""
     chain = f"{seen.error!r} {seen.error.__cause__!r}".lower()
-    return any(word in chain for word in ("connection", "payload", "readerror"))
+    return any(word in chain for word in ("connection", "payload", "readerror", "prematurely"))
 
 
 def unreadable(seen, kind):
@@ -90,8 +90,8 @@ def unreadable(seen, kind):
 
 
 def corrupted(seen):
-    if seen.format == CONVERSE:  # boto3 drops the event, and says nothing
-        return seen.got.ending == "stop" and len(seen.got.text) == len(PROSE) - 24
+    if seen.format == CONVERSE:  # boto3 gives the program an event with no fields
+        return isinstance(seen.error, KeyError)
     return isinstance(seen.error, ValueError)
 
 
