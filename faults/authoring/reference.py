@@ -21,7 +21,7 @@ _PAGE = """\
 <!-- Generated from the fault classes: shim scenario faults --markdown > docs/faults.md -->
 
 The faults that a [scenario](scenarios.md) can use. `shim scenario faults` prints this list, with those that
-installed packages add. Each works in all four formats, whole and streamed, unless it says otherwise. A fault
+installed packages add. Each works in every format, whole and streamed, unless it says otherwise. A fault
 that cannot apply to a response leaves it alone, gives its reason in the journal, and does not count as fired.
 
 Every fault also takes `chance` and `when`, the [triggers](scenarios.md#triggers). A share is written `0.4` or

@@ -40,7 +40,7 @@ def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
             f"{name} holds no request bodies, so there is no history to audit; use --record, not --journal"
         )
     if not steps:
-        raise UsageError(f"{name} holds no Chat, Responses, Messages or Gemini call")
+        raise UsageError(f"{name} holds no chat call in a format that shim reads")
     link(steps)
     audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
     audit.remote = sum(step.remote for step in steps)

@@ -109,7 +109,7 @@ class Check:
                         self.skipped += 1
                     self.progress.show(source, calls)
             if not calls:
-                raise UsageError(f"{source.name} holds no Chat, Responses, Messages or Gemini call")
+                raise UsageError(f"{source.name} holds no chat call in a format that shim reads")
         except UsageError as error:
             self.unusable += 1
             self._say(str(error))

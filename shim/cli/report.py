@@ -87,7 +87,7 @@ def _read(journal: str, settings: Settings) -> Report:
     finally:
         progress.clear()
     if not made.summary.calls:
-        raise UsageError(f"{source.name} holds no usable Chat, Responses, Messages or Gemini call")
+        raise UsageError(f"{source.name} holds no usable chat call in a format that shim reads")
     return made
 
 

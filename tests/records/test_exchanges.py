@@ -90,7 +90,7 @@ def test_a_bad_line_is_reported_by_number_and_the_rest_is_judged(check):
     [
         (b"", "f holds no exchanges"),
         (b"a,b\n" * 5000, "f:1: not JSON: expecting value at column 1; no other line is usable either"),
-        (OTHER, "f holds no Chat, Responses, Messages or Gemini call"),
+        (OTHER, "f holds no chat call in a format that shim reads"),
         (
             (GOOD + EMPTY).replace(b"\n", b"\r"),
             "f:1: the lines end in CR alone; save the file with LF or CRLF",

@@ -17,7 +17,7 @@ from shim.wire.binary import with_text
 from shim.wire.framing import EVENT_STREAM
 from tests import builders, sdks
 from tests.builders import PROSE
-from tests.fake import HEALTHY, Answer, says
+from tests.fake import Answer, says
 from tests.wire.test_eventstream import event, flipped, frame, header, split
 
 FORMAT = "bedrock-converse"
@@ -127,16 +127,20 @@ async def test_boto3_is_spared_a_failure_before_the_text_and_raises_on_one_after
         await sdks.call(engine.url, FORMAT, stream=True)
 
 
-async def test_boto3_does_not_repeat_a_call_that_may_have_run_code(proxy, fake):
-    upstream = await fake(says(text=""), HEALTHY)
-    engine = await proxy(upstream)
-    body = BODY | {"toolConfig": {"tools": [{"systemTool": {"name": "nova_code_interpreter"}}]}}
+async def test_boto3_does_not_retry_a_verdict_that_the_guard_has_confirmed(proxy, fake):
+    upstream = await fake(says(text=""))
+    engine = await proxy(upstream, attempts=2)
     with pytest.raises(ClientError, match=r"ModelErrorException.*: shim: empty") as raised:
-        await sdks.call(engine.url, FORMAT, body=body, retries=2)
+        await sdks.call(engine.url, FORMAT, retries=2)
     assert (
         raised.value.response["ResponseMetadata"]["HTTPHeaders"]["x-amzn-errortype"] == "ModelErrorException"
     )
-    assert len(upstream.seen) == 1
+    assert len(upstream.seen) == 2
+
+
+@pytest.mark.parametrize(("tool", "repeatable"), [("nova_code_interpreter", False), ("nova_grounding", True)])
+def test_a_call_that_may_run_code_is_not_repeatable(tool, repeatable):
+    assert read_ask(URL, {"toolConfig": {"tools": [{"systemTool": {"name": tool}}]}}).repeatable == repeatable
 
 
 async def test_a_recording_is_redacted_shown_and_replayed(proxy, fake, http, tmp_path):

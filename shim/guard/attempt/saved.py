@@ -32,9 +32,9 @@ def read_saved(ask: Ask, body: bytes, status: int, end: End = "complete") -> Rep
 
 
 def classify(url: str, request_body: Any, response_body: Any, status: int = 200) -> Verdict:
-    """Judge one exchange. Each body is text, bytes or parsed JSON; a stream is its raw text.
+    """Judge one exchange. Each body is text, bytes or parsed JSON; a stream is its raw text or bytes.
 
-    Raises ValueError if the URL's path is in none of the four formats, or the request is not JSON.
+    Raises ValueError if the URL's path is in no format that shim reads, or the request is not JSON.
     """
     try:
         ask = read_ask(str(url), request_body or {})
@@ -42,7 +42,9 @@ def classify(url: str, request_body: Any, response_body: Any, status: int = 200)
         raise ValueError(f"the request body is not JSON: {error}") from None
     if not ask:
         endpoint = str(url).partition("?")[0]
-        raise ValueError(f"{endpoint} is not a Chat, Responses, Messages or Gemini endpoint")
+        raise ValueError(
+            f"{endpoint} is not a Chat, Responses, Messages, Gemini, Converse or Ollama endpoint"
+        )
     reply = read_saved(ask, as_bytes(response_body), status)
     warnings, _ = answered(Conversations().sent(ask, NO_CONTRACT), ask, reply)
     return judge(ask, reply, context=warnings)
