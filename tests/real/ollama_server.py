@@ -73,11 +73,11 @@ async def engine(proxy, server):
     return await proxy(server)
 
 
-async def ask(server, endpoint, prompt, stream, model=MODEL, **more):
+async def ask(server, endpoint, prompt, stream, model=MODEL, earlier=(), **more):
     """The text that the client got, and the last line."""
     async with ollama.AsyncClient(server.url, timeout=300) as client:
         if endpoint == "chat":
-            messages = [{"role": "user", "content": prompt}] if prompt else []
+            messages = [*earlier, {"role": "user", "content": prompt}] if prompt else []
             answer = await client.chat(model, messages, stream=stream, **more)
         else:
             answer = await client.generate(model, prompt, stream=stream, **more)
@@ -119,8 +119,12 @@ async def test_a_reply_cut_by_num_predict_says_so(engine, endpoint, stream):
     ids=["json", "schema"],
 )
 async def test_demanded_json_passes(engine, format, stream):
-    prompt = 'Repeat this JSON exactly: {"city": "Paris"}'
-    text, _ = await ask(engine, "chat", prompt, stream, format=format, options={"num_predict": 100})
+    earlier = []  # without examples, so small a model never closes its object
+    for country, city in (("Italy", "Rome"), ("Spain", "Madrid"), ("Peru", "Lima")):
+        earlier.append({"role": "user", "content": f"Capital of {country}?"})
+        earlier.append({"role": "assistant", "content": json.dumps({"city": city})})
+    terms = {"format": format, "options": {"num_predict": 100}}
+    text, _ = await ask(engine, "chat", "Capital of France?", stream, earlier=earlier, **terms)
     assert type(json.loads(text)) is dict
     assert await outcome(engine) == ("ok", "forwarded", 1)
 
