@@ -13,6 +13,7 @@ _OUTPUT = re.compile(
 _DESTRUCTIVE = re.compile(r"(?i)delete|remove|kill|drop|destroy")
 _CLOSING = re.compile(r"(?i:finish|done|complet|submit|respon|answer|result|output|terminate)|^[A-Z][a-z]")
 _MOST_CALLS = 4
+_MOST_TRIES = 12  # with those that could not be run
 
 
 def called(ask: Ask) -> list[str]:
@@ -30,7 +31,7 @@ def called(ask: Ask) -> list[str]:
         answered = message.role == "tool" or (answered and message.role != "assistant")
         if answered and not calls:
             calls = [PastCall("", "", None)]
-    if len(calls) >= _MOST_CALLS:
+    if len(calls) >= _MOST_TRIES:
         return [call.name for call in calls]
     return [call.name for call in calls if not call.name or _could_run(ask, call)]
 
@@ -62,7 +63,8 @@ def next_tool(ask: Ask) -> str | None:
     working = [name for name in tools if name not in closing and name not in done]
     prompt = next((m.text for m in reversed(ask.messages) if m.role == "user"), "").lower()
     # Some agents report results as user messages, so earlier turns are the only sign of progress.
-    looping = bool(closing) and not done and any(m.role == "assistant" for m in ask.messages)
+    roles = {message.role for message in ask.messages}
+    looping = bool(closing) and not done and "assistant" in roles and "tool" not in roles
     finished = looping or len(done) >= _MOST_CALLS or bool({"", *closing} & {*done})
     if working and not finished:
         if named := [name for name in working if re.search(rf"\b{re.escape(name.lower())}\b", prompt)]:

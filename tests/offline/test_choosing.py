@@ -18,4 +18,4 @@ def after(*calls):
 def test_a_call_that_could_not_run_is_made_again_but_not_for_ever(call):
     assert next_tool(after(call)) == "write_file"
     assert next_tool(after(call, ("write_file", ARGUMENTS))) is None
-    assert next_tool(after(*[call] * 4)) is None
+    assert next_tool(after(*[call] * 12)) is None
