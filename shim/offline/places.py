@@ -5,14 +5,14 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import Literal
 
 from shim.guard.upstream import Broken
-from shim.wire import Ask, Event, Role
+from shim.wire import Ask, Event, Reader, Role
 
 Place = Literal["first_token", "middle", "end"]
 
 
-async def events(ask: Ask, body: AsyncIterable[bytes]) -> AsyncIterator[Event]:
+async def events(ask: Ask, body: AsyncIterable[bytes], reader: Reader | None = None) -> AsyncIterator[Event]:
     """A body's events, each with its role. Their `raw` parts add up to the body."""
-    reader = ask.format.reader(ask)
+    reader = reader or ask.format.reader(ask)
     try:
         async for chunk in body:
             for event in reader.feed(chunk):
@@ -32,7 +32,8 @@ class Split:
         self._ask = ask
         self._body = body
         self._at = at
-        self._events = events(ask, body)
+        self._reader = ask.format.reader(ask)
+        self._events = events(ask, body, self._reader)
         self._held: deque[Event] = deque()
         self.started = False  # a frame with data comes before the place
 
@@ -57,17 +58,26 @@ class Split:
             yield event.raw
 
     async def _leading(self) -> AsyncIterator[Event]:
-        """The middle is not known in advance, so one piece of output passes for every two that come."""
+        """The middle is not known in advance, so one piece of output passes for every two that come.
+
+        The newest piece of text never does, or a cut in a short reply would take nothing from it.
+        """
         held = self._held
         come = 0
         passed = 0
+        size = 0
+        newest = None
         async for event in self._events:
             held.append(event)
             come += event.grew
+            if self._reader.reply.size > size:
+                size = self._reader.reply.size
+                newest = event
             if event.grew and self._at == "first_token":
                 return
             while held and held[0].role not in (Role.ENDING, Role.BROKEN):
-                if held[0].grew and self._at == "middle" and passed >= (come + 1) // 2:
+                past_half = held[0] is newest or (held[0].grew and passed >= (come + 1) // 2)
+                if self._at == "middle" and past_half:
                     break
                 passed += held[0].grew
                 yield held.popleft()

@@ -45,4 +45,13 @@ def wants_error_events(headers: Headers) -> bool:
 
     The same error as a status misleads it: it never retries a 429, and does retry a 403.
     """
+    return _is_codex(headers)
+
+
+def retries_unannounced(headers: Headers) -> bool:
+    """Codex tries a failing server up to 30 times, and marks none of them as a retry."""
+    return _is_codex(headers)
+
+
+def _is_codex(headers: Headers) -> bool:
     return any(headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))

@@ -102,6 +102,7 @@ class Recovery:
         if self._client.status and last.ask.stream:
             return wait  # SDKs never retry a stream that has begun, so only we still can
         too_late = is_transient_error(last) and now + wait > self._deadline
-        if self._client_is_retrying or too_late:
+        left_to_client = last.status >= 500 and caller.retries_unannounced(self._call.asked.headers)
+        if self._client_is_retrying or too_late or left_to_client:
             return None
         return wait

@@ -193,3 +193,10 @@ async def test_a_lost_connection_keeps_the_cors_headers_of_an_earlier_attempt(fa
     upstream = await fake(fails(500, Access_Control_Allow_Origin="*"), Answer([ABORT]))
     response = await post(await proxy(upstream))
     assert (response.status, response.headers["Access-Control-Allow-Origin"]) == (502, "*")
+
+
+@pytest.mark.parametrize(("status", "calls"), [(503, 1), (429, 3)])
+async def test_codex_keeps_the_retries_that_it_makes_itself(fake, proxy, post, status, calls):
+    provider = await fake(fails(status))
+    await post(await proxy(provider), "openai-responses", headers={"originator": "codex_exec"})
+    assert len(provider.seen) == calls
