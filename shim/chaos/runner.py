@@ -51,8 +51,18 @@ class Plan:
         return shlex.join(map(Redactor(in_process(os.environ, self.command)).text, self.command))
 
 
+@dataclass(frozen=True)
+class _Variant:
+    name: str  # the argument that names the scenario
+    scenario: Scenario
+    shield: bool
+    from_call: int
+
+
 class Runner:
     """`progress` gets the result so far, each finished run, the healthy one first, and the number to run."""
+
+    healthy: Facts  # once `begin` has returned
 
     def __init__(
         self,
@@ -75,7 +85,8 @@ class Runner:
         self._redactor = proxy.parts.redactor
         self._redactor.keep(in_process(os.environ, plan.command))
 
-    async def run(self) -> Result:
+    async def begin(self) -> Result:
+        """Make the healthy run. The result holds no other yet."""
         plan = self._plan
         timeout = plan.timeout or HEALTHY_TIMEOUT
         healthy = await self._once(self._run_settings(timeout, self._source.budget), timeout)
@@ -83,41 +94,60 @@ class Runner:
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self._source.learn(healthy.records)
-
-        calls = len(healthy.records)
-        timeout = plan.timeout or round(10 + 5 * healthy.exit.duration)
-        # A recording is for replaying, so it must not hold the damaged runs.
-        settings = _unrecorded(self._run_settings(timeout, 20 + 10 * calls))
-        starts = range(1, calls + 1) if plan.sweep else [plan.from_call]
-        variants = list(product(plan.scenarios, plan.shields, starts))
+        self.healthy = healthy
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
         )
-        obstacles = await asyncio.to_thread(self._obstacles, healthy, starts)
-        total = sum(not obstacles[name, start] for name, _, start in variants)
         result.hollow = hollow(healthy)
+        return result
+
+    async def play(self, scenarios: Iterable[Scenario]) -> list[Run]:
+        """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
+        plan = self._plan
+        variants = [_Variant(each.name, each, plan.shields[0], plan.from_call) for each in scenarios]
+        return [await self._play(variant) for variant in variants]
+
+    async def run(self) -> Result:
+        """The healthy run, and then the plan's scenarios."""
+        plan = self._plan
+        result = await self.begin()
+        starts = range(1, len(self.healthy.records) + 1) if plan.sweep else [plan.from_call]
+        variants = [
+            _Variant(name, plan.scenarios[name], shield, start)
+            for name, shield, start in product(plan.scenarios, plan.shields, starts)
+        ]
+        obstacles = await asyncio.to_thread(self._obstacles, self.healthy, starts)
+        total = sum(not obstacles[variant.name, variant.from_call] for variant in variants)
         self._progress(result, result.healthy, total)
-        for name, shield, start in variants:
-            scenario = plan.scenarios[name]
-            if reasons := obstacles[name, start]:
-                run = _not_run(scenario.name, reasons)
+        for variant in variants:
+            if reasons := obstacles[variant.name, variant.from_call]:
+                result.runs.append(self._labelled(_not_run(variant.scenario.name, reasons), variant))
             else:
-                facts = await self._once(settings, timeout, scenario, shield, start)
-                self._source.learn(facts.records)
-                run = _run(scenario.name, facts)
-                explain(run, facts, healthy)
-            run.about = scenario.about
-            run.shield = shield
-            run.from_call = start
-            run.reproduce = self._reproduce(name, run)
-            may_fail = run.outcome == "failed-loudly" and not plan.must_survive
-            run.passed = run.outcome == "survived" or may_fail
-            result.runs.append(run)
-            if run.ran:
-                self._progress(result, run, total)
+                result.runs.append(await self._play(variant))
+                self._progress(result, result.runs[-1], total)
         result.unjudged = self._unjudged()
         _excuse_the_unexercised(result, plan.whole_library)
         return result
+
+    async def _play(self, variant: _Variant) -> Run:
+        healthy = self.healthy
+        timeout = self._plan.timeout or round(10 + 5 * healthy.exit.duration)
+        # A recording is for replaying, so it must not hold the damaged runs.
+        settings = _unrecorded(self._run_settings(timeout, 20 + 10 * len(healthy.records)))
+        facts = await self._once(settings, timeout, variant.scenario, variant.shield, variant.from_call)
+        self._source.learn(facts.records)
+        run = _run(variant.scenario.name, facts)
+        explain(run, facts, healthy)
+        return self._labelled(run, variant)
+
+    def _labelled(self, run: Run, variant: _Variant) -> Run:
+        run.about = variant.scenario.about
+        run.shield = variant.shield
+        run.from_call = variant.from_call
+        run.reproduce = self._reproduce(variant.name, run)
+        may_fail = run.outcome == "failed-loudly" and not self._plan.must_survive
+        run.passed = run.outcome == "survived" or may_fail
+        return run
 
     def _unjudged(self) -> str:
         return described(self._proxy.engine.unjudged, self._settings.offline)

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import click
 
@@ -37,6 +37,7 @@ def trial(
     workspace: Workspace,
     progress: Progress,
     announce: Callable[[Proxy, str], None],
+    drive: Callable[[Runner], Awaitable[Result]] = Runner.run,
 ) -> Result:
     """`announce` gets the proxy and the provider's name first. A signal ends the process, files restored."""
     caught: list[int] = []
@@ -63,7 +64,7 @@ def trial(
         ) as proxy:
             source = _source(proxy, replies, recording)
             announce(proxy, source.name)
-            return await Runner(proxy, _environment(proxy), plan, source, workspace, progress).run()
+            return await drive(Runner(proxy, _environment(proxy), plan, source, workspace, progress))
 
     try:
         result = run_loop(main(), json_log=settings.log == "json")
