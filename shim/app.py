@@ -114,6 +114,13 @@ class Proxy:
     def url(self) -> str:
         return self.engine.url
 
+    @asynccontextmanager
+    async def twin(self) -> AsyncIterator["Proxy"]:
+        """The same proxy on another port, where another experiment can run at the same time."""
+        switch = Switch(self._switch.current)
+        async with self.engine.twin(switch) as engine:
+            yield replace(self, engine=engine, _switch=switch)
+
     @contextmanager
     def experiment(self, experiment: Experiment) -> Iterator[None]:
         """Meanwhile, requests meet a new guard, which has used no budget and knows no conversation.

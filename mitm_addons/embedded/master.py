@@ -55,13 +55,17 @@ class Intercept:
             return
         request.stream = bodies.may_be_large(request)  # the engine keeps the limits on size
         if provider:
-            handover.hand_over(flow, self._engine)
+            handover.hand_over(flow, self._dialled(flow))
             self.open.add(flow)
 
     async def engine_of(self, flow: http.HTTPFlow) -> Engine | None:
         if handover.is_handed_over(flow):
-            return self._engine
+            return self._dialled(flow)
         return None
+
+    def _dialled(self, flow: http.HTTPFlow) -> Engine:
+        """A process can hold only one mitmproxy, so it serves the ports of the engine's twins too."""
+        return self._engine.twins.get(flow.client_conn.sockname[1], self._engine)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if handover.take_back(flow):

@@ -1,17 +1,17 @@
 """Runs one command to its end, and leaves none of its processes behind."""
 
 import asyncio
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shim.chaos.processes import Family, no_orphans
 from shim.errors import UsageError
 from shim.process.tuning import original_limits
 from shim.records.credentials import in_process
@@ -20,7 +20,6 @@ from shim.records.redaction import Redactor
 _TAIL = 8192  # characters of output that are kept
 _STDOUT = 4 << 20  # bytes of stdout in which replies are traced
 _GRACE = 1.0  # between SIGTERM and SIGKILL
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Exit(NamedTuple):
@@ -39,6 +38,8 @@ async def execute(
     command: Sequence[str],
     environment: Mapping[str, str],
     timeout: float,
+    folder: Path,
+    family: Family,
     stop: asyncio.Event | None = None,
     redact: Callable[[str], str] = without_secrets,
 ) -> Exit:
@@ -47,12 +48,18 @@ async def execute(
     both = bytearray()
     stdout = bytearray()
     tail = (both, 2 * _TAIL)  # enough to redact before the cut
-    with _no_orphans(), _drained(tail) as err, _drained(tail, (stdout, _STDOUT)) as out:
+    with (
+        no_orphans(family),
+        ThreadPoolExecutor(1) as waiter,  # the loop's own pool has too few threads for many jobs
+        _drained(tail) as err,
+        _drained(tail, (stdout, _STDOUT)) as out,
+    ):
         try:
             with original_limits():
                 child = subprocess.Popen(
                     command,
                     env=environment,
+                    cwd=folder,
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,
@@ -64,7 +71,11 @@ async def execute(
                 message += "; give it as separate words, or after sh -c"
             raise UsageError(message) from None
         stop = stop or asyncio.Event()
-        waits = [asyncio.create_task(wait) for wait in (asyncio.to_thread(child.wait), stop.wait())]
+        family.leader = child.pid
+        waits: list[asyncio.Future[Any]] = [
+            asyncio.wrap_future(waiter.submit(child.wait)),
+            asyncio.create_task(stop.wait()),
+        ]
         try:
             await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             code = child.returncode
@@ -111,35 +122,3 @@ def _drained(*tails: tuple[bytearray, int]) -> Iterator[int]:
         read()
         os.close(outlet)
         os.close(inlet)
-
-
-@contextmanager
-def _no_orphans() -> Iterator[None]:
-    """A daemon leaves its process group. Linux can hand such orphans to us, and then we end them."""
-    if sys.platform != "linux":
-        yield
-        return
-    prctl = ctypes.CDLL(None).prctl
-    others = _children()
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        yield
-    finally:
-        while orphans := _children() - others:
-            for pid in orphans:
-                try:
-                    os.kill(pid, signal.SIGKILL)
-                    os.waitpid(pid, 0)
-                except OSError:
-                    others.add(pid)
-        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-
-
-def _children() -> set[int]:
-    found = set()
-    own = os.getpid()
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            if int(status.read_bytes().rpartition(b")")[2].split()[1]) == own:
-                found.add(int(status.parent.name))
-    return found

@@ -34,6 +34,8 @@ class Output:
     @classmethod
     def read(cls, name: str, run_dir: Path, workspace: Workspace) -> "Output":
         path = Path(name.replace(RUN_DIR, str(run_dir))).expanduser()
+        if RUN_DIR not in name:
+            path = workspace.located(path)
         places = sorted(workspace.written(path))
         files = {place: _read(path / place, workspace.original(path / place)) for place in places}
         return cls(name, path.exists(), files)

@@ -3,52 +3,33 @@
 import asyncio
 import os
 import shlex
-import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-from shim.app import Experiment, Proxy
-from shim.chaos import clients
+from shim.app import Experiment
 from shim.chaos.baseline import require_healthy
-from shim.chaos.command import execute
 from shim.chaos.forecast import Forecast
-from shim.chaos.outcome import Facts, explain, hollow, over_budget
-from shim.chaos.outputs import RUN_DIR, Output
+from shim.chaos.jobs import Job, share
+from shim.chaos.once import HEALTHY_TIMEOUT, Once
+from shim.chaos.outcome import Facts, explain, hollow
+from shim.chaos.outputs import RUN_DIR
+from shim.chaos.plan import Plan
 from shim.chaos.result import Result, Run
 from shim.chaos.sources import Source
+from shim.chaos.stalls import Stalls
 from shim.chaos.trace.folder import Folder
-from shim.chaos.workspace.workspace import Workspace
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
-from shim.records.record import Record
-from shim.records.redaction import Redactor
 from shim.server.unjudged import described
 
-HEALTHY_TIMEOUT = 600.0
+__all__ = ["Plan", "Progress", "Runner"]
+
 Progress = Callable[[Result, Run, int], None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    command: tuple[str, ...]
-    scenarios: dict[str, Scenario]  # by the argument that names each
-    whole_library: bool = False
-    shields: tuple[bool, ...] = (False,)
-    sweep: bool = False
-    from_call: int = 1
-    outputs: tuple[str, ...] = ()
-    verify: str | None = None
-    timeout: float | None = None
-    must_survive: bool = False
-    flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
-
-    @property
-    def shown(self) -> str:
-        return shlex.join(map(Redactor(in_process(os.environ, self.command)).text, self.command))
 
 
 @dataclass(frozen=True)
@@ -64,21 +45,13 @@ class Runner:
 
     healthy: Facts  # once `begin` has returned
 
-    def __init__(
-        self,
-        proxy: Proxy,
-        environment: Mapping[str, str],
-        plan: Plan,
-        source: Source,
-        workspace: Workspace,
-        progress: Progress,
-    ) -> None:
+    def __init__(self, jobs: list[Job], plan: Plan, source: Source, progress: Progress) -> None:
+        proxy = jobs[0].proxy
+        self._jobs = jobs
         self._proxy = proxy
         self._settings = proxy.engine.settings
-        self._environment = environment
         self._plan = plan
         self._source = source
-        self._workspace = workspace
         self._progress = progress
         ours = [self._settings.journal, self._settings.record, *map(Path, plan.outputs)]
         self._folder = Folder(Path.cwd(), filter(None, ours))
@@ -89,11 +62,10 @@ class Runner:
         """Make the healthy run. The result holds no other yet."""
         plan = self._plan
         timeout = plan.timeout or HEALTHY_TIMEOUT
-        healthy = await self._once(self._run_settings(timeout, self._source.budget), timeout)
+        healthy = await self._once(self._jobs[0], self._experiment(timeout, self._source.budget), timeout)
         if not healthy.records and (unjudged := self._unjudged()):
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
-        self._source.learn(healthy.records)
         self.healthy = healthy
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
@@ -105,7 +77,7 @@ class Runner:
         """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
         plan = self._plan
         variants = [_Variant(each.name, each, plan.shields[0], plan.from_call) for each in scenarios]
-        return [await self._play(variant) for variant in variants]
+        return await self._play_all(variants, lambda _: None)
 
     async def run(self) -> Result:
         """The healthy run, and then the plan's scenarios."""
@@ -114,31 +86,54 @@ class Runner:
         starts = range(1, len(self.healthy.records) + 1) if plan.sweep else [plan.from_call]
         variants = [
             _Variant(name, plan.scenarios[name], shield, start)
-            for name, shield, start in product(plan.scenarios, plan.shields, starts)
+            for name, shield, start in product(plan.share, plan.shields, starts)
         ]
         obstacles = await asyncio.to_thread(self._obstacles, self.healthy, starts)
-        total = sum(not obstacles[variant.name, variant.from_call] for variant in variants)
-        self._progress(result, result.healthy, total)
+        playable = [variant for variant in variants if not obstacles[variant.name, variant.from_call]]
+        self._progress(result, result.healthy, len(playable))
+        played = iter(await self._play_all(playable, lambda run: self._progress(result, run, len(playable))))
         for variant in variants:
             if reasons := obstacles[variant.name, variant.from_call]:
                 result.runs.append(self._labelled(_not_run(variant.scenario.name, reasons), variant))
             else:
-                result.runs.append(await self._play(variant))
-                self._progress(result, result.runs[-1], total)
+                result.runs.append(next(played))
         result.unjudged = self._unjudged()
-        _excuse_the_unexercised(result, plan.whole_library)
+        elsewhere = [reasons for (name, _), reasons in obstacles.items() if name not in plan.share]
+        _excuse_the_unexercised(result, plan.whole_library, fires_elsewhere=not all(elsewhere))
         return result
 
-    async def _play(self, variant: _Variant) -> Run:
+    async def _play_all(self, variants: list[_Variant], finished: Callable[[Run], None]) -> list[Run]:
+        """A run that times out beside others may only have been short of CPU, so it is repeated alone."""
+        runs: dict[int, Run] = {}
+
+        async def play(job: Job, index: int, is_alone: bool) -> None:
+            run, timed_out = await self._play(job, variants[index])
+            if is_alone or not timed_out:
+                runs[index] = run
+                finished(run)
+
+        indexes = range(len(variants))
+        if len(self._jobs) > 1 and len(variants) > 1:
+            await share(self._jobs, indexes, partial(play, is_alone=False))
+        for index in indexes:
+            if index not in runs:
+                await play(self._jobs[0], index, is_alone=True)
+        return [runs[index] for index in indexes]
+
+    async def _play(self, job: Job, variant: _Variant) -> tuple[Run, bool]:
+        """The run, and whether the timeout ended it."""
         healthy = self.healthy
         timeout = self._plan.timeout or round(10 + 5 * healthy.exit.duration)
-        # A recording is for replaying, so it must not hold the damaged runs.
-        settings = _unrecorded(self._run_settings(timeout, 20 + 10 * len(healthy.records)))
-        facts = await self._once(settings, timeout, variant.scenario, variant.shield, variant.from_call)
-        self._source.learn(facts.records)
+        experiment = self._experiment(timeout, 20 + 10 * len(healthy.records), variant)
+        stalls = Stalls(timeout, patience=1 + healthy.exit.duration)
+        may_end_early = stalls.applies_to(variant.scenario) and not variant.shield
+        facts = await self._once(job, experiment, timeout, stalls if may_end_early else None)
         run = _run(variant.scenario.name, facts)
         explain(run, facts, healthy)
-        return self._labelled(run, variant)
+        if stalls.finding and run.outcome == "hung":
+            run.summary = run.evidence[0] = stalls.finding
+        timed_out = facts.exit.code is None and not (stalls.finding or facts.overrun)
+        return self._labelled(run, variant), timed_out
 
     def _labelled(self, run: Run, variant: _Variant) -> Run:
         run.about = variant.scenario.about
@@ -160,72 +155,37 @@ class Runner:
             for name, start in product(scenarios, starts)
         }
 
-    def _run_settings(self, timeout: float, budget: int) -> Settings:
+    def _experiment(self, timeout: float, budget: int, variant: _Variant | None = None) -> Experiment:
         """The user's own stall and budget win."""
         settings = self._settings
         if settings.max_calls is not None:
             budget = settings.max_calls
         # Three stalled attempts and the waits between them still end before the timeout.
         stall = settings.stall or timeout / 5
-        return settings.model_copy(update={"max_calls": budget, "stall": stall})
+        observe = not (variant and variant.shield)
+        settings = settings.model_copy(update={"max_calls": budget, "stall": stall, "observe": observe})
+        healthy = Experiment(
+            settings=settings, source=self._source.upstream(), relay_checks=[self._source.charge]
+        )
+        if not variant:
+            return healthy
+        return replace(
+            healthy,
+            settings=_unrecorded(settings),
+            scenario=variant.scenario,
+            healthy_calls=variant.from_call - 1,
+        )
 
     async def _once(
-        self,
-        settings: Settings,
-        timeout: float,
-        scenario: Scenario | None = None,
-        shield: bool = False,
-        from_call: int = 1,
+        self, job: Job, experiment: Experiment, timeout: float, stalls: Stalls | None = None
     ) -> Facts:
-        records: list[Record] = []
-        overrun = asyncio.Event()
-
-        def note(record: Record) -> None:
-            records.append(record)
-            if over_budget(record):
-                overrun.set()
-
-        experiment = Experiment(
-            settings=settings.model_copy(update={"observe": not shield}),
-            scenario=scenario,
-            healthy_calls=from_call - 1,
-            source=self._source.upstream(),
-            listeners=[note],
-            relay_checks=[self._source.charge],
-        )
-        with self._proxy.experiment(experiment):
-            return await self._execute(timeout, records, overrun)
-
-    async def _execute(self, timeout: float, records: list[Record], overrun: asyncio.Event) -> Facts:
-        plan = self._plan
-        workspace = self._workspace
-        redact = self._redactor.text
-        with (
-            tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir,
-            clients.set_up(self._environment) as environment,
-        ):
-            own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
-            command = [word.replace(RUN_DIR, run_dir) for word in plan.command]
-            try:
-                own_folder = Folder(Path(run_dir))
-                self._folder.begin()
-                exit = await execute(command, environment | own, timeout, overrun, redact)
-                await self._proxy.engine.outlast_clients()
-                # A key can show in one call, or in the output, before another call makes it known.
-                exit = exit._replace(output=redact(exit.output))
-                records[:] = map(self._redactor.record, records)
-                outputs = [Output.read(name, Path(run_dir), workspace) for name in plan.outputs]
-                facts = Facts(exit, records, outputs, workspace.removed(), timeout)
-                facts.side_calls = self._settings.side_call
-                facts.written = self._folder.written()
-                facts.written |= {f"{RUN_DIR}/{name}": text for name, text in own_folder.written().items()}
-                if plan.verify and exit.code == 0:
-                    verify = ["sh", "-c", plan.verify.replace(RUN_DIR, run_dir)]
-                    facts.verify = await execute(verify, os.environ | own, HEALTHY_TIMEOUT, redact=redact)
-            except OSError as error:
-                raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-            finally:
-                workspace.restore()
+        folder = self._folder
+        if self._plan.isolated is not None:  # no earlier run has left anything in a copy
+            outputs = [Path(name).expanduser() for name in self._plan.outputs if RUN_DIR not in name]
+            folder = Folder(job.workspace.root, map(job.workspace.located, outputs))
+        facts = await Once(self._plan, job, folder, timeout).run(experiment, stalls)
+        assert experiment.source
+        self._source.learn(facts.records, experiment.source)
         return facts
 
     def _reproduce(self, name: str, run: Run) -> str:
@@ -241,6 +201,7 @@ class Runner:
 
 
 def _unrecorded(settings: Settings) -> Settings:
+    """A recording is for replaying, so it must not hold the damaged runs."""
     if settings.journal == settings.record:
         return settings.model_copy(update={"record": None, "journal": None})
     return settings.model_copy(update={"record": None})
@@ -269,7 +230,7 @@ def _not_run(name: str, obstacles: list[str]) -> Run:
     )
 
 
-def _excuse_the_unexercised(result: Result, whole_library: bool) -> None:
+def _excuse_the_unexercised(result: Result, whole_library: bool, fires_elsewhere: bool) -> None:
     """Not every scenario fits every pipeline, nor every call of a sweep. But something must have fired."""
     if whole_library:
         groups = [result.runs]
@@ -278,6 +239,6 @@ def _excuse_the_unexercised(result: Result, whole_library: bool) -> None:
     else:
         return
     for runs in groups:
-        if any(run.faults_fired for run in runs):
+        if any(run.faults_fired for run in runs) or (whole_library and fires_elsewhere):
             for run in runs:
                 run.passed = run.passed or run.outcome == "not-exercised"

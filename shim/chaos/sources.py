@@ -1,6 +1,7 @@
 """The healthy provider under a chaos run: the simulator, a recording, or a live one that is reused."""
 
 from collections.abc import Iterable
+from weakref import WeakSet
 
 from yarl import URL
 
@@ -29,8 +30,8 @@ class Source:
     def charge(self, route: str = "") -> None:
         """Count one live request of any kind, or raise Rejected."""
 
-    def learn(self, records: list[Record]) -> None:
-        """Told of each run's calls."""
+    def learn(self, records: list[Record], upstream: Upstream) -> None:
+        """Told of each run's calls, with what answered them."""
 
 
 class Simulated(Source):
@@ -73,11 +74,14 @@ class LiveSource(Source):
         self._provider = provider
         self._replies = tuple(replies)  # for the routes that are not live
         self._exchanges: list[Exchange] = []
-        self._called = False
+        self._went_live: WeakSet[Upstream] = WeakSet()
 
     def upstream(self) -> Upstream:
-        self._called = False
-        replay = Replay(self._exchanges, self._call)
+        async def live(request: Request) -> Response:
+            self._went_live.add(answer)
+            return await self._call(request)
+
+        replay = Replay(self._exchanges, live)
         simulator = Simulator(self._replies)  # it counts calls, so each run has its own
 
         async def answer(request: Request) -> Response:
@@ -99,11 +103,10 @@ class LiveSource(Source):
             self.charge()
         except Rejected as spent:
             return Response.refusal(request.ask, spent.failure)
-        self._called = True
         return await self._provider(request)
 
-    def learn(self, records: list[Record]) -> None:
-        if not self._called:
+    def learn(self, records: list[Record], upstream: Upstream) -> None:
+        if upstream not in self._went_live:
             return
         known = [exchange.request for exchange in self._exchanges]
         for record in records:

@@ -21,6 +21,7 @@ from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.destinations import destinations
 from shim.cli.options import proxy_options, side_call_option
+from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
 from shim.config.file import split_route
 from shim.config.flags import load_settings
@@ -40,6 +41,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log webhook otel stall max-calls".split()
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
+_NOT_REPEATED |= {"jobs", "shard"}
 
 
 class _WithCommand(click.Command):
@@ -72,6 +74,7 @@ class _WithCommand(click.Command):
 @click.option("--json", metavar="FILE", help="Write the result as JSON.")
 @click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
 @click.option("--html", metavar="FILE", help="Write the result as a page.")
+@speed_options
 @side_call_option
 @proxy_options(*_NOT_HERE)
 @click.pass_context
@@ -81,7 +84,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     A SCENARIO is a library name or a file; none means the whole library. The provider is the offline
     simulator unless --replay or --upstream says otherwise. The exit status is 1 if any run fails.
     """
-    plan = _plan(ctx.meta["command"], flags)
+    plan = with_speed(_plan(ctx.meta["command"], flags), flags)
     settings = _settings(flags)
     files = {kind: flags[kind] for kind in _WRITERS if flags[kind]}
     for file in files.values():
@@ -91,6 +94,8 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     scripts = [*map(library.load, flags["replies"]), *plan.scenarios.values()]
     replies = [reply for script in scripts for reply in script.replies]
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
+    if plan.isolated is not None:
+        paths = []  # each run has a copy
     with Workspace(paths, filter(None, (settings.journal, settings.record))) as workspace:
         for notice in workspace.notices:
             say(notice)
@@ -190,12 +195,15 @@ def _settings(flags: dict[str, Any]) -> Settings:
 def _warn(plan: Plan, watched: list[Path], proxy: Proxy, provider: str) -> None:
     for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
-    runs = len(plan.scenarios) * len(plan.shields)
+    runs = len(plan.share) * len(plan.shields)
     if plan.sweep:
         times = f"once, then up to {counted(runs, 'time')} for each of its calls"
     else:
         times = f"up to {counted(runs + 1, 'time')}"
     say(f"running `{plan.shown}` {times}, against {provider}")
+    if plan.isolated is not None:
+        say(f"it runs for real, {plan.jobs} at a time, in copies of this folder, with SHIM_CHAOS=1")
+        return
     kept = "no file will be restored"
     if watched:
         kept = f"only {', '.join(map(str, watched))} will be restored"

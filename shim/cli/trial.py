@@ -7,9 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable
 import click
 
 from shim.app import Proxy, running
+from shim.chaos.jobs import Job, isolated
+from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.chaos.runner import Plan, Progress, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
+from shim.chaos.workspace.backup import own_folders
+from shim.chaos.workspace.contents import Contents
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.console import run_loop
 from shim.cli.destinations import child_environment
@@ -64,7 +68,16 @@ def trial(
         ) as proxy:
             source = _source(proxy, replies, recording)
             announce(proxy, source.name)
-            return await drive(Runner(proxy, _environment(proxy), plan, source, workspace, progress))
+            if plan.isolated is None:
+                jobs = [Job(proxy, _environment(proxy), workspace)]
+                return await drive(Runner(jobs, plan, source, progress))
+            contents = Contents(
+                plan.isolated, filter(None, (settings.journal, settings.record, *own_folders()))
+            )
+            if contents.notice:
+                say(contents.notice)
+            async with isolated(plan.jobs, proxy, _environment, contents) as jobs:
+                return await drive(Runner(jobs, plan, source, progress))
 
     try:
         result = run_loop(main(), json_log=settings.log == "json")

@@ -60,6 +60,8 @@ class Engine:
         self.unjudged: Final = unjudged  # requests, by endpoint
         self.host, self.port = address(settings.listen)
         self.draining = False
+        self.twins: dict[int, Engine] = {}  # by port
+        self._front: Front | None = None
         self._switch = switch
         self._redactor = redactor
         self._control = control
@@ -83,6 +85,7 @@ class Engine:
     async def listening(self, front: Front | None) -> AsyncIterator[None]:
         """At the end, it stops listening, lets open calls finish for `drain`, and then ends the rest."""
         keep_header_bytes()
+        self._front = front
         protocols = front(self._http) if front else self._http
         try:
             loop = asyncio.get_running_loop()
@@ -96,6 +99,16 @@ class Engine:
             self.draining = True
             listener.close()
             await self._drain()
+
+    @asynccontextmanager
+    async def twin(self, switch: Switch) -> AsyncIterator["Engine"]:
+        """Another engine behind the same front, on a port of its own. The address must ask for port 0."""
+        twin = Engine(
+            self.settings, switch, self.access, self.provider, self._redactor, self._control, self.unjudged
+        )
+        async with twin.listening(self._front):
+            self.twins[twin.port] = twin
+            yield twin
 
     async def _drain(self) -> None:
         try:

@@ -21,6 +21,7 @@ class Workspace:
     """A context manager. `spared` files, such as our own journal, are left out of watched folders."""
 
     def __init__(self, paths: Iterable[Path], spared: Iterable[Path] = ()) -> None:
+        self.root = Path.cwd()  # where a run starts
         self._asked = {root for path in paths for root in _roots(path)}
         self._roots = set(self._asked)  # with where their links lead
         self._spared = {str(path.resolve()) for path in spared}
@@ -130,6 +131,18 @@ class Workspace:
         if self._is_repository(path) and path.rpartition("/")[0] in self.before:
             return True
         return self._is_spared(path, entry)
+
+    def moved(self, text: str) -> str:
+        """Text that may hold paths, as a run must get it."""
+        return text
+
+    def argument(self, word: str) -> str:
+        """Likewise for a word of the command."""
+        return word
+
+    def located(self, path: Path) -> Path:
+        """Where a run has what the user knows by this path."""
+        return path
 
     def removed(self) -> set[str]:
         """The files that were there before, and are not now."""

@@ -1,0 +1,90 @@
+"""One run of the command, and all that is seen of it."""
+
+import asyncio
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from shim.app import Experiment
+from shim.chaos import clients
+from shim.chaos.command import execute
+from shim.chaos.jobs import Job
+from shim.chaos.outcome import Facts, over_budget
+from shim.chaos.outputs import RUN_DIR, Output
+from shim.chaos.plan import Plan
+from shim.chaos.processes import Family
+from shim.chaos.stalls import Stalls
+from shim.chaos.trace.folder import Folder
+from shim.errors import UsageError
+from shim.records.record import Record
+
+HEALTHY_TIMEOUT = 600.0
+
+
+class Once:
+    """`folder` traces the job's working folder."""
+
+    def __init__(self, plan: Plan, job: Job, folder: Folder, timeout: float) -> None:
+        self._plan = plan
+        self._job = job
+        self._folder = folder
+        self._timeout = timeout
+        self._redactor = job.proxy.parts.redactor
+        self._records: list[Record] = []
+        self._stop = asyncio.Event()
+
+    async def run(self, experiment: Experiment, stalls: Stalls | None) -> Facts:
+        await self._job.prepare()
+        experiment = replace(experiment, listeners=[self._note], around=stalls.around if stalls else None)
+        with (
+            self._job.proxy.experiment(experiment),
+            tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir,
+        ):
+            family = Family(f"SHIM_RUN_DIR={run_dir}")
+            watching = stalls and asyncio.create_task(stalls.watch(family, self._stop))
+            try:
+                return await self._execute(run_dir, family)
+            except OSError as error:
+                raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+            finally:
+                if watching:
+                    watching.cancel()
+                self._job.workspace.restore()
+
+    def _note(self, record: Record) -> None:
+        self._records.append(record)
+        if over_budget(record):
+            self._stop.set()
+
+    async def _execute(self, run_dir: str, family: Family) -> Facts:
+        plan = self._plan
+        workspace = self._job.workspace
+        engine = self._job.proxy.engine
+        redact = self._redactor.text
+        own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
+        inherited = {name: workspace.moved(value) for name, value in os.environ.items()}
+        ours = {name: value for name, value in self._job.environment.items() if os.environ.get(name) != value}
+        variables = {name: inherited.get(name, "") for name in self._job.environment} | ours
+        command = [workspace.argument(word).replace(RUN_DIR, run_dir) for word in plan.command]
+        own_folder = Folder(Path(run_dir))
+        self._folder.begin()
+        with clients.set_up(variables) as environment:
+            exit = await execute(
+                command, environment | own, self._timeout, workspace.root, family, self._stop, redact
+            )
+        await engine.outlast_clients()
+        # A key can show in one call, or in the output, before another call makes it known.
+        exit = exit._replace(output=redact(exit.output))
+        self._records[:] = map(self._redactor.record, self._records)
+        outputs = [Output.read(name, Path(run_dir), workspace) for name in plan.outputs]
+        facts = Facts(exit, self._records, outputs, workspace.removed(), self._timeout)
+        facts.side_calls = engine.settings.side_call
+        facts.written = self._folder.written()
+        facts.written |= {f"{RUN_DIR}/{name}": text for name, text in own_folder.written().items()}
+        if plan.verify and exit.code == 0:
+            verify = ["sh", "-c", workspace.moved(plan.verify).replace(RUN_DIR, run_dir)]
+            facts.verify = await execute(
+                verify, inherited | own, HEALTHY_TIMEOUT, workspace.root, family, redact=redact
+            )
+        return facts

@@ -1,0 +1,39 @@
+"""What one `shim chaos` was asked to do."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from shim.faults.scenario import Scenario
+from shim.records.credentials import in_process
+from shim.records.redaction import Redactor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    command: tuple[str, ...]
+    scenarios: dict[str, Scenario]  # by the argument that names each
+    whole_library: bool = False
+    shields: tuple[bool, ...] = (False,)
+    sweep: bool = False
+    from_call: int = 1
+    outputs: tuple[str, ...] = ()
+    verify: str | None = None
+    timeout: float | None = None
+    must_survive: bool = False
+    flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
+    isolated: tuple[Path, ...] | None = None  # the watched paths, if runs take place in copies
+    jobs: int = 1
+    shard: tuple[int, int] = (1, 1)  # which share, of how many
+
+    @property
+    def share(self) -> list[str]:
+        """The scenarios of this shard. Sorted, since a shell's order for `*.yaml` depends on its locale."""
+        which, count = self.shard
+        own = sorted(self.scenarios)[which - 1 :: count]
+        return [name for name in self.scenarios if name in own]
+
+    @property
+    def shown(self) -> str:
+        return shlex.join(map(Redactor(in_process(os.environ, self.command)).text, self.command))

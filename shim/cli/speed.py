@@ -1,0 +1,45 @@
+"""The options of `shim chaos` that make it quicker."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shim.chaos.outputs import RUN_DIR
+from shim.chaos.runner import Plan
+from shim.errors import UsageError
+
+MAX_JOBS = 64
+_OPTIONS = [
+    click.option("--isolate", is_flag=True, help="Give each run its own copy of this folder."),
+    click.option(
+        "--jobs", metavar="N", type=click.IntRange(1, MAX_JOBS), help="Make N runs at once, each isolated."
+    ),
+    click.option("--shard", metavar="I/N", help="Play only the Ith of N shares of the scenarios."),
+]
+
+
+def speed_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def with_speed(plan: Plan, flags: dict[str, Any]) -> Plan:
+    if flags["shard"]:
+        plan = replace(plan, shard=_shard(flags["shard"]))
+    if not (flags["isolate"] or flags["jobs"]):
+        return plan
+    paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
+    repeated = tuple(word for word in plan.flags if word != "--isolate")
+    return replace(plan, jobs=flags["jobs"] or 1, isolated=tuple(paths), flags=(*repeated, "--isolate"))
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text.strip())
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise UsageError(f"--shard {text}: expected I/N with I from 1 to N, such as 2/4")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,163 @@
+import asyncio
+import os
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+from shim.chaos.command import execute
+from shim.chaos.plan import Plan
+from shim.chaos.processes import Family
+from shim.chaos.workspace.contents import Contents
+from shim.chaos.workspace.copy import Copy
+from shim.errors import UsageError
+
+sees_timers = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="timers are seen on x86-64 Linux"
+)
+
+MIXED = """
+import urllib.error
+try:
+    first = ask("First.")
+    text = ask("Second: " + first, "https://api.openai.com/v1")
+except urllib.error.HTTPError as error:
+    if error.code == 503:
+        os.remove("out/old.txt")
+    if error.code != 400:
+        raise
+    text = ""
+Path("out/new.txt").write_text(text)
+"""
+
+
+async def test_outcomes_with_eight_jobs_equal_those_with_one(chaos, pipeline, scenario, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/old.txt").write_text("mine")
+    names = [scenario(f"s{status}", {"fault": "http_error", "status": status}) for status in (400, 500, 503)]
+    names.append(scenario("slow", {"fault": "stall", "lasts": 0.05}))
+    arguments = [*names, "--sweep", "--output", "out", *pipeline(MIXED)]
+    many = await chaos("--jobs", "8", *arguments)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["old.txt"]
+    one = await chaos(*arguments)
+    expected = ["silent-failure", "failed-loudly", "destructive", "survived"]
+    assert many.outcomes == one.outcomes == [outcome for outcome in expected for _ in range(2)], many.err
+    assert [run["calls"] for run in many.runs] == [run["calls"] for run in one.runs]
+    assert many.runs[4]["evidence"][0].endswith(": out/old.txt")
+
+
+async def test_a_run_that_others_held_up_is_not_hung(chaos, pipeline, scenario, tmp_path):
+    names = [scenario(name, {"fault": "stall", "lasts": 0.01}) for name in "abc"]
+    command = pipeline(TAKES_TURNS)
+    ran = await chaos(*names, "--jobs", "3", "--timeout", "2.5", *command, tmp_path.parent)
+    assert ran.outcomes == ["survived"] * 3, ran.err
+
+
+TAKES_TURNS = """
+import fcntl
+fcntl.flock(os.open(sys.argv[1], os.O_RDONLY), fcntl.LOCK_EX)
+time.sleep(1)
+print(ask())
+"""
+
+DECLARES = """
+
+def call():
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Write."}]}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    request = urllib.request.Request(url, body, {"x-stainless-read-timeout": "600"})
+    print(urllib.request.urlopen(request, timeout=600).read())
+"""
+
+
+@sees_timers
+async def test_a_stall_against_a_declared_timeout_is_not_sat_out(chaos, pipeline):
+    ran = await chaos("stalls", "--timeout", "300", *pipeline(DECLARES + "call()"))
+    assert ran.outcomes == ["hung"], ran.err
+    assert "declares a timeout of 600s" in ran.runs[0]["evidence"][0]
+
+
+@sees_timers
+async def test_a_deadline_of_any_kind_is_seen(tmp_path):
+    wait = "select.poll().poll(600_000)"
+    programs = {
+        wait: True,
+        "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 600))": True,
+        "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 20))": False,
+        f"signal.signal(signal.SIGALRM, print); signal.alarm(20); {wait}": False,
+        f"threading.Timer(20, print).start(); {wait}": False,
+        f"subprocess.Popen(['sleep', '20']); {wait}": False,
+    }
+
+    async def sleeps(number, code):
+        family, stop, ready = Family(f"MARK={number}"), asyncio.Event(), tmp_path / str(number)
+        code = f"import asyncio, select, signal, subprocess, threading; open('{ready}', 'w'); {code}"
+        running = asyncio.create_task(
+            execute([sys.executable, "-S", "-c", code], os.environ, 30, tmp_path, family, stop)
+        )
+        while not ready.exists():
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.5)
+        seen = family.sleeps_past(30)
+        stop.set()
+        await running
+        return seen
+
+    seen = await asyncio.gather(*(sleeps(*each) for each in enumerate(programs)))
+    assert dict(zip(programs, seen, strict=True)) == programs
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans over")
+async def test_a_run_ends_its_own_daemons_and_no_others(tmp_path):
+    def run(name, rest):
+        script = f"(setsid sh -c 'echo $$ > {name}; exec sleep 9' &); until [ -s {name} ]; do sleep .02; done"
+        environment = os.environ | {"MARK": name}
+        return execute(["sh", "-c", f"{script}; {rest}"], environment, 20, tmp_path, Family(f"MARK={name}"))
+
+    def is_alive(name):
+        return Path("/proc", (tmp_path / name).read_text().strip()).exists()
+
+    long = asyncio.create_task(run("long", "until [ -e done ]; do sleep .02; done"))
+    await run("short", "until [ -s long ]; do sleep .02; done")
+    assert (is_alive("short"), is_alive("long")) == (False, True)
+    (tmp_path / "done").touch()
+    assert (await long).code == 0
+    assert not is_alive("long")
+
+
+def test_nothing_in_a_copy_leads_to_the_users_files(tmp_path, monkeypatch):
+    home, outside = tmp_path / "project", tmp_path / "outside"
+    for folder in (home / ".venv", outside):
+        folder.mkdir(parents=True)
+    for file in (home / "a", home / ".venv/pyvenv.cfg", outside / "b"):
+        file.write_text("mine")
+    (home / "hard").hardlink_to(outside / "b")
+    links = {"absolute": home / "a", "folder": outside, "above": "..", "nowhere": outside.with_name("c")}
+    for name, target in links.items():
+        (home / name).symlink_to(target)
+    monkeypatch.chdir(home)
+    contents = Contents([Path("a")])
+    assert sorted(map(str, contents.left_out)) == [".venv", "above", "nowhere"]
+    with Copy(contents) as copy:
+        copy.prepare()
+        for name in ("absolute", "hard", "folder/b", "nowhere"):
+            (copy.root / name).write_text("theirs")
+        assert (copy.root / "a").read_text() == "theirs"
+        for name in ("a", "hard"):
+            (copy.root / name).unlink()
+        assert copy.removed() == {str(home / "a")}
+        copy.prepare()
+        assert [(copy.root / name).read_text() for name in ("a", "hard", "folder/b")] == ["mine"] * 3
+        assert not (copy.root / "nowhere").exists()
+        assert copy.argument(".venv/bin/python") == f"{home}/.venv/bin/python"
+        assert copy.moved(f"{home}:{home}2:{home}/.venv/bin") == f"{copy.root}:{home}2:{home}/.venv/bin"
+    assert [file.read_text() for file in (home / "a", outside / "b")] == ["mine"] * 2
+    assert not (tmp_path / "c").exists()
+    with pytest.raises(UsageError, match="outside this folder"):
+        Contents([outside])
+
+
+def test_shards_share_out_every_scenario_once():
+    shares = [Plan(command=(), scenarios=dict.fromkeys("edcba"), shard=(i, 3)).share for i in (1, 2, 3)]
+    assert shares == [["d", "a"], ["e", "b"], ["c"]]
