@@ -18,19 +18,34 @@ def names() -> list[str]:
 
 def find(name_or_path: str) -> Path:
     """A library name wins over a file of the same name, which `./name` still reaches."""
-    name = name_or_path.strip().lower().replace("_", "-")
+    name = _folded(name_or_path)
     path = Path(name_or_path)
     if name in names():
         return FOLDER / f"{name}.yaml"
     if path.suffix or path.name != name_or_path or _is_file(path):
         return path
     files = [f"{path}{suffix}" for suffix in (".yaml", ".yml") if _is_file(Path(f"{path}{suffix}"))]
-    near = files or get_close_matches(name, names(), 1, 0.5)
+    raise _unknown(name_or_path, files)
+
+
+def named(name: str) -> Scenario:
+    """One of the library's. It looks at no other file, so the name may come from anyone."""
+    if _folded(name) not in names():
+        raise _unknown(name[:200], [])
+    return _shipped(FOLDER / f"{_folded(name)}.yaml")
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def _unknown(name: str, files: list[str]) -> UsageError:
+    near = files or get_close_matches(_folded(name), names(), 1, 0.5)
     if near:
         hint = f"did you mean {near[0]}? "
     else:
         hint = ""
-    raise UsageError(f"no scenario is named {name_or_path!r}; {hint}`shim scenario list` shows the library")
+    return UsageError(f"no scenario is named {name!r}; {hint}`shim scenario list` shows the library")
 
 
 def load(name_or_path: str) -> Scenario:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from shim.config.settings import Settings
 from shim.errors import UsageError
+from shim.guard.facts import CallFacts
 from shim.guard.guard import Guard
 from shim.guard.parts import Listeners, Upstreams
 from shim.guard.routes import SIMULATOR_URL, Routes, sealing
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
     from shim.faults.scenario import Scenario
     from shim.records.exchanges import Exchange
+    from shim.runs.calls import Calls
     from shim.toxiproxy.proxies import Proxies
 
 Intercept = Callable[[Engine], AbstractAsyncContextManager[Front]]
@@ -51,6 +53,7 @@ class Experiment:
     source: Upstream | None = None  # answers in the provider's place
     around: Callable[[Upstream], Upstream] | None = None  # wraps the faults
     listeners: Sequence[Callable[[Record], None]] = ()
+    starts: Sequence[Callable[[CallFacts], None]] = ()
     relay_checks: Sequence[RelayCheck] = ()
 
 
@@ -75,7 +78,8 @@ class SharedParts:
             upstreams = self.toxiproxy.around(upstreams)
             checks.append(self.toxiproxy.require_enabled)
         journals = [self.journals[path] for path in _journal_paths(settings)]
-        listeners = replace(self.listeners, records=[*journals, *self.listeners.records, *own.listeners])
+        records: list[Callable[[Record], None]] = [*journals, *self.listeners.records, *own.listeners]
+        listeners = replace(self.listeners, records=records, starts=[*self.listeners.starts, *own.starts])
         guard = Guard(
             settings,
             routes,
@@ -144,6 +148,7 @@ async def running(
     state: State | None = None,
     via: "URL | None" = None,
     live_page: bool = False,
+    with_runs: bool = False,
     private: bool = False,
     confined: bool = False,
 ) -> AsyncIterator[Proxy]:
@@ -151,7 +156,7 @@ async def running(
 
     `intercept` and `read_recording` need mitmproxy, so the caller brings them. `via` is a proxy that every
     call must go through. A `private` port takes no token: it is for one program, whose SDKs could not send
-    one. For `confined`, see Routes.
+    one. For `confined`, see Routes. `with_runs` adds /_shim/runs.
     """
     # The engine joins the stack last, so that calls which end while it drains are still reported.
     async with AsyncExitStack() as stack:
@@ -182,13 +187,16 @@ async def running(
             toxiproxy = Proxies(settings, routes)
 
         parts = SharedParts(provider, redactor, journals, listeners, toxiproxy, confined)
-        usual = _from_settings(settings, read_recording)
+        new_source = _sources(settings, read_recording)
+        usual = Experiment(settings=settings, source=new_source(), scenario=_scenario(settings))
         baselines = Baselines(state, journals)
         switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
         files = list(journals.values())
         own_routes = {("GET", "/_shim/metrics"): scrape_route(metrics, switch, files)} | page_routes
         if private:
             own_routes["POST", made_up.GOOGLE_TOKEN_PATH] = made_up.google_token
+        if with_runs:
+            own_routes |= _run_routes(settings, parts, switch, new_source, stack)
         control = Control(switch, files, own_routes)
         engine = Engine(settings, switch, access, provider, redactor, control, metrics.unjudged)
 
@@ -213,19 +221,52 @@ async def running_engine(settings: Settings, listeners: Listeners) -> AsyncItera
         yield proxy.engine
 
 
-def _from_settings(settings: Settings, read_recording: ReadRecording | None) -> Experiment:
-    source = None
-    if settings.replay:
-        from shim.offline.replay import Replay
+def _sources(settings: Settings, read_recording: ReadRecording | None) -> Callable[[], Upstream | None]:
+    """A replay keeps its place in the recording, so each guard needs a new one."""
+    if not settings.replay:
+        return lambda: None
+    from shim.offline.replay import Replay
 
-        assert read_recording
-        source = Replay(read_recording(settings.replay))
-    scenario = None
-    if settings.scenario:
-        from shim.faults import library
+    assert read_recording
+    exchanges = list(read_recording(settings.replay))
+    return lambda: Replay(exchanges)
 
-        scenario = library.load(settings.scenario)
-    return Experiment(settings=settings, scenario=scenario, source=source)
+
+def _scenario(settings: Settings) -> "Scenario | None":
+    if not settings.scenario:
+        return None
+    from shim.faults import library
+
+    return library.load(settings.scenario)
+
+
+def _run_routes(
+    served: Settings,
+    parts: SharedParts,
+    switch: Switch,
+    new_source: Callable[[], Upstream | None],
+    stack: AsyncExitStack,
+) -> OwnRoutes:
+    from shim.runs.api import Runs
+    from shim.runs.setting import settings_for_runs
+
+    settings = settings_for_runs(served)
+    routes = Routes(settings, confined=True)
+
+    def backend(scenario: "Scenario | None", calls: "Calls") -> Backend:
+        own = Experiment(
+            settings=settings,
+            scenario=scenario,
+            source=new_source(),
+            listeners=[calls.ended],
+            starts=[calls.began],
+        )
+        state = State()
+        return parts.backend(own, routes, state, Baselines(state, lasting=False), keep_bodies=False)
+
+    runs = Runs(switch, backend)
+    stack.callback(runs.close)
+    return runs.routes
 
 
 def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams:

@@ -20,18 +20,24 @@ from shim.process import tuning
 
 @click.command()
 @proxy_options()
-def serve(**flags: Any) -> None:
+@click.option("--control", is_flag=True, help="Let tests begin chaos runs of their own, at /_shim/runs.")
+def serve(control: bool, **flags: Any) -> None:
     """Run the proxy. Point an SDK's base URL at one of its routes."""
     settings = load_settings(flags)
-    run_loop(_serve(settings), json_log=settings.log == "json")
+    run_loop(_serve(settings, control), json_log=settings.log == "json")
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: Settings, control: bool) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
     listeners = Listeners([call_log(settings)])
     async with running(
-        settings, listeners, intercept=intercept, read_recording=read_recording, live_page=True
+        settings,
+        listeners,
+        intercept=intercept,
+        read_recording=read_recording,
+        live_page=True,
+        with_runs=control,
     ) as proxy:
         engine = proxy.engine
         hurry: list[asyncio.Task[None]] = []
@@ -44,7 +50,7 @@ async def _serve(settings: Settings) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, on_signal)
         tuning.for_traffic()
-        announce(settings, "listening", _banner(proxy), url=engine.url)
+        announce(settings, "listening", _banner(proxy, control), url=engine.url)
         await stop.wait()
         if not await engine.settle(0):
             text = f"shim: letting open calls finish for {settings.drain:g}s; signal again to end them"
@@ -59,7 +65,7 @@ def _behind(target: Target, settings: Settings) -> str:
     return shown(target.url)
 
 
-def _banner(proxy: Proxy) -> str:
+def _banner(proxy: Proxy, control: bool) -> str:
     engine = proxy.engine
     settings = engine.settings
     doing = "observing" if settings.observe else "guarding"
@@ -76,5 +82,7 @@ def _banner(proxy: Proxy) -> str:
         lines.append(f"  Toxiproxy API on http://{proxy.toxiproxy_address}")
     if settings.scenario:
         lines.append(f"  injecting the faults of {settings.scenario}")
+    if control:
+        lines.append(f"  tests begin their runs at {engine.url}/_shim/runs")
     lines.append(f"  watch it at {engine.url}/_shim/")
     return "\n".join(lines)

@@ -21,14 +21,17 @@ def invite(request: web.BaseRequest) -> None:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def read(request: web.BaseRequest) -> bytes:
-    if (request.content_length or 0) <= MAX_BODY:
+async def read(request: web.BaseRequest, limit: int | None = None) -> bytes:
+    limit = limit or MAX_BODY
+    if (request.content_length or 0) <= limit:
         invite(request)
     pieces: list[bytes] = []
     size = 0
-    while max(size, request.content_length or 0) <= MAX_BODY:
+    while max(size, request.content_length or 0) <= limit:
         if request.content.at_eof():
             return b"".join(pieces)
         pieces.append(await request.content.readany())
         size += len(pieces[-1])
-    raise Rejected(413, "too_large", f"the request is over {MAX_BODY >> 20} MiB")
+    if limit < 1 << 20:
+        raise Rejected(413, "too_large", f"the request is over {limit >> 10} KiB")
+    raise Rejected(413, "too_large", f"the request is over {limit >> 20} MiB")

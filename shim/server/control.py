@@ -6,12 +6,14 @@ from aiohttp import web
 
 from shim.process import stderr
 from shim.records.journal import Journal
-from shim.server.backend import Switch
+from shim.server.backend import RUNS, Switch
 from shim.server.body import Rejected
 from shim.state.bounds import EVERYTHING
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 OwnRoutes = dict[tuple[str, str], Handler]  # by method and path
+
+ONE_RUN = f"{RUNS}/ID"  # stands for the path of any run
 
 
 def unrecorded(journals: Sequence[Journal]) -> int:
@@ -30,10 +32,15 @@ class Control:
         }
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        if handler := self._routes.get((request.method.replace("HEAD", "GET"), request.path)):
+        asked = request.path
+        if asked.rpartition("/")[0] == RUNS:
+            asked = ONE_RUN
+        if handler := self._routes.get((request.method.replace("HEAD", "GET"), asked)):
             return await handler(request)
+        if asked in (RUNS, ONE_RUN) and ("POST", RUNS) not in self._routes:
+            raise Rejected(404, "no_route", "this server has no runs; start it with `shim serve --control`")
         known = ", ".join(" ".join(route) for route in self._routes)
-        status = 405 if any(path == request.path for _, path in self._routes) else 404
+        status = 405 if any(path == asked for _, path in self._routes) else 404
         raise Rejected(status, "no_route", f"no such route; there are {known}")
 
     async def _health(self, request: web.BaseRequest) -> web.Response:

@@ -24,7 +24,7 @@ from shim.server.access import Access
 from shim.server.addresses import host_and_port
 from shim.server.aiohttp_internals import keep_header_bytes, shut_down
 from shim.server.asks import Asks
-from shim.server.backend import Switch
+from shim.server.backend import Backend, Switch
 from shim.server.body import Rejected
 from shim.server.client import Collected, Connected
 from shim.server.control import Control
@@ -213,7 +213,6 @@ class Engine:
 
     async def _dispatch(self, request: web.BaseRequest, client: Client) -> web.StreamResponse | GuardedCall:
         backend = self._switch.current
-        routes = backend.routes
         given = request.headers
         path = request.raw_path
         self._redactor.learn(path, given)
@@ -222,15 +221,18 @@ class Engine:
                 400, "not_intercepting", "this is a base URL; start it with --intercept to use it as a proxy"
             )
         if origin := self.access.hop_origin(given):
-            target: Target | None = routes.intercepted(origin)
+            target: Target | None = backend.routes.intercepted(origin)
         else:
-            own_route = path.startswith("/_shim")
-            self.access.check(given, own_route, routes.spends_keys(given))
-            if own_route:
+            if not path.startswith("/_shim"):
+                self.access.check(given, False, backend.routes.spends_keys(given))
+            elif in_lane := self._enter_lane(request):
+                backend, path = in_lane
+            else:
+                self.access.check(given, own_route=True, holds_keys=False)
                 return await self._control(request)
-            target, path = routes.find(path, given)
+            target, path = backend.routes.find(path, given)
         if target is None:
-            names = ", ".join(f"/{name}" for name in routes.named)
+            names = ", ".join(f"/{name}" for name in backend.routes.named)
             raise Rejected(404, "no_route", f"nothing is behind /; use {names}, or start with --upstream URL")
         path, headers = target.admit(path, given)
         url = joined(target.url, path)
@@ -263,6 +265,16 @@ class Engine:
         response = await relay(self.provider, request, url, headers, body)
         self._redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
         return response
+
+    def _enter_lane(self, request: web.BaseRequest) -> tuple[Backend, str] | None:
+        lane, path = self._switch.lane_of(request.raw_path)
+        if not lane:
+            return None
+        # Only the token's holder was told the lane's id. It stands for the token, which few SDKs can send.
+        if not self.access.token:
+            self.access.check(request.headers, False, lane.backend.routes.spends_keys(request.headers))
+        lane.enter(request.content_length or 0)
+        return lane.backend, path
 
     def _admit_unjudged(self, request: web.BaseRequest, url: URL, offline: bool) -> None:
         """Count a request that the guard will not see, and raise Rejected if it is not to be relayed."""

@@ -1,0 +1,129 @@
+"""The routes at /_shim/runs, and the bounds on runs."""
+
+import asyncio
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from aiohttp import web
+from pydantic_core import from_json
+
+from shim.config import yaml
+from shim.errors import UsageError
+from shim.faults import library
+from shim.faults.scenario import Scenario
+from shim.runs.calls import Calls
+from shim.runs.setting import variables
+from shim.server import body as bodies
+from shim.server.backend import RUNS, Backend, Lane, Switch, no_such_run
+from shim.server.body import Rejected
+from shim.server.control import ONE_RUN, OwnRoutes
+from shim.wire import Json
+
+MAX_RUNS = 256
+MAX_AGE = 3600.0
+MAX_REQUESTS = 1000  # of one run
+MAX_HELD = 512 << 20  # bytes of requests, in all runs together
+_SETTLE = 0.25  # a client can be done with a stream a moment before the proxy is
+_SHAPE = 'expected {"scenario": NAME or an object}, or {} for a healthy run'
+
+NewBackend = Callable[[Scenario | None, Calls], Backend]
+
+
+class _Run:
+    def __init__(self, scenario: Scenario | None, new_backend: NewBackend, held: Callable[[], int]) -> None:
+        self.calls = Calls()
+        self.lane = Lane(new_backend(scenario, self.calls), self._admit)
+        self.ending = ExitStack()
+        self._held = held
+        self._requests = 0
+        self._refused = 0
+
+    def _admit(self, size: int) -> None:
+        if self._requests >= MAX_REQUESTS:
+            why = f"this run has made its {MAX_REQUESTS:,} requests"
+        elif self._held() + size > MAX_HELD:
+            why = f"the runs may hold {MAX_HELD >> 20} MiB of requests; DELETE those that are done"
+        else:
+            self._requests += 1
+            return
+        self._refused += 1
+        raise Rejected(429, "budget", why)
+
+    def report(self) -> Json:
+        calls = self.calls.report(self.lane.backend.settings.side_call)
+        return {"id": self.lane.id, **calls, "refused": self._refused}
+
+
+class Runs:
+    def __init__(self, switch: Switch, new_backend: NewBackend) -> None:
+        self._switch = switch
+        self._new_backend = new_backend
+        self._runs: dict[str, _Run] = {}
+        self.routes: OwnRoutes = {
+            ("POST", RUNS): self._begin,
+            ("GET", ONE_RUN): self._show,
+            ("DELETE", ONE_RUN): self._end,
+        }
+
+    def close(self) -> None:
+        for run in list(self._runs.values()):
+            run.ending.close()
+
+    async def _begin(self, request: web.BaseRequest) -> web.Response:
+        body = await bodies.read(request, yaml.MAX_BYTES)
+        try:
+            # Explaining a long scenario's mistakes would hold up the other runs' streams.
+            scenario = await asyncio.to_thread(_scenario_in, body)
+        except UsageError as error:
+            raise Rejected(400, "bad_request", str(error)) from None
+        if len(self._runs) >= MAX_RUNS:
+            raise Rejected(429, "too_many_runs", f"{MAX_RUNS} runs are open; DELETE those that are done")
+        run = _Run(scenario, self._new_backend, self._held)
+        lane = run.lane
+        self._runs[lane.id] = run
+        run.ending.callback(self._runs.pop, lane.id)
+        run.ending.enter_context(self._switch.beside(lane))
+        expiry = asyncio.get_running_loop().call_later(MAX_AGE, run.ending.close)
+        run.ending.callback(expiry.cancel)
+        # From a container or another machine, only the address that the test used is known to work.
+        env = variables(f"http://{request.host}{lane.path}", lane.backend.settings)
+        return web.json_response({"id": lane.id, "env": env})
+
+    async def _show(self, request: web.BaseRequest) -> web.Response:
+        run = await self._settled(request)
+        return web.json_response(run.report())
+
+    async def _end(self, request: web.BaseRequest) -> web.Response:
+        run = await self._settled(request)
+        run.ending.close()
+        return web.json_response(run.report())
+
+    async def _settled(self, request: web.BaseRequest) -> _Run:
+        run = self._runs.get(request.path.rpartition("/")[2])
+        if not run:
+            raise no_such_run()
+        await run.lane.settle(_SETTLE)
+        return run
+
+    def _held(self) -> int:
+        return sum(run.calls.size for run in self._runs.values())
+
+
+def _scenario_in(body: bytes) -> Scenario | None:
+    try:
+        asked = from_json(body.removeprefix(BOM_UTF8).strip() or b"{}", allow_inf_nan=False)
+    except ValueError as error:
+        raise UsageError(f"the body is not JSON: {error}") from None
+    if not isinstance(asked, dict):
+        raise UsageError(_SHAPE)
+    if unknown := sorted(asked.keys() - {"scenario"}):
+        raise UsageError(f"unknown key {unknown[0][:60]!r}; {_SHAPE}")
+    match asked.get("scenario"):
+        case None:
+            return None
+        case str(name):
+            return library.named(name)
+        case dict(written):
+            return yaml.validate(written, Scenario, "scenario")
+    raise UsageError(_SHAPE)
