@@ -12,13 +12,16 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo test test-lowest test-codex test-ollama lint bench frameworks install pins lowest-pins
+.PHONY: demo test test-slow test-lowest test-codex test-ollama lint bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses=3 --dist=loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(ARGS)
 
 # The same tests on Python 3.11, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:

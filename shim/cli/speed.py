@@ -31,6 +31,10 @@ def speed_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def with_speed(plan: Plan, flags: dict[str, Any]) -> Plan:
     if flags["shard"]:
         plan = replace(plan, shard=_shard(flags["shard"]))
+        if not plan.share:
+            raise UsageError(
+                f"--shard {flags['shard']} gets no scenario; use at most {len(plan.scenarios)} shards"
+            )
     if not (flags["isolate"] or flags["jobs"]):
         return plan
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]

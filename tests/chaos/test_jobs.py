@@ -12,6 +12,7 @@ from shim.chaos.processes import Family
 from shim.chaos.workspace.contents import Contents
 from shim.chaos.workspace.copy import Copy
 from shim.errors import UsageError
+from tests.fake import says
 
 sees_timers = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="timers are seen on x86-64 Linux"
@@ -47,11 +48,28 @@ async def test_outcomes_with_eight_jobs_equal_those_with_one(chaos, pipeline, sc
     assert many.runs[4]["evidence"][0].endswith(": out/old.txt")
 
 
+@pytest.mark.slow
 async def test_a_run_that_others_held_up_is_not_hung(chaos, pipeline, scenario, tmp_path):
     names = [scenario(name, {"fault": "stall", "lasts": 0.01}) for name in "abc"]
     command = pipeline(TAKES_TURNS)
     ran = await chaos(*names, "--jobs", "3", "--timeout", "2.5", *command, tmp_path.parent)
     assert ran.outcomes == ["survived"] * 3, ran.err
+
+
+@pytest.mark.slow
+async def test_jobs_share_one_live_budget_and_record_only_the_healthy_run(
+    chaos, pipeline, scenario, fake, tmp_path
+):
+    provider = await fake(says(text="The ferry stays in port."))
+    names = [scenario(name, {"fault": "empty"}, calls=1) for name in "abcd"]
+    command = pipeline(
+        "print(ask() or ask(f'Try {os.urandom(8).hex()}.') and ask('More ' + os.urandom(8).hex()))"
+    )
+    live = ["--upstream", provider.url, "--max-calls", "3", "--record", "calls.jsonl"]
+    ran = await chaos(*names, "--jobs", "4", *live, *command)
+    assert len(provider.seen) == 3, ran.err
+    assert "the budget of 3 live calls" in ran.out
+    assert len((tmp_path / "calls.jsonl").read_text().splitlines()) == 1
 
 
 TAKES_TURNS = """
@@ -71,6 +89,7 @@ def call():
 """
 
 
+@pytest.mark.slow
 @sees_timers
 async def test_a_stall_against_a_declared_timeout_is_not_sat_out(chaos, pipeline):
     ran = await chaos("stalls", "--timeout", "300", *pipeline(DECLARES + "call()"))
@@ -136,7 +155,9 @@ def test_nothing_in_a_copy_leads_to_the_users_files(tmp_path, monkeypatch):
     links = {"absolute": home / "a", "folder": outside, "above": "..", "nowhere": outside.with_name("c")}
     for name, target in links.items():
         (home / name).symlink_to(target)
+    (tmp_path / "alias").symlink_to(home)
     monkeypatch.chdir(home)
+    monkeypatch.setenv("PWD", str(tmp_path / "alias"))
     contents = Contents([Path("a")])
     assert sorted(map(str, contents.left_out)) == [".venv", "above", "nowhere"]
     with Copy(contents) as copy:
@@ -150,6 +171,7 @@ def test_nothing_in_a_copy_leads_to_the_users_files(tmp_path, monkeypatch):
         copy.prepare()
         assert [(copy.root / name).read_text() for name in ("a", "hard", "folder/b")] == ["mine"] * 3
         assert not (copy.root / "nowhere").exists()
+        assert copy.argument(f"--out={tmp_path}/alias/a") == f"--out={copy.root}/a"
         assert copy.argument(".venv/bin/python") == f"{home}/.venv/bin/python"
         assert copy.moved(f"{home}:{home}2:{home}/.venv/bin") == f"{copy.root}:{home}2:{home}/.venv/bin"
     assert [file.read_text() for file in (home / "a", outside / "b")] == ["mine"] * 2

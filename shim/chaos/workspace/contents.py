@@ -30,6 +30,9 @@ class Contents:
         self.links: dict[Path, str] = {}
         self.left_out: dict[Path, str] = {}  # with the reason
         self._spared = {path.resolve() for path in spared}
+        # A shell that came here through a link knows the folder by that name.
+        names = [str(self.root), os.environ.get("PWD", "")]
+        self._names = "|".join(re.escape(n) for n in names if n[:1] == "/" and Path(n).resolve() == self.root)
         self._ignored = _ignored_by_git()
         self._places = {self.root: Path()}  # of all that is copied, by the real path at its top
         self._add(Path(), self.root)
@@ -69,7 +72,7 @@ class Contents:
                 return found[0]
             return f"{copy}{found[1]}"
 
-        return re.sub(rf"(?<![\w./-]){re.escape(str(self.root))}(?![\w.+@~-])([^\s:'\"]*)", move, text)
+        return re.sub(rf"(?<![\w./-])(?:{self._names})(?![\w.+@~-])([^\s:'\"]*)", move, text)
 
     def _add(self, place: Path, original: Path, is_linked: bool = False) -> None:
         if original in self._spared:
