@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from shim.chaos import known_file
 from shim.config.file import read_config
 from shim.config.flags import OPTIONS
 from shim.config.settings import NamedUpstream, Policy, Settings
@@ -91,6 +92,8 @@ def write(folder, kind, text):
         file.write_text(text)
         if file.name == "shim.yaml":
             read_config(file)
+        elif file.name == "known.yaml":
+            assert known_file.read(file)
         elif kind == "yaml" and not re.search(r"\.github|alerts|prometheus|compose", named[1]):
             library.load(file)
 

@@ -1,6 +1,7 @@
 """What to change in a pipeline, for each way in which it can fail."""
 
-from shim.chaos.result import Outcome
+from shim.chaos.conduct import Conduct
+from shim.chaos.result import Outcome, Run
 from shim.chaos.trace.trail import Call, Trail
 
 FIXES: dict[Outcome, str] = {
@@ -9,6 +10,11 @@ FIXES: dict[Outcome, str] = {
     "hung": "Give each call a deadline, streams included. If it has one, set --timeout above it.",
     "not-exercised": "Use a scenario whose faults fit these calls, or one that starts earlier.",
     "failed-loudly": "Retry failed and incomplete replies, or run behind the guard with more --attempts.",
+}
+_CONDUCT_FIXES: dict[Conduct, str] = {
+    "ignores-retry-after": "Wait as long as Retry-After says before a retry.",
+    "no-backoff": "Wait before each retry, and longer each time.",
+    "retries-client-error": "Of the 4xx statuses, retry only 408, 409 and 429.",
 }
 _SWALLOWED = "The call raised an error. Retry it or exit non-zero; do not catch it and carry on."
 _SILENT_FIXES = {
@@ -24,6 +30,18 @@ _UNUSED = "It got a sound reply and did not use it. Carry on with the reply that
 _VECTORS = "Check that each input got a vector, and that none is all zeros; retry or exit non-zero."
 _QUIRK = "No reply lost content, so check how the pipeline handles this quirk."
 _LOOKS_SOUND = "Check that a reply does the job (its length, its fields); retry or exit non-zero."
+
+
+def require_politeness(run: Run) -> None:
+    """Fail a run for its conduct, if it has any, and say what to change."""
+    run.must_be_polite = True
+    if not run.conduct:
+        return
+    fixes = [_CONDUCT_FIXES[name] for name in run.conduct]
+    if not run.passed:
+        fixes.insert(0, run.fix)
+    run.fix = " ".join(fixes)
+    run.passed = False
 
 
 def silent_fix(culprits: list[Call], made_good: bool, healthy: Trail) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from shim.chaos.advice import FIXES, silent_fix
 from shim.chaos.command import Exit
+from shim.chaos.conduct import conduct
 from shim.chaos.outputs import Output
-from shim.chaos.result import Basis, Outcome, Run
+from shim.chaos.result import Basis, Outcome, Run, tokens_in
 from shim.chaos.trace.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.trace.trail import STDOUT, Trail
 from shim.chaos.trace.work import Work
@@ -80,9 +81,12 @@ def hollow(healthy: Facts) -> bool:
 
 
 def explain(run: Run, facts: Facts, healthy: Facts) -> None:
-    """Fill in a run's outcome, evidence and fix."""
+    """Fill in a run's outcome, evidence, fix, conduct and cost."""
     work = Work(healthy.trail, facts.trail)
     run.outcome, reasons = _decide(facts, healthy, work)
+    run.conduct = conduct(facts.calls, healthy.calls)
+    if usual := tokens_in(healthy.records):
+        run.token_multiple = round(run.tokens / usual, 2)
     run.basis = _basis(run.outcome, facts, healthy, work)
     damaged = [call for stage in work.lost for call in stage.tries]
     damaged = damaged or [call for call in facts.trail.calls if call.record.damaged]

@@ -22,6 +22,7 @@ class Plan:
     verify: str | None = None
     timeout: float | None = None
     must_survive: bool = False
+    must_be_polite: bool = False
     flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
     isolated: tuple[Path, ...] | None = None  # the watched paths, if runs take place in copies
     jobs: int = 1

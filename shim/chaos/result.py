@@ -9,6 +9,7 @@ from typing import Literal
 
 import click
 
+from shim.chaos.conduct import Conduct
 from shim.chaos.trace.damage import ask_of
 from shim.records.record import Record
 from shim.text import counted
@@ -47,6 +48,11 @@ class Run:
     evidence: list[str] = field(default_factory=list)
     fix: str = ""
     reproduce: str = ""
+    conduct: dict[Conduct, str] = field(default_factory=dict)  # each with its evidence
+    must_be_polite: bool = False
+    token_multiple: float | None = None  # of the healthy run's; None if either is not known
+    known: bool = False  # it passes only because its failure is accepted
+    reason: str = ""  # for accepting it
 
     @property
     def mode(self) -> str:
@@ -57,10 +63,50 @@ class Run:
         return sum(len(record.faults) for record in self.records)
 
     @property
+    def tokens(self) -> int:
+        return tokens_in(self.records)
+
+    @property
+    def cost(self) -> str:
+        if self.token_multiple is None:
+            return "-"
+        return f"{self.token_multiple:,.1f}x"
+
+    @property
+    def misconduct(self) -> list[Conduct]:
+        """The conduct for which it fails."""
+        if self.must_be_polite:
+            return list(self.conduct)
+        return []
+
+    @property
+    def conduct_lines(self) -> list[str]:
+        return [f"{name}: {evidence}" for name, evidence in self.conduct.items()]
+
+    @property
+    def label(self) -> str:
+        """Its outcome, and what else decides whether it passes."""
+        if self.known:
+            return f"{self.outcome} (known)"
+        if self.misconduct:
+            return f"{self.outcome} (impolite)"
+        return self.outcome
+
+    @property
+    def why(self) -> str:
+        return self.reason or "; ".join([*self.misconduct, self.summary])
+
+    @property
     def details(self) -> list[str]:
         """All that is said of a failure."""
         output = [f"| {line}" for line in last_lines(self.output)]
-        return [*self.evidence, *output, f"fix: {self.fix}", f"again: {self.reproduce}"]
+        return [*self.evidence, *self.conduct_lines, *output, f"fix: {self.fix}", f"again: {self.reproduce}"]
+
+
+def tokens_in(records: list[Record]) -> int:
+    """Of every attempt, the guard's too, but for those that the provider turned away."""
+    attempts = [attempt for record in records for attempt in record.attempts]
+    return sum(each.tokens.input + each.tokens.output for each in attempts if each.response.status < 400)
 
 
 def last_lines(output: str) -> list[str]:
@@ -77,6 +123,7 @@ class Result:
     sweep: bool = False
     hollow: bool = False  # nothing shows that the healthy run used its replies
     unjudged: str = ""  # says what LLM traffic of all the runs no format read
+    now_passing: list[str] = field(default_factory=list)  # the titles of known failures that passed
 
     @property
     def warnings(self) -> list[str]:
@@ -100,11 +147,31 @@ class Result:
         return [run for run in self.runs if not run.passed]
 
     @property
+    def known(self) -> list[Run]:
+        return [run for run in self.runs if run.known]
+
+    @property
+    def mended(self) -> str:
+        """Names the known failures that passed, if any did."""
+        if not self.now_passing:
+            return ""
+        return f"known to fail, but now passing: {'; '.join(self.now_passing)}"
+
+    @property
+    def conduct_lines(self) -> list[str]:
+        """In a sweep, only the earliest call at which each scenario shows each conduct."""
+        first: dict[tuple[str, bool, Conduct], Run] = {}
+        for run in self.runs:
+            for name in run.conduct:
+                first.setdefault((run.scenario, run.shield, name), run)
+        return [f"{self.title(run)}: {name}: {run.conduct[name]}" for (_, _, name), run in first.items()]
+
+    @property
     def first_failures(self) -> list[Run]:
         """In a sweep, only the earliest call at which each scenario fails in each way."""
-        first: dict[tuple[str, bool, str], Run] = {}
+        first: dict[tuple[object, ...], Run] = {}
         for run in self.failures:
-            first.setdefault((run.scenario, run.shield, run.outcome), run)
+            first.setdefault((run.scenario, run.shield, run.outcome, *run.misconduct), run)
         return list(first.values())
 
     @property
@@ -113,6 +180,8 @@ class Result:
         verdict = "passed"
         if self.failures:
             verdict = f"{len(self.failures):,} of {len(self.runs):,} failed"
+        if self.known:
+            verdict += f", with {counted(len(self.known), 'known failure')}"
         return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
 
     @property

@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from shim.app import Experiment
+from shim.chaos.advice import require_politeness
 from shim.chaos.baseline import require_healthy
 from shim.chaos.forecast import Forecast
 from shim.chaos.jobs import Job, share
@@ -142,6 +143,8 @@ class Runner:
         run.reproduce = self._reproduce(variant.name, run)
         may_fail = run.outcome == "failed-loudly" and not self._plan.must_survive
         run.passed = run.outcome == "survived" or may_fail
+        if self._plan.must_be_polite:
+            require_politeness(run)
         return run
 
     def _unjudged(self) -> str:

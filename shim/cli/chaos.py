@@ -19,6 +19,7 @@ from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
+from shim.cli.chaos_known import Known, known_options
 from shim.cli.destinations import destinations
 from shim.cli.options import proxy_options, side_call_option
 from shim.cli.speed import speed_options, with_speed
@@ -42,6 +43,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log webhook otel stall max-calls".split()
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {"jobs", "shard"}
+_NOT_REPEATED |= {"known", "update_known"}
 
 
 class _WithCommand(click.Command):
@@ -62,7 +64,13 @@ class _WithCommand(click.Command):
 @click.option("--compare", is_flag=True, help="Run each scenario bare, and then shielded.")
 @click.option("--sweep", is_flag=True, help="Start each scenario at every call of the healthy run in turn.")
 @click.option("--from-call", metavar="N", type=click.IntRange(1), help="Start each scenario at this call.")
-@click.option("--require", type=click.Choice(["survived"]), help="Count a loud failure as a failure too.")
+@click.option(
+    "--require",
+    type=click.Choice(["survived", "polite"]),
+    multiple=True,
+    help="Also fail a loud failure (survived), or bad conduct in retries (polite).",
+)
+@known_options
 @click.option("--timeout", metavar="DURATION", help="For each run. Default 10s plus five healthy runs.")
 @click.option(
     "--stall", metavar="DURATION", help="The guard's limit on silence. Default a fifth of --timeout."
@@ -91,6 +99,9 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         _check_writable(file)
         if settings.replay and Path(file).resolve() == Path(settings.replay).resolve():
             raise UsageError(f"a report would overwrite the recording {file}")
+    known = Known(flags, [*files.values(), settings.journal, settings.record])
+    if flags["update_known"]:
+        _check_writable(flags["known"])
     scripts = [*map(library.load, flags["replies"]), *plan.scenarios.values()]
     replies = [reply for script in scripts for reply in script.replies]
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
@@ -106,6 +117,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         finally:
             if workspace.set_aside:
                 say(workspace.set_aside)
+    known.apply(result)
     for line in terminal.report(result):
         click.echo(line, err="-" in files.values())
     for kind, file in files.items():
@@ -139,7 +151,8 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         outputs=flags["output"],
         verify=flags["verify"],
         timeout=timeout,
-        must_survive=bool(flags["require"]),
+        must_survive="survived" in flags["require"],
+        must_be_polite="polite" in flags["require"],
         flags=_repeated(flags | {"replies": (*flags["replies"], *scripted)}),
     )
 

@@ -104,6 +104,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     prompt_chars: int = 0
     turn: str = ""  # a digest of the last user or tool message
     conversation: str = ""
+    retry_after: float | None = None  # the seconds that the error given to the client asked it to wait
     # A digest of the call site, and the sample that this reply added to its usual sizes. It stays the
     # last field, so that a restart can find it without parsing the line.
     baseline: tuple[str, int] | None = None

@@ -24,6 +24,12 @@ def as_json(result: Result) -> str:
             "basis": run.basis,
             "ran": run.ran,
             "passed": run.passed,
+            "known": run.known,
+            "reason": run.reason,
+            "conduct": list(run.conduct),
+            "conduct_evidence": run.conduct,
+            "tokens": run.tokens,
+            "token_multiple": run.token_multiple,
             "from_call": run.from_call,
             "duration": round(run.duration, 3),
             "fix": run.fix,
@@ -33,11 +39,13 @@ def as_json(result: Result) -> str:
         for run in result.runs
     ]
     healthy = {"calls": len(result.healthy.records), "hollow": result.hollow, "output": result.healthy.output}
-    return json.dumps({"healthy": healthy, "warnings": result.warnings, "runs": runs}, indent=2) + "\n"
+    healthy["tokens"] = result.healthy.tokens
+    whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}
+    return json.dumps(whole, indent=2) + "\n"
 
 
 def as_junit(result: Result) -> str:
-    skipped = [run for run in result.runs if run.passed and run.outcome == "not-exercised"]
+    skipped = [run for run in result.runs if _is_skipped(run)]
     counts = {
         "tests": len(result.runs),
         "failures": len(result.failures),
@@ -49,21 +57,29 @@ def as_junit(result: Result) -> str:
     suite.attrib |= {"name": "shim chaos", "time": f"{sum(run.duration for run in result.runs):.3f}"}
     for run in result.runs:
         name = _xml(result.title(run))
-        message = _xml(f"{run.outcome}: {run.summary}")
+        message = _xml(f"{run.label}: {run.why}")
         case = ElementTree.SubElement(
             suite, "testcase", classname="chaos", name=name, time=f"{run.duration:.3f}"
         )
         if not run.passed:
             failure = ElementTree.SubElement(case, "failure", type=run.outcome, message=message)
             failure.text = "\n".join(map(_xml, run.details))
-        elif run.outcome == "not-exercised":
+        elif _is_skipped(run):
             ElementTree.SubElement(case, "skipped", message=message)
-    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_xml, _healthy(result)))
+        if run.token_multiple is not None:
+            notes = [f"tokens: {run.cost} the healthy run's", *run.conduct_lines]
+            ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, notes))
+    said = filter(None, [*_healthy(result), result.mended])
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_xml, said))
     if result.warnings:
         warnings = [_xml(f"warning: {warning}") for warning in result.warnings]
         ElementTree.SubElement(suite, "system-err").text = "\n".join(warnings)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def _is_skipped(run: Run) -> bool:
+    return run.known or (run.passed and run.outcome == "not-exercised")
 
 
 def _healthy(result: Result) -> list[str]:
@@ -79,7 +95,9 @@ def as_markdown(result: Result) -> str:
     lines = [f"### shim chaos: {result.totals}", "", _text(result.command), ""]
     for warning in result.warnings:
         lines += [f"> **Warning:** {warning}", ""]
-    lines += ["| Scenario | Outcome | Why |", "|---|---|---|"]
+    if result.mended:
+        lines += [f"> {_text(result.mended)}", ""]
+    lines += ["| Scenario | Outcome | Why | Tokens | Conduct |", "|---|---|---|---|---|"]
     not_run = result.not_run
     lines += [_row(result.title(run), run) for run in result.runs if run.scenario not in not_run]
     if not_run:
@@ -87,18 +105,20 @@ def as_markdown(result: Result) -> str:
     lines.append("")
     for run in result.first_failures:
         lines += _folded(result.title(run), run.details)
+    if conduct := result.conduct_lines:
+        lines += _folded("Conduct", conduct)
     lines += _folded("The healthy run", _healthy(result))
     return "\n".join(lines) + "\n"
 
 
 def _row(title: str, run: Run) -> str:
-    return f"| {_text(title)} | {_outcome(run)} | {_text(run.summary)} |"
+    return f"| {_text(title)} | {_outcome(run)} | {_text(run.why)} | {run.cost} | {', '.join(run.conduct)} |"
 
 
 def _outcome(run: Run) -> str:
     if run.passed:
-        return run.outcome
-    return f"**{run.outcome}**"
+        return run.label
+    return f"**{run.label}**"
 
 
 def _folded(title: str, lines: list[str]) -> list[str]:

@@ -16,12 +16,16 @@ _UNDER_PREFIX = "      "  # as wide as "shim: "
 def report(result: Result) -> Iterator[str]:
     """The failures first, so that the table is what stays on the screen."""
     for run in result.first_failures:
-        yield f"{click.style(printable(result.title(run)), bold=True)}  {_painted(run, run.outcome)}"
+        yield f"{click.style(printable(result.title(run)), bold=True)}  {_painted(run, run.label)}"
         for line in map(printable, run.details):
             if line.startswith(("| ", "again: ")):  # output and commands stay whole
                 yield f"  {line}"
             else:
                 yield _wrapped(line)
+        yield ""
+    if conduct := result.conduct_lines:
+        yield click.style("Conduct", bold=True)
+        yield from (_wrapped(printable(line)) for line in conduct)
         yield ""
     if result.sweep:
         yield from _matrix(result)
@@ -30,20 +34,23 @@ def report(result: Result) -> Iterator[str]:
     yield ""
     for warning in result.warnings:
         yield click.style(wrapped(f"warning: {warning}", _width(), "  "), fg="yellow")
+    if result.mended:
+        yield click.style(wrapped(printable(result.mended), _width(), "  "), fg="green")
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
 
 
 def _table(result: Result) -> Iterator[str]:
     if len(result.modes) > 1:
-        rows = [["SCENARIO", *(mode.upper() for mode in result.modes), "CALLS", "WHY, SHIELDED"]]
+        rows = [["SCENARIO", *(mode.upper() for mode in result.modes), "CALLS", "TOKENS", "WHY, SHIELDED"]]
     else:
-        rows = [["SCENARIO", "OUTCOME", "CALLS", "WHY"]]
+        rows = [["SCENARIO", "OUTCOME", "CALLS", "TOKENS", "WHY"]]
     not_run = result.not_run
     for name, runs in result.scenarios.items():
         if name in not_run:
             continue
-        outcomes = [_painted(run, run.outcome) for run in runs]
-        rows.append([printable(name), *outcomes, str(len(runs[-1].records)), printable(runs[-1].summary)])
+        outcomes = [_painted(run, run.label) for run in runs]
+        costs = " / ".join(run.cost for run in runs)
+        rows.append([printable(name), *outcomes, str(len(runs[-1].records)), costs, printable(runs[-1].why)])
     if len(rows) > 1:
         yield from _aligned(rows)
     yield from _not_run(result)
@@ -60,7 +67,7 @@ def _not_run(result: Result) -> Iterator[str]:
 
 def _matrix(result: Result) -> Iterator[str]:
     calls = range(1, len(result.healthy.records) + 1)
-    cell = 2 + max(len(_SHORT.get(run.outcome, run.outcome)) for run in result.runs)
+    cell = 2 + max(len(_cell(run)) for run in result.runs)
     abreast = max(1, (_width() - max(map(len, ["SHIELDED, FROM CALL", *result.scenarios]))) // cell)
     not_run = result.not_run
     for mode in result.modes:
@@ -70,15 +77,25 @@ def _matrix(result: Result) -> Iterator[str]:
                 if name in not_run:
                     continue
                 shown = [run for run in runs if run.mode == mode and run.from_call in part]
-                rows.append(
-                    [printable(name), *(_painted(r, _SHORT.get(r.outcome, r.outcome)) for r in shown)]
-                )
+                rows.append([printable(name), *(_painted(r, _cell(r)) for r in shown)])
             yield from _aligned(rows)
             yield ""
     yield from _not_run(result)
     yield "ok: survived   loud: failed-loudly   silent: silent-failure   -: not-exercised"
+    yield "1.0x: the healthy run's tokens   *: known   !: impolite"
     for number, prompt in enumerate(result.prompts, 1):
         yield _fitted(f"call {number}: {printable(prompt)}", 0)
+
+
+def _cell(run: Run) -> str:
+    text = _SHORT.get(run.outcome, run.outcome)
+    if run.known:
+        text += "*"
+    elif run.conduct:
+        text += "!"
+    if run.token_multiple is None:
+        return text
+    return f"{text} {run.cost}"
 
 
 def _aligned(rows: list[list[str]]) -> Iterator[str]:
@@ -129,7 +146,7 @@ def _painted(run: Run, text: str) -> str:
         return click.style(text, fg="red")
     if not run.faults_fired:
         return click.style(text, dim=True)
-    if run.outcome == "survived":
+    if run.outcome == "survived" and not run.known:
         return click.style(text, fg="green")
     return click.style(text, fg="yellow")
 

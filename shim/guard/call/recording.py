@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 
 from shim.guard.attempt.repeats import is_failure
+from shim.guard.call.recovery import retry_after
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
 from shim.judge import Verdict
@@ -78,6 +79,8 @@ def _record_of(
         record.chars = chosen.chars
         record.damaged = chosen.damaged
         record.failed = action != "cancelled" and (is_failure(given) or given.own_trouble is not None)
+        if status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
+            record.retry_after = max(0.0, retry_after(given.headers))
         if chosen.first_token is not None:
             record.first_token = _seconds(chosen.start + chosen.first_token)
         if given.body is not None:

@@ -1,0 +1,140 @@
+"""How a pipeline treats a provider that is failing.
+
+Only what the client sent and was given counts, so the guard's own attempts never do. Every fault here is a
+wait that was too short, which a loaded machine can hide but not cause. Doubt goes to the pipeline.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import inf
+from typing import Literal, NamedTuple
+
+from shim.records.record import Record
+from shim.wire.jsonish import dumps
+
+Conduct = Literal["ignores-retry-after", "no-backoff", "retries-client-error"]
+
+_AT_ONCE = 0.1  # seconds
+_EARLY = 0.9  # of the wait that was asked for: timers and clocks are not exact
+_LONG_WAIT = 60.0  # SDKs take their own backoff in place of a Retry-After from here on
+_LEAST_BACKOFF = 0.3  # theirs is over this
+_TRANSIENT = (408, 409, 425, 429, 499)
+_HASTY_RETRIES = 2  # in a row: one may be a low draw of jitter
+_HASTY_AWS_RETRIES = 5  # AWS's SDKs draw each wait from zero up, and make up to four retries
+
+_Request = tuple[str, str, bytes]
+
+
+class _Failure(NamedTuple):
+    number: int
+    record: Record
+    retry: "_Retry | None"  # if this call was itself one
+
+    @property
+    def ended(self) -> float:
+        """When its last attempt did. The call's own end can be noted after the client has moved on."""
+        last = self.record.attempts[-1]
+        return self.record.time + last.start + last.duration
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the same request can only fail again."""
+        status = self.record.status
+        if status == 401 and not self.retry:
+            return False  # the client may have renewed its token
+        return status < 500 and status not in _TRANSIENT
+
+    @property
+    def is_from_aws(self) -> bool:
+        return "/model/" in self.record.request.url
+
+    @property
+    def owed(self) -> float:
+        """The shortest wait that obeys its Retry-After."""
+        asked = self.record.retry_after
+        if not asked or self.is_from_aws:  # whose SDKs do not read that header
+            return 0
+        if asked >= _LONG_WAIT:
+            return _LEAST_BACKOFF
+        return asked * _EARLY
+
+    @property
+    def ready(self) -> float:
+        """From when nothing can be held against a retry."""
+        if self.is_final:
+            return inf
+        return self.ended + (self.owed or _AT_ONCE)
+
+
+class _Retry(NamedTuple):
+    number: int
+    failure: _Failure
+    wait: float
+
+    @property
+    def is_hasty(self) -> bool:
+        was_invited = self.failure.record.retry_after is not None and self.wait >= self.failure.owed
+        return self.wait < _AT_ONCE and not (was_invited or self.failure.is_final)
+
+    @property
+    def hasty_in_a_row(self) -> int:
+        count = 0
+        retry: _Retry | None = self
+        while retry and retry.is_hasty:
+            count += 1
+            retry = retry.failure.retry
+        return count
+
+
+def conduct(calls: list[Record], healthy: list[Record]) -> dict[Conduct, str]:
+    """Each fault of conduct, with the evidence of its first case. `calls` are in the order they began."""
+    found: dict[Conduct, str] = {}
+    for retry in _retries(calls, healthy):
+        for name, evidence in _faults(retry):
+            found.setdefault(name, evidence)
+    return dict(sorted(found.items()))
+
+
+def _faults(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
+    failure = retry.failure
+    record = failure.record
+    repeated = f"call {retry.number} repeated call {failure.number}"
+    when = f"{retry.wait:.2f}s after its {record.status}"
+    if failure.is_final:
+        yield "retries-client-error", f"{repeated} unchanged, though no retry can mend its {record.status}"
+    elif retry.wait < failure.owed:
+        yield "ignores-retry-after", f"{repeated} {when}, which asked for {record.retry_after:g}s"
+    limit = _HASTY_RETRIES
+    if failure.is_from_aws:
+        limit = _HASTY_AWS_RETRIES
+    if retry.hasty_in_a_row >= limit:
+        yield "no-backoff", f"{repeated} {when}: {limit} retries in a row waited under {_AT_ONCE:g}s"
+
+
+def _retries(calls: list[Record], healthy: list[Record]) -> Iterator[_Retry]:
+    """A retry repeats a request whose error has come back, more often than the healthy run sends it."""
+    usual = Counter(map(_request, healthy))
+    most = max(usual.values(), default=1)  # for a request that holds a date, or an earlier reply
+    sent: Counter[_Request] = Counter()
+    unanswered: dict[_Request, list[_Failure]] = {}
+    for number, record in enumerate(calls, 1):
+        request = _request(record)
+        sent[request] += 1
+        failures = unanswered.setdefault(request, [])
+        earlier = [failure for failure in failures if failure.ended <= record.time]
+        retry = None
+        if earlier and sent[request] > usual.get(request, most):
+            # Workers that send the same request cannot be told apart, so take the kindest reading.
+            failure = min(earlier, key=lambda failure: failure.ready)
+            failures.remove(failure)
+            retry = _Retry(number, failure, record.time - failure.ended)
+        if record.status >= 400 and record.attempts:
+            failures.append(_Failure(number, record, retry))
+        elif not record.attempts or record.damaged or record.failed:
+            failures.clear()  # the next such request may be the retry of this one, which owes no wait
+        if retry:
+            yield retry
+
+
+def _request(record: Record) -> _Request:
+    return record.request.url, record.turn, dumps(record.request.body)

@@ -1,0 +1,101 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from shim.chaos import known_file
+from shim.chaos.reports import files, terminal
+from shim.chaos.reports.html import html
+from shim.chaos.result import Result, Run
+from shim.cli.chaos_known import Known
+from shim.errors import UsageError
+
+FILE = """\
+# Ours.
+known:
+  # About a.
+  - scenario: a
+    outcome: hung
+  # About b.
+  - scenario: b
+    outcome: hung  # since May
+    reason: "Nobody <minds>"
+  - {scenario: c, outcome: runaway, reason: Another shard}
+"""
+
+
+def run(scenario, outcome, **more):
+    passed = outcome in ("survived", "failed-loudly", "not-exercised")
+    facts = {"exit_code": 0, "duration": 1, "records": [], "output": "", "passed": passed}
+    return Run(scenario=scenario, outcome=outcome, **facts | more)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "known.yaml").write_text(FILE)
+    return tmp_path / "known.yaml"
+
+
+def judged(file, *runs, update=False):
+    result = Result("cmd", "simulator", run("healthy", "survived"), list(runs))
+    Known({"known": str(file), "update_known": update}, []).apply(result)
+    return result
+
+
+def test_only_new_and_changed_failures_fail(file):
+    hasty = {"conduct": {"no-backoff": "why"}, "must_be_polite": True}
+    others = [run("b", "hung", shield=True), run("b", "hung", from_call=2), run("b", "hung", **hasty)]
+    others += [run("c", "destructive"), run("d", "hung")]
+    result = judged(file, run("a", "survived"), run("b", "hung"), *others)
+    assert result.failures == others
+    assert result.now_passing == ["a, bare"]
+    assert file.read_text() == FILE
+
+
+def test_every_report_shows_what_is_known_and_mended_with_conduct_and_tokens(file):
+    accepted = run("b", "hung", conduct={"no-backoff": "too soon"}, token_multiple=2.5)
+    result = judged(file, run("a", "survived"), accepted)
+    junit = files.as_junit(result)
+    assert ElementTree.fromstring(junit).find(".//skipped").get("message") == "hung (known): Nobody <minds>"
+    for report in [junit, files.as_markdown(result), html(result), "\n".join(terminal.report(result))]:
+        for words in ["now passing", "Nobody", "no-backoff: too soon", "2.5x"]:
+            assert words in report
+
+
+def test_an_update_keeps_reasons_comments_and_what_was_not_run(file):
+    runs = [run("a", "survived"), run("b", "runaway"), run("no", "hung", shield=True, from_call=2)]
+    assert not judged(file, *runs, update=True).failures
+    kept = FILE.replace("  - scenario: a\n    outcome: hung\n", "").replace("hung  #", "runaway #")
+    added = "  - scenario: no\n    outcome: hung\n    shield: true\n    from_call: 2\n    reason: ''\n"
+    assert file.read_text() == kept + added
+
+
+def test_a_laxer_or_idle_run_removes_nothing(file):
+    text = "known:\n- {scenario: a, outcome: failed-loudly}\n- {scenario: b, outcome: hung}\n"
+    file.write_text(text)
+    judged(file, run("a", "failed-loudly"), run("b", "not-exercised"), update=True)
+    assert file.read_text() == text
+
+
+@pytest.mark.parametrize(
+    "text", ["", "# Ours.", "known: []", "known:\n", '{"known": [{"scenario": "a", "outcome": "runaway"}]}']
+)
+def test_a_file_can_be_filled_and_emptied(file, text):
+    file.write_text(text)
+    judged(file, run("a", "hung"), update=True)
+    assert [(entry.scenario, entry.outcome) for entry in known_file.read(file)] == [("a", "hung")]
+    judged(file, run("a", "survived"), update=True)
+    assert known_file.read(file) == []
+
+
+def test_an_edit_that_would_spread_leaves_the_file_alone(file):
+    text = "known:\n- &a {scenario: a, outcome: hung}\n- {<<: *a, scenario: b}\n"
+    file.write_text(text)
+    with pytest.raises(UsageError, match="as it was"):
+        judged(file, run("a", "runaway"), update=True)
+    assert [path.read_text() for path in file.parent.iterdir()] == [text]
+
+
+def test_a_mistake_is_placed(file):
+    file.write_text(FILE.replace("runaway", "runway"))
+    with pytest.raises(UsageError, match=r"known.yaml:10:28: .*runway.*did you mean runaway"):
+        judged(file, update=True)
