@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -66,36 +66,42 @@ def _not_run(result: Result) -> Iterator[str]:
 
 
 def _matrix(result: Result) -> Iterator[str]:
-    calls = range(1, len(result.healthy.records) + 1)
-    cell = 2 + max(len(_cell(run)) for run in result.runs)
-    abreast = max(1, (_width() - max(map(len, ["SHIELDED, FROM CALL", *result.scenarios]))) // cell)
-    not_run = result.not_run
     for mode in result.modes:
-        for part in (calls[first : first + abreast] for first in range(0, len(calls), abreast)):
-            rows = [[f"{mode.upper()}, FROM CALL", *map(str, part)]]
-            for name, runs in result.scenarios.items():
-                if name in not_run:
-                    continue
-                shown = [run for run in runs if run.mode == mode and run.from_call in part]
-                rows.append([printable(name), *(_painted(r, _cell(r)) for r in shown)])
-            yield from _aligned(rows)
-            yield ""
+        yield from _grid(result, mode, f"{mode.upper()} TOKENS, FROM CALL", lambda run: run.cost)
+    for mode in result.modes:
+        yield from _grid(result, mode, f"{mode.upper()}, FROM CALL", _cell)
     yield from _not_run(result)
     yield "ok: survived   loud: failed-loudly   silent: silent-failure   -: not-exercised"
-    yield "1.0x: the healthy run's tokens   *: known   !: impolite"
+    if any(run.known or run.misconduct for run in result.runs):
+        yield "*: known   !: impolite"
     for number, prompt in enumerate(result.prompts, 1):
         yield _fitted(f"call {number}: {printable(prompt)}", 0)
+
+
+def _grid(result: Result, mode: str, title: str, cell: Callable[[Run], str]) -> Iterator[str]:
+    """Scenarios by calls, in as many parts as the terminal's width needs."""
+    calls = range(1, len(result.healthy.records) + 1)
+    widest = 2 + max(len(cell(run)) for run in result.runs)
+    abreast = max(1, (_width() - max(map(len, [title, *result.scenarios]))) // widest)
+    not_run = result.not_run
+    for part in (calls[first : first + abreast] for first in range(0, len(calls), abreast)):
+        rows = [[title, *map(str, part)]]
+        for name, runs in result.scenarios.items():
+            if name in not_run:
+                continue
+            shown = [run for run in runs if run.mode == mode and run.from_call in part]
+            rows.append([printable(name), *(_painted(run, cell(run)) for run in shown)])
+        yield from _aligned(rows)
+        yield ""
 
 
 def _cell(run: Run) -> str:
     text = _SHORT.get(run.outcome, run.outcome)
     if run.known:
-        text += "*"
-    elif run.conduct:
-        text += "!"
-    if run.token_multiple is None:
-        return text
-    return f"{text} {run.cost}"
+        return f"{text}*"
+    if run.misconduct:
+        return f"{text}!"
+    return text
 
 
 def _aligned(rows: list[list[str]]) -> Iterator[str]:
