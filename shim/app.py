@@ -1,25 +1,25 @@
 """The one place that puts a proxy together. What only some settings need is imported only then."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shim.backends import Experiment as Experiment
+from shim.backends import SharedParts, journal_paths
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.guard.facts import CallFacts
-from shim.guard.guard import Guard
-from shim.guard.parts import Listeners, Upstreams
-from shim.guard.routes import SIMULATOR_URL, Routes, sealing
-from shim.guard.upstream import Request, Response, Upstream
+from shim.guard.parts import Listeners
+from shim.guard.routes import Routes
+from shim.guard.upstream import Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.server import made_up
 from shim.server.access import Access, token_for
-from shim.server.backend import Backend, RelayCheck, Switch
+from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
 from shim.server.engine import Engine, Front
 from shim.server.provider import Provider
@@ -35,72 +35,11 @@ if TYPE_CHECKING:
     from shim.faults.scenario import Scenario
     from shim.records.exchanges import Exchange
     from shim.runs.calls import Calls
-    from shim.toxiproxy.proxies import Proxies
 
 Intercept = Callable[[Engine], AbstractAsyncContextManager[Front]]
 ReadRecording = Callable[[Path], Iterable["Exchange"]]
 
 _NOBODY = Listeners()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Experiment:
-    """A chaos run or a test: all that its guard has of its own. Its records keep their bodies."""
-
-    settings: Settings
-    scenario: "Scenario | None" = None
-    healthy_calls: int = 0  # before the scenario begins
-    source: Upstream | None = None  # answers in the provider's place
-    around: Callable[[Upstream], Upstream] | None = None  # wraps the faults
-    listeners: Sequence[Callable[[Record], None]] = ()
-    starts: Sequence[Callable[[CallFacts], None]] = ()
-    relay_checks: Sequence[RelayCheck] = ()
-
-
-@dataclass(frozen=True)
-class SharedParts:
-    """What all the guards of one proxy share."""
-
-    provider: Provider
-    redactor: Redactor
-    journals: dict[Path, Journal]
-    listeners: Listeners
-    toxiproxy: "Proxies | None"
-    confined: bool
-
-    def backend(
-        self, own: Experiment, routes: Routes, state: State, baselines: Baselines, keep_bodies: bool
-    ) -> Backend:
-        settings = own.settings
-        upstreams = _upstreams(own, routes, self.provider)
-        checks = list(own.relay_checks)
-        if self.toxiproxy:
-            upstreams = self.toxiproxy.around(upstreams)
-            checks.append(self.toxiproxy.require_enabled)
-        journals = [self.journals[path] for path in _journal_paths(settings)]
-        records: list[Callable[[Record], None]] = [*journals, *self.listeners.records, *own.listeners]
-        listeners = replace(self.listeners, records=records, starts=[*self.listeners.starts, *own.starts])
-        guard = Guard(
-            settings,
-            routes,
-            upstreams,
-            state,
-            listeners,
-            self.redactor,
-            baselines=baselines,
-            keep_bodies=keep_bodies,
-        )
-        return Backend(settings, routes, state, guard, self._lookups(own, routes), tuple(checks))
-
-    def _lookups(self, own: Experiment, routes: Routes) -> Guard:
-        """It shares no faults, policy or state with the calls, and only a recording hears it."""
-        settings = own.settings.model_copy(update={"observe": True, "rules": ()})
-        upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider)
-        if self.toxiproxy:
-            upstreams = self.toxiproxy.around(upstreams)  # a route that is down is down for these too
-        recordings = [self.journals[path] for path in [settings.record] if path]
-        listeners = Listeners(recordings)
-        return Guard(settings, routes, upstreams, State(), listeners, self.redactor, keep_bodies=True)
 
 
 @dataclass(frozen=True)
@@ -269,34 +208,6 @@ def _run_routes(
     return runs.routes
 
 
-def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams:
-    if not (own.scenario or own.source or own.around or routes.simulates):
-        return Upstreams(provider, provider)
-    from shim.faults.inject import Player
-    from shim.offline.simulator import Simulator
-
-    replies = own.scenario.replies if own.scenario else ()
-    if isinstance(own.source, Simulator):
-        replies += own.source.replies
-    simulator = Simulator(replies)
-
-    async def by_route(request: Request) -> Response:
-        if own.settings.offline or request.url.host == SIMULATOR_URL.host:
-            return await simulator(request)
-        return await provider(request)
-
-    primary = own.source or by_route
-    if isinstance(primary, Simulator):
-        primary = simulator
-    if own.scenario:
-        primary = Player(own.scenario, primary, own.healthy_calls)
-        if not (own.source or own.settings.offline):
-            primary = sealing(primary)
-    if own.around:
-        primary = own.around(primary)
-    return Upstreams(primary, provider, simulator)
-
-
 async def _state(settings: Settings, stack: AsyncExitStack) -> State:
     if not settings.state:
         return State()
@@ -305,13 +216,9 @@ async def _state(settings: Settings, stack: AsyncExitStack) -> State:
     return await stack.enter_async_context(SharedState(settings.state))
 
 
-def _journal_paths(settings: Settings) -> list[Path]:
-    return [path for path in dict.fromkeys([settings.journal, settings.record]) if path]
-
-
 def _journals(settings: Settings, stack: AsyncExitStack) -> dict[Path, Journal]:
     journals = {}
-    for path in _journal_paths(settings):
+    for path in journal_paths(settings):
         journals[path] = Journal(path, bodies=path == settings.record)
         stack.callback(journals[path].close)
     return journals
