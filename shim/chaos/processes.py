@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 # System calls of x86-64.
-_READ = 0
 _FUTEX = 202
-_FOR_A_CHILD = (61, 247)  # wait4, waitid
+_UNTIMED = (0, 45, 61, 247)  # read, recvfrom, wait4 and waitid
 _MILLISECONDS_AT = {7: 2, 232: 3, 281: 3}  # poll, epoll_wait and epoll_pwait: the timeout's argument
 
 
@@ -121,6 +120,4 @@ def _waits_past(thread: Path, seconds: float) -> bool:
         return milliseconds < 0 or milliseconds > seconds * 1000
     if number == _FUTEX:
         return not arguments[3]  # its timeout
-    if number == _READ:
-        return (thread / "fd" / str(arguments[0])).is_fifo()
-    return number in _FOR_A_CHILD
+    return number in _UNTIMED

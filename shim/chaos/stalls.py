@@ -62,9 +62,12 @@ class Stalls:
     async def watch(self, family: Family, stop: asyncio.Event) -> None:
         while not (self._all_are_held() and family.sleeps_past(self._timeout)):
             await asyncio.sleep(_LOOK_EVERY)
-        declared = min(caller.timeout(call.request.headers) for call in self._open)
+        declared = min(_declared(call.request) for call in self._open)
+        limit = f"declares a timeout of {declared:g}s"
+        if declared == inf:
+            limit = "has its SDK's timeout switched off"
         self.finding = (
-            f"a stalled call declares a timeout of {declared:g}s, and no other deadline is set;"
+            f"a stalled call {limit}, and no other deadline is set;"
             f" ended early, as it would outlast the run's {self._timeout:g}s"
         )
         stop.set()
@@ -73,7 +76,15 @@ class Stalls:
         now = asyncio.get_running_loop().time()
         return bool(self._open) and all(
             "stall" in call.request.injected.fired
-            and self._timeout < caller.timeout(call.request.headers) < inf
+            and _declared(call.request) > self._timeout
             and now - call.since >= self._patience
             for call in self._open
         )
+
+
+def _declared(request: Request) -> float:
+    """Zero if it does not say. An SDK that always says has none if it is silent, as under LangChain."""
+    seconds = caller.timeout(request.headers)
+    if seconds == inf and "x-stainless-lang" not in request.headers:
+        return 0
+    return seconds

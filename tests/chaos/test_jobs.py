@@ -102,6 +102,8 @@ async def test_a_deadline_of_any_kind_is_seen(tmp_path):
     wait = "select.poll().poll(600_000)"
     programs = {
         wait: True,
+        "a, b = socket.socketpair(); a.recv(1)": True,
+        "a, b = socket.socketpair(); a.settimeout(20); a.recv(1)": False,
         "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 600))": True,
         "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 20))": False,
         f"signal.signal(signal.SIGALRM, print); signal.alarm(20); {wait}": False,
@@ -111,7 +113,7 @@ async def test_a_deadline_of_any_kind_is_seen(tmp_path):
 
     async def sleeps(number, code):
         family, stop, ready = Family(f"MARK={number}"), asyncio.Event(), tmp_path / str(number)
-        code = f"import asyncio, select, signal, subprocess, threading; open('{ready}', 'w'); {code}"
+        code = f"import asyncio, select, signal, socket, subprocess, threading; open('{ready}', 'w'); {code}"
         running = asyncio.create_task(
             execute([sys.executable, "-S", "-c", code], os.environ, 30, tmp_path, family, stop)
         )
