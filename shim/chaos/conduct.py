@@ -73,7 +73,8 @@ class _Retry(NamedTuple):
 
     @property
     def is_hasty(self) -> bool:
-        was_invited = self.failure.record.retry_after is not None and self.wait >= self.failure.owed
+        asked = self.failure.record.retry_after
+        was_invited = asked is not None and self.wait >= asked * _EARLY
         return self.wait < _AT_ONCE and not (was_invited or self.failure.is_final)
 
     @property

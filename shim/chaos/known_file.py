@@ -15,7 +15,7 @@ from ruamel.yaml.error import YAMLError
 
 from shim.chaos.known import Changes, Entry, KnownFailures, changes_for
 from shim.chaos.result import Result
-from shim.config.yaml import load, text_of
+from shim.config.yaml import load, text_of, unpasted
 from shim.errors import UsageError
 
 _HEADING = "# Failures that `shim chaos --known` accepts. Say why in each `reason`.\n"
@@ -36,7 +36,7 @@ def update(path: Path, result: Result) -> Changes:
             text = _HEADING
             entries = []
             if target.exists():
-                text = text_of(path)
+                text = unpasted(text_of(path))
                 entries = read(path)
             changes = changes_for(result, entries)
             if changes or not target.exists():

@@ -159,12 +159,17 @@ class Result:
 
     @property
     def conduct_lines(self) -> list[str]:
-        """In a sweep, only the earliest call at which each scenario shows each conduct."""
+        """In a sweep, only the earliest call at which each scenario shows each conduct.
+
+        A failure's is left out, since its details hold it.
+        """
         first: dict[tuple[str, bool, Conduct], Run] = {}
         for run in self.runs:
             for name in run.conduct:
                 first.setdefault((run.scenario, run.shield, name), run)
-        return [f"{self.title(run)}: {name}: {run.conduct[name]}" for (_, _, name), run in first.items()]
+        detailed = set(map(id, self.first_failures))
+        others = [(run, name) for (_, _, name), run in first.items() if id(run) not in detailed]
+        return [f"{self.title(run)}: {name}: {run.conduct[name]}" for run, name in others]
 
     @property
     def first_failures(self) -> list[Run]:

@@ -104,11 +104,16 @@ def text_of(path: Path) -> str:
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 
 
+def unpasted(text: str) -> str:
+    """With plain spaces where YAML needs them."""
+    return _PASTED.sub(lambda found: found[0].replace("\xa0", " "), text)
+
+
 def _tree(text: str, mistakes: list[Mistake]) -> tuple[Node, str]:
     """Also gives the text that was parsed, where tabs have been widened to find the mistakes behind them."""
     if text.lstrip().startswith("```"):
         raise Unreadable(text.count("\n", 0, text.index("`")), 0, "this is a Markdown fence; take it out")
-    text = _PASTED.sub(lambda found: found[0].replace("\xa0", " "), text)
+    text = unpasted(text)
     try:
         root = tree(text, MAX_NODES, MAX_DEPTH)
     except Unreadable as error:

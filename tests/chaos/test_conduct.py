@@ -55,6 +55,14 @@ def test_conduct(case):
     assert list(conduct(calls, [call(0)])) == expected
 
 
+def test_the_jitter_of_aws_sdks_is_polite_and_hammering_bedrock_is_not():
+    calls = [call(n / 50, 429, 1) for n in range(6)]
+    for each in calls:
+        each.request.url = "http://provider/model/m/converse"
+    assert conduct(calls[:5], calls[:1]) == {}
+    assert list(conduct(calls, calls[:1])) == ["no-backoff"]
+
+
 def test_workers_that_send_the_same_request_are_not_each_others_retries():
     healthy = [call(0), call(0.5), call(0.9)]
     first = [call(0, 429, 1), call(0.5, 429, 1), call(0.9, 429, 1)]

@@ -77,7 +77,8 @@ def test_a_laxer_or_idle_run_removes_nothing(file):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "# Ours.", "known: []", "known:\n", '{"known": [{"scenario": "a", "outcome": "runaway"}]}']
+    "text",
+    ["", "# Ours.", "known:\xa0[]", "known:\n", '{"known": [{"scenario": "a", "outcome": "runaway"}]}'],
 )
 def test_a_file_can_be_filled_and_emptied(file, text):
     file.write_text(text)
