@@ -15,7 +15,13 @@ from shim.wire.jsonish import dumps, encode
 NO_CONTRACT = Contract()
 _ADMISSIONS = (Ending.LENGTH, Ending.CONTENT_FILTER, Ending.ERROR)
 # The kind of an enforced warning; any other one is `malformed`.
-_ENFORCED: dict[str, Kind] = {"output-shrank": "tiny", "deliberate-silence": "empty"}
+_ENFORCED: dict[str, Kind] = {
+    "output-shrank": "tiny",
+    "deliberate-silence": "empty",
+    "unclosed-reasoning": "empty",
+    "output-missing": "truncated",
+    "truncation-marker": "truncated",
+}
 
 
 def judge(

@@ -7,7 +7,20 @@ from collections.abc import Callable
 
 from shim.judge.conversation import warnings as conversation
 from shim.judge.finding import Finding
-from shim.judge.signals import body, calls, endings, json_text, rows, runaway, schemas, text, usage
+from shim.judge.signals import (
+    body,
+    calls,
+    endings,
+    json_text,
+    marks,
+    models,
+    notices,
+    rows,
+    runaway,
+    schemas,
+    text,
+    usage,
+)
 from shim.judge.signals.reading import Reading
 from shim.judge.verdict import Kind, Level
 
@@ -43,6 +56,13 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("warning", "repeated-call", calls.repeated_call),
     ("warning", "unfinished-json", json_text.unfinished_json),
     ("warning", "unknown-finish-reason", endings.unknown_finish_reason),
+    ("warning", "output-missing", usage.output_missing),
+    ("warning", "model-changed", models.model_changed),
+    ("warning", "error-as-text", notices.error_as_text),
+    ("warning", "replacement-characters", marks.replacement_characters),
+    ("warning", "unclosed-reasoning", marks.unclosed_reasoning),
+    ("warning", "truncation-marker", marks.truncation_marker),
+    ("warning", "markup-in-arguments", marks.markup_in_arguments),
     ("note", "no-finish-reason", endings.no_finish_reason),
     ("note", "call-labelled-stop", endings.call_labelled_stop),
     ("note", "double-encoded-arguments", calls.double_encoded_arguments),

@@ -45,6 +45,26 @@ def said_stop_sequence(reply: Reply) -> bool:
     return reply.claimed == "stop_sequence" or (type(matched) is str and matched not in ("stop", "end_turn"))
 
 
+def native_finish_reason(reply: Reply) -> str:
+    """The upstream's own reason, which a router gives beside its translation."""
+    return string(reply.beside.get("native_finish_reason"))
+
+
+def unwritten_tokens(usage: Usage) -> int:
+    """Output tokens that are billed by design and are not in the text."""
+    unwritten = ("rejected_prediction_tokens", "audio_tokens", "image_tokens")
+    return sum(count(value) or 0 for key, value in _usage_fields(usage) if key in unwritten)
+
+
+def asks_for_reasoning(ask: Ask) -> bool:
+    fields = ask.body | obj(ask.body.get("additionalModelRequestFields"))
+    return any(fields.get(key) for key in ("thinking", "think", "reasoning", "reasoning_effort"))
+
+
+def lets_provider_choose_model(ask: Ask) -> bool:
+    return any(ask.body.get(key) for key in ("models", "fallbacks", "route"))
+
+
 def lets_provider_drop_context(ask: Ask) -> bool:
     return "context_management" in ask.body
 

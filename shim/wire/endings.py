@@ -10,7 +10,7 @@ _SPELLINGS = {
     Ending.STOP: "stop end_turn stop_sequence completed complete eos eos_token end finished",
     Ending.TOOL_CALLS: "tool_calls tool_use function_call tool_call",
     Ending.LENGTH: """length max_tokens max_output_tokens model_length token_limit max_messages incomplete
-        model_context_window_exceeded reasoning_deadline_exceeded""",
+        model_context_window_exceeded reasoning_deadline_exceeded repetition repetition_detected""",
     Ending.CONTENT_FILTER: """content_filter content_filtered refusal sensitive guardrail_intervened safety
         recitation language blocklist prohibited_content spii model_armor escalation pup_limited_disabled
         image_safety image_prohibited_content image_recitation""",
@@ -51,6 +51,11 @@ _MINIMAX_STATUSES = {1002: 429, 1004: 401, 1008: 402, 1026: 400, 1027: 400, 2013
 
 def meaning(claimed: str) -> Ending:
     return _MEANINGS.get(claimed.lower(), Ending.UNKNOWN)
+
+
+def names_a_loop(claimed: str | None) -> bool:
+    """Whether the server's own loop detector ended the reply."""
+    return (claimed or "").lower().startswith("repetition")
 
 
 def failure(error: Any) -> Failure:

@@ -11,9 +11,13 @@ from shim.wire.jsonish import obj, parse
 _QUOTED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 _CALL_MARKUP = re.compile(
-    r"<tool_call>|<function_calls?>|<function=|<[^<>\s]{0,20}invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|<[|｜]tool[_▁]calls?[_▁]|\bto=functions\."
+    # Models drift from their templates, so a tag may have a prefix, extra bars or spaces.
+    r"<[^<>/\w]{0,4}(?:\w{1,12}[:_|｜]+ ?)?"
+    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use)(?:[ |｜]*>|[_▁]| name=)"
+    r"|(?:invoke|function) +name ?=|function ?=)"
+    r"|\[TOOL_(?:CALLS?|REQUEST)\]|<\|(?:python_tag|action_start)\|>|\bto=functions\."
 )
+_JSON_CALL = re.compile(r'\[?\s*\{\s*"name"')
 
 
 def cut_arguments(reading: Reading) -> Finding | None:
@@ -86,8 +90,11 @@ def leaked_call(reading: Reading) -> Finding | None:
     tools = reading.ask.tools
     if not tools or reading.calls or reading.ask.tool_choice == "none" or reading.owes_json:
         return None
-    if reading.answer.startswith('{"name"'):
-        call = obj(parse(reading.answer).value)
+    if _JSON_CALL.match(reading.answer):
+        value = parse(reading.answer).value
+        if type(value) is list:
+            value = value[0]
+        call = obj(value)
         if str(call.get("name")) in tools and call.keys() - {"name"} in ({"arguments"}, {"parameters"}):
             return Finding("a call to {tool} came as {place}", tool=str(call["name"]), place="text")
     if reading.answer:

@@ -3,6 +3,8 @@
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
 from shim.wire import Ending
+from shim.wire.details import native_finish_reason
+from shim.wire.endings import meaning
 from shim.wire.jsonish import string
 
 
@@ -68,7 +70,11 @@ def at_limit(reading: Reading) -> Finding | None:
 
 
 def said_truncated(reading: Reading) -> Finding | None:
-    if reading.reply.ending is not Ending.LENGTH:
+    reply = reading.reply
+    may_hide_a_cut = reply.beside and reply.ending is Ending.STOP and reading.final
+    if may_hide_a_cut and meaning(native_finish_reason(reply)) is Ending.LENGTH:
+        return Finding("native_finish_reason admits a cut after {size:characters}", size=reply.chars)
+    if reply.ending is not Ending.LENGTH:
         return None
     return Finding("the output was cut short after {size:characters}", size=reading.reply.chars)
 

@@ -8,6 +8,7 @@ from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
 from shim.judge.signals.repeats import RequestedRepetition, is_fenced, is_prose, is_sentence, unit_of
 from shim.wire import Ask, Ending, Part
+from shim.wire.endings import names_a_loop
 
 # How many characters of one repeated unit make a loop. Data repeats for good reasons (rows of zeros,
 # padding, blank cells), and may yet come to a proper end, so it gets far longer than words do.
@@ -17,7 +18,8 @@ ENCLOSED = 16_384  # sentences inside data or code, and whitespace inside a fenc
 DATA = 65_536
 EXPLAINED = 262_144  # the request asked for it or supplied it
 AT_LIMIT = 800  # output that also ran into the limit has a second signal against it
-_ONE_MARK = 200  # at the limit, a part that is nothing but one punctuation mark
+_FLOOD = 32  # at the limit, a part that is nothing but one character
+_FLOOD_TOKENS = 16  # under a lower limit, it may be the start of a ruled line
 _SPANS = (WHITESPACE, PROSE, ENCLOSED, DATA, EXPLAINED)
 _LOOKS_PER_SPAN = 4
 
@@ -51,12 +53,18 @@ class Loops:
         spans = [span for span in reversed(_SPANS) if span <= size]
         if at_limit and size >= AT_LIMIT:
             spans.append(AT_LIMIT)
-        elif at_limit and size >= _ONE_MARK and _is_one_mark(part.text):
-            spans.append(size)
+        elif at_limit and self._is_flood(part.text.strip()):
+            flood = Finding("a flood of {unit!r}", unit=part.text.strip()[0], whitespace=False)
+            return _place(part).followed_by(flood)
         for span in spans:
             if found := self._loop(part, size, span, at_limit):
                 return found
         return None
+
+    def _is_flood(self, text: str) -> bool:
+        if len(text) < _FLOOD or text.strip(text[0]) or (self._ask.limit or _FLOOD_TOKENS) < _FLOOD_TOKENS:
+            return False
+        return not self._request.explains(text[0], as_data=True)
 
     def _loop(self, part: Part, end: int, span: int, at_limit: bool = False) -> Finding | None:
         """Describe the `span` characters before `end`, if they are more repetition than is healthy."""
@@ -111,10 +119,6 @@ def _places(span: int, after: int, size: int) -> range:
     return range(first, size + 1, step)
 
 
-def _is_one_mark(text: str) -> bool:
-    return not text.strip(text[0]) and not text[0].isalnum() and not text[0].isspace()
-
-
 def _place(part: Part) -> Finding:
     if part.kind == "call":
         return Finding("the arguments of {tool} end in ", tool=part.name)
@@ -123,7 +127,7 @@ def _place(part: Part) -> Finding:
 
 def runaway(ask: Ask, part: Part, at_limit: bool = False) -> Finding | None:
     """Describe the loop in a finished part, if it has one."""
-    if len(part.text) < (_ONE_MARK if at_limit else WHITESPACE):
+    if len(part.text) < (_FLOOD if at_limit else WHITESPACE):
         return None
     loops = Loops(ask)
     return loops.at_end(part, at_limit) or loops.within(part)
@@ -134,4 +138,6 @@ def repetition(reading: Reading) -> Finding | None:
     for part in reading.reply.parts:
         if found := runaway(reading.ask, part, at_limit):
             return found
+    if reading.reply.ending is Ending.LENGTH and names_a_loop(reading.reply.claimed):
+        return Finding("the provider stopped a loop", whitespace=False)
     return None

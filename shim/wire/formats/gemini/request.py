@@ -14,7 +14,7 @@ _SNAKE = {
     for name in """generationConfig maxOutputTokens candidateCount responseMimeType responseSchema
         responseJsonSchema cachedContent functionDeclarations parametersJsonSchema toolConfig
         functionCallingConfig allowedFunctionNames systemInstruction functionCall functionResponse
-        thoughtSignature stopSequences continuationToken""".split()
+        thoughtSignature stopSequences continuationToken responseFormat mimeType""".split()
 }
 
 
@@ -25,6 +25,11 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.schema = obj(_get(config, "responseJsonSchema") or _get(config, "responseSchema")) or None
     mime = _get(config, "responseMimeType")
     ask.wants_json = mime == "application/json" or bool(ask.schema and not mime)
+    for wanted in _listed(_get(config, "responseFormat")):
+        text = obj(wanted.get("text"))
+        if string(_get(text, "mimeType")).lower() in ("application_json", "application/json"):
+            ask.wants_json = True
+            ask.schema = obj(text.get("schema")) or ask.schema
     ask.stops = stop_sequences(_get(config, "stopSequences"))
     ask.resumes = bool(_get(body, "continuationToken"))
     ask.remote_history = ask.resumes or bool(_get(body, "cachedContent"))

@@ -248,6 +248,8 @@ class ChatReader(Reader):
         part.name += string(function.get("name"))
 
     def _finish(self, event: Event, choice: Json) -> None:
+        if "native_finish_reason" in choice:
+            self._unmask(event, choice)
         self.end(event, choice, "finish_reason")
         slots = [*self._finishes, Slot(event, choice, "finish_reason")]
         self._finishes = []
@@ -260,6 +262,14 @@ class ChatReader(Reader):
         if len(slots) > 1 and "role" in (delta := obj(choice.get("delta"))):
             del delta["role"]
             event.edited = True
+
+    def _unmask(self, event: Event, choice: Json) -> None:
+        """A router turns a reason that it does not know into `stop`, even a failure's."""
+        native = string(choice["native_finish_reason"])
+        looks_normal = choice["finish_reason"] in ("stop", "tool_calls")
+        if looks_normal and endings.meaning(native) in (Ending.ERROR, Ending.CONTENT_FILTER):
+            choice["finish_reason"] = native
+            self.quirk(event, "foreign-finish-reason", f"only native_finish_reason says {native}")
 
     def relabel(self, ending: Ending) -> bool:
         if ending is Ending.TOOL_CALLS and any("legacy" in call.native for call in self._calls):
