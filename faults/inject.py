@@ -65,9 +65,8 @@ class Player:
     ) -> None:
         self._upstream = upstream
         self._spared = start
-        for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
-        self._chat = _Progress(for_chat, scenario.seed, upstream, clock)
-        self._embeddings = _Progress(scenario.timeline, scenario.seed, upstream, clock)
+        self._chat = _Progress(chat_phases(scenario), scenario.seed, upstream, clock)
+        self._embeddings = _Progress(embedding_phases(scenario), scenario.seed, upstream, clock)
 
     async def __call__(self, request: Request) -> Response:
         if self._spared > 0:
@@ -78,7 +77,17 @@ class Player:
         return await self._embeddings(request)
 
 
-def is_for_embeddings(phase: Phase) -> bool:
+def chat_phases(scenario: Scenario) -> list[Phase]:
+    return [phase for phase in scenario.timeline if not _is_for_embeddings(phase)]
+
+
+def embedding_phases(scenario: Scenario) -> list[Phase]:
+    return [phase for phase in scenario.timeline if phase.only != "chat"]
+
+
+def _is_for_embeddings(phase: Phase) -> bool:
+    if phase.only:
+        return phase.only == "embeddings"
     return bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
 
 

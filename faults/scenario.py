@@ -33,6 +33,8 @@ class Phase(Model):
     """How many upstream calls it covers, retries included."""
     lasts: Annotated[Duration, Field(gt=0)] | None = None
     """How long it lasts."""
+    only: Literal["chat", "embeddings"] | None = None
+    """The calls that go through it. The others skip it."""
     faults: tuple[AnyFault, ...] = ()
     """Applied in order to each call."""
 

@@ -14,7 +14,7 @@ from yarl import URL
 from shim.chaos.trace.damage import ask_of
 from shim.faults.authoring.preview import Timeless, play
 from shim.faults.base import Fault
-from shim.faults.inject import is_for_embeddings
+from shim.faults.inject import chat_phases, embedding_phases
 from shim.faults.registry import MODULES
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Injected, Request, Response
@@ -63,9 +63,8 @@ class Forecast:
         # As in the player, chat and embeddings each go through the phases by themselves.
         chat = [index for index in left if format_of(self._calls[index].request.url)]
         others = sorted({*left} - {*chat})
-        for_chat = [phase for phase in scenario.timeline if not is_for_embeddings(phase)]
-        yield from self._along(for_chat, chat)
-        yield from self._along(scenario.timeline, others)
+        yield from self._along(chat_phases(scenario), chat)
+        yield from self._along(embedding_phases(scenario), others)
 
     def _along(self, phases: Sequence[Phase], calls: list[int]) -> Iterator[tuple[Fault, int]]:
         first = last = 0  # the earliest and the latest call at which the phase can start
