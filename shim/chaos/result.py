@@ -124,6 +124,7 @@ class Result:
     hollow: bool = False  # nothing shows that the healthy run used its replies
     unjudged: str = ""  # says what LLM traffic of all the runs no format read
     now_passing: list[str] = field(default_factory=list)  # the titles of known failures that passed
+    searched: list[str] = field(default_factory=list)  # what a search covered; `runs` are its findings
 
     @property
     def warnings(self) -> list[str]:
@@ -187,6 +188,8 @@ class Result:
             verdict = f"{len(self.failures):,} of {len(self.runs):,} failed"
         if self.known:
             verdict += f", with {counted(len(self.known), 'known failure')}"
+        if not self.runs:
+            return f"{verdict} (no finding)"
         return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
 
     @property

@@ -64,7 +64,7 @@ class Runner:
         plan = self._plan
         timeout = plan.timeout or HEALTHY_TIMEOUT
         healthy = await self._once(self._jobs[0], self._experiment(timeout, self._source.budget), timeout)
-        if not healthy.records and (unjudged := self._unjudged()):
+        if not healthy.records and (unjudged := self.unjudged()):
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self.healthy = healthy
@@ -98,7 +98,7 @@ class Runner:
                 result.runs.append(self._labelled(_not_run(variant.scenario.name, reasons), variant))
             else:
                 result.runs.append(next(played))
-        result.unjudged = self._unjudged()
+        result.unjudged = self.unjudged()
         elsewhere = [reasons for (name, _), reasons in obstacles.items() if name not in plan.share]
         _excuse_the_unexercised(result, plan.whole_library, fires_elsewhere=not all(elsewhere))
         return result
@@ -147,7 +147,7 @@ class Runner:
             require_politeness(run)
         return run
 
-    def _unjudged(self) -> str:
+    def unjudged(self) -> str:
         return described(self._proxy.engine.unjudged, self._settings.offline)
 
     def _obstacles(self, healthy: Facts, starts: Iterable[int]) -> dict[tuple[str, int], list[str]]:

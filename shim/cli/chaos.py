@@ -21,6 +21,8 @@ from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.chaos_known import Known, known_options
 from shim.cli.destinations import destinations
+from shim.cli.explore import FLAGS as EXPLORE_FLAGS
+from shim.cli.explore import explore_options, explorer_for
 from shim.cli.options import proxy_options, side_call_option
 from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
@@ -42,8 +44,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log webhook otel stall max-calls".split()
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
-_NOT_REPEATED |= {"jobs", "shard"}
-_NOT_REPEATED |= {"known", "update_known"}
+_NOT_REPEATED |= {"jobs", "shard", "known", "update_known", *EXPLORE_FLAGS}
 
 
 class _WithCommand(click.Command):
@@ -82,6 +83,7 @@ class _WithCommand(click.Command):
 @click.option("--json", metavar="FILE", help="Write the result as JSON.")
 @click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
 @click.option("--html", metavar="FILE", help="Write the result as a page.")
+@explore_options
 @speed_options
 @side_call_option
 @proxy_options(*_NOT_HERE)
@@ -93,6 +95,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     simulator unless --replay or --upstream says otherwise. The exit status is 1 if any run fails.
     """
     plan = with_speed(_plan(ctx.meta["command"], flags), flags)
+    explorer = explorer_for(flags)
     settings = _settings(flags)
     files = {kind: flags[kind] for kind in _WRITERS if flags[kind]}
     for file in files.values():
@@ -110,10 +113,13 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     with Workspace(paths, filter(None, (settings.journal, settings.record))) as workspace:
         for notice in workspace.notices:
             say(notice)
+        warn = partial(_warn, plan, paths, flags["explore"])
+        play = partial(trial, settings, plan, replies, workspace, terminal.RunCounter(), warn)
         try:
-            result = trial(
-                settings, plan, replies, workspace, terminal.RunCounter(), partial(_warn, plan, paths)
-            )
+            if explorer:
+                result = explorer.search(play)
+            else:
+                result = play()
         finally:
             if workspace.set_aside:
                 say(workspace.set_aside)
@@ -124,6 +130,8 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         _write(file, _WRITERS[kind](result), "w")
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         _write(summary, reports.as_markdown(result), "a")
+    if explorer and explorer.killed:
+        raise explorer.killed
     sys.exit(1 if result.failures else 0)
 
 
@@ -205,10 +213,10 @@ def _settings(flags: dict[str, Any]) -> Settings:
     return adopt_base_urls(settings.model_copy(update=changes), os.environ)
 
 
-def _warn(plan: Plan, watched: list[Path], proxy: Proxy, provider: str) -> None:
+def _warn(plan: Plan, watched: list[Path], explored: int | None, proxy: Proxy, provider: str) -> None:
     for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
-    runs = len(plan.share) * len(plan.shields)
+    runs = explored or len(plan.share) * len(plan.shields)
     if plan.sweep:
         times = f"once, then up to {counted(runs, 'time')} for each of its calls"
     else:

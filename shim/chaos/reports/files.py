@@ -41,6 +41,8 @@ def as_json(result: Result) -> str:
     healthy = {"calls": len(result.healthy.records), "hollow": result.hollow, "output": result.healthy.output}
     healthy["tokens"] = result.healthy.tokens
     whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}
+    if result.searched:
+        whole["searched"] = result.searched
     return json.dumps(whole, indent=2) + "\n"
 
 
@@ -84,7 +86,7 @@ def _is_skipped(run: Run) -> bool:
 
 def _healthy(result: Result) -> list[str]:
     output = [f"| {line}" for line in last_lines(result.healthy.output)]
-    return [f"the healthy run made {counted(len(result.healthy.records), 'call')}", *output]
+    return [f"the healthy run made {counted(len(result.healthy.records), 'call')}", *output, *result.searched]
 
 
 def _xml(text: str) -> str:

@@ -32,6 +32,7 @@ def report(result: Result) -> Iterator[str]:
     else:
         yield from _table(result)
     yield ""
+    yield from (wrapped(line, _width(), "  ") for line in result.searched)
     for warning in result.warnings:
         yield click.style(wrapped(f"warning: {warning}", _width(), "  "), fg="yellow")
     if result.mended:

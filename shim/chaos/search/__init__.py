@@ -1,0 +1,1 @@
+"""Generates scenarios, and shrinks those that fail. Only `exploration` and `saving` do I/O."""
