@@ -44,6 +44,8 @@ class LeakedCall(CallFault):
     damages = True
 
     fault: Literal["leaked_call"] = "leaked_call"
+    dialect: Literal["hermes", "dsml"] = "hermes"
+    """JSON in `<tool_call>` tags, or DeepSeek's tags with the doubled bars that its models drift into."""
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         last_call(reply)
@@ -52,9 +54,17 @@ class LeakedCall(CallFault):
         else:
             lines = []
         for call in reply.calls:
-            markup = f'{{"name": "{call.name}", "arguments": {call.text or "{}"}}}'
-            lines.append(f"<tool_call>\n{markup}\n</tool_call>")
+            lines.append(self._markup(call))
         rewrite(ask, reply, [*reply.of("reasoning"), Part("text", ["\n".join(lines)])], Ending.STOP)
+
+    def _markup(self, call: Part) -> str:
+        if self.dialect == "hermes":
+            return f'<tool_call>\n{{"name": "{call.name}", "arguments": {call.text or "{}"}}}\n</tool_call>'
+        tag = "｜｜DSML｜｜"
+        lines = [f'<{tag} invoke name="{call.name}">']
+        for name, value in obj(parse(call.text).value).items():
+            lines.append(f'<{tag} parameter name="{name}">{as_text(value)}</{tag} parameter>')
+        return "\n".join([*lines, f"</{tag} invoke>"])
 
 
 class BrokenArguments(CallFault):

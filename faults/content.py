@@ -84,16 +84,23 @@ class FinishReason(ReplyFault):
     fault: Literal["finish_reason"] = "finish_reason"
     to: Annotated[Text, Field(examples=[ending.value for ending in PORTABLE])] = "stop"
     """`stop`, `tool_calls`, `length` or `content_filter`, in each format's own words; or any raw value."""
+    native: bool = False
+    """Say it only in `native_finish_reason`, as a router does. Only Chat has that field."""
 
     async def apply(self, call: Call) -> Response:
         reply = await call.read()
         if not (reply.parts or reply.ending or reply.terminated):
             raise Skip("the response is unreadable")
         self.edit(call.ask, reply)
-        call.fire(damaged=reply.ending in (Ending.ERROR, Ending.CONTENT_FILTER))
+        call.fire(damaged=meaning(self.to.replace("-", "_")) in (Ending.ERROR, Ending.CONTENT_FILTER))
         return call.write(reply)
 
     def edit(self, ask: Ask, reply: Reply) -> None:
+        if self.native:
+            if ask.format.name != "openai-chat":
+                raise Skip("this format has no native_finish_reason")
+            reply.beside["native_finish_reason"] = self.to
+            return
         claimed = reply.claimed
         ending = reply.ending
         if (name := self.to.lower().replace("-", "_")) in PORTABLE:
@@ -112,11 +119,21 @@ class Empty(ReplyFault):
     damages = True
 
     fault: Literal["empty"] = "empty"
+    compaction: bool = False
+    """A compaction item comes, and nothing else. Only Responses and Anthropic have one."""
+
+    def check(self, ask: Ask) -> None:
+        if self.compaction and not ask.format.name.startswith(("openai-responses", "anthropic")):
+            raise Skip("this format has no compaction item")
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         if not any(part.text or part.kind != "text" for part in reply.parts):
             raise Skip("the reply is already empty")
-        rewrite(ask, reply, [], Ending.STOP)
+        parts = []
+        if self.compaction:
+            item = {"type": "compaction", "content": "The work so far.", "encrypted_content": "c2hpbQ=="}
+            parts.append(Part("bookkeeping", native=item))
+        rewrite(ask, reply, parts, Ending.STOP)
 
 
 class Tiny(ReplyFault):
@@ -161,6 +178,8 @@ class Repetition(ReplyFault):
     """What is repeated. Use `"\\n"` for runaway whitespace."""
     chars: Annotated[int, Field(ge=1, le=10_000_000)] = 20_000
     """How long the loop is, if the request's limit does not end it first. Under 800, it is only a cut."""
+    keep: Share = 0.5
+    """The share of the answer before the loop. With 0 and one character as `text`, even 32 are a flood."""
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         if ask.format.holds_cut_arguments(ask):
@@ -171,7 +190,7 @@ class Repetition(ReplyFault):
         if part not in reply.parts:
             reply.parts = [*reply.of("reasoning"), part]
         room = min(self.chars, (ask.limit or self.chars) * CHARS_PER_TOKEN)
-        cut(reply, part, min(len(part.text) // 2, room // 10))
+        cut(reply, part, min(int(len(part.text) * self.keep), room // 10))
         part.text += self.text * (room // len(self.text) + 1)
         cut(reply, part, room)
         end(ask, reply, Ending.LENGTH)

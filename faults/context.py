@@ -32,6 +32,7 @@ from shim.judge.conversation.tool_turns import paired, retrieves
 from shim.judge.signals.reading import unfenced
 
 _SUMMARISING = re.compile(r"\b(?:summar(?:y|i[sz])|compact|compress|condens)", re.IGNORECASE)
+_NO_SUMMARY = "Earlier turns were condensed. Summary of the conversation so far:\n\n"
 _LONGEST = 1_000_000  # characters; a pipeline that feeds a summary back in makes it grow without end
 
 
@@ -140,6 +141,26 @@ class DropHistory(RequestFault):
             raise Skip("the history is too short")
         instructions = {message.index for message in ask.messages if message.role == "system"}
         ask.history[:] = [turn for n, turn in enumerate(ask.history) if n >= dropped or n in instructions]
+
+
+class EmptySummary(RequestFault):
+    """A compactor replaces the history with a message that announces a summary and holds none.
+
+    The instructions and the last turn remain. To make a pipeline's own summariser return nothing, use
+    `empty` with `when.prompt`.
+    """
+
+    fault: Literal["empty_summary"] = "empty_summary"
+
+    def edit(self, ask: Ask) -> None:
+        turns = [message for message in ask.messages if message.role != "system"]
+        if len(turns) < 3 or turns[0].role != "user":
+            raise Skip("the history is too short, or does not begin with the user")
+        first = turns[0]
+        summary = ask.history[first.index]
+        DropHistory(keep=1).edit(ask)
+        ask.format.rewrite_message(first, _NO_SUMMARY)
+        ask.history.insert(first.index, summary)
 
 
 class InflateSummary(Fault):

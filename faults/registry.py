@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
-from shim.faults import calls, content, context, embeddings, errors, network, stream, usage
+from shim.faults import calls, content, context, disguised, embeddings, errors, network, stream, usage
 from shim.faults.base import Fault
 
 GROUP = "shim.faults"
@@ -15,6 +15,7 @@ GROUP = "shim.faults"
 MODULES = {
     "Content": content,
     "Tool calls": calls,
+    "Disguised as an answer": disguised,
     "Context": context,
     "Usage": usage,
     "Streams": stream,

@@ -28,6 +28,14 @@ _MALFORMED = {
     "broken-json": ("tiny, text: Here is what you asked for.", Ending.STOP),
 }
 _HINTS = {
+    "empty-summary": "empty_summary",
+    "output-missing": "lost_output",
+    "error-as-text": "error_as_text",
+    "unclosed-reasoning": "unclosed_reasoning",
+    "truncation-marker": "truncation_marker",
+    "replacement-characters": "replacement_characters",
+    "markup-in-arguments": "markup_in_arguments",
+    "model-changed": "swap_model",
     "unknown-tool": "unknown_tool",
     "schema-violation": "invalid_arguments",
     "repeated-call": "repeated_call",
