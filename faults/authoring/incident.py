@@ -141,6 +141,8 @@ def _faults(seen: Seen) -> list[str]:
             return ["tiny"]
         case "tiny":
             return ["tiny, text: K"]  # under any floor
+        case "ok" if verdict.has("ends-midway"):
+            return ["truncate", *_label(seen, Ending.LENGTH)]
     return [fault for signal, fault in _HINTS.items() if verdict.has(signal)]
 
 

@@ -21,6 +21,7 @@ _ENFORCED: dict[str, Kind] = {
     "unclosed-reasoning": "empty",
     "output-missing": "truncated",
     "truncation-marker": "truncated",
+    "ends-midway": "truncated",
 }
 
 

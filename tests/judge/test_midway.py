@@ -15,7 +15,10 @@ from tests.faults.test_incident import derived
 CUT = PROSE[:-11]
 STEPS = "Here is the plan for the first spring in the orchard:\n\n"
 TABLE = STEPS + "| Tree | Gap |\n|---|---|\n| Apple | 4 m |\n"
-CHINESE = "果树最好在休眠期栽种，嫁接口要高出地面一掌。第一个夏天每周要浇透一次水。浇水太浅会让根系停留在土壤表层附近，到了旱季就很容易"  # noqa: RUF001
+CHINESE = (
+    "果树最好在休眠期栽种，嫁接口要高出地面一掌。第一个夏天每周要浇透一次水。"
+    "浇水太浅会让根系停留在土壤表层附近，到了旱季就很容易"
+)
 MASKED_CUT = [{"fault": "truncate", "keep": 0.6}, {"fault": "finish_reason", "to": "stop"}]
 
 
@@ -76,7 +79,7 @@ def test_cuts(text):
         TABLE + "| Pear | 5 m |",
         "def water(trees):\n    # Deeply. Once a week is enough.\n    return count if count else none_left",
         "SELECT name, planted FROM trees WHERE kind = 'apple' ORDER BY planted DESC",
-        "The orchard sleeps beneath the snow,\nThe roots hold fast in dark below,\nAnd wait for spring to come",
+        "The orchard sleeps in snow,\nThe roots hold fast in dark below,\nAnd wait for spring to come",
         CHINESE + "枯死。",
         "ควรปลูกต้นไม้ในช่วงพักตัว และรดน้ำให้ชุ่มสัปดาห์ละครั้งในฤดูร้อนแรก เพื่อให้รากหยั่งลึกลงไปในดิน",
     ],

@@ -2,15 +2,15 @@
 
 import re
 
-SENTENCE_ENDS = ".!?…。！？｡।॥؟۔։።။។"  # noqa: RUF001 - the marks of other scripts
+SENTENCE_ENDS = ".!?…。！？｡।॥؟۔։።။។"
 
 _TAIL = 2000  # characters in which the lines are compared
 _LONG_SENTENCE = 7  # words
 _VERY_LONG_SENTENCE = 20
 _CHARACTERS_PER_WORD = 2  # in Chinese and Japanese
-_CLOSERS = "\"'”’»」』)）*_` "  # noqa: RUF001
-_PAUSES = ",，、،(（[“「=—"  # noqa: RUF001
-_PAIRS = ("()", "[]", "{}", "（）", "「」")  # noqa: RUF001
+_CLOSERS = "\"'”’»」』)）*_` "
+_PAUSES = ",，、،(（[“「=—"
+_PAIRS = ("()", "[]", "{}", "（）", "「」")
 
 # English words that need another after them.
 _LEADING_WORDS = frozenset(
@@ -35,11 +35,11 @@ _OPEN_BOLD = re.compile(r"(?:^|\s)\*\*[^\W_a-z][^*]*$")  # not `**kwargs` or `2*
 # Three lower-case letters or a digit come first, since "Dr." and "e.g." end nothing.
 _SENTENCE_BREAK = re.compile(
     r"(?:(?<=[^\W\dA-Z]{3})|(?<=[A-Z]{2})|(?<=[\d)*%]))(?<!etc)(?<!Prof)(?<!approx)[.!?][\"”)*]*\s+(?=[^a-z])"
-    r"|[。！？।؟۔]\s*"  # noqa: RUF001
+    r"|[。！？।؟۔]\s*"
 )
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
 _LINK_OR_TAG = re.compile(r"://|www\.|\w@\w|^[#@/~]\S|\w\.[a-z]{2,4}$|^[:;]-?[(DPp]$")
-_LABEL = re.compile(r"\W*(?:\w+[ -]){0,2}\w+\**[:：]")  # noqa: RUF001
+_LABEL = re.compile(r"\W*(?:\w+[ -]){0,2}\w+\**[:：]")
 _FAREWELL = re.compile(
     r"(?:i )?hope|good luck|enjoy|thank|cheers|best\b|(?:kind |warm )?regards|happy|have a|see you|take care"
     r"|let me know|feel free|sincerely|love\b|sent from",
@@ -186,7 +186,7 @@ def _is_label_or_name(sentence: str, after_sentences: bool) -> bool:
     words = sentence.split()
     if _LABEL.match(sentence) and len(words) < 2 * _LONG_SENTENCE:
         return True
-    if sentence.startswith(("—", "–", "- ", "~")):  # noqa: RUF001
+    if sentence.startswith(("—", "–", "- ", "~")):
         return True
     if _UNSPACED.search(sentence):
         return len(sentence) < _LONG_SENTENCE
@@ -201,7 +201,7 @@ def _is_label_or_name(sentence: str, after_sentences: bool) -> bool:
 def _others_are_closed(before: str, is_item: bool) -> bool:
     """Whether the last lines of the same sort, list items or paragraphs, end as sentences do."""
     earlier = [line.rstrip() for line in before.split("\n") if line.strip()]
-    if not earlier or earlier[-1].rstrip("*").endswith((":", "：", ",")):  # noqa: RUF001
+    if not earlier or earlier[-1].rstrip("*").endswith((":", "：", ",")):
         return False  # what is announced, or signs a letter, has a form of its own
     alike = [line for line in earlier if bool(_MARKER.match(line)) == is_item and not _is_heading(line)]
     closed = [line.rstrip(_CLOSERS).endswith(tuple(SENTENCE_ENDS)) for line in alike[-3:]]

@@ -19,7 +19,7 @@ _REQUEST_EDGE = 300  # what is wanted is said before or after the material
 _BETWEEN_SENTENCES = ("\n", "<|", "</s>")
 
 _WANTS_A_FRAGMENT = re.compile(
-    r"\b(?:(?:no|without|omit|avoid|not|n't|never)\b[^.\n]{0,30}\b(?:punctuation|periods?|full stops?)"
+    r"\b(?:(?:no|without|omit|avoid|not|don't|never)\b[^.\n]{0,30}\b(?:punctuation|periods?|full stops?)"
     r"|mid-?(?:sentence|word)|(?:unfinished|incomplete) sentence|trail off|cliffhanger|auto-?complet"
     r"|fill in the|verbatim|word for word|transcribe|ocr\b|(?:repeat|reply|say|output)(?: with)? exactly"
     r"|(?:first|next|exactly) \d+ (?:words|characters|tokens))"
