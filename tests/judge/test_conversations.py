@@ -244,6 +244,7 @@ def test_new_turns_of_a_known_history_are_read():
 def test_memory_is_bounded(monkeypatch):
     monkeypatch.setattr("shim.judge.conversation.compaction._CONVERSATIONS", 50)
     monkeypatch.setattr("shim.judge.conversation.cut_json._REMEMBERED", 50)
+    monkeypatch.setattr("shim.judge.conversation.swelling._REQUESTS", 50)
     conversations = Conversations()
     held = []
     tracemalloc.start()

@@ -8,12 +8,12 @@ import re
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from shim.judge.conversation.swelling import FEWEST_CHARS, size_of
 from shim.judge.finding import Finding
 from shim.wire import Ask, Message
 from shim.wire.model import CHARS_PER_TOKEN
 
 _FEWEST_MESSAGES = 4
-_FEWEST_CHARS = 2000
 _LARGE = 40_000  # characters
 _NO_SMALLER = 0.9
 _NEWEST = 40  # how many messages one turn may add
@@ -61,7 +61,7 @@ class Histories:
     def follow(self, ask: Ask, name: str = "") -> History | None:
         """Take a conversation's next request. `name` is the client's own for it, if it gave one."""
         messages = ask.messages
-        if len(messages) < _FEWEST_MESSAGES or ask.chars < _FEWEST_CHARS or ask.remote_history:
+        if len(messages) < _FEWEST_MESSAGES or ask.chars < FEWEST_CHARS or ask.remote_history:
             return None
         lead = instructions = 0
         if messages[0].role == "system":
@@ -90,7 +90,7 @@ class Histories:
                 new.before = old.before
             elif old.clean:
                 # Arguments are not among the sizes, so only the total shows that none of them changed.
-                gain = _size(messages[same:]) - sum(old.sizes[same:]) + instructions - old.instructions
+                gain = size_of(messages[same:]) - sum(old.sizes[same:]) + instructions - old.instructions
                 if old.chars + gain == new.chars:
                     new.checked = same + lead
             if kept and old.before != new.before:
@@ -152,8 +152,8 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
     carried = kept or len(messages) - 1
     added = _added(old, new, messages[:carried])
     removed = len(old.sizes) - carried + len(added)
-    written = _size(added) + max(0, new.instructions - old.instructions)
-    remains = new.chars - _size(messages[carried:])
+    written = size_of(added) + max(0, new.instructions - old.instructions)
+    remains = new.chars - size_of(messages[carried:])
     if removed <= 0 or written < 200 or remains < old.chars * 0.75:
         return
     dropped = old.chars - remains + written
@@ -174,20 +174,20 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
     new.strikes += _SURE if kept else _LIKELY
     new.rewrites += 1
     if new.strikes >= _ENOUGH:
-        new.finding = _not_shrinking(new, len(messages) + lead)
+        new.finding = not_shrinking(new.rewrites, new.began, new.chars, len(messages) + lead)
 
 
-def _not_shrinking(history: History, messages: int) -> Finding:
-    size_before, messages_before = history.began
+def not_shrinking(rewrites: int, began: tuple[int, int], chars: int, messages: int) -> Finding:
+    size_before, messages_before = began
     return Finding(
         "the history was rewritten {rewrites} times and got no smaller: {size_before:,} to {size:,} "
         "characters (an estimated {tokens_before} to {tokens} tokens), "
         "{messages_before:,} messages to {messages:,}",
-        rewrites=history.rewrites,
+        rewrites=rewrites,
         size_before=size_before,
-        size=history.chars,
+        size=chars,
         tokens_before=_tokens(size_before),
-        tokens=_tokens(history.chars),
+        tokens=_tokens(chars),
         messages_before=messages_before,
         messages=messages,
     )
@@ -202,11 +202,6 @@ def _added(old: History, new: History, messages: list[Message]) -> list[Message]
         if new.sizes[n] in known and new.front[n] not in old.front and _SUMMARY.search(messages[n].text[:200])
     ]
     return swapped + [message for message in messages if len(message.text) not in known]
-
-
-def _size(messages: list[Message]) -> int:
-    arguments = [len(call.arguments) for message in messages if message.calls for call in message.calls]
-    return sum([len(message.text) for message in messages]) + sum(arguments)
 
 
 def _tokens(chars: int) -> str:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from shim.judge.conversation.fragments import SHORTEST, before_next_record, cut_dict, is_round
 from shim.judge.finding import Finding
 from shim.wire import Message, PastCall
 
-# Shorter fragments are mostly examples, or openings for the model to complete.
-_SHORTEST = 80
 _SHORTEST_ALONE = 30
 # The work for one request: a value that parses costs 1, and one that does not costs a pass over its text.
 # When half is spent, only the end of each text is read.
@@ -97,13 +96,13 @@ class Cuts:
         """Edits and logs quote pieces of JSON, so inside a string only a round length shows a slice."""
         if len(text) < _SHORTEST_ALONE:
             return None
-        size = _unmarked_size(text)
-        if size % 50 == 0 or size % 128 == 0:
+        if is_round(_unmarked_size(text)):
             return self._in_text(text, nested=True)
         return None
 
     def _in_text(self, text: str, nested: bool = False) -> str | None:
-        if not (text[0] in "{[" and text[-1] in "}]" and _is_whole(text)) and (found := self._scan(text)):
+        is_json = text[0] in "{[" and text[-1] in "}]" and _is_whole(text)
+        if not is_json and (found := self._scan(text) or cut_dict(text)):
             return found
         if not nested and "\\" in text:
             for quoted in _NESTED.finditer(text):
@@ -127,7 +126,7 @@ class Cuts:
             except json.JSONDecodeError as error:
                 self._effort -= _MISS * (1 + error.pos // _FAR)
                 at = max(error.pos, start + 1)
-                if found := _sliced(text, start, error):
+                if found := before_next_record(text, start, error.pos) or _sliced(text, start, error):
                     return found
             except (ValueError, RecursionError):
                 self._effort -= _MISS
@@ -166,6 +165,8 @@ def _next_start(text: str, at: int) -> int:
 def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
     """The fragment, if the parser stopped at a cut and not at code, a template or an example."""
     at = error.pos
+    if start and text[start - 1] == "`" and (found := _in_backticks(text, start, error)):
+        return found
     in_string = error.msg.startswith(("Unterminated", "Invalid control"))
     if error.msg.startswith("Unterminated"):
         end = len(text)
@@ -190,7 +191,7 @@ def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
     alone = last and not start
     fragment = text[start:end]
     fragment = fragment[: _unmarked_size(fragment)]
-    if len(fragment) < (_SHORTEST_ALONE if alone else _SHORTEST):
+    if len(fragment) < (_SHORTEST_ALONE if alone else SHORTEST):
         return None
     if alone or (len(fragment) % 50 == 0 and (in_string or not _INDENTED.match(text, end))):
         return fragment
@@ -208,6 +209,18 @@ def _sliced(text: str, start: int, error: json.JSONDecodeError) -> str | None:
     return fragment
 
 
+def _in_backticks(text: str, start: int, error: json.JSONDecodeError) -> str | None:
+    """Documents quote the start of an object in this way too, so only a round length shows a slice."""
+    end = text.find("`", start, start + _TAIL)
+    if end < 0:
+        return None
+    size = _unmarked_size(text[start:end])
+    read_to_the_end = error.msg.startswith("Unterminated") or error.pos >= start + size - len("\\u000")
+    if read_to_the_end and size >= SHORTEST and is_round(size):
+        return text[start : start + size]
+    return None
+
+
 def _unmarked_size(text: str) -> int:
     """The length without a closing "..." or "[truncated]"."""
     mark = _ENDS_MARKED.search(text, max(0, len(text) - 100))
@@ -218,6 +231,8 @@ def _unmarked_size(text: str) -> int:
 
 def _last_key(fragment: str) -> str:
     """Only a plain name is given, because a journal without bodies must hold none of the data."""
+    if fragment.startswith("{'"):
+        fragment = fragment.replace("'", '"')
     end = len(fragment)
     while (end := fragment.rfind('":', 0, end)) > 0:
         if fragment[end - 1] != "\\":

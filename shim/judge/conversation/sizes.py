@@ -14,7 +14,7 @@ _ENOUGH = 8
 _FAR = 3  # a reply this many times smaller than usual has shrunk, and sizes this far apart vary widely
 # A site that usually says less has nothing to shrink. One without instructions gets all kinds of question.
 _SMALL = 300
-_SMALL_IF_BARE = 1000
+_SMALL_IF_VARIED = 1000
 _SCALES = 64
 _NO_SAMPLE = ("", 0)
 
@@ -56,7 +56,7 @@ def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
     return site_of(ask, f"{source}/{shape}"), size * _SCALES + scale
 
 
-def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[Finding | None, bool]:
+def output_shrank(ask: Ask, reply: Reply, sample: int, recent: Sequence[int]) -> tuple[Finding | None, bool]:
     """The evidence if it shrank, and whether to learn from it. A run of bad replies must not become usual."""
     if not recent or sample * _FAR > max(recent):
         return None, True
@@ -66,7 +66,7 @@ def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[Finding
     low = sizes[tenth]
     usual = sizes[len(sizes) // 2]
     high = sizes[-1 - tenth]
-    if size * _FAR > usual or usual < (_SMALL if ask.instructions else _SMALL_IF_BARE):
+    if size * _FAR > usual or usual < _least_usual(ask, reply):
         return None, True
     if sample % _SCALES + 2 <= min(value % _SCALES for value in recent) or _wants_less(ask, usual):
         return None, False
@@ -81,6 +81,14 @@ def output_shrank(ask: Ask, sample: int, recent: Sequence[int]) -> tuple[Finding
         replies=len(sizes),
     )
     return shrank, False
+
+
+def _least_usual(ask: Ask, reply: Reply) -> int:
+    # An agent's next call is as long as its step needs: `ls` follows a long edit.
+    is_a_step = bool(reply.calls) and ask.last is not None and ask.last.role == "tool"
+    if is_a_step or not ask.instructions:
+        return _SMALL_IF_VARIED
+    return _SMALL
 
 
 def _wants_less(ask: Ask, usual: int) -> bool:

@@ -37,6 +37,8 @@ class Survivors:
             elif phrase.isidentifier() and (cut or self._quoted(ask, phrase, as_field=True)):
                 if not _has_field(texts, phrase):
                     lost[phrase] = "it is named, but no JSON in the request has that field"
+                elif cut and _cut_from_a_record(texts, phrase, cut):
+                    lost[phrase] = f"other records have that field, but one in {cut.place} is cut before it"
             else:
                 self._note(places)
         if not lost:
@@ -103,6 +105,16 @@ def _holds(texts: list[str], phrase: str) -> bool:
     words = [(word.lower(), json.dumps(word)[1:-1].lower()) for word in phrase.split()]
     pattern = r"(?:\s|\\n){1,20}".join(f"(?:{re.escape(word)}|{re.escape(coded)})" for word, coded in words)
     return all(word in whole or coded in whole for word, coded in words) and bool(re.search(pattern, whole))
+
+
+def _cut_from_a_record(texts: list[str], name: str, cut: Cut) -> bool:
+    """Records of one kind open with the same key. Cut JSON of another kind never had the field."""
+    opening = cut.text.lstrip("[ \n").partition(":")[0]
+    records = [record for text in texts for record in text.split(opening)[1:]]
+    if not _has_field(records, name):
+        return False
+    unclosed = [record for record in records if record.count("}") <= record.count("{")]
+    return any(not _has_field([record], name) for record in [cut.text, *unclosed])
 
 
 def _has_field(texts: list[str], name: str) -> bool:

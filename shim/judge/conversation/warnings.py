@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shim.judge.conversation import tool_turns
-from shim.judge.conversation.compaction import Histories
+from shim.judge.conversation.compaction import Histories, not_shrinking
 from shim.judge.conversation.cut_json import Cuts
+from shim.judge.conversation.empty_summary import empty_summary
 from shim.judge.conversation.input_count import prompt_truncated
 from shim.judge.conversation.sizes import output_shrank
 from shim.judge.conversation.survival import Survivors
+from shim.judge.conversation.swelling import FEWEST_CHARS, Swellings
 from shim.judge.finding import Finding
 from shim.judge.verdict import Contract, Signal
 from shim.wire import Ask, Reply
@@ -20,7 +22,14 @@ _TOOL_TURNS = {
 }
 _COMPACTION = "compaction-not-shrinking"
 # These are about what was sent, so sending it again to the same place cannot help.
-ABOUT_THE_REQUEST = (*_TOOL_TURNS, "cut-json-in-prompt", "must-survive", _COMPACTION, "prompt-truncated")
+ABOUT_THE_REQUEST = (
+    *_TOOL_TURNS,
+    "cut-json-in-prompt",
+    "must-survive",
+    "empty-summary",
+    _COMPACTION,
+    "prompt-truncated",
+)
 NAMES = (*ABOUT_THE_REQUEST, "output-shrank")
 
 
@@ -30,17 +39,24 @@ class Conversations:
     def __init__(self) -> None:
         self._cuts = Cuts()
         self._histories = Histories()
+        self._swellings = Swellings()
         self.survivors = Survivors()
 
     def asked(self, ask: Ask, contract: Contract, name: str = "") -> list[Signal]:
         """Take each request once, however many attempts it gets. `name` is its x-shim-conversation."""
         history = self._histories.follow(ask, name)
-        if not history:
-            return self.sent(ask, contract, name)
-        signals = self.sent(ask, contract, name, history.checked)
-        history.clean = not signals
-        if history.finding:
-            signals.append(history.finding.signal(_COMPACTION, "warning"))
+        found = None
+        if history:
+            signals = self.sent(ask, contract, name, history.checked)
+            history.clean = not signals
+            found = history.finding
+        else:
+            signals = self.sent(ask, contract, name)
+        is_followed = ask.chars >= FEWEST_CHARS and not ask.remote_history
+        if is_followed and (run := self._swellings.follow(ask, name)):
+            found = found or not_shrinking(run.rewrites, run.began, ask.chars, len(ask.messages))
+        if found:
+            signals.append(found.signal(_COMPACTION, "warning"))
         return signals
 
     def sent(self, ask: Ask, contract: Contract, name: str = "", checked: int = 0) -> list[Signal]:
@@ -58,6 +74,8 @@ class Conversations:
             for signal, check in _TOOL_TURNS.items():
                 if found := check(ask, pairs, contract):
                     signals.append(found.signal(signal, "warning"))
+        if found := empty_summary(ask.messages):
+            signals.append(found.signal("empty-summary", "warning"))
         if contract.must_survive and (found := self.survivors.missing(ask, contract, name, cut)):
             signals.append(found.signal("must-survive", "warning"))
         return signals
@@ -72,7 +90,7 @@ def answered(
         signals.append(found.signal("prompt-truncated", "warning"))
     if not sample:
         return signals, False
-    found, typical = output_shrank(ask, sample, recent)
+    found, typical = output_shrank(ask, reply, sample, recent)
     if found:
         signals.append(found.signal("output-shrank", "warning"))
     return signals, typical
