@@ -8,7 +8,7 @@ import re
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from shim.judge.conversation.swelling import FEWEST_CHARS, size_of
+from shim.judge.conversation.swelling import FEWEST_CHARS, FIRST_DROP, size_of
 from shim.judge.finding import Finding
 from shim.wire import Ask, Message
 from shim.wire.model import CHARS_PER_TOKEN
@@ -162,7 +162,9 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
     # context replaces just itself, and other conversations from the same template have no summary.
     if kept:
         resent = kept == len(messages) > 5 and written > dropped
-        failed = written >= dropped * _NO_SMALLER and (summary or resent or removed > len(added) + 1)
+        failed = written >= dropped * _NO_SMALLER and (
+            summary or resent or removed >= len(added) + FIRST_DROP
+        )
         failed = failed or (summary and new.chars >= _LARGE)
     else:
         alike = new.chars >= _LARGE and len(messages) >= 8 and abs(len(messages) - len(old.sizes)) <= 1

@@ -18,7 +18,7 @@ _NEWEST = 12  # how many messages one turn may add
 _ENDS = 24  # the sizes of this many messages are kept, from each end
 _QUOTE = 48
 _LEAST_GROWTH = 200
-_FIRST_DROP = 4  # a window that slides by a turn drops fewer messages
+FIRST_DROP = 4  # a window that slides by a turn drops fewer messages
 # Strikes: two passes fire if a summary repeats what it replaced, and otherwise three.
 _SURE = 3
 _LIKELY = 2
@@ -67,7 +67,7 @@ class Swellings:
             return None
         messages = messages[:count]
         new = _outline(messages, ask.chars)
-        site = hash((name, ask.model, messages[0].text[:32] if new.instructions else ""))
+        site = hash((name, ask.model, _greeting(messages[0])))
         neighbours = self._by_site.get(site, [])
         old, kept = self._continued(name, messages)
         if not old:
@@ -105,6 +105,13 @@ def _end(name: str, messages: list[Message], count: int) -> int:
     )
 
 
+def _greeting(first: Message) -> str:
+    """The start of the instructions, which a summary inside them leaves alone."""
+    if first.role != "system":
+        return ""
+    return first.text[:32].partition(".")[0]
+
+
 def _outline(messages: list[Message], chars: int) -> _Request:
     ends = messages
     if len(messages) > 2 * _ENDS:
@@ -130,7 +137,7 @@ def _neighbour(
         if old.opening == new.opening:
             return old
     # A first summary may replace the opening too. Only passes that follow it can make this guess count.
-    return next((old for old in others if old.count >= new.count + _FIRST_DROP and not old.quote), None)
+    return next((old for old in others if old.count >= new.count + FIRST_DROP and not old.quote), None)
 
 
 def _quotes(old: _Request, messages: list[Message]) -> bool:
@@ -153,20 +160,16 @@ def _weigh(old: _Request, new: _Request, kept: int, messages: list[Message]) -> 
     growth, summary = _written(old, new, messages[: min(carried, _FRONT)])
     repeats = bool(old.quote) and old.quote in summary
     is_pass = dropped > 0 or (repeats and not kept)
-    if not is_pass or not summary:
+    if not is_pass or (not summary and abs(growth) < _LEAST_GROWTH):
         return
     freed = old.chars - new.chars + size_of(messages[carried:])
-    middle = len(summary) // 2
-    # Within a line, because a summariser may indent or escape what it repeats.
-    new.quote = max(summary[middle : middle + 4 * _QUOTE].splitlines(), key=len)[:_QUOTE]
-    if len(new.quote) < _QUOTE // 2:
-        new.quote = ""
+    new.quote = _quote(summary)
     run = old.run
     new.run = _NO_RUN
     if growth < max(freed, _LEAST_GROWTH):
         return
     if not run.rewrites:
-        if dropped < _FIRST_DROP:
+        if dropped < FIRST_DROP:
             return
         run = Run(began=(old.chars, old.count))
     strike = _SURE if repeats else _LIKELY
@@ -176,19 +179,28 @@ def _weigh(old: _Request, new: _Request, kept: int, messages: list[Message]) -> 
 
 
 def _written(old: _Request, new: _Request, front: list[Message]) -> tuple[int, str]:
-    """How much the summary grew, and its text. Notes its size in `new`."""
+    """How much the summary grew, and its text if it is a message. Notes its size in `new`."""
     growth = new.instructions - old.instructions
     turns = front[1:] if new.instructions else front
     fresh = [m.text for m in turns if m.role != "tool" and not m.calls and len(m.text) not in old.sizes]
     summary = max(fresh, key=len, default="")
     if growth > max(len(summary), _LEAST_GROWTH):
-        return growth, front[0].text
+        return growth, ""  # most of the instructions are the same for everyone, so a quote proves nothing
     if summary:
         new.summary = len(summary)
         growth += new.summary
         if old.summary not in new.sizes[:_FRONT]:  # some compactors keep each summary, and add another
             growth -= old.summary
     return growth, summary
+
+
+def _quote(summary: str) -> str:
+    """From within a line, because a summariser may indent or escape what it repeats."""
+    middle = len(summary) // 2
+    line = max(summary[middle : middle + 4 * _QUOTE].split("\n"), key=len)
+    if len(line) < _QUOTE // 2:
+        return ""
+    return line[:_QUOTE]
 
 
 def _last_turn(messages: list[Message]) -> int:
