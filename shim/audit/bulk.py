@@ -18,6 +18,10 @@ _ENTRY = re.compile(
 )
 _ROW = re.compile(r"\s*(?:[^|]*\|.*|[^\t]*\t.*|[^,]*(?:,[^, ][^,]*){2,}|[{(].*[})],?|[\w./-]+:\d+:.*)$")
 _CODE = re.compile(r"^```[a-z+#]*(?<!text)(?<!log)(?<!console)(?<=[a-z+#])\n.*?(?:^```|\Z)", re.S | re.M)
+# As grep -n, cat -n and editors' views print them. A digit after the mark would make it a time or a ratio.
+_NUMBERED = re.compile(r"\s*(\d{1,6})(?:(:(?=[^\s\d]|\s\s)|→)|\ ?[:|\t-](?!\d))")
+_NUMBERING = re.compile(r"\b(?:[ef]?grep|rg|nl|cat -n)\b", re.IGNORECASE)
+_POSITION = re.compile(r"^@@ [-+\d, ]+ @@|\(\d+ (?:more )?lines (?:above|below|total)\)")
 _GAP = re.compile(r"(\s)\s+")
 _LOG_KEYS = {"level", "severity", "levelname"}
 _MANY = 4  # entries or rows
@@ -31,7 +35,9 @@ def essence(turn: Turn) -> list[str]:
     text = turn.text
     if turn.value is not None:
         text = "\n".join(_members("", turn.value, 0))
-    lines = [_GAP.sub(r"\1", line)[:_LONGEST_LINE] for line in _CODE.sub("", text).splitlines()]
+    searched = bool(turn.call and _NUMBERING.search(f"{turn.call.name} {turn.call.text}"))
+    lines = unnumbered(_CODE.sub("", text).splitlines(), searched)
+    lines = [_GAP.sub(r"\1", line)[:_LONGEST_LINE] for line in lines]
     kept: list[str] = []
     for sort, group in groupby(_sorted(lines), key=lambda pair: pair[0]):
         run = [line for _, line in group]
@@ -43,6 +49,21 @@ def essence(turn: Turn) -> list[str]:
         elif sort == "text" or len(run) < _MANY:
             kept += run
     return kept
+
+
+def unnumbered(lines: list[str], searched: bool = False) -> list[str]:
+    """The lines without their line numbers. `searched`: they come from a program that prints those."""
+    marks = [_NUMBERED.match(line) for line in lines]
+    numbers = {index: int(mark[1]) for index, mark in enumerate(marks) if mark}
+    bare = []
+    for index, (line, mark) in enumerate(zip(lines, marks, strict=True)):
+        if mark:
+            number = numbers[index]
+            counts_up = numbers.get(index - 1) == number - 1 or numbers.get(index + 1) == number + 1
+            if mark[2] or searched or counts_up:
+                line = line[mark.end() :]
+        bare.append(_POSITION.sub("", line))
+    return bare
 
 
 def _sorted(lines: list[str]) -> Iterator[tuple[str, str]]:

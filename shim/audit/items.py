@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from shim.audit.artifacts import PATH, files_in_call, files_in_prose
 from shim.audit.bulk import essence
+from shim.audit.reversal import stances
 from shim.audit.steps import Turn
 from shim.audit.words import plain, share, stems, words
 from shim.text import without_keys
@@ -20,9 +21,10 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 class Item:
     kind: Kind
     key: str  # two mentions with one key are one item
-    sort: str = field(compare=False)  # error, id or number; what was done to a file
+    sort: str = field(compare=False)  # error, id, number or declared; what was done to a file
     text: str = field(compare=False)
     context: str = field(default="", compare=False)  # the words around an id or a number
+    claim: str = field(default="", compare=False)  # what a decision says, with its punctuation
 
 
 _ERROR = re.compile(
@@ -39,7 +41,9 @@ _TOKEN = re.compile(
 )
 _NUMBER = re.compile(r"[$€£]?\d[\d,]*(?:\.\d+)?(?:%|-?[a-zA-Z]{1,3}|(?:-[a-z]+)+)?")
 _TIME = re.compile(r"(?:\d{4}-\d\d-\d\dT)?\d\d?:\d\d:\d\d.*")
-_COUNTING = re.compile(r"(?i)\b(?:step|line|lines|turn|part|item|option|attempt|page|round|exit[ _]code):? $")
+COUNTING = re.compile(
+    r"(?i)\b(?:step|lines?|line number|turn|part|item|option|attempt|page|round|exit[ _]code):? $"
+)
 _VALUE = re.compile(r"(?:[=:]|\b(?:is|are|to|at|of)) ?$")
 _BULLET = re.compile(r"\s*(?:[-*•+]|\d{1,2}[.)])\s+(\[[ xX]\]\s*)?")
 _SENTENCE = re.compile(r"(?<!\be\.g\.)(?<!\bi\.e\.)(?<=[.!?])\s+(?=[A-Z*`])")
@@ -92,6 +96,12 @@ def remembered(turns: list[Turn]) -> Iterator[tuple[Item, Turn]]:
             later = turns[index + 1 :] if item.kind == "next_steps" else []
             if not acted and not is_done(item, later):
                 yield item, turn
+
+
+def is_overruled(item: Item, later: list[Item]) -> bool:
+    """A decision that the conversation itself took back is not the compaction's to keep."""
+    decided = (other.text for other in later if other.kind == "decisions")
+    return item.kind == "decisions" and any(stances(item.claim, text) == {False} for text in decided)
 
 
 def is_done(item: Item, later: list[Turn]) -> bool:
@@ -164,7 +174,7 @@ def _facts(line: str) -> Iterator[Item]:
         )
         if _NUMBER.fullmatch(token) and not (len(token) >= 7 and re.fullmatch(r"[0-9a-f]+[a-f]", token)):
             digit = len(token) == 1 and not (_VALUE.search(before) and token != "0")
-            if not digit and not _COUNTING.search(before):
+            if not digit and not COUNTING.search(before):
                 yield Item("facts", words(token)[0], "number", token, context)
         elif len(token) >= 5 or token[0] == "#":
             yield Item("facts", plain(token), "id", token[:_LONGEST], context)
@@ -216,4 +226,4 @@ def _sentence(text: str, turn: Turn) -> Iterator[Item]:
 def _statement(kind: Kind, text: str, core: str, sort: str = "") -> Iterator[Item]:
     """`core` is the statement without the words that only announce it."""
     if len(stems(core)) > 1:
-        yield Item(kind, plain(core), sort, text.strip())
+        yield Item(kind, plain(core), sort, text.strip(), claim=core)

@@ -1,14 +1,15 @@
 """Audits a recording with no model: what each compaction kept, what was done twice, and the tokens."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from shim.audit.artifacts import ACTIONS
-from shim.audit.items import Item, is_done, remembered
+from shim.audit.items import Item, is_done, is_overruled, remembered
+from shim.audit.provider import compact_call_tokens
 from shim.audit.result import Audit, Compaction, Fate, Rework, Spend, Tally
 from shim.audit.steps import Step, StepReader, Turn
-from shim.audit.survival import Context
+from shim.audit.survival import Context, declared_state, holds
 from shim.audit.threads import link
 from shim.errors import UsageError
 from shim.records.exchanges import Exchange
@@ -22,18 +23,22 @@ class _Memory:
     carried: tuple[Item, ...] = ()  # items that now live only in what a compaction wrote
     written: frozenset[int] = frozenset()  # the keys of those turns
     forgotten: dict[int, tuple[Compaction, Turn | None]] = field(default_factory=dict)  # call: its result
+    first_size: int = 0  # of the context before the first of them
 
 
-def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
+def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str] = ()) -> Audit:
     """Raises UsageError if the recording holds no request to look at."""
     reader = StepReader()
     without_bodies = 0
+    compact_calls = []
     for exchange in exchanges:
         if format_of(exchange.url):
             if exchange.request is None:
                 without_bodies += 1
             else:
                 reader.add(exchange)
+        elif tokens := compact_call_tokens(exchange):
+            compact_calls.append(tokens)
     steps = reader.steps
     if not steps and without_bodies:
         raise UsageError(
@@ -45,7 +50,14 @@ def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
     audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
     audit.remote = sum(step.remote for step in steps)
     audit.encrypted = len({seal for step in steps for seal in step.sealed})
+    audit.at_provider = sum(step.compacted_unseen for step in steps)
+    sent = [turn for step in steps for turn in step.fresh]
+    audit.never_seen = [phrase for phrase in must_survive if not any(holds(turn, phrase) for turn in sent)]
     tasks = _tasks(steps, audit.tokens)
+    for tokens in compact_calls:
+        audit.tokens.add(tokens.input, tokens.output, tokens.estimated)
+    for tokens in [*compact_calls, *(tokens for step in steps for tokens in step.compacting)]:
+        audit.provider_compaction.add(tokens.input, tokens.output, tokens.estimated)
     memories: dict[Step | None, _Memory] = {None: _Memory()}
     overall: dict[tuple[int, Item], Fate] = {}
     for step in steps:
@@ -53,6 +65,7 @@ def measure(name: str, exchanges: Iterable[Exchange]) -> Audit:
         memory = memories[parent]
         if parent and step.compacts and step.sealed <= parent.sealed:
             compaction, memory = _compaction(parent, step, memory, tasks[step])
+            compaction.fates[:0] = _declared(must_survive, parent, step)
             audit.compactions.append(compaction)
             for fate in compaction.fates:
                 key = (id(tasks[step]), fate.item)
@@ -77,7 +90,18 @@ def _tasks(steps: list[Step], total: Spend) -> dict[Step, Spend]:
         for tokens in step.spent:
             for spend in (task, total):
                 spend.add(tokens.input, tokens.output, tokens.estimated)
+        for tokens in step.compacting:
+            for spend in (task, total):
+                spend.add(tokens.input, tokens.output, tokens.estimated, calls=0)
     return tasks
+
+
+def _declared(phrases: Sequence[str], before: Step, after: Step) -> list[Fate]:
+    fates = []
+    for phrase in phrases:
+        if state := declared_state(phrase, before.context + before.sequel, after.context):
+            fates.append(Fate(Item("facts", phrase, "declared", phrase), state, dropped=state != "kept"))
+    return fates
 
 
 def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tuple[Compaction, _Memory]:
@@ -91,14 +115,20 @@ def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tupl
             items[item] = item
         if turn.key in left:
             untouched.add(item)
-    context = Context(after.context, {item.key for item in items if item.kind == "artifacts"})
+    decided = [item for item in items if item.kind == "decisions"]
+    for index, item in enumerate(decided):
+        if is_overruled(item, decided[index + 1 :]):
+            del items[item]
+    files = {item.key for item in items if item.kind == "artifacts"}
+    context = Context(after.context, files, {turn.key for turn in before.context + before.sequel})
     fates = Tally()
     for item in items.values():
         if item in untouched:
             fates.append(Fate(item, "kept", dropped=False))
         else:
             fates.append(Fate(item, context.state(item), dropped=True))
-    compaction = Compaction(before, after, fates, task)
+    first_size = memory.first_size or before.chars
+    compaction = Compaction(before, after, fates, task, first_size)
 
     results = {turn.call.key: turn for turn in history if turn.call}
     answered = {(turn.call.key, turn.key) for turn in after.turns if turn.call}
@@ -111,7 +141,8 @@ def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tupl
         elif call.key not in left:
             forgotten[call.key] = compaction, None
     carried = tuple(fate.item for fate in fates if fate.dropped and fate.state == "kept")
-    return compaction, _Memory(carried, memory.written | {turn.key for turn in after.written}, forgotten)
+    written = memory.written | {turn.key for turn in after.written}
+    return compaction, _Memory(carried, written, forgotten, first_size)
 
 
 def _count_rework(step: Step, memory: _Memory) -> _Memory:
@@ -127,4 +158,4 @@ def _count_rework(step: Step, memory: _Memory) -> _Memory:
         compaction, old = forgotten.pop(key)
         new = results.get(key)
         compaction.rework.append(Rework(call.name, call.text, bool(old and new and old.key != new.key)))
-    return _Memory(memory.carried, memory.written, forgotten)
+    return replace(memory, forgotten=forgotten)

@@ -1,7 +1,9 @@
 """What an audit found. The terminal report and the JSON both come from this."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,6 +20,10 @@ DIMENSIONS = (
     "reasoning",
     "instruction_following",
 )
+# A window of so many messages swells and shrinks with them, so only doubling is flagged whatever the cause.
+_RUNAWAY = 2
+_SWOLLEN = 1.1
+_HEADING = 200  # characters that a summary may add to a short history
 
 
 class Fate(NamedTuple):
@@ -32,6 +38,9 @@ class Tally(list[Fate]):
 
     def kept(self, kind: Kind) -> int:
         return sum(fate.state == "kept" for fate in self.of(kind))
+
+    def decisions(self, state: State) -> int:
+        return sum(fate.state == state for fate in self.of("decisions"))
 
     @property
     def retention(self) -> float | None:
@@ -57,8 +66,8 @@ class Spend:
     def total(self) -> int:
         return self.input + self.output
 
-    def add(self, input: int, output: int, estimated: bool) -> None:
-        self.calls += 1
+    def add(self, input: int, output: int, estimated: bool, calls: int = 1) -> None:
+        self.calls += calls
         self.input += input
         self.output += output
         self.estimated |= estimated
@@ -85,12 +94,33 @@ class Compaction:
     after: Step
     fates: Tally
     task: Spend  # the whole conversation's
+    first_size: int  # of the context before the conversation's first compaction
     rework: list[Rework] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
 
     @property
     def context(self) -> list[Turn]:
         return self.after.context
+
+    @cached_property
+    def size(self) -> int:
+        """The characters that it left, without the turns that have come since."""
+        known = Counter(turn.key for turn in self.before.context + self.after.written)
+        size = self.after.chars
+        for turn in self.after.turns:
+            known[turn.key] -= 1  # a second result may be the same as the first
+            if known[turn.key] < 0:
+                size -= len(turn.text)
+        return size
+
+    @property
+    def growth(self) -> float:
+        return round(max(0, self.size) / max(1, self.first_size), 2)
+
+    @property
+    def grew(self) -> bool:
+        added = self.size > self.before.chars + _HEADING
+        return self.growth > _RUNAWAY or (added and self.growth > _SWOLLEN)
 
     def to_dict(self) -> Json:
         summariser = self.after.summariser
@@ -99,6 +129,8 @@ class Compaction:
             "after": _size(self.after),
             "summarising_call": summariser.id if summariser else None,
             "retention": self.fates.retention,
+            "growth": self.growth,
+            "grew": self.grew,
             **{kind: _listed(self.fates.of(kind)) for kind in KINDS},
             "rework": list(map(asdict, self.rework)),
             "task_tokens": self.task.to_dict(),
@@ -116,7 +148,22 @@ class Audit:
     without_bodies: int = 0
     remote: int = 0
     encrypted: int = 0
+    at_provider: int = 0  # compactions that the provider reported, and whose result no request shows
+    provider_compaction: Spend = field(default_factory=Spend)  # a part of `tokens`
+    never_seen: list[str] = field(default_factory=list)  # declared phrases that no request holds
     judge_tokens: Spend | None = None
+
+    @property
+    def growth(self) -> float | None:
+        return max((compaction.growth for compaction in self.compactions), default=None)
+
+    @property
+    def grew(self) -> bool:
+        return any(compaction.grew for compaction in self.compactions)
+
+    @property
+    def not_audited(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("without_bodies", "remote", "encrypted")}
 
     @property
     def rework(self) -> int:
@@ -151,18 +198,31 @@ class Audit:
             "calls": self.calls,
             "retention": self.fates.retention,
             **{kind: {"kept": self.fates.kept(kind), "of": len(self.fates.of(kind))} for kind in KINDS},
+            "reworded": self.fates.decisions("reworded"),
+            "reversed": self.fates.decisions("reversed"),
+            "growth": self.growth,
+            "grew": self.grew,
             "rework": self.rework,
             "tokens": self.tokens.to_dict(),
-            "not_audited": {name: getattr(self, name) for name in ("without_bodies", "remote", "encrypted")},
+            "not_audited": self.not_audited,
+            "compactions_at_provider": self.at_provider,
+            "provider_compaction_tokens": self.provider_compaction.to_dict(),
             "judge": judge,
             "compactions": [compaction.to_dict() for compaction in self.compactions],
         }
 
 
 def ranked(audits: list[Audit]) -> list[Audit]:
-    """Those that can be ranked, best first: by retention, and then by the cost of the whole task."""
+    """Those that can be ranked, best first."""
     measured = [audit for audit in audits if audit.fates.retention is not None]
-    return sorted(measured, key=lambda audit: (-(audit.fates.retention or 0), audit.tokens.total))
+    return sorted(measured, key=_standing)
+
+
+def _standing(audit: Audit) -> tuple[float, ...]:
+    """Keeping everything is easy for a compactor that makes no room, so those come last."""
+    fates = audit.fates
+    reworded = fates.decisions("reworded")
+    return audit.grew, -(fates.retention or 0), fates.decisions("reversed"), -reworded, audit.tokens.total
 
 
 def _mean(values: Iterable[float]) -> float | None:
@@ -184,7 +244,7 @@ def _listed(fates: list[Fate]) -> Json:
             entry["type"] = item.sort
         if item.context:
             entry["context"] = item.context
-        if state == "reworded":
-            entry["reworded"] = True
+        if state in ("reworded", "reversed"):
+            entry[state] = True
         listed["kept" if state == "kept" else "lost"].append(entry)
     return listed

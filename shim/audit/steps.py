@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from shim.audit.provider import compacted_unseen, iteration_tokens
 from shim.audit.words import plain, stems
 from shim.records.exchanges import Exchange
 from shim.records.record import Tokens
@@ -96,6 +97,8 @@ class Step:
     chars: int
     input: int | None  # the provider's count
     spent: list[Tokens]  # by each attempt
+    compacting: list[Tokens]  # by the provider, on compactions within this call
+    compacted_unseen: bool
     remote: bool  # some of its history is at the provider
     sealed: frozenset[int]  # the provider's encrypted compactions in it
 
@@ -147,6 +150,8 @@ class StepReader:
             chars=ask.chars,
             input=(reply.usage.input or None) if reply.usage else None,
             spent=spent,
+            compacting=iteration_tokens(reply),
+            compacted_unseen=compacted_unseen(exchange, ask, reply),
             remote=ask.remote_history,
             sealed=frozenset(hash(as_text(block)) for block in sealed_summaries(ask)),
             sequel=said,

@@ -88,7 +88,9 @@ def described(summary: Turn, step: Step, candidates: Sequence[Step]) -> Step | N
     def evidence(earlier: Step) -> int:
         own = {item for turn in earlier.turns + earlier.reply for item in items_of(turn)}
         same_task = earlier.turns[0].key in [turn.key for turn in step.turns[:2]]
-        return sum(context.state(item) != "lost" for item in own) + 2 * (same_task + bool(step.label))
+        return sum(context.state(item) in ("kept", "reworded") for item in own) + 2 * (
+            same_task + bool(step.label)
+        )
 
     best = max(reversed(candidates), key=evidence, default=None)
     if best and evidence(best) >= 2:

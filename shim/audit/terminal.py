@@ -37,18 +37,38 @@ def percent(share: float | None) -> str:
     return f"{floor(round(share * 100, 6))}%"
 
 
+def times(growth: float | None) -> str:
+    if growth is None:
+        return "-"
+    return f"{growth:.2f}x"
+
+
+def _found(audit: Audit) -> str:
+    calls = counted(audit.calls, "call")
+    if audit.compactions:
+        return f"{counted(len(audit.compactions), 'compaction')} in {calls}"
+    if audit.remote or audit.encrypted or audit.at_provider:
+        return f"not audited, {calls}"
+    return f"no compaction found in {calls}"
+
+
 def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
     compactions = audit.compactions
-    found = counted(len(compactions), "compaction") if compactions else "no compaction found"
     name = style(printable(audit.name), bold=True)
-    yield f"{name}: {found} in {counted(audit.calls, 'call')}, {_tokens(audit.tokens)} tokens"
+    yield f"{name}: {_found(audit)}, {_tokens(audit.tokens)} tokens"
     for count, noun, why in (
         (audit.without_bodies, "call", "recorded without bodies"),
         (audit.remote, "call", "whose history is kept at the provider"),
         (audit.encrypted, "compaction", "that the provider encrypted"),
+        (audit.at_provider, "compaction", "that the provider did out of sight"),
     ):
         if count:
             yield f"  Not audited: {counted(count, noun)} {why}."
+    if audit.provider_compaction.calls:
+        yield f"  The provider's compactions took {_tokens(audit.provider_compaction)} of those tokens."
+    if audit.grew:
+        growth = f"The context grew to {times(audit.growth)} its size before the first compaction."
+        yield f"  {style(growth, fg='red')}"
     shown = set(compactions)
     if not everything:
         shown = set(sorted(compactions, key=_worst_first)[:_MOST_COMPACTIONS])
@@ -77,10 +97,13 @@ def _recording(audit: Audit, everything: bool, width: int) -> Iterator[str]:
             yield from _wrapped(f"    {count} x ", failure, width)
 
 
-def _worst_first(compaction: Compaction) -> float:
-    if compaction.fates.retention is None:
-        return inf  # there was nothing to lose
-    return compaction.fates.retention
+def _worst_first(compaction: Compaction) -> tuple[float, ...]:
+    fates = compaction.fates
+    declared_lost = any(fate.item.sort == "declared" and fate.state != "kept" for fate in fates)
+    retention = fates.retention
+    if retention is None:
+        retention = inf  # there was nothing to lose
+    return -declared_lost, -fates.decisions("reversed"), retention, -compaction.growth
 
 
 def _compaction(number: int, compaction: Compaction, everything: bool, width: int) -> Iterator[str]:
@@ -93,8 +116,11 @@ def _compaction(number: int, compaction: Compaction, everything: bool, width: in
         change = f" ({after.chars / before.chars - 1:+.0%})"
     yield f"    before      {_size(before)}"
     yield f"    after       {_size(after)}{change}"
+    if compaction.grew:
+        yield f"    {style('grew', fg='red')}        to {times(compaction.growth)}, new turns aside"
     for kind in KINDS:
-        lost = [_lost(fate) for fate in fates.of(kind) if fate.state != "kept"]
+        reversed_first = sorted(fates.of(kind), key=lambda fate: fate.state != "reversed")
+        lost = [_lost(fate) for fate in reversed_first if fate.state != "kept"]
         head = f"{_kept(fates, kind)} kept" if fates.of(kind) else "none found"
         yield f"    {_name(kind):<10}  {head}"
         yield from _listed(lost, everything, width, "red")
@@ -117,7 +143,7 @@ def _repeated(rework: Rework) -> str:
 def _lost(fate: Fate) -> tuple[str, str]:
     item = fate.item
     note = ""
-    if item.kind == "artifacts":
+    if item.kind == "artifacts" or item.sort == "declared":
         note = item.sort
     elif item.context:
         note = f'in "{item.context}"'
@@ -155,7 +181,28 @@ def _scorecard(audits: list[Audit]) -> Iterator[str]:
         kinds = [_kept(audit.fates, kind, out_of="/") for kind in KINDS]
         totals = [f"{audit.rework:,}", _tokens(audit.tokens, roughly="~")]
         rows.append([f"{rank} {printable(audit.name)}", percent(audit.fates.retention), *kinds, *totals])
+    for title, cells in _notable(_in_order(audits)).items():
+        for row, cell in zip(rows, [title, *cells], strict=True):
+            row.insert(-2, cell)
     yield from _table(rows)
+
+
+def _notable(audits: list[Audit]) -> dict[str, list[str]]:
+    """The columns that are shown only if some recording has something in them."""
+    columns = {}
+    for state in ("reworded", "reversed"):
+        counts = [audit.fates.decisions(state) for audit in audits]
+        if any(counts):
+            columns[state.upper()] = [f"{count:,}" for count in counts]
+    if any(audit.grew for audit in audits):
+        columns["GROWTH"] = list(map(_growth, audits))
+    return columns
+
+
+def _growth(audit: Audit) -> str:
+    if audit.grew:
+        return f"grew {times(audit.growth)}"
+    return times(audit.growth)
 
 
 def _grades(audits: list[Audit]) -> Iterator[str]:

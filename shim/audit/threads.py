@@ -4,7 +4,8 @@ A shorter request proves nothing: it may be another conversation, a rerun or a s
 needs both halves: earlier turns are gone, and something shows that the same conversation goes on.
 """
 
-from collections import defaultdict, deque
+import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import accumulate, takewhile
 
@@ -13,6 +14,7 @@ from shim.audit.items import items_of
 from shim.audit.steps import Step, Turn
 from shim.audit.words import share, stems
 
+_PLACEHOLDER = re.compile(r"(?i).{0,80}\b(?:cleared|removed|omitted|elided|pruned|truncated)\b.{0,80}")
 _RECENT = 64  # how many candidates of each sort are looked at
 _DISTINCT = 40  # characters, from which a turn is unlikely to recur by chance
 _SUBSTANTIAL = 200  # characters
@@ -74,7 +76,7 @@ class _Threads:
             if earlier not in own and _same_agent(earlier, step):
                 had = {turn.key for turn in earlier.context + earlier.reply}
                 step.written = [turn for turn in step.system + step.turns[:end] if turn.key not in had]
-                compacts = _drops(earlier, step)
+                compacts = _drops(earlier, step, summary)
                 if compacts and earlier.children:
                     _attach(step, earlier)
                 else:
@@ -236,20 +238,32 @@ def _same_agent(earlier: Step, step: Step) -> bool:
     return earlier.model == step.model and earlier.tools == step.tools and not new_orders
 
 
-def _drops(earlier: Step, step: Step) -> bool:
+def _drops(earlier: Step, step: Step, summary: Turn | None = None) -> bool:
     """Whether turns are gone, and not just merged, touched up, or meant for one request only."""
     if any(turn.role == "summary" for turn in step.written):
         return True
     # Clients add reminders and retrieved text to the newest user turn, and take them out again.
     passing = sum(1 for _ in takewhile(lambda turn: turn.role == "user", reversed(earlier.turns)))
-    kept = set(_keys(step.turns))
-    gone = [turn for turn in earlier.turns[: len(earlier.turns) - passing] if turn.key not in kept]
-    new = [(turn, stems(turn.readable)) for turn in step.written if gone and not summaries.is_summary(turn)]
+    lasting = earlier.turns[: len(earlier.turns) - passing]
+    missing = Counter(_keys(lasting)) - Counter(_keys(step.turns))  # agents repeat themselves
+    gone = [turn for turn in lasting if turn.key in missing]
+    # A summary that repeats all of the last one is still no edit of it.
+    others = [turn for turn in step.written if turn is not summary and not summaries.is_summary(turn)]
+    new = [(turn, stems(turn.readable)) for turn in others if gone]
     gone = [turn for turn in gone if not any(_is_edit(turn, *other) for other in new)]
+    if any(_is_cleared(turn, step) for turn in gone):
+        return True
     # A change of provider sheds a few small turns of bookkeeping, and that is not done to make room.
     return sum(len(turn.text) for turn in gone) >= _SUBSTANTIAL or any(
         items_of(turn) or (turn.role == "user" and not turn.text.startswith("<")) for turn in gone
     )
+
+
+def _is_cleared(result: Turn, step: Step) -> bool:
+    """Whether a tool's result has given way to a placeholder, however short it was."""
+    if not (result.role == "tool" and result.id):
+        return False
+    return any(turn.id == result.id and _PLACEHOLDER.fullmatch(turn.text) for turn in step.turns if turn.call)
 
 
 def _is_edit(turn: Turn, other: Turn, its_stems: frozenset[str]) -> bool:

@@ -8,15 +8,16 @@ import sys
 import click
 from pydantic import TypeAdapter
 
+from shim.audit.gates import Gates
 from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
-from shim.audit.terminal import percent, report
+from shim.audit.terminal import report
 from shim.config.values import Share
 from shim.errors import UsageError
 from shim.mitm_addons.flows import read_flows
 from shim.records.exchanges import Problem, warn
 from shim.records.inputs import exchanges
-from shim.text import counted, printable
+from shim.text import printable
 from shim.wire.jsonish import decode, dumps
 
 _KEY_ENV = "SHIM_JUDGE_KEY"
@@ -28,6 +29,13 @@ _PROBES = 24
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @click.option("--all", "everything", is_flag=True, help="List every compaction and every loss.")
 @click.option("--min-retention", metavar="SHARE", help="Exit 1 if less than this was kept: 0.8 or 80%.")
+@click.option("--max-growth", metavar="FACTOR", help="Exit 1 if the context grew by more: 1.5, 1.5x or 50%.")
+@click.option(
+    "--must-survive",
+    metavar="TEXT",
+    multiple=True,
+    help="Exit 1 if this field or phrase was lost. Repeatable.",
+)
 @click.option("--judge", metavar="URL", help="Also test with a model behind this Chat Completions base URL.")
 @click.option("--judge-model", metavar="MODEL", help="The model that answers and grades the probes.")
 @click.option("--judge-key-env", metavar="NAME", help=f"The variable with its key. Default {_KEY_ENV}.")
@@ -42,6 +50,8 @@ def audit(
     as_json: bool,
     everything: bool,
     min_retention: str | None,
+    max_growth: str | None,
+    must_survive: tuple[str, ...],
     judge: str | None,
     judge_model: str | None,
     judge_key_env: str | None,
@@ -51,7 +61,7 @@ def audit(
 
     Make a RECORDING with `shim run --record FILE -- CMD`. Several are ranked in one scorecard.
     """
-    floor = None if min_retention is None else _share(min_retention)
+    gates = Gates(_share(min_retention), _factor(max_growth), _phrases(must_survive))
     if judge is None and (judge_model or judge_key_env or judge_probes):
         raise UsageError("the other --judge options need --judge URL")
     if judge is not None and not judge_model:
@@ -63,7 +73,7 @@ def audit(
         warn(problem)
 
     audits = [
-        measure(printable(name), exchanges(name, on_problem, read_flows=read_flows))
+        measure(printable(name), exchanges(name, on_problem, read_flows=read_flows), gates.must_survive)
         for name in dict.fromkeys(recordings)
     ]
     if judge is not None and judge_model:
@@ -74,13 +84,11 @@ def audit(
     else:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
         click.echo("\n".join(report(audits, everything, width)))
-    below = []
-    if floor is not None:
-        below = _below(audits, floor)
-    unknown = _unknown(audits, gated=floor is not None)
-    for message in below + unknown:
+    failed = [f"{audit.name}: {message}" for audit in audits for message in gates.failed(audit)]
+    unknown = [*gates.unchecked(audits), *_unscored(audits)]
+    for message in failed + unknown:
         click.echo(f"shim: {message}", err=True)
-    if below:
+    if failed:
         sys.exit(1)
     if unknown or not all(problem.torn for problem in problems):
         sys.exit(2)
@@ -90,7 +98,27 @@ def _escaped(control: re.Match[str]) -> str:
     return f"\\u{ord(control[0]):04x}"
 
 
-def _share(text: str) -> float:
+def _factor(text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"\+?(\d*\.?\d+) ?([x%]?)", text.strip().lower())
+    if found and found[2] == "%":
+        return round(1 + float(found[1]) / 100, 6)
+    if found and float(found[1]):
+        return float(found[1])
+    raise UsageError(f"--max-growth {printable(text)}: expected a factor above 0, such as 1.5, 1.5x or 50%")
+
+
+def _phrases(given: tuple[str, ...]) -> tuple[str, ...]:
+    phrases = [phrase.strip() for phrase in given]
+    if not all(phrases):
+        raise UsageError("--must-survive cannot be blank")
+    return tuple(dict.fromkeys(phrases))
+
+
+def _share(text: str | None) -> float | None:
+    if text is None:
+        return None
     try:
         return round(TypeAdapter(Share).validate_python(text), 6)
     except ValueError:
@@ -127,22 +155,8 @@ def _judge(audits: list[Audit], url: str, model: str, key: str, most: int) -> No
         show("")
 
 
-def _below(audits: list[Audit], floor: float) -> list[str]:
-    return [
-        f"{audit.name}: retention fell to {percent(lowest)}, under --min-retention {floor * 100:g}%"
-        for audit in audits
-        if (lowest := audit.lowest_retention) is not None and lowest < floor
-    ]
-
-
-def _unknown(audits: list[Audit], gated: bool) -> list[str]:
-    """What was asked for and could not be measured must not pass for a success."""
-    messages = [
-        f"{audit.name}: --min-retention cannot check {counted(audit.encrypted, 'encrypted compaction')}"
-        for audit in audits
-        if gated and audit.encrypted
-    ]
+def _unscored(audits: list[Audit]) -> list[str]:
     if any(audit.probes for audit in audits) and not any(audit.graded for audit in audits):
         first = next(probe.failure for audit in audits for probe in audit.probes)
-        messages.append(f"the judge scored no probe; {printable(first or '')}")
-    return messages
+        return [f"the judge scored no probe; {printable(first or '')}"]
+    return []

@@ -143,7 +143,7 @@ def test_a_step_that_was_taken_need_not_be_remembered():
         ("KeyError: 'plan'", "KeyError: 'user'", "lost"),
         ("We decided to keep the old schema.", "- **Keep** the old\n  schema", "kept"),
         ("We decided to keep the old schema.", "The schema stays the old one.", "reworded"),
-        ("We decided not to keep the old schema.", "We decided to keep the old schema.", "reworded"),
+        ("We decided not to keep the old schema.", "We decided to keep the old schema.", "reversed"),
         ("We decided to keep the old schema.", "Storage was discussed.", "lost"),
         ("TODO: add tests for retries.", "Pending: adding a retries test", "kept"),
         ("I edited src/api/config.py.", "Changed `config.py`.", "kept"),

@@ -86,7 +86,7 @@ class GuardedCall:
         action: Action = "cancelled"
         if self._policy.observe and not last.cancelled:
             action = "observed"
-        publish(self._shared.listeners.records, self._call, last, last.verdict, action, self._client.status)
+        publish(self._shared, self._call, last, last.verdict, action, self._client.status)
 
     async def _finish(self) -> None:
         client = self._client
@@ -95,7 +95,7 @@ class GuardedCall:
         attempt, verdict, delivery = answer
         status = client.status or delivery.status
         # Before the last bytes, so that a client that has its answer can also find its record.
-        publish(self._shared.listeners.records, self._call, attempt, verdict, delivery.action, status)
+        publish(self._shared, self._call, attempt, verdict, delivery.action, status)
         if delivery.abort:
             await break_off(client, answer)
         else:

@@ -2,13 +2,13 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
 from time import monotonic
 
 from shim.guard.attempt.repeats import is_failure
 from shim.guard.call.recovery import retry_after
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
+from shim.guard.parts import SharedByCalls
 from shim.judge import Verdict
 from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
@@ -20,7 +20,7 @@ log = logging.getLogger("shim")
 
 
 def publish(
-    listeners: Sequence[Callable[[Record], None]],
+    shared: SharedByCalls,
     call: CallFacts,
     given: AddressedAttempt | None,
     verdict: Verdict,
@@ -30,10 +30,12 @@ def publish(
     """A failure here never breaks the call, and one listener's does not keep the record from the others."""
     try:
         record = _record_of(call, given, verdict, action, status)
+        if shared.keep_bodies and not given:  # the request is the evidence for refusing it
+            record.request.body = call.redactor.request(call.asked.ask.body)
     except Exception:
         log.exception("the call could not be recorded")
         return
-    for listener in listeners:
+    for listener in shared.listeners.records:
         try:
             listener(record)
         except Exception:

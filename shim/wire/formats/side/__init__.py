@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from shim.wire.format import Ask
 from shim.wire.formats import locate
-from shim.wire.formats.side import counts, embeddings, models, moderations, ollama
+from shim.wire.formats.side import compact, counts, embeddings, models, moderations, ollama
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json, loads, obj
 
@@ -17,6 +17,7 @@ SIDES: list[Side] = [
     counts.AnthropicCount(),
     counts.GeminiCount(),
     counts.ResponsesCount(),
+    compact.ResponsesCompact(),
     moderations.Moderations(),
     models.AnthropicModels(),
     models.GeminiModels(),
