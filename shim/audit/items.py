@@ -160,7 +160,7 @@ def _facts(line: str) -> Iterator[Item]:
     for found in _TOKEN.finditer(line):
         token = found[0]
         start, end = found.span()
-        address = token.startswith("http")
+        address = "://" in token
         if not address and (
             not any(map(str.isdigit, token))
             or _TIME.match(token)

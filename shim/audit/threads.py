@@ -103,7 +103,7 @@ class _Threads:
             return False
         step.written = [summary]
         _attach(step, found)
-        if _drops(found, step):
+        if _drops(found, step, summary):
             _compact(step, summariser)
         return True
 
@@ -238,7 +238,7 @@ def _same_agent(earlier: Step, step: Step) -> bool:
     return earlier.model == step.model and earlier.tools == step.tools and not new_orders
 
 
-def _drops(earlier: Step, step: Step, summary: Turn | None = None) -> bool:
+def _drops(earlier: Step, step: Step, summary: Turn | None) -> bool:
     """Whether turns are gone, and not just merged, touched up, or meant for one request only."""
     if any(turn.role == "summary" for turn in step.written):
         return True
