@@ -47,8 +47,10 @@ def _found(audit: Audit) -> str:
     calls = counted(audit.calls, "call")
     if audit.compactions:
         return f"{counted(len(audit.compactions), 'compaction')} in {calls}"
-    if audit.remote or audit.encrypted or audit.at_provider:
+    if audit.remote == audit.calls:
         return f"not audited, {calls}"
+    if audit.remote or audit.encrypted or audit.at_provider:
+        return f"partly audited, {calls}"
     return f"no compaction found in {calls}"
 
 

@@ -17,7 +17,7 @@ def audited(path):
 
 async def test_a_compact_call_is_recorded_counted_and_replayed(fake, proxy, post, http, tmp_path):
     answer = {"object": "response.compaction", "usage": {"input_tokens": 50_000, "output_tokens": 300}}
-    provider = await fake(says(), Answer(json.dumps(answer).encode()))
+    provider = await fake(says(text="Hello."), Answer(json.dumps(answer).encode()))
     recording = tmp_path / "calls.jsonl"
     engine = await proxy(provider, record=recording)
     await post(engine, "openai-responses")
@@ -30,13 +30,13 @@ async def test_a_compact_call_is_recorded_counted_and_replayed(fake, proxy, post
     assert await compact(engine) == answer
     assert audited(recording).tokens.total == chat + 50_300
     assert await compact(await proxy(replay=recording)) == answer
-    assert (await compact(await proxy(simulate=True)))["output"][-1]["type"] == "compaction"
+    assert (await compact(await proxy("simulator")))["output"][-1]["type"] == "compaction"
 
 
 async def test_a_refused_request_is_recorded_with_its_body(fake, proxy, http, tmp_path):
     recording = tmp_path / "calls.jsonl"
     journal = tmp_path / "journal.jsonl"
-    provider = await fake(says())
+    provider = await fake(says(text="Hello."))
     policy = {"must_survive": ["action_required"], "enforce": ["must-survive"]}
     engine = await proxy(provider, record=recording, journal=journal, **policy)
 
