@@ -127,11 +127,17 @@ def test_a_reason_that_only_native_finish_reason_gives(native, kind, stream):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("format", ["openai-responses", "anthropic"])
-def test_a_compaction_is_no_answer(format, stream):
+@pytest.mark.parametrize(
+    ("format", "item"),
+    [
+        *(("openai-responses", item) for item in ("compaction", "configuration_update", "additional_tools")),
+        *(("anthropic", item) for item in ("compaction", "fallback", "mcp_tool_listing")),
+    ],
+)
+def test_bookkeeping_is_no_answer(format, item, stream):
     asked = ask(format, stream)
     reply = read_reply(asked, body(asked, PROSE))
-    reply.parts = [Part("bookkeeping", native={"type": "compaction", "content": PROSE})]
+    reply.parts = [Part("bookkeeping", native={"type": item})]
     assert judge(asked, read_reply(asked, asked.format.write(asked, reply))).kind == "empty"
 
 

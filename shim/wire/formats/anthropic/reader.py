@@ -14,6 +14,8 @@ _KINDS: dict[str, PartKind] = {
     "redacted_thinking": "reasoning",
     "tool_use": "call",
     "compaction": "bookkeeping",
+    "fallback": "bookkeeping",
+    "mcp_tool_listing": "bookkeeping",
 }
 _DELTAS: dict[str, tuple[PartKind, str]] = {
     "text_delta": ("text", "text"),

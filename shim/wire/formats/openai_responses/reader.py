@@ -20,6 +20,8 @@ _KINDS: dict[str, PartKind] = {
     "reasoning": "reasoning",
     "compaction": "bookkeeping",
     "current_time_reminder": "bookkeeping",
+    "configuration_update": "bookkeeping",
+    "additional_tools": "bookkeeping",
     **dict.fromkeys(_HOSTED_ITEMS, "hosted"),
     **dict.fromkeys([*_OWN_CALLS, *BUILT_IN_CALLS], "call"),
 }
