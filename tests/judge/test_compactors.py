@@ -2,13 +2,14 @@
 
 import json
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from shim.guard.recorded import Past
-from shim.judge import Contract
+from shim.judge import Contract, Signal, Verdict
 from shim.judge.conversation.warnings import Conversations
-from shim.wire import Ending, Part, Reply
+from shim.wire import Ending, Part, Reply, Usage
 from tests.builders import FORMATS
 from tests.histories import ask, said, text, used, user
 
@@ -167,3 +168,15 @@ def test_cut_json_of_another_kind_has_not_lost_the_field():
 )
 def test_python_source_is_not_a_cut(code):
     assert not fired([ask(user(code % ("a" * size))) for size in range(80, 140)], "cut-json-in-prompt")
+
+
+@pytest.mark.parametrize(("earlier", "kept"), [(0, ["output-shrank"]), (8, [])])
+def test_a_recorded_warning_is_repeated_only_where_the_file_cannot_tell(earlier, kept):
+    live = Verdict("ok", signals=tuple(Signal(n, "warning", "") for n in ("output-shrank", "tool-loop")))
+    record = SimpleNamespace(conversation="", upstream="", attempts=[], verdict=live)
+    past, asked = Past(), ask(user(TASK), system=SYSTEM)
+    reply = Reply(parts=[Part("text", ["Pruned."])], ending=Ending.STOP, usage=Usage(200, 2))
+    for _ in range(earlier):
+        past.judge(asked, reply, Contract())
+    signals = past.judge(asked, reply, Contract(), record).signals
+    assert [signal.name for signal in signals if signal.level == "warning"] == kept

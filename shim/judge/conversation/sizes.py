@@ -10,7 +10,7 @@ from shim.wire import Ask, Ending, Reply
 KEEP = 40  # samples per site
 SITES = 5000
 OFFLINE = "offline"  # the source of a simulated or replayed reply
-_ENOUGH = 8
+ENOUGH = 8
 _FAR = 3  # a reply this many times smaller than usual has shrunk, and sizes this far apart vary widely
 # A site that usually says less has nothing to shrink. One without instructions gets all kinds of question.
 _SMALL = 300
@@ -71,7 +71,7 @@ def output_shrank(ask: Ask, reply: Reply, sample: int, recent: Sequence[int]) ->
     if sample % _SCALES + 2 <= min(value % _SCALES for value in recent) or _wants_less(ask, usual):
         return None, False
     # It must also lie further below the usual range than that range is wide.
-    if len(sizes) < _ENOUGH or high > low * _FAR or size * max(high, 2 * low) > low * low:
+    if len(sizes) < ENOUGH or high > low * _FAR or size * max(high, 2 * low) > low * low:
         return None, True
     shrank = Finding(
         "the reply has {size:,} characters, and this call site usually gives about {usual:,} "
