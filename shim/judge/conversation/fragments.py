@@ -39,7 +39,9 @@ def before_next_record(text: str, start: int, stop: int) -> str | None:
 
 def cut_dict(text: str) -> str | None:
     """`str(dict)` is one line, which tells it from most source code."""
-    at = 0
+    at = text.find("{")  # far quicker than the pattern's own search
+    if at < 0 or "'" not in text:
+        return None
     for _ in range(_TRIES):
         if not (opening := _DICT.search(text, at)):
             break
