@@ -16,7 +16,7 @@ from shim.config.flags import OPTIONS
 from shim.config.settings import NamedUpstream, Policy, Settings
 from shim.faults import library
 from shim.guard.routes import Routes, joined
-from shim.judge.table import FAULTS, WARNINGS
+from shim.judge.table import FAULTS, SIDE_FAULTS, WARNINGS
 from tests import manual
 from tests.audit.test_command import sensible
 from tests.builders import request
@@ -30,7 +30,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 DATA = ROOT / "tests/data"
 
 EXITS_1 = re.compile("shim (chaos|check|scenario validate) ")  # the manual shows these finding something
-NEEDS_A_REGISTRY = re.compile("pip install |npm install |make frameworks")
+NEEDS_A_REGISTRY = re.compile("pip install |npm install |make frameworks|python -m tests.bench.library")
 ONLY_PLANNED = re.compile("make (test|bench)")  # .ci/run runs both
 PIPELINE = """
 import json, os, signal, urllib.request
@@ -146,7 +146,7 @@ def test_each_fault_has_a_row_under_its_kind():
         documented |= {(kind, name) for name in manual.names(signals)}
     # The guard makes these with no reply to judge, so the judge's table lacks them.
     without_a_reply = ["unreachable", "disconnected", "budget", "paused", "shutdown", "overloaded"]
-    judged = {(kind, name) for kind, name, _ in FAULTS}
+    judged = {(kind, name) for kind, name, _ in FAULTS + SIDE_FAULTS}
     assert documented == judged | {("error", name) for name in without_a_reply}
 
 

@@ -100,6 +100,8 @@ def text_of(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}:1:1: the file is over {MAX_BYTES >> 10} KiB")
+    if not data:
+        return ""  # which the library would report as undecodable
     text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 

@@ -113,6 +113,7 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     assert (tmp_path / "runs").read_text() == "xx"
     assert "so not run): lost-tool-calls, broken-streams\n" in ran.out
     report = json.loads((tmp_path / "result.json").read_text())
+    assert report["healthy"].pop("tokens") > 0
     assert report["healthy"] == {"calls": 1, "hollow": True, "output": "0 rows\n"}
     assert ran.runs[0]["basis"]
     junit = "".join(ElementTree.parse(tmp_path / "j.xml").getroot().itertext())

@@ -93,7 +93,9 @@ async def test_models_counts_and_moderations_are_answered_and_are_no_calls(proxy
     assert (await claude.models.retrieve("mine")).display_name == "mine"
     assert (await google.models.get(model="mine")).name == "models/mine"
     assert (await claude.messages.count_tokens(model="m", messages=HELLO)).input_tokens == 8
-    assert (await gpt.responses.input_tokens.count(model="m", input=HELLO)).input_tokens == 8
+    # Older SDKs have no method for it.
+    counted = await gpt.post("/responses/input_tokens", body={"model": "m", "input": HELLO}, cast_to=object)
+    assert counted["input_tokens"] == 8
     assert (await google.models.count_tokens(model="m", contents=HELLO[0]["content"])).total_tokens == 8
     moderated = await gpt.moderations.create(input=["one", "two"])
     assert [result.flagged for result in moderated.results] == [False, False]

@@ -22,7 +22,7 @@ def line(id, status=200, **reply):
 
 
 GOOD, EMPTY = line("grüße", text=builders.PROSE), line("blank", text="")
-HONEST = line("long", text=builders.PROSE, ending="length", tokens=1000)
+HONEST = line("long", text=builders.PROSE, ending="length")
 OTHER = b'{"request": {"url": "https://host/v1/models"}, "response": {"body": "{}"}}\n'
 
 

@@ -16,7 +16,7 @@ from tests.builders import FORMATS, PROSE
 from tests.fake import HEALTHY, Answer, fails, says
 from tests.histories import MARKER, compactions, request, text, used, user
 
-LONG, SHORT = says(text=text(3000)), says(text=text(406))
+LONG, SHORT = says(text=text(2999) + "."), says(text=text(405) + ".")
 NIGHTLY = user("Write the confidential report.")
 CUT = user(json.dumps({"report": PROSE * 3, "action_required": True})[:400])
 
