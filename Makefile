@@ -21,7 +21,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m slow $(ARGS)
 
 # The same tests on Python 3.11, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:

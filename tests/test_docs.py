@@ -98,6 +98,7 @@ def write(folder, kind, text):
             library.load(file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if {"sh", "yaml", "console"} & dict(blocks(p)).keys()])
 async def test_a_pages_commands_and_yaml_work(page, prepare, http):
     terminal = await prepare(page)

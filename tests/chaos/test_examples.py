@@ -1,11 +1,14 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from shim.faults import library
 
 NEWSLETTER = Path(__file__).parents[2] / "examples/newsletter"
 
 
+@pytest.mark.slow
 async def test_the_library_passes_the_hardened_newsletter(chaos):
     ran = await chaos("--output", "out", "--", sys.executable, "-S", NEWSLETTER / "hardened.py")
 
@@ -14,6 +17,7 @@ async def test_the_library_passes_the_hardened_newsletter(chaos):
     assert set(ran.outcomes) == {"survived", "failed-loudly", "not-exercised"}
 
 
+@pytest.mark.slow
 async def test_the_library_fails_the_naive_newsletter(chaos):
     ran = await chaos(
         "--output", "out", "--timeout", "6s", "--", sys.executable, "-S", NEWSLETTER / "naive.py"

@@ -120,6 +120,7 @@ async def test_a_call_that_does_not_fit_is_left_alone(through, fault):
         ("lost-field", "digest.py", "silent-failure", "survived", "must-survive"),
     ],
 )
+@pytest.mark.slow
 async def test_chaos_fails_each_bug_and_passes_its_fix(cli, tmp_path, name, script, bug, fix, warning):
     options = ["--no-intercept", "--max-calls", 9, "--must-survive", "action_required", "--journal", "j"]
     options += ["--verify", "grep -q action_required {run_dir}/out"] * (name == "lost-field")

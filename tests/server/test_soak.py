@@ -33,6 +33,7 @@ def sockets():
 
 
 @pytest.mark.parametrize("hosts", [[], ["127.0.0.1"]], ids=["base URL", "mitmproxy"])
+@pytest.mark.slow
 async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, caplog, hosts):
     provider = await fake(Answer(echo))
     engine = await proxy(
