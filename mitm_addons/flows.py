@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from io import BufferedReader, RawIOBase
 from typing import TYPE_CHECKING, Any
 
-from shim.records.captures import Capture, Side
+from shim.records.captures import Capture, CapturedMessage
 
 if TYPE_CHECKING:
     from mitmproxy import http
@@ -56,10 +56,12 @@ def _capture(flow: "http.HTTPFlow") -> Capture:
     request = flow.request
     response = flow.response
     if not response or (flow.error and not response.raw_content):
-        return Capture(request.method, request.pretty_url, _side(request), 0, Side([], b""), "aborted")
+        return Capture(
+            request.method, request.pretty_url, _side(request), 0, CapturedMessage([], b""), "aborted"
+        )
     return Capture(request.method, request.pretty_url, _side(request), response.status_code, _side(response))
 
 
-def _side(message: "http.Message") -> Side:
+def _side(message: "http.Message") -> CapturedMessage:
     fields = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in message.headers.fields]
-    return Side(fields, message.raw_content)
+    return CapturedMessage(fields, message.raw_content)

@@ -2,7 +2,7 @@
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Outcome, Run
-from shim.chaos.trace.trail import Call, Trail
+from shim.chaos.trace.trail import TracedCall, Trail
 
 FIXES: dict[Outcome, str] = {
     "destructive": "Write the new files first, and remove old ones only after the reply has been checked.",
@@ -44,7 +44,7 @@ def require_politeness(run: Run) -> None:
     run.passed = False
 
 
-def silent_fix(culprits: list[Call], made_good: bool, healthy: Trail) -> str:
+def silent_fix(culprits: list[TracedCall], made_good: bool, healthy: Trail) -> str:
     if not culprits:
         return _QUIRK
     if made_good:
@@ -62,7 +62,7 @@ def silent_fix(culprits: list[Call], made_good: bool, healthy: Trail) -> str:
     return _LOOKS_SOUND
 
 
-def _floor(damaged: Call, healthy: Trail) -> int | None:
+def _floor(damaged: TracedCall, healthy: Trail) -> int | None:
     """A floor applies to every call's text, so it has to lie well under the shortest healthy one."""
     texts = [call.record.chars for call in [*healthy.calls, *healthy.side] if call.answers and not call.tools]
     size = damaged.record.chars

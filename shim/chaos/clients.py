@@ -30,7 +30,7 @@ class Home:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Client:
+class KnownClient:
     """In `forced` and in settings, `$FOLDER` is the client's folder in this run, and `$NAME` a variable."""
 
     key: str = ""  # without this variable, the client is left to its own login
@@ -40,9 +40,9 @@ class Client:
 
 
 CLIENTS = {
-    "aider": Client(defaults={"AIDER_CHECK_UPDATE": "false", "AIDER_SHOW_RELEASE_NOTES": "false"}),
+    "aider": KnownClient(defaults={"AIDER_CHECK_UPDATE": "false", "AIDER_SHOW_RELEASE_NOTES": "false"}),
     # It ignores $OPENAI_BASE_URL, and its built-in provider tries a WebSocket first.
-    "codex": Client(
+    "codex": KnownClient(
         key="OPENAI_API_KEY",
         home=Home(
             variable="CODEX_HOME",
@@ -60,11 +60,11 @@ CLIENTS = {
             copied=("AGENTS.md", "rules", "*.config.toml"),
         ),
     ),
-    "crewai": Client(defaults={"CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_TRACING_ENABLED": "false"}),
+    "crewai": KnownClient(defaults={"CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_TRACING_ENABLED": "false"}),
     # Its disk cache would answer every later run, and keep simulated replies for the user's real ones.
-    "dspy": Client(forced={"DSPY_CACHEDIR": "$FOLDER"}),
+    "dspy": KnownClient(forced={"DSPY_CACHEDIR": "$FOLDER"}),
     # Given a base URL and no chosen login, it picks one that it then refuses as invalid.
-    "gemini-cli": Client(
+    "gemini-cli": KnownClient(
         key="GEMINI_API_KEY",
         home=Home(
             variable="GEMINI_CLI_HOME",
@@ -78,11 +78,15 @@ CLIENTS = {
             copied=(".gemini/GEMINI.md", ".gemini/policies", ".gemini/trustedFolders.json"),
         ),
     ),
-    "litellm": Client(defaults={"LITELLM_LOCAL_MODEL_COST_MAP": "True"}),
+    "litellm": KnownClient(defaults={"LITELLM_LOCAL_MODEL_COST_MAP": "True"}),
     # It would ask for a model and a key, and stop at a model whose price it does not know.
-    "mini-swe-agent": Client(defaults={"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}),
-    "openai-agents": Client(defaults={"OPENAI_AGENTS_DISABLE_TRACING": "1"}),
-    "opencode": Client(defaults={"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"}),
+    "mini-swe-agent": KnownClient(
+        defaults={"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
+    ),
+    "openai-agents": KnownClient(defaults={"OPENAI_AGENTS_DISABLE_TRACING": "1"}),
+    "opencode": KnownClient(
+        defaults={"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"}
+    ),
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shim.guard.upstream import Request
 from shim.offline.choosing import called, offered
 from shim.offline.numbering import Numbering
-from shim.offline.script import ScriptedReply, Step
+from shim.offline.script import ScriptedReply, SequenceStep
 
 
 class Playing:
@@ -14,7 +14,7 @@ class Playing:
         self._numbering = Numbering()
         self._places: list[dict[int, int]] = [{} for _ in replies]  # in each sequence, by a call's number
 
-    def step(self, request: Request) -> Step | None:
+    def step(self, request: Request) -> SequenceStep | None:
         if not self._replies:
             return None
         number = self._numbering.number(request)
@@ -34,7 +34,7 @@ class Playing:
         return None
 
 
-def _can_say(step: Step, request: Request) -> bool:
+def _can_say(step: SequenceStep, request: Request) -> bool:
     return step.call is None or step.call.name in offered(request.ask)
 
 

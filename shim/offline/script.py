@@ -22,7 +22,7 @@ class ReplyWhen(When):
     """The call's number in the run, from 1. The retry of a damaged call keeps that call's number."""
 
 
-class Step(Model):
+class SequenceStep(Model):
     """One reply of a sequence."""
 
     text: str | None = None
@@ -48,11 +48,11 @@ class Step(Model):
             raise ValueError("a reply needs text, json or a call")
 
 
-class ScriptedReply(Step):
+class ScriptedReply(SequenceStep):
     """What the simulator says to the requests that match. The first reply that fits is used."""
 
     when: ReplyWhen = ReplyWhen()
-    sequence: list[Step] | None = None
+    sequence: list[SequenceStep] | None = None
     """Replies for the matching calls, one each, in order. The last one repeats, unless it is a tool call."""
 
     def _check_content(self) -> None:

@@ -11,9 +11,9 @@ from shim.offline.contracts import contract, sections
 from shim.offline.contracts.answer import Writer
 from shim.offline.contracts.code import closing_command
 from shim.offline.contracts.json_value import ANY_JSON
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.offline.playing import Playing
-from shim.offline.script import ScriptedReply, Step
+from shim.offline.script import ScriptedReply, SequenceStep
 from shim.offline.side import simulate_side
 from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
@@ -39,7 +39,7 @@ class Simulator:
         replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
         return Response.of(200, content_type(ask), ask.format.write_choices(ask, replies))
 
-    def _reply(self, ask: Ask, script: Step | None, random: Random) -> Reply:
+    def _reply(self, ask: Ask, script: SequenceStep | None, random: Random) -> Reply:
         reply = Reply(parts=_scripted(ask, script, random) if script else _made_up(ask, random))
         ask.format.identify(reply, f"{random.getrandbits(96):024x}")
         end(ask, reply, Ending.TOOL_CALLS if reply.calls else Ending.STOP)
@@ -55,7 +55,7 @@ class Simulator:
         return reply
 
 
-def _scripted(ask: Ask, script: Step, random: Random) -> list[Part]:
+def _scripted(ask: Ask, script: SequenceStep, random: Random) -> list[Part]:
     if script.data is None:
         text = script.text
     else:
@@ -77,7 +77,7 @@ def _made_up(ask: Ask, random: Random) -> list[Part]:
         return [call]
     if name := next_tool(ask):
         call = _call(ask, name, random)
-        if not ask.schema and (beside := sections.read(Prompt.of(ask))):
+        if not ask.schema and (beside := sections.read(PromptText.of(ask))):
             return [Part("text", [beside(writer.share(2))]), call]
         return [call]
     if answer := contract(ask):

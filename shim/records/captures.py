@@ -17,7 +17,7 @@ _MAX_NODES = 500_000
 _MAX_DEPTH = 200
 
 
-class Side(NamedTuple):
+class CapturedMessage(NamedTuple):
     """The body may still be compressed. It is None if the tool did not keep it."""
 
     headers: list[tuple[str, str]]
@@ -29,9 +29,9 @@ class Capture(NamedTuple):
 
     method: str
     url: str
-    request: Side
+    request: CapturedMessage
     status: int
-    response: Side
+    response: CapturedMessage
     end: End = "complete"
 
 
@@ -49,9 +49,9 @@ def from_har(entry: Any, by_mitmproxy: bool = False) -> Capture:
     return Capture(
         string(request.get("method")),
         request["url"],
-        Side(_har_headers(request), _har_body(obj(request.get("postData")))),
+        CapturedMessage(_har_headers(request), _har_body(obj(request.get("postData")))),
         max(status, 0),
-        Side([*_har_headers(response), ("Content-Type", kind)], body),
+        CapturedMessage([*_har_headers(response), ("Content-Type", kind)], body),
         "complete" if status > 0 else "aborted",
     )
 
@@ -99,7 +99,7 @@ def from_vcr(interaction: Any) -> Capture:
     return Capture(string(request.get("method")), url, _vcr_side(request), status, _vcr_side(response))
 
 
-def _vcr_side(side: dict[str, Any]) -> Side:
+def _vcr_side(side: dict[str, Any]) -> CapturedMessage:
     body = side.get("body", side.get("content"))
     if side.get("parsed_body") is not None:  # pydantic-ai's serializer
         body = side["parsed_body"]
@@ -109,9 +109,9 @@ def _vcr_side(side: dict[str, Any]) -> Side:
         body = body["string"]
     headers = list(_vcr_headers(side))
     if body is None:
-        return Side(headers, None)
+        return CapturedMessage(headers, None)
     try:
-        return Side(headers, as_bytes(body))
+        return CapturedMessage(headers, as_bytes(body))
     except TypeError:
         raise ValueError("a parsed body holds something that JSON cannot") from None
 

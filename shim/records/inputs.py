@@ -11,7 +11,7 @@ from typing import Any
 from multidict import CIMultiDict
 
 from shim.errors import UsageError
-from shim.records.captures import Capture, Side, cassette, from_har, from_vcr, interactions
+from shim.records.captures import Capture, CapturedMessage, cassette, from_har, from_vcr, interactions
 from shim.records.credentials import harmless_query
 from shim.records.exchanges import (
     Exchange,
@@ -130,7 +130,7 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     return Exchange(id, url, request, capture.status, content_type, body, capture.end)
 
 
-def _plain(side: Side) -> bytes | None:
+def _plain(side: CapturedMessage) -> bytes | None:
     """Some tools decompress a body and keep its Content-Encoding, and some do the opposite."""
     body = side.body
     if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):

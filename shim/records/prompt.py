@@ -38,32 +38,32 @@ def ask_of(record: Record) -> Ask | None:
     return None
 
 
-class Turn(NamedTuple):
+class PromptMessage(NamedTuple):
     role: str
     text: str
     media: tuple[bytes, ...] = ()  # a digest of each image, sound or file
 
-    def extends(self, other: "Turn") -> bool:
+    def extends(self, other: "PromptMessage") -> bool:
         return (self.role, self.media) == (other.role, other.media) and _adds_to(self.text, other.text)
 
 
 @dataclass(frozen=True)
 class Prompt:
     instructions: str
-    turns: tuple[Turn, ...]  # up to the last user or tool message, so never empty
+    turns: tuple[PromptMessage, ...]  # up to the last user or tool message, so never empty
 
     @classmethod
     def of(cls, record: Record, ask: Ask | None) -> "Prompt":
         if not (ask and ask.last):
             # With no body, the record's digest is all that there is. Some calls have no messages.
-            return cls("", (Turn("", record.turn, (_digest(ask and ask.body),)),))
+            return cls("", (PromptMessage("", record.turn, (_digest(ask and ask.body),)),))
         turns = [_turn(message) for message in ask.messages if message.role != "system"]
         while turns[-1].role == "assistant":
             turns.pop()
         return cls(ask.instructions, tuple(turns))
 
     @property
-    def last(self) -> Turn:
+    def last(self) -> PromptMessage:
         return self.turns[-1]
 
     @property
@@ -95,10 +95,10 @@ class Prompt:
         return any(_HOUSEKEEPING.match(_plain(part.lstrip()[:_OPENING])) for part in parts)
 
 
-def _turn(message: Message) -> Turn:
+def _turn(message: Message) -> PromptMessage:
     blocks = objs(message.holder.get(message.key))
     media = [_digest(block) for block in blocks if "text" not in block and message.role != "assistant"]
-    return Turn(message.role, message.text, tuple(media))
+    return PromptMessage(message.role, message.text, tuple(media))
 
 
 def _digest(value: object) -> bytes:

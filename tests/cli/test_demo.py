@@ -22,13 +22,8 @@ def test_the_demo_and_the_library_work_from_a_wheel(tmp_path):
     (project / "faults.py").write_text("raise SystemExit('the wrong faults')")
     # Without `site`, the editable install is out of reach and the dependencies are not.
     paths = [str(site), sysconfig.get_path("purelib")]
-    shim = [
-        sys.executable,
-        "-I",
-        "-S",
-        "-c",
-        f"import sys; sys.path += {paths}; import shim.cli; shim.cli.main()",
-    ]
+    main = f"import sys; sys.path += {paths}; import shim.cli; shim.cli.main()"
+    shim = [sys.executable, "-I", "-S", "-c", main]
 
     demo, listed = (
         subprocess.run([*shim, *arguments], cwd=project, capture_output=True, text=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shim.chaos.search.habits import Habits
 from shim.chaos.search.kinds import KINDS, LASTING, SPARED, plainest
-from shim.chaos.search.plot import Chain, Plot, Seen, Stage, kinds_in, plot_of
+from shim.chaos.search.plot import Chain, HealthyCall, Plot, Seen, kinds_in, plot_of
 
 _NEAR = 3  # a pair across stages spans at most this many
 _SHARED_MISSES = 2  # then a goal gets one run to itself
@@ -36,7 +36,7 @@ class Coverage(NamedTuple):
 
 
 class Agenda:
-    def __init__(self, stages: Sequence[Stage], habits: Habits, seed: int) -> None:
+    def __init__(self, stages: Sequence[HealthyCall], habits: Habits, seed: int) -> None:
         self._stages = stages
         self._habits = habits
         self._seed = seed

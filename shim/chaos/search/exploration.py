@@ -12,8 +12,8 @@ from shim.chaos.result import Result, Run
 from shim.chaos.runner import Runner
 from shim.chaos.search import saving
 from shim.chaos.search.plot import Plot, Script, Seen, phases
-from shim.chaos.search.reading import Reader
-from shim.chaos.search.search import Finding, Search
+from shim.chaos.search.reading import RunReader
+from shim.chaos.search.search import FoundBug, Search
 from shim.errors import UsageError
 from shim.faults.scenario import Scenario
 from shim.text import counted
@@ -26,7 +26,7 @@ class Exploration:
     """`begun` gets the result of the healthy run, and `progress` a line after each later one."""
 
     _search: Search
-    _reader: Reader
+    _reader: RunReader
     _result: Result
 
     def __init__(
@@ -45,7 +45,7 @@ class Exploration:
 
     async def drive(self, runner: Runner) -> Result:
         self._result = await runner.begin()
-        self._reader = await asyncio.to_thread(Reader, self._result.healthy.records)
+        self._reader = await asyncio.to_thread(RunReader, self._result.healthy.records)
         self._search = Search(self._reader.stages, lambda s: self._play(runner, s), self._runs, self._seed)
         self._begun(self._result)
         await self._search.run()
@@ -75,7 +75,7 @@ class Exploration:
         runs = [self._run(finding, folder) for finding in self._search.findings]
         return replace(self._result, runs=runs, searched=self._covered())
 
-    def _run(self, finding: Finding, folder: Path | None) -> Run:
+    def _run(self, finding: FoundBug, folder: Path | None) -> Run:
         run = self._failures[finding.seen]
         script = finding.seen.script(self._reader.stages)
         faults = _told(finding.seen.plot)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from shim.chaos.search.kinds import SPARED
-from shim.chaos.search.plot import Call, Chain, Plot, Script, Seen, Stage, script_of
+from shim.chaos.search.plot import Chain, HealthyCall, PlayedCall, Plot, Script, Seen, script_of
 
 
 class Habits:
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[HealthyCall]) -> None:
         self._stages = stages
         self._further: dict[tuple[int, Chain], int] = {}  # the tries that followed a chain
         self._retried: dict[tuple[int, int], dict[Chain, bool]] = {}  # by stage and length of chain
@@ -44,7 +44,7 @@ class Habits:
             turn = stage
             for number, kind in enumerate(self._tries(stage, chains.get(stage))):
                 turn = max(turn, self._waits_for.get((stage, number), turn))
-                timed.append(((turn, turn != stage, stage, number), Call(stage, kind)))
+                timed.append(((turn, turn != stage, stage, number), PlayedCall(stage, kind)))
         return script_of((call for _, call in sorted(timed)), self._stages)
 
     def _tries(self, stage: int, chain: Chain | None) -> Chain:

@@ -14,14 +14,14 @@ Plot = tuple[tuple[int, Chain], ...]  # by stage, in order
 Script = Mapping[Lane, Chain]  # the kinds that a lane's calls get in turn
 
 
-class Stage(NamedTuple):
+class HealthyCall(NamedTuple):
     """One call of the healthy run. Its retries and fallbacks are its further tries."""
 
     kinds: tuple[str, ...]  # those that can apply
     lane: Lane = "chat"
 
 
-class Call(NamedTuple):
+class PlayedCall(NamedTuple):
     stage: int
     kind: str = SPARED  # what fired
     site: str = ""  # differs when the pipeline asks in another way, as of a fallback model
@@ -33,11 +33,11 @@ class Seen:
 
     outcome: str
     failed: bool
-    calls: tuple[Call, ...]
+    calls: tuple[PlayedCall, ...]
 
     @cached_property
-    def tries(self) -> dict[int, list[Call]]:
-        tries: dict[int, list[Call]] = {}
+    def tries(self) -> dict[int, list[PlayedCall]]:
+        tries: dict[int, list[PlayedCall]] = {}
         for call in self.calls:
             tries.setdefault(call.stage, []).append(call)
         return tries
@@ -49,7 +49,7 @@ class Seen:
     def recovered(self, stage: int) -> bool:
         return self.tries[stage][-1].kind == SPARED
 
-    def script(self, stages: Sequence[Stage]) -> Script:
+    def script(self, stages: Sequence[HealthyCall]) -> Script:
         """The faults that fired, which are all that it takes to repeat the run."""
         return script_of(self.calls, stages)
 
@@ -58,7 +58,7 @@ def plot_of(chains: Mapping[int, Sequence[str]]) -> Plot:
     return tuple((stage, _trimmed(chain)) for stage, chain in sorted(chains.items()) if any(chain))
 
 
-def script_of(calls: Iterable[Call], stages: Sequence[Stage]) -> Script:
+def script_of(calls: Iterable[PlayedCall], stages: Sequence[HealthyCall]) -> Script:
     lanes: dict[Lane, list[str]] = {stage.lane: [] for stage in stages}
     for call in calls:
         lanes[stages[call.stage].lane].append(call.kind)

@@ -3,19 +3,19 @@
 from shim.chaos.forecast import Forecast
 from shim.chaos.result import Run
 from shim.chaos.search.kinds import KINDS, SPARED
-from shim.chaos.search.plot import Call, Lane, Seen, Stage
+from shim.chaos.search.plot import HealthyCall, Lane, PlayedCall, Seen
 from shim.chaos.trace import trail
 from shim.chaos.trace.lineup import line_up
 from shim.faults.scenario import Scenario
 from shim.records.record import Record, Try
 
 
-class Reader:
+class RunReader:
     """It makes forecasts, so build it outside any loop."""
 
     def __init__(self, healthy: list[Record]) -> None:
         self._healthy = _trail(healthy)
-        self.stages = [Stage(_kinds_for(record), _lane(record)) for record in _faultable(healthy)]
+        self.stages = [HealthyCall(_kinds_for(record), _lane(record)) for record in _faultable(healthy)]
 
     def seen(self, run: Run) -> Seen:
         faulty = _trail(run.records)
@@ -31,11 +31,11 @@ class Reader:
             latest[lane] = stage_of.get(call, latest[lane])
             for attempt in record.attempts:
                 site = f"{attempt.upstream} {attempt.model} {call.site} {record.stream}"
-                timed.append((record.time + attempt.start, Call(latest[lane], _kind(attempt), site)))
+                timed.append((record.time + attempt.start, PlayedCall(latest[lane], _kind(attempt), site)))
         failed = not run.passed and run.outcome != "not-exercised"
         return Seen(run.outcome, failed, tuple(call for _, call in sorted(timed)))
 
-    def _stages_of(self, faulty: trail.Trail) -> dict[trail.Call, int]:
+    def _stages_of(self, faulty: trail.Trail) -> dict[trail.TracedCall, int]:
         twins = dict(zip(faulty.side, self._healthy.side, strict=False))
         for stage in line_up(self._healthy, faulty):
             if stage.usual:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from shim.chaos.search.agenda import Agenda
 from shim.chaos.search.habits import Habits
-from shim.chaos.search.plot import Plot, Script, Seen, Stage, title
+from shim.chaos.search.plot import HealthyCall, Plot, Script, Seen, title
 from shim.chaos.search.shrink import simpler, size
 
 Play = Callable[[list[Script]], Awaitable[list[Seen]]]
@@ -17,7 +17,7 @@ _RUNS_TO_SHRINK = 6  # about what a failure needs, so the last runs are planned 
 
 
 @dataclass
-class Finding:
+class FoundBug:
     seen: Seen
     confirmed: bool = False  # shrunk to the end, and seen twice
     others: list[Plot] = field(default_factory=list)  # of the same cause
@@ -36,22 +36,22 @@ class _OutOfRuns(Exception):
 class Search:
     """Its findings hold at any moment, so it can be cancelled."""
 
-    def __init__(self, stages: Sequence[Stage], play: Play, runs: int, seed: int = 0) -> None:
+    def __init__(self, stages: Sequence[HealthyCall], play: Play, runs: int, seed: int = 0) -> None:
         self._stages = stages
         self._play = play
         self._left = runs
         self._width = _WIDTH
         self._habits = Habits(stages)
         self._results: dict[Plot, Seen] = {}
-        self._confirmed: dict[str, Finding] = {}
-        self._pending: list[Finding] = []
+        self._confirmed: dict[str, FoundBug] = {}
+        self._pending: list[FoundBug] = []
         self.agenda = Agenda(stages, self._habits, seed)
         self.activity = "searching"
         self.unrepeated: list[str] = []  # failures that a second run did not show
         self.exhausted = False  # nothing was left to try
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[FoundBug]:
         found = dict(self._confirmed)
         for finding in self._pending:
             if not self._looks_known(finding.seen):
@@ -79,7 +79,7 @@ class Search:
         plots = self.agenda.next(max(1, min(_BATCH, affordable)), width)
         self.exhausted = not plots
         batch = await self._runs([self._habits.script(plot) for plot in plots])
-        self._pending = [Finding(seen) for seen in batch if seen.failed and seen.plot]
+        self._pending = [FoundBug(seen) for seen in batch if seen.failed and seen.plot]
         while self._pending:
             await self._settle(self._pending[0])
             del self._pending[0]
@@ -95,7 +95,7 @@ class Search:
             self.agenda.learn(seen)
         return batch
 
-    async def _settle(self, finding: Finding) -> None:
+    async def _settle(self, finding: FoundBug) -> None:
         self.activity = "shrinking"
         steps = [finding.seen.plot]
         while smaller := await self._smaller(finding.seen):

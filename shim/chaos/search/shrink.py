@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from shim.chaos.search.kinds import KINDS
-from shim.chaos.search.plot import Chain, Plot, Seen, Stage, kinds_in, plot_of
+from shim.chaos.search.plot import Chain, HealthyCall, Plot, Seen, kinds_in, plot_of
 
 _ORDER = list(KINDS)
 
@@ -14,7 +14,7 @@ def size(plot: Plot) -> tuple[int, int]:
     return len(kinds), sum(map(_ORDER.index, kinds))
 
 
-def simpler(seen: Seen, stages: Sequence[Stage]) -> Iterator[Plot]:
+def simpler(seen: Seen, stages: Sequence[HealthyCall]) -> Iterator[Plot]:
     """The boldest step first. A stage that never got a sound reply is the likeliest cause."""
     chains = dict(seen.plot)
     suspects = [stage for stage in chains if not seen.recovered(stage)]

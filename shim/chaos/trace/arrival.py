@@ -1,14 +1,16 @@
 """Whether a sound reply stands in a place as the healthy run's reply did."""
 
 from shim.chaos.trace.text import Mark, Text
-from shim.chaos.trace.trail import Call
+from shim.chaos.trace.trail import TracedCall
 
 _WHOLE = 0.8  # of a reply's marks; a log line or a page break in its midst costs a few
 _MOST = 0.5
 _LEAD = 2  # words before a reply on its line, such as "Final answer"
 
 
-def arrived(usual: Call, usual_place: Text, call: Call, place: Text, spoiled: list[Call]) -> bool:
+def arrived(
+    usual: TracedCall, usual_place: Text, call: TracedCall, place: Text, spoiled: list[TracedCall]
+) -> bool:
     """A cut reply is the start of the whole one, so only what `spoiled` lacks shows the whole one."""
     seen = usual_place.held(usual.marks)
     if call.answers == usual.answers:
@@ -47,12 +49,12 @@ def _from(line: int, place: Text) -> Text:
     return Text(" ".join(place.lines[line:]))
 
 
-def _beyond(marks: set[Mark], spoiled: list[Call]) -> set[Mark]:
+def _beyond(marks: set[Mark], spoiled: list[TracedCall]) -> set[Mark]:
     damaged = Text("\n".join(answer for call in spoiled for answer in call.answers))
     return marks - damaged.held(marks) or marks
 
 
-def _copies(call: Call, place: Text) -> list[tuple[Mark, int]]:
+def _copies(call: TracedCall, place: Text) -> list[tuple[Mark, int]]:
     """Each line on which the reply starts: the words before it, and the line's index."""
     if not call.all_marks:
         return []

@@ -4,22 +4,22 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from shim.chaos.trace.text import Mark, unstamped
-from shim.chaos.trace.trail import Call, Trail
+from shim.chaos.trace.trail import TracedCall, Trail
 
 
 @dataclass(eq=False)
 class Stage:
     """One piece of work: the healthy run's call, and the faulty run's tries. Either can be missing."""
 
-    usual: Call | None
-    tries: list[Call] = field(default_factory=list)
+    usual: TracedCall | None
+    tries: list[TracedCall] = field(default_factory=list)
 
     @property
-    def answers(self) -> list[Call]:
+    def answers(self) -> list[TracedCall]:
         return [call for call in self.tries if call.sound]
 
     @property
-    def spoiled(self) -> list[Call]:
+    def spoiled(self) -> list[TracedCall]:
         return [call for call in self.tries if not call.sound]
 
     @property
@@ -63,9 +63,9 @@ class _Likeness:
 
     def __init__(self, *trails: Trail) -> None:
         self._quoted: set[Mark] = {mark for trail in trails for call in trail.calls for mark in call.marks}
-        self._templates: dict[Call, set[str]] = {}
+        self._templates: dict[TracedCall, set[str]] = {}
 
-    def __call__(self, one: Call, other: Call) -> float:
+    def __call__(self, one: TracedCall, other: TracedCall) -> float:
         ours = self._template(one)
         theirs = self._template(other)
         same = [
@@ -75,22 +75,22 @@ class _Likeness:
         ]
         return sum(same) + len(ours & theirs) / max(1, len(ours | theirs))
 
-    def _template(self, call: Call) -> set[str]:
+    def _template(self, call: TracedCall) -> set[str]:
         if call not in self._templates:
             self._templates[call] = {*unstamped(call.question).without(self._quoted)}
         return self._templates[call]
 
 
-def _same_requests(usual: list[Call], calls: list[Call]) -> dict[Call, Call]:
-    free: dict[object, list[Call]] = {}
+def _same_requests(usual: list[TracedCall], calls: list[TracedCall]) -> dict[TracedCall, TracedCall]:
+    free: dict[object, list[TracedCall]] = {}
     for call in reversed(usual):
         free.setdefault((call.site, call.prompt), []).append(call)
     return {call: same.pop() for call in calls if (same := free.get((call.site, call.prompt)))}
 
 
 def _like_requests(
-    usual: list[Call], calls: list[Call], twins: dict[Call, Call], likeness: _Likeness
-) -> dict[Call, Call]:
+    usual: list[TracedCall], calls: list[TracedCall], twins: dict[TracedCall, TracedCall], likeness: _Likeness
+) -> dict[TracedCall, TracedCall]:
     """The likest first, however unlike: taking the next stage for a retry would excuse a lost reply."""
     taken = set(twins.values())
     free = [call for call in usual if call not in taken]
@@ -103,7 +103,7 @@ def _like_requests(
     }
     pairs = [(call, twin) for call, twin in product(unplaced, free) if _same_sort(call, twin)]
     scores = {pair: likeness(*pair) for pair in pairs}
-    found: dict[Call, Call] = {}
+    found: dict[TracedCall, TracedCall] = {}
     for call, twin in sorted(scores, key=scores.__getitem__, reverse=True):
         if call not in found and twin not in taken and scores[call, twin] >= floors[call]:
             found[call] = twin
@@ -111,17 +111,17 @@ def _like_requests(
     return found
 
 
-def _same_sort(one: Call, other: Call) -> bool:
+def _same_sort(one: TracedCall, other: TracedCall) -> bool:
     """A vector is no answer to a chat request, nor the reverse."""
     return one.record.chat == other.record.chat
 
 
-def _repeats(call: Call, failed: Call) -> bool:
+def _repeats(call: TracedCall, failed: TracedCall) -> bool:
     return call.number > failed.number and call.prompt.asks_again(failed.prompt)
 
 
 def _retried(
-    call: Call, faulted: list[Stage], likeness: _Likeness, healthy: Trail, faulty: Trail
+    call: TracedCall, faulted: list[Stage], likeness: _Likeness, healthy: Trail, faulty: Trail
 ) -> Stage | None:
     def repeats(stage: Stage) -> bool:
         return any(_repeats(call, earlier) for earlier in stage.tries)

@@ -15,7 +15,7 @@ STDOUT = "stdout"
 
 
 @dataclass(eq=False)
-class Call:
+class TracedCall:
     number: int
     record: Record
     marks: set[Mark] = field(default_factory=set)  # those that no other reply has, nor its own request
@@ -80,7 +80,7 @@ class Trail:
     """`calls` leaves out the side calls. `results` are stdout and the written files, by name."""
 
     def __init__(self, records: list[Record], results: Mapping[str, str], side_calls: Iterable[str]) -> None:
-        every = [Call(number, record) for number, record in enumerate(records, 1)]
+        every = [TracedCall(number, record) for number, record in enumerate(records, 1)]
         texts = tuple(side_calls)
         self.calls = [call for call in every if not call.prompt.holds_any(texts)]
         # If it does nothing else, titles are this pipeline's work.
@@ -95,23 +95,23 @@ class Trail:
                 own = {mark for mark in call.all_marks if owners[mark] == 1}
                 call.marks = own - call.request.held(own)
 
-    def results_of(self, call: Call) -> list[str]:
+    def results_of(self, call: TracedCall) -> list[str]:
         return [name for name, text in self.results.items() if text.held(call.marks)]
 
-    def readers_of(self, call: Call) -> list[Call]:
+    def readers_of(self, call: TracedCall) -> list[TracedCall]:
         """The first request that holds its reply, and those that ask about it. Others carry it as history."""
         first, *others = self._holders.get(call) or [call]
         if first is call:
             return []
         return [first, *(later for later in others if later.question.held(call.marks))]
 
-    def left_trace(self, call: Call) -> bool:
+    def left_trace(self, call: TracedCall) -> bool:
         return bool(self.results_of(call) or self.readers_of(call))
 
     @cached_property
-    def _holders(self) -> dict[Call, list[Call]]:
-        authors: dict[Mark, list[Call]] = {}
-        holders: dict[Call, list[Call]] = {}
+    def _holders(self) -> dict[TracedCall, list[TracedCall]]:
+        authors: dict[Mark, list[TracedCall]] = {}
+        holders: dict[TracedCall, list[TracedCall]] = {}
         lengths: set[int] = set()
         for call in self.calls:
             held = [mark for length in lengths for mark in call.request.runs(length) if mark in authors]

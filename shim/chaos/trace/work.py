@@ -6,7 +6,7 @@ from functools import cached_property
 from shim.chaos.trace.arrival import arrived
 from shim.chaos.trace.lineup import Stage, line_up
 from shim.chaos.trace.text import Text, name_pattern
-from shim.chaos.trace.trail import STDOUT, Call, Trail
+from shim.chaos.trace.trail import STDOUT, TracedCall, Trail
 
 _QUOTED = 40  # characters of a prompt
 
@@ -80,7 +80,7 @@ class Work:
             flaw = f"the sound reply of call {stage.answers[-1].number} did not reach {place}"
             yield f"{flaw}, as it does in the healthy run"
 
-    def _missed(self, usual: Call, stage: Stage) -> Iterator[str]:
+    def _missed(self, usual: TracedCall, stage: Stage) -> Iterator[str]:
         """The places that the healthy reply reached, and no sound reply of this stage did."""
 
         def reached(usual_place: Text, places: list[Text]) -> bool:
@@ -102,7 +102,7 @@ class Work:
         if stage.faulted and not usual.marks:
             yield from self._missed_by_label(usual, stage)
 
-    def _missed_by_label(self, usual: Call, stage: Stage) -> Iterator[str]:
+    def _missed_by_label(self, usual: TracedCall, stage: Stage) -> Iterator[str]:
         """A label in a result may be chance, so it proves nothing. But its absence does."""
         labels = {label for call in [usual, *stage.answers] for label in call.labels}
         for name, usual_place in self._healthy.results.items():
@@ -119,7 +119,7 @@ class Work:
         alike = [other for other in new if name_pattern(other) == name_pattern(name)]
         return [results[other] for other in alike or new]
 
-    def _trail(self, usual: Call, stage: Stage) -> str:
+    def _trail(self, usual: TracedCall, stage: Stage) -> str:
         number = stage.tries[0].number
         places = self._healthy.results_of(usual)
         places += [f"the request of call {reader.number}" for reader in self._healthy.readers_of(usual)]
@@ -143,12 +143,12 @@ def _loss(stage: Stage) -> str:
     return f"call {first.number} failed and was never made good"
 
 
-def _chose_otherwise(usual: Call, call: Call) -> bool:
+def _chose_otherwise(usual: TracedCall, call: TracedCall) -> bool:
     """Prose chooses nothing, and in place of a label it is no choice either."""
     if not (usual.is_structured and call.is_structured):
         return False
     return (usual.labels, len(usual.values), usual.tools) != (call.labels, len(call.values), call.tools)
 
 
-def _opening(call: Call) -> str:
+def _opening(call: TracedCall) -> str:
     return " ".join(call.prompt.last.text.split())[:_QUOTED]

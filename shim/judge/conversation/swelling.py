@@ -27,7 +27,7 @@ _ENOUGH = 5
 _Value = TypeVar("_Value")
 
 
-class Run(NamedTuple):
+class Streak(NamedTuple):
     """The passes that failed in a row."""
 
     rewrites: int = 0
@@ -36,7 +36,7 @@ class Run(NamedTuple):
     began: tuple[int, int] = (0, 0)  # characters and messages before the first
 
 
-_NO_RUN = Run()
+_NO_RUN = Streak()
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class _Request:
     opening: int
     quote: str = ""  # from the middle of the summary
     summary: int = 0  # its size, unless it is in the instructions
-    run: Run = _NO_RUN
+    run: Streak = _NO_RUN
     fired: bool = False
 
 
@@ -57,7 +57,7 @@ class Swellings:
         self._by_end: OrderedDict[int, _Request] = OrderedDict()
         self._by_site: OrderedDict[int, list[_Request]] = OrderedDict()
 
-    def follow(self, ask: Ask, name: str) -> Run | None:
+    def follow(self, ask: Ask, name: str) -> Streak | None:
         """Take a conversation's next request, and give the run if this is one more pass of a runaway."""
         messages = ask.messages
         count = len(messages)
@@ -171,9 +171,9 @@ def _weigh(old: _Request, new: _Request, kept: int, messages: list[Message]) -> 
     if not run.rewrites:
         if dropped < FIRST_DROP:
             return
-        run = Run(began=(old.chars, old.count))
+        run = Streak(began=(old.chars, old.count))
     strike = _SURE if repeats else _LIKELY
-    new.run = Run(run.rewrites + 1, run.strikes + strike, run.grown + growth, run.began)
+    new.run = Streak(run.rewrites + 1, run.strikes + strike, run.grown + growth, run.began)
     is_larger = new.run.grown >= FEWEST_CHARS and new.chars > run.began[0]
     new.fired = new.run.strikes >= _ENOUGH and is_larger
 

@@ -2,7 +2,7 @@
 
 from shim.offline.contracts import code, edits, json_value, react, scalar, sections
 from shim.offline.contracts.answer import Answer
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.wire import Ask
 
 # A kind comes before those that its own instructions mention: a ReAct prompt speaks of JSON and of "one of".
@@ -13,7 +13,7 @@ def contract(ask: Ask) -> Answer | None:
     """How to write the text that the request demands, unless any prose will do."""
     if ask.schema:
         return json_value.native(ask.schema, ask.wants_json)
-    prompt = Prompt.of(ask)
+    prompt = PromptText.of(ask)
     if ask.wants_json:
         return json_value.read(prompt)
     return next(filter(None, (read(prompt) for read in _KINDS)), None)

@@ -2,7 +2,7 @@
 
 import re
 
-from shim.offline.contracts.prompt import Prompt, first_sentence
+from shim.offline.contracts.prompt import PromptText, first_sentence
 from shim.wire import Json
 
 _ONE_OF = (
@@ -16,7 +16,7 @@ _SEPARATOR = re.compile(r"\s*(?:[,;|]\s*(?:or\s+)?|\s+or\s+|/)\s*")
 _LONGEST_LABEL = 4  # words
 
 
-def demanded(prompt: Prompt) -> Json | None:
+def demanded(prompt: PromptText) -> Json | None:
     for pattern in (_ONE_OF, _SORTING, _BARE):
         for order in prompt.orders(pattern):
             if labels := _labels(re.sub(pattern, "", order, count=1, flags=re.IGNORECASE)):

@@ -4,7 +4,7 @@ import re
 
 from shim.offline import harmless
 from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.wire import Ask
 
 _BLOCK = r"\bcode[ -]?(?:block|fence)|\bfenced\b|\btriple backticks|```\w*(?=[^\w\n])|<code>|```\w+(?=\n)"
@@ -12,7 +12,7 @@ _FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
 _CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     order = prompt.order(_BLOCK)
     if not order or re.search(r"(?i)```json|\bjson\b[^.]{0,40}code ?block|json code", prompt.text):
         return None

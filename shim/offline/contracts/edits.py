@@ -4,7 +4,7 @@ import re
 
 from shim.offline import harmless
 from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.offline.prose import coined
 
 # How each style is ordered, and how it is written.
@@ -15,7 +15,7 @@ _STYLES = {
 }
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     style = next((style for order, style in _STYLES.items() if prompt.order(order)), None)
     if not style or not re.search(r"(?i)\b(edit|change)", prompt.text):
         return None

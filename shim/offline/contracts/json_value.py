@@ -5,7 +5,7 @@ import re
 from shim.offline.contracts import json_example, json_keys, json_schema
 from shim.offline.contracts.answer import Answer
 from shim.offline.contracts.fields import field
-from shim.offline.contracts.prompt import Prompt, first_sentence
+from shim.offline.contracts.prompt import PromptText, first_sentence
 from shim.wire import Json
 
 ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
@@ -27,7 +27,7 @@ def native(schema: Json, is_json: bool) -> Answer:
     return lambda writer: writer.plain(schema)
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     if not (schema := demanded(prompt)):
         return None
     if not prompt.ask.wants_json and prompt.order(_FENCED):
@@ -35,7 +35,7 @@ def read(prompt: Prompt) -> Answer | None:
     return lambda writer: writer.json(schema)
 
 
-def demanded(prompt: Prompt) -> Json | None:
+def demanded(prompt: PromptText) -> Json | None:
     orders = [*prompt.orders(_JSON), *prompt.orders(_SHAPE)]
     if prompt.ask.wants_json:
         orders += [prompt.text[found.start() :] for found in re.finditer("(?i)json", prompt.text)][:8]
@@ -51,7 +51,7 @@ def demanded(prompt: Prompt) -> Json | None:
     return None
 
 
-def _shape(order: str, prompt: Prompt) -> Json | None:
+def _shape(order: str, prompt: PromptText) -> Json | None:
     lead = re.split(r"[{\[]", order, maxsplit=1)[0]
     introduces_example = lead.strip() == first_sentence(lead).strip() or _EXAMPLE.search(lead[-80:])
     schema = None

@@ -2,7 +2,7 @@
 
 import re
 
-from shim.offline.contracts.prompt import Prompt, first_sentence
+from shim.offline.contracts.prompt import PromptText, first_sentence
 from shim.wire import Json
 
 _NUMBER = r"-?\d{1,12}(?:\.\d{1,12})?"
@@ -16,7 +16,7 @@ _ALONE = r"\b(?:(?:only|just)(?: with)? (?:an?|the|one)|with an?|a single) (?:nu
 _FRACTIONAL = re.compile(r"(?i)\d\.\d|float|decimal|probability|confidence")
 
 
-def demanded(prompt: Prompt) -> Json | None:
+def demanded(prompt: PromptText) -> Json | None:
     for order in prompt.orders(_RATING):
         if schema := described(first_sentence(order)):
             return schema

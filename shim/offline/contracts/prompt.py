@@ -32,12 +32,12 @@ _NUDGE = re.compile(r"(?i)\b(again|retry|invalid|valid|error|fail\w*|format|pars
 
 
 @dataclass(frozen=True)
-class Prompt:
+class PromptText:
     ask: Ask
     text: str  # the instructions, then what the user said that still stands
 
     @classmethod
-    def of(cls, ask: Ask) -> "Prompt":
+    def of(cls, ask: Ask) -> "PromptText":
         system = [message.text for message in ask.messages if message.role == "system"]
         if ask.tools and sum(map(len, system)) > _MANUAL:
             system = [text for text in system if '"properties"' in text]

@@ -6,7 +6,7 @@ import re
 from shim.offline.choosing import likeliest
 from shim.offline.contracts import json_schema, json_value
 from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.wire import Json
 
 # A scratchpad can be pasted into the prompt's own text. These words tell it from the prompt's examples.
@@ -21,7 +21,7 @@ _LISTED = re.compile(r"(?m)^\W*(?:Tool Name: )?([a-z_]\w*)(?:$|[:(\[])")
 _DESCRIPTION = 3000  # characters after a tool's name
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     text = prompt.text
     shows_turns = all(re.search(_LINE.format(label), text) for label in ("Thought", "Action"))
     if not shows_turns or not prompt.order(r"\b(?:format|loop|structure|pattern)\b"):
@@ -33,7 +33,7 @@ def read(prompt: Prompt) -> Answer | None:
     return lambda writer: _action(text, tool, writer)
 
 
-def _has_acted(prompt: Prompt) -> bool:
+def _has_acted(prompt: PromptText) -> bool:
     turns = prompt.ask.messages
     observed = turns[-1].text.startswith("Observation")
     return observed or any(_ACTING in turn.text for turn in turns[-3:])
@@ -75,10 +75,10 @@ def _rest(schema: Json) -> Json:
     return {key: schema[key] for key in ("required", "$defs") if key in schema}
 
 
-def _final(prompt: Prompt, writer: Writer) -> str:
+def _final(prompt: PromptText, writer: Writer) -> str:
     task = "".join(prompt.said("user")[:1])
     answer = writer.share(2).prose()
-    if "Action:" not in task and (inner := json_value.read(Prompt(prompt.ask, task))):
+    if "Action:" not in task and (inner := json_value.read(PromptText(prompt.ask, task))):
         answer = inner(writer)
     thought = "Thought: I can answer."
     if re.search(r'"action": "Final Answer"', prompt.text):

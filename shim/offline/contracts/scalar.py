@@ -2,15 +2,15 @@
 
 from shim.offline.contracts import choice, number, yes_no
 from shim.offline.contracts.answer import Answer
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.wire import Json
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     if schema := demanded(prompt):
         return lambda writer: writer.plain(schema)
     return None
 
 
-def demanded(prompt: Prompt) -> Json | None:
+def demanded(prompt: PromptText) -> Json | None:
     return yes_no.demanded(prompt) or number.demanded(prompt) or choice.demanded(prompt)

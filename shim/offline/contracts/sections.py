@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shim.offline.contracts import json_value, scalar
 from shim.offline.contracts.answer import Answer, Writer
 from shim.offline.contracts.fields import field
-from shim.offline.contracts.prompt import Prompt, first_sentence
+from shim.offline.contracts.prompt import PromptText, first_sentence
 from shim.wire import Json
 
 _TAG = r"<([A-Za-z][\w-]*)>"
@@ -27,7 +27,7 @@ class Section(NamedTuple):
     inner: tuple["Section", ...] = ()
 
 
-def read(prompt: Prompt) -> Answer | None:
+def read(prompt: PromptText) -> Answer | None:
     sections = _markers(prompt) or _template(prompt) or _tags(prompt)
     if not sections:
         return None
@@ -49,7 +49,7 @@ def _content(section: Section, writer: Writer) -> str:
     return writer.plain(section.schema)
 
 
-def _markers(prompt: Prompt) -> list[Section]:
+def _markers(prompt: PromptText) -> list[Section]:
     """Those that one sentence lists."""
     sentences = [first_sentence(order) for order in prompt.orders(_MARKER)]
     sentence = max(sentences, key=len, default="")
@@ -63,7 +63,7 @@ def _markers(prompt: Prompt) -> list[Section]:
     return sections
 
 
-def _template(prompt: Prompt) -> list[Section]:
+def _template(prompt: PromptText) -> list[Section]:
     """Those that are shown, one after another, below "use this format"."""
     for order in prompt.orders(_FORMAT):
         shown = re.sub(r"^[^\n:]{0,80}[:\n]\s*(?:```\w*\n)?", "", order, count=1)
@@ -102,7 +102,7 @@ def _lines(shown: str, text: str) -> list[Section]:
     return sections
 
 
-def _tags(prompt: Prompt) -> list[Section]:
+def _tags(prompt: PromptText) -> list[Section]:
     """Those that orders name. One that is filled elsewhere in the prompt holds the input."""
     names = [order[1:].partition(">")[0] for order in prompt.orders(_TAG)]
     sections = []

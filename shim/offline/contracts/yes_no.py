@@ -2,7 +2,7 @@
 
 import re
 
-from shim.offline.contracts.prompt import Prompt
+from shim.offline.contracts.prompt import PromptText
 from shim.wire import Json
 
 _OR = r" if [^.\n]{1,120}?,? (?:or|and|otherwise|else) |,? or (?:an? )?| ?/ ?"
@@ -11,7 +11,7 @@ _PAIR = rf"""\b(yes|true)["'`*]*(?:{_OR})["'`*]*(?:no|false)\b"""
 _ALONE = re.compile(rf"(?im)(?:^|[?(\[]\s*|[,.] )(?:{_PAIR})(?: only)?\s*(?:[.?:)\]]|$)")
 
 
-def demanded(prompt: Prompt) -> Json | None:
+def demanded(prompt: PromptText) -> Json | None:
     for order in prompt.orders(_PAIR + r"(?![\"' ]*questions)"):
         return described(order)
     if found := _ALONE.search(prompt.text):

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from shim.chaos.search.kinds import KINDS
-from shim.chaos.search.plot import Call, Seen, Stage
+from shim.chaos.search.plot import HealthyCall, PlayedCall, Seen
 from shim.chaos.search.search import Search
 
 EMBEDDINGS = ("missing-row", "zero-vector")
 TOOLS = ("lost-call", "broken-arguments", "invalid-arguments", "unknown-tool")
-TEXT = Stage(tuple(kind for kind in KINDS if kind not in EMBEDDINGS + TOOLS))
-TOOL = Stage(tuple(kind for kind in KINDS if kind not in EMBEDDINGS))
+TEXT = HealthyCall(tuple(kind for kind in KINDS if kind not in EMBEDDINGS + TOOLS))
+TOOL = HealthyCall(tuple(kind for kind in KINDS if kind not in EMBEDDINGS))
 STAGES = [TOOL, TEXT, TEXT, TOOL, TEXT]
 ERRORS = ("500", "429", "400", "disconnect")
 
@@ -33,7 +33,7 @@ class Pipeline:
         for number, stage in enumerate(self.stages):
             for model in self.models:
                 kind = next(faults, "")
-                calls.append(Call(number, kind if kind in stage.kinds else "", model))
+                calls.append(PlayedCall(number, kind if kind in stage.kinds else "", model))
                 if not calls[-1].kind:
                     break
                 if self.accepts(number, tuple(c.kind for c in calls if c.stage == number), calls):
@@ -84,7 +84,7 @@ async def test_each_planted_pair_is_found_and_shrunk_to_its_two_faults(seed):
 @pytest.mark.slow
 async def test_a_fault_that_arms_a_later_stage_is_found():
     def accepts(stage, chain, calls):
-        return (stage, chain) == (3, ("empty",)) and Call(1, "429", "big") in calls
+        return (stage, chain) == (3, ("empty",)) and PlayedCall(1, "429", "big") in calls
 
     search = await Pipeline(accepts).search()
 
@@ -147,7 +147,7 @@ async def test_a_failure_that_does_not_repeat_is_no_finding():
 
 
 async def test_it_stops_when_nothing_is_left():
-    pipeline = Pipeline(planted(), ("big",), [Stage(("500", "empty"))])
+    pipeline = Pipeline(planted(), ("big",), [HealthyCall(("500", "empty"))])
 
     search = await pipeline.search()
 
