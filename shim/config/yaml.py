@@ -54,8 +54,7 @@ def validate(data: Any, model: type[M], name: str) -> M:
     """The same forgiveness and messages for values that came from code, and so have no place."""
     with suppress(ValidationError):
         return model.model_validate(data)
-    # Older YAML parsers need a space after each colon, which only an indented dump has.
-    return _read(to_json(data, indent=1, serialize_unknown=True).decode(), model, lambda _: name)
+    return _read(to_json(data, serialize_unknown=True).decode(), model, lambda _: name)
 
 
 def _read(text: str, model: type[M], place: Callable[[Mistake], str]) -> M:

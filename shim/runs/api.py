@@ -3,6 +3,7 @@
 import asyncio
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from aiohttp import web
@@ -60,6 +61,8 @@ class Runs:
         self._switch = switch
         self._new_backend = new_backend
         self._runs: dict[str, _Run] = {}
+        # One thread, because pydantic builds a model at its first use, and two that do so at once break it.
+        self._reader = ThreadPoolExecutor(1)
         self.routes: OwnRoutes = {
             ("POST", RUNS): self._begin,
             ("GET", ONE_RUN): self._show,
@@ -69,12 +72,13 @@ class Runs:
     def close(self) -> None:
         for run in list(self._runs.values()):
             run.ending.close()
+        self._reader.shutdown(wait=False)
 
     async def _begin(self, request: web.BaseRequest) -> web.Response:
         body = await bodies.read(request, yaml.MAX_BYTES)
         try:
             # Explaining a long scenario's mistakes would hold up the other runs' streams.
-            scenario = await asyncio.to_thread(_scenario_in, body)
+            scenario = await asyncio.get_running_loop().run_in_executor(self._reader, _scenario_in, body)
         except UsageError as error:
             raise Rejected(400, "bad_request", str(error)) from None
         if len(self._runs) >= MAX_RUNS:

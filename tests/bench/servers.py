@@ -33,7 +33,8 @@ def usage(size):
 
 @cache
 def whole(size):
-    choice = {"index": 0, "message": {"role": "assistant", "content": prose(700, 0)}, "finish_reason": "stop"}
+    message = {"role": "assistant", "content": prose(699, 0) + "."}  # a sound reply ends its sentence
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return dumps(HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage(size)})
 
 
@@ -50,6 +51,7 @@ def stream(chunks, size, near_loop):
         return event([{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}])
 
     words = prose(chunks * 12, 1).split()[:chunks]
+    words[-1] += "."
     if near_loop:  # each scan matches thousands of characters before it finds that this is no loop
         words = ["ho" if n % 1000 == 999 else "ha" for n in range(chunks)]
     ending = delta({}, "stop") + event([], usage=usage(size)) + b"data: [DONE]\n\n"
