@@ -42,7 +42,7 @@ class CallFacts:
         return next((attempt for attempt in reversed(self.attempts) if attempt.target is target), None)
 
     def learn_keys(self) -> None:
-        self.redactor.learn(str(self.asked.url), self.asked.headers)
+        """Those in the body. The server has learnt those in the URL and the headers."""
         self.redactor.learn_body(self.asked.ask)
 
     def stamp(self, headers: CIMultiDict[str], kind: str) -> CIMultiDict[str]:

@@ -163,6 +163,7 @@ class Engine:
             return None
         if backend.settings.observe or self.draining:
             return None
+        self._redactor.learn(path, given)
         target = backend.routes.intercepted(origin)
         path, headers = target.admit(path, given)
         url = joined(target.url, path)
