@@ -29,7 +29,8 @@ class CallFacts:
         self.start = time.monotonic()
         self.asked = given.request
         self.path = given.path
-        self.conversation = given.conversation
+        self.conversation = given.conversation  # the header's, until the call is recognised
+        self.compacted = False
         self.redactor = redactor
         self.target = given.target  # the client's own
         self.targets = [given.target]  # with its fallbacks, in the order in which they are tried

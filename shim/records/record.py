@@ -103,7 +103,8 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     chars: int = 0
     prompt_chars: int = 0
     turn: str = ""  # a digest of the last user or tool message
-    conversation: str = ""
+    conversation: str = ""  # its x-shim-conversation, or the name under which it was recognised
+    compacted: bool = False  # the first call of its conversation since the history was compacted
     retry_after: float | None = None  # the seconds that the error given to the client asked it to wait
     # A digest of the call site, and the sample that this reply added to its usual sizes. It stays the
     # last field, so that a restart can find it without parsing the line.

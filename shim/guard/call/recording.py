@@ -71,6 +71,7 @@ def _record_of(
         prompt_chars=ask.chars,
         turn=turn_of(ask),
         conversation=redactor.name(call.conversation),
+        compacted=call.compacted,
         baseline=call.baseline,
     )
     if given:
