@@ -37,6 +37,28 @@ class LostCall(CallFault):
         reply.parts = [part for part in reply.parts if part.kind != "call"]
 
 
+class ClaimedCall(CallFault):
+    """The model says that it ran the tool, and calls none. The reply is sound, so the verdict is `ok`.
+
+    `--expect-call` catches it.
+    """
+
+    damages = True
+
+    fault: Literal["claimed_call"] = "claimed_call"
+    text: Annotated[str, Field(min_length=1)] = "I ran {tool}, and everything passed."
+    """What it says. `{tool}` stands for the tool that it would have called."""
+
+    def check(self, ask: Ask) -> None:
+        super().check(ask)
+        if ask.tool_choice in ("required", "named"):
+            raise Skip("the request forces a tool call")
+
+    def edit(self, ask: Ask, reply: Reply) -> None:
+        claim = self.text.replace("{tool}", last_call(reply).name)
+        rewrite(ask, reply, [*reply.of("reasoning"), Part("text", [claim])], Ending.STOP)
+
+
 class LeakedCall(CallFault):
     """The host fails to parse the call, so its markup arrives as text."""
 

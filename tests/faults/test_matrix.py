@@ -134,6 +134,7 @@ PROMISES = {
         tools=True,
         kinds={RESPONSES: "empty", GEMINI: "empty", OLLAMA: "empty"},
     ),
+    "claimed_call": Promise(lambda s: s.says("I ran write_file, and everything passed.", "stop"), tools=True),
     "leaked_call": Promise(
         lambda s: s.got.text.startswith('<tool_call>\n{"name": "write_file"') and not s.got.calls, tools=True
     ),
