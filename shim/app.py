@@ -26,6 +26,7 @@ from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
 from shim.telemetry.alerts import Webhook, log_change
+from shim.telemetry.incidents import Incidents
 from shim.telemetry.metrics import Metrics
 from shim.telemetry.scrape import scrape_route
 
@@ -52,6 +53,7 @@ class Proxy:
     parts: SharedParts
     toxiproxy_address: str | None
     _switch: Switch
+    incidents: Incidents | None = None  # if there is a webhook to tell
 
     @property
     def url(self) -> str:
@@ -112,6 +114,7 @@ async def running(
 
         metrics = Metrics()
         listeners = await _with_telemetry(listeners, metrics, settings, stack)
+        listeners, incidents = await _with_webhook(listeners, settings, stack)
         page_routes: OwnRoutes = {}
         if live_page:
             from shim.pages.live import LivePage
@@ -150,7 +153,7 @@ async def running(
             front = await stack.enter_async_context(intercept(engine))
         await stack.enter_async_context(engine.listening(front))
         own_ports.add(engine.port)
-        yield Proxy(engine, routes, state, parts, toxiproxy_address, switch)
+        yield Proxy(engine, routes, state, parts, toxiproxy_address, switch, incidents)
 
 
 @asynccontextmanager
@@ -237,8 +240,6 @@ async def _with_telemetry(
     records: list[Callable[[Record], None]] = [metrics, *given.records]
     starts = [*given.starts]
     health = [log_change, *given.health]
-    if settings.webhook:
-        health.append(await stack.enter_async_context(Webhook(settings.webhook, settings)))
     if settings.otel:
         with _extra("otel", "--otel"):
             from shim.telemetry.traces import Traces
@@ -246,6 +247,18 @@ async def _with_telemetry(
         starts.append(traces.begin)
         records.append(traces.end)
     return Listeners(records, starts, health)
+
+
+async def _with_webhook(
+    given: Listeners, settings: Settings, stack: AsyncExitStack
+) -> tuple[Listeners, Incidents | None]:
+    if not settings.webhook:
+        return given, None
+    webhook = await stack.enter_async_context(Webhook(settings.webhook, settings))
+    incidents = Incidents(settings, webhook.send)
+    stack.callback(incidents.flush)
+    records = [*given.records, incidents.ended]
+    return Listeners(records, [*given.starts, incidents.began], [*given.health, webhook]), incidents
 
 
 @contextmanager

@@ -11,6 +11,10 @@ FIXES: dict[Outcome, str] = {
     "not-exercised": "Use a scenario whose faults fit these calls, or one that starts earlier.",
     "failed-loudly": "Retry failed and incomplete replies, or run behind the guard with more --attempts.",
 }
+UNMET_FIXES = {
+    "call": "Do not take the model's word that {} ran. See that it did; if not, ask again or exit non-zero.",
+    "result": "Run each call to {} and send its result back, or exit non-zero.",
+}
 _CONDUCT_FIXES: dict[Conduct, str] = {
     "ignores-retry-after": "Wait as long as Retry-After says before a retry.",
     "no-backoff": "Wait before each retry, and longer each time.",

@@ -1,5 +1,6 @@
 """The healthy run has to work, or nothing would be tested."""
 
+import json
 from contextlib import suppress
 
 from shim.chaos import starter
@@ -9,6 +10,7 @@ from shim.chaos.result import last_lines, prompt_of
 from shim.chaos.sources import Source
 from shim.chaos.trace.damage import answers, reply_of
 from shim.errors import UsageError
+from shim.guard.expected.expectations import Unmet
 from shim.text import printable
 
 _NO_CALL = (
@@ -17,6 +19,10 @@ _NO_CALL = (
     " If it answers from a cache, switch that off."
 )
 _FAILED_EARLY = "It may have failed before its first call: see its output. "
+_NOT_OFFERED = (
+    "Check the name given to --expect-call. The simulator runs none of a provider's own tools: for one of"
+    " those, record a run with `shim run --record calls.jsonl -- CMD` and add `--replay calls.jsonl`."
+)
 _PATTERN = "--output takes no pattern. For files with a date in their names, give their folder."
 
 
@@ -76,6 +82,8 @@ def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:
         return f"the command exited {facts.exit.code}", source.advice
     if all(record.kind == "error" for record in facts.records):
         return "every call failed", source.advice
+    if facts.unmet:
+        return f"{facts.unmet[0].sentence}; {facts.tools_called}", _way_to_meet(facts.unmet[0], source)
     if absence := next(filter(None, (output.absence for output in facts.outputs)), None):
         if "*" in absence:
             return absence, _PATTERN
@@ -83,3 +91,14 @@ def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:
     if facts.verify and facts.verify.code != 0:
         return verify_failure(facts.verify), source.advice
     return None
+
+
+def _way_to_meet(unmet: Unmet, source: Source) -> str:
+    if unmet.stage == "not offered":
+        return _NOT_OFFERED
+    if unmet.stage == "delivered":
+        return "--expect-call needs the command to run the tool and send its result to the model."
+    if unmet.stage == "offered" and source.is_scriptable:
+        script = f"replies: [{{call: {{name: {json.dumps(unmet.tool)}}}}}]"
+        return f"To have the simulator call it, add --replies FILE, with this in the file: {script}"
+    return source.advice

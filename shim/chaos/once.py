@@ -17,6 +17,7 @@ from shim.chaos.processes import Family
 from shim.chaos.stalls import Stalls
 from shim.chaos.trace.folder import Folder
 from shim.errors import UsageError
+from shim.guard.expected.expectations import Expectations
 from shim.records.record import Record
 
 HEALTHY_TIMEOUT = 600.0
@@ -32,11 +33,17 @@ class Once:
         self._timeout = timeout
         self._redactor = job.proxy.parts.redactor
         self._records: list[Record] = []
+        self._expectations = Expectations(job.proxy.engine.settings.expect_call)
         self._stop = asyncio.Event()
 
     async def run(self, experiment: Experiment, stalls: Stalls | None) -> Facts:
         await self._job.prepare()
-        experiment = replace(experiment, listeners=[self._note], around=stalls.around if stalls else None)
+        experiment = replace(
+            experiment,
+            listeners=[self._note, self._expectations.ended],
+            starts=[self._expectations.began],
+            around=stalls.around if stalls else None,
+        )
         with (
             self._job.proxy.experiment(experiment),
             tempfile.TemporaryDirectory(prefix="shim-run-", ignore_cleanup_errors=True) as run_dir,
@@ -80,6 +87,8 @@ class Once:
         outputs = [Output.read(name, Path(run_dir), workspace) for name in plan.outputs]
         facts = Facts(exit, self._records, outputs, workspace.removed(), self._timeout)
         facts.side_calls = engine.settings.side_call
+        facts.unmet = self._expectations.unmet
+        facts.tools_called = redact(self._expectations.called)
         facts.written = self._folder.written()
         facts.written |= {f"{RUN_DIR}/{name}": text for name, text in own_folder.written().items()}
         if plan.verify and exit.code == 0:

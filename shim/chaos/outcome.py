@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from shim.chaos.advice import FIXES, silent_fix
+from shim.chaos.advice import FIXES, UNMET_FIXES, silent_fix
 from shim.chaos.command import Exit
 from shim.chaos.conduct import conduct
 from shim.chaos.outputs import Output
@@ -15,6 +15,7 @@ from shim.chaos.result import Basis, Outcome, Run, tokens_in
 from shim.chaos.trace.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.trace.trail import STDOUT, Trail
 from shim.chaos.trace.work import Work
+from shim.guard.expected.expectations import Unmet
 from shim.offline.contracts import understood
 from shim.records.record import Record
 from shim.text import counted
@@ -44,6 +45,8 @@ class Facts:
     verify: Exit | None = None
     written: dict[str, str] = field(default_factory=dict)  # the text of files outside --output, by name
     side_calls: tuple[str, ...] = ()
+    unmet: list[Unmet] = field(default_factory=list)  # of --expect-call
+    tools_called: str = ""
 
     @cached_property
     def trail(self) -> Trail:
@@ -112,12 +115,14 @@ def explain(run: Run, facts: Facts, healthy: Facts) -> None:
     run.fix = FIXES.get(run.outcome, "")
     if run.outcome == "not-exercised" and not facts.records:
         run.fix = _NO_CALLS
+    elif run.outcome == "silent-failure" and facts.unmet:
+        run.fix = UNMET_FIXES[facts.unmet[0].missing].format(facts.unmet[0].pattern)
     elif run.outcome == "silent-failure":
         run.fix = silent_fix(damaged, bool(work.flaws) and not work.lost, healthy.trail)
 
 
 def _basis(outcome: Outcome, facts: Facts, healthy: Facts, work: Work) -> Basis:
-    if outcome not in _BY_THE_WORK:
+    if outcome not in _BY_THE_WORK or facts.unmet:
         return "calls"
     if facts.verify:
         return "verify"
@@ -157,7 +162,9 @@ def _decide(facts: Facts, healthy: Facts, work: Work) -> tuple[Outcome, list[str
 
 
 def _flaws(facts: Facts, healthy: Facts, work: Work) -> list[str]:
-    """Why the work is not intact."""
+    """Why the work is not intact. --verify sees only what is left behind, so it cannot vouch for a call."""
+    if facts.unmet:
+        return [*(unmet.sentence for unmet in facts.unmet), facts.tools_called]
     if not facts.verify:
         return [*_output_flaws(facts, healthy, work), *work.flaws]
     if facts.verify.code != 0:

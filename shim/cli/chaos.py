@@ -23,7 +23,7 @@ from shim.cli.chaos_known import Known, known_options
 from shim.cli.destinations import destinations
 from shim.cli.explore import FLAGS as EXPLORE_FLAGS
 from shim.cli.explore import explore_options, explorer_for
-from shim.cli.options import proxy_options, side_call_option
+from shim.cli.options import expect_call_option, proxy_options, side_call_option
 from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
 from shim.config.file import split_route
@@ -42,7 +42,8 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
     "junit": reports.as_junit,
     "html": lambda result: import_module("shim.chaos.reports.html").html(result),
 }
-_NOT_HERE = "listen observe scenario intercept toxiproxy-api state log webhook otel stall max-calls".split()
+_NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
+_NOT_HERE += ["webhook", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {"jobs", "shard", "known", "update_known", *EXPLORE_FLAGS}
 
@@ -86,6 +87,7 @@ class _WithCommand(click.Command):
 @explore_options
 @speed_options
 @side_call_option
+@expect_call_option
 @proxy_options(*_NOT_HERE)
 @click.pass_context
 def chaos(ctx: click.Context, /, **flags: Any) -> None:

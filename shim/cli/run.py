@@ -12,72 +12,52 @@ from shim.app import running
 from shim.cli import codex
 from shim.cli.console import announce, call_log, run_loop
 from shim.cli.destinations import child_environment, destinations
-from shim.cli.options import proxy_options, side_call_option
+from shim.cli.options import expect_call_option, proxy_options, side_call_option
+from shim.cli.run_summary import HID_A_FAILURE, RunCalls, RunSummary
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
-from shim.guard.facts import CallFacts
 from shim.guard.parts import Listeners
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import stderr
 from shim.process.child import Child
 from shim.process.lifetime import Killed, is_ignored
-from shim.records.ledger import Ledger
 from shim.records.record import Record
 from shim.server.environment import adopt_base_urls
 from shim.server.unjudged import described
-from shim.text import counted, printable
-from shim.wire import Ask
-
-HID_A_FAILURE = 3
+from shim.text import printable
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @side_call_option
+@expect_call_option
 @proxy_options("listen")
 @click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
 def run(command: tuple[str, ...], **flags: Any) -> None:
     """Run CMD behind the guard, with the SDKs' base URLs pointed at it.
 
-    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never made good.
+    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never made good, or an
+    expected tool was not called.
     """
     if not is_ignored(signal.SIGINT):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
     settings = load_settings(flags | {"listen": "127.0.0.1:0"})
     if codex.is_codex(command):
         settings = settings.model_copy(update={"intercept": True})
-    calls = _Calls(settings)
-    child, status = run_loop(_run(settings, command, calls), settings.log == "json")
-    hidden = calls.ledger.never_made_good
-    for line in _summary(calls.records, calls.unjudged, hidden, status):
+    calls = RunCalls(settings)
+    child, status, summary = run_loop(_run(settings, command, calls), settings.log == "json")
+    for line in summary:
         announce(settings, "summary", f"shim: {printable(line)}")
     if status < 0:
         raise Killed(-status)
     if child.interrupted_late:
         raise Killed(signal.SIGINT)
-    if hidden and not status:
+    if calls.left_work_undone and not status:
         sys.exit(HID_A_FAILURE)
     sys.exit(status)
 
 
-class _Calls:
-    """Keeps each call's record without its bodies, and its request only while it is open."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.records: list[Record] = []
-        self.ledger = Ledger(settings.side_call)
-        self.unjudged = ""  # says what LLM traffic has no record
-        self._asks: dict[str, Ask] = {}
-
-    def began(self, call: CallFacts) -> None:
-        self._asks[call.id] = call.asked.ask
-
-    def ended(self, record: Record) -> None:
-        record = record.without_bodies()
-        self.records.append(record)
-        self.ledger.note(record, self._asks.pop(record.id, None), record.failed)
-
-
-async def _run(settings: Settings, command: tuple[str, ...], calls: _Calls) -> tuple[Child, int]:
+async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) -> tuple[Child, int, list[str]]:
+    """The command, its exit status, and the summary."""
     listeners: list[Callable[[Record], None]] = [calls.ended]
     if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
         listeners.append(call_log(settings))
@@ -99,29 +79,8 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: _Calls) -> t
         child = Child(command, environment)
         status = await child.wait()
         await engine.outlast_clients()
-    calls.unjudged = described(engine.unjudged, settings.offline)
-    return child, status
-
-
-def _summary(records: list[Record], unjudged: str, hidden: list[Record], status: int) -> list[str]:
-    if unjudged and not records:
-        return [f"warning: no call was guarded: {unjudged}"]
-    if not records:
-        return ["warning: no LLM call came through. If the command hard-codes its URL, add --intercept"]
-    counts = {
-        "recovered": sum(record.recovered for record in records),
-        "repaired": sum(record.action == "repaired" for record in records),
-        "failed": sum(record.failed for record in records),
-        "never made good": len(hidden),
-        "with warnings": sum(any(s.level == "warning" for s in r.verdict.signals) for r in records),
-    }
-    lines = [
-        ", ".join([counted(len(records), "call"), *(f"{n:,} {what}" for what, n in counts.items() if n)])
-    ]
-    if unjudged:
-        lines.append(f"warning: {unjudged}")
-    numbers = {record.id: number for number, record in enumerate(records, 1)}
-    lines += [f"call {numbers[r.id]} to {r.model}: {r.kind}: {r.verdict.evidence}" for r in hidden[:5]]
-    if hidden and not status:
-        lines.append(f"the command exited 0 with that work undone, so the exit status is {HID_A_FAILURE}")
-    return lines
+        if proxy.incidents and calls.left_work_undone and not status:
+            proxy.incidents.run_failed(HID_A_FAILURE, calls.expectations.unmet, calls.ledger.never_made_good)
+    summary = RunSummary(calls, described(engine.unjudged, settings.offline), status)
+    # A key can show in one call before another makes it known.
+    return child, status, list(map(proxy.parts.redactor.text, summary.lines()))

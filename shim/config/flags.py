@@ -46,7 +46,8 @@ OPTIONS = {
     "max-conversation-tokens": ("N", "The same for each x-shim-conversation."),
     "state": ("URL", "Share budgets, breakers, pauses and baselines through Redis or Valkey."),
     "log": ("text|json|none", "How each call is logged. Default text."),
-    "webhook": ("URL", "Gets a POST when an upstream turns degraded, and one when it recovers."),
+    "webhook": ("URL", "Gets a POST for a degraded upstream, a spent budget, or exit status 3 of `run`."),
+    "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
     "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
 }
 
@@ -70,6 +71,8 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
         settings = Settings.model_validate(defaults | stored | given)
     except ValidationError as error:
         raise UsageError(_complaint(error)) from None
+    if "alert_on" in given and not settings.webhook:
+        raise UsageError("--alert-on needs --webhook URL, or nobody would be told")
     _refuse_unused_routes(settings)
     return settings
 

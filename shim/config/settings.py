@@ -168,11 +168,15 @@ class Settings(Policy):
     scenario: str | None = None
     side_call: Annotated[Names, AfterValidator(_phrases)] = ()
     """A call whose prompt holds one of these texts cannot fail a run."""
+    expect_call: Annotated[Names, AfterValidator(_phrases)] = ()
+    """Names or shell-style patterns of the tools that a run must call, and send a result of."""
     intercept: bool = False
     intercept_host: Names = ()
     toxiproxy_api: Address | None = None
     log: Literal["text", "json", "none"] = "text"
     webhook: Annotated[str, Field(pattern="^https?://.")] | None = None
+    alert_on: Annotated[Names, AfterValidator(_warnings)] = ()
+    """The warnings that the webhook is told of."""
     otel: bool = False
     state: Annotated[str, Field(pattern="^(rediss?|valkeys?|unix)://")] | None = None
 

@@ -7,6 +7,11 @@ from shim.records.record import Record
 from shim.wire import Ask
 
 
+def left_undone(record: Record) -> bool:
+    """An honest cut or a refusal is no failure, unless the guard gave the client an error in its place."""
+    return record.failed or (record.action == "failed" and record.kind != "error")
+
+
 class Ledger:
     """It holds the prompts of open failures, in memory only. A healthy run reads no prompt at all."""
 
@@ -31,7 +36,7 @@ class Ledger:
             self._open = [
                 (failed, asked)
                 for failed, asked in self._open
-                if failed.chat != record.chat or not prompt.asks_again(asked)
+                if failed.chat != record.chat or not _makes_good(prompt, failed, asked)
             ]
 
     @property
@@ -40,3 +45,11 @@ class Ledger:
         excused = self._did_other_work
         lost = [record for record, prompt in self._open if not (excused and prompt.is_housekeeping)]
         return sorted(lost, key=lambda record: record.time)
+
+
+def _makes_good(prompt: Prompt, failed: Record, asked: Prompt) -> bool:
+    """Agents share instructions and tool results, so one that goes on does not stand for a stopped one."""
+    was_stopped = failed.verdict.has("budget") or failed.verdict.has("paused")
+    if was_stopped and not prompt.turns[0].extends(asked.turns[0]):
+        return False
+    return prompt.asks_again(asked)

@@ -1,5 +1,6 @@
 """Hard bounds on upstream calls: budgets and pauses."""
 
+from dataclasses import dataclass
 from math import ceil
 
 from shim.config.settings import Settings
@@ -10,6 +11,13 @@ from shim.wire.model import CHARS_PER_TOKEN
 
 EVERYTHING = "*"
 OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BudgetSpent(Failure):
+    unit: str  # calls or tokens
+    limit: int
+    of_conversation: bool
 
 
 def tokens_of(ask: Ask, reply: Reply) -> Tokens:
@@ -57,7 +65,9 @@ class Bounds:
             if guessed := await self._state.get(_estimated(obstacle)):
                 used += f", {guessed:,} of them estimated because usage was missing"
             message += f" ({used})"
-        return Failure(429, message, "shim_budget")
+        return BudgetSpent(
+            429, message, "shim_budget", unit=unit, limit=obstacle.limit, of_conversation=bool(scope)
+        )
 
     async def spend(self, conversation: str, used: Tokens) -> None:
         for budget in self._of(conversation):

@@ -1,4 +1,4 @@
-"""Tells people that an upstream has turned degraded, or has recovered."""
+"""The webhook, and the events of an upstream that has turned degraded or has recovered."""
 
 import asyncio
 import logging
@@ -21,6 +21,7 @@ from shim.wire.jsonish import Json, dumps
 _WAITS = (1, 5, 25)  # seconds before each further try
 _TIMEOUT = 10
 _AT_EXIT = 3
+_WAIT_AT_EXIT = 0.3  # in place of the longer ones, so that no event is stuck behind another's wait
 _MAX_WAITING = 1000
 
 log = logging.getLogger("shim")
@@ -49,7 +50,7 @@ def log_change(change: HealthChange) -> None:
 
 
 class Webhook:
-    """Posts changes in order, from its own task. Any part of the URL may be a secret, so none is shown."""
+    """Posts events in order, from its own task. Any part of the URL may be a secret, so none is shown."""
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._url = URL()
@@ -59,9 +60,12 @@ class Webhook:
             raise UsageError("--webhook: expected a URL such as https://HOST/PATH")
         self._http = Provider(settings.upstream_ca)
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MAX_WAITING)
+        self._exiting = asyncio.Event()
 
     def __call__(self, change: HealthChange) -> None:
-        event, text, facts = _described(change)
+        self.send(*_described(change))
+
+    def send(self, event: str, text: str, facts: Json) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         body = {"event": event, "id": os.urandom(8).hex(), "time": now, **facts, "text": f"shim: {text}"}
         try:
@@ -74,6 +78,7 @@ class Webhook:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._exiting.set()
         try:
             await asyncio.wait_for(self._waiting.join(), _AT_EXIT)
         except TimeoutError:
@@ -90,10 +95,17 @@ class Webhook:
                 problem, again = await self._post(dumps(body))
                 if wait is None or not again:
                     break
-                await asyncio.sleep(wait)
+                await self._pause(wait)
             if problem:
                 _lost(body, problem)
             self._waiting.task_done()
+
+    async def _pause(self, seconds: float) -> None:
+        if self._exiting.is_set():
+            await asyncio.sleep(min(seconds, _WAIT_AT_EXIT))
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exiting.wait(), seconds)
 
     async def _post(self, body: bytes) -> tuple[str, bool]:
         """What went wrong, and whether to try again: only if the event was clearly not taken."""
@@ -113,4 +125,7 @@ class Webhook:
 
 
 def _lost(body: Json, why: str) -> None:
-    log.warning("the webhook missed a %s event for %s: %s", body["event"], body["upstream"], why)
+    what = f"a {body['event']} event"
+    if "upstream" in body:
+        what += f" for {body['upstream']}"
+    log.warning("the webhook missed %s: %s", what, why)

@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import logging
+import os
 import re
 import string
 import sys
@@ -121,6 +122,41 @@ async def test_no_output_holds_a_part_of_a_key(fake, proxy, http, command, tmp_p
     assert len(streams) == len(keys)
     assert all(re.fullmatch(r"It is [-_+/]*\[redacted\][-_+/]*\.", text) for text in streams)
     assert "[redacted]" in log.getvalue() and "[redacted]" in written[0]
+
+
+SWALLOWS = """
+import json, os, urllib.request
+key, later = os.environ["PLANTED"].split()
+for turn in range(4):
+    message = {"role": "user", "content": f"Confidential merger plan {turn}: {key}"}
+    body = json.dumps({"model": f"m-{key}", "messages": [message]}).encode()
+    headers = {"Authorization": f"Bearer {key}", "x-shim-conversation": f"job-{key}"}
+    if turn == 3:
+        headers["api-key"] = later
+    try:
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        urllib.request.urlopen(urllib.request.Request(url, body, headers)).read()
+    except OSError:
+        pass
+"""
+
+
+async def test_no_alert_or_summary_of_a_run_holds_a_key_and_no_alert_a_prompt(fake, cli):
+    later = made_up(Random(1))  # quoted by the provider before any call has carried it
+    call = {"id": "c", "type": "function", "function": {"name": KEY, "arguments": "{}"}}
+    choice = {"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
+    quoting = fails(500, f"bad {KEY} {later} in: Confidential merger plan")
+    upstream = await fake(Answer(json.dumps({"choices": [choice]}).encode()), quoting)
+    hook = await fake(Answer(b""))
+    flags = ["--upstream", upstream.url, "--webhook", hook.url, "--attempts", 1, "--expect-call", "check"]
+    flags += ["--alert-on", "usage-missing", "--max-conversation-calls", 2]
+    environment = os.environ | {"PLANTED": f"{KEY} {later}"}
+    status, _, summary = await cli("run", *flags, "--", sys.executable, "-c", SWALLOWS, env=environment)
+    assert (status, [seen.json["event"] for seen in hook.seen]) == (3, ["warning", "budget", "run-failed"])
+    alerts = "".join(seen.body.decode() for seen in hook.seen)
+    assert leaks(KEY, alerts + summary) + leaks(later, alerts + summary) == []
+    assert "merger" not in alerts and "job-[redacted]" in alerts
+    assert "tools called: [redacted] (1)" in summary
 
 
 async def test_chaos_reports_hold_no_key_that_passed(command, tmp_path, monkeypatch):

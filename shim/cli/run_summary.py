@@ -1,0 +1,145 @@
+"""What `shim run` keeps of the calls, and what it says of them at the end."""
+
+from collections.abc import Iterator
+
+from shim.config.settings import Settings
+from shim.guard.expected.expectations import Expectations
+from shim.guard.facts import CallFacts
+from shim.records.ledger import Ledger, left_undone
+from shim.records.record import Record
+from shim.text import counted
+
+HID_A_FAILURE = 3
+_SHOWN = 5
+_NO_CALL = "no LLM call came through. If the command hard-codes its URL, add --intercept"
+
+
+class RunCalls:
+    """Keeps each call's record without its bodies, and its request only while it is open."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.records: list[Record] = []
+        self.ledger = Ledger(settings.side_call)
+        self.expectations = Expectations(settings.expect_call)
+        self.unretried: dict[str, str] = {}  # the budget or pause that refused a retry, by the call's id
+        self._open: dict[str, CallFacts] = {}
+
+    def began(self, call: CallFacts) -> None:
+        self._open[call.id] = call
+        self.expectations.began(call)
+
+    def ended(self, record: Record) -> None:
+        record = record.without_bodies()
+        self.records.append(record)
+        call = self._open.pop(record.id)
+        if call.rejection and call.attempts:
+            self.unretried[record.id] = call.rejection.message.removeprefix("shim: ")
+        self.ledger.note(record, call.asked.ask, left_undone(record))
+        self.expectations.ended(record)
+
+    @property
+    def left_work_undone(self) -> bool:
+        return bool(self.expectations.unmet or self.ledger.never_made_good)
+
+
+class RunSummary:
+    """`unjudged` says what LLM traffic has no record, and `status` is the command's."""
+
+    def __init__(self, calls: RunCalls, unjudged: str, status: int) -> None:
+        self._calls = calls
+        self._records = calls.records
+        self._undone = calls.ledger.never_made_good
+        self._unjudged = unjudged
+        self._status = status
+        self._numbers = {record.id: number for number, record in enumerate(calls.records, 1)}
+
+    def lines(self) -> Iterator[str]:
+        yield from self._totals()
+        yield from self._warnings()
+        yield from self._failures()
+        yield from self._refusals()
+        yield from self._expectations()
+        if self._calls.left_work_undone and not self._status:
+            yield f"the command exited 0 with that work undone, so the exit status is {HID_A_FAILURE}"
+
+    def _totals(self) -> Iterator[str]:
+        records = self._records
+        if not records:
+            if self._unjudged:
+                yield f"warning: no call was guarded: {self._unjudged}"
+            else:
+                yield f"warning: {_NO_CALL}"
+            return
+        counts = {
+            "recovered": sum(record.recovered for record in records),
+            "repaired": sum(record.action == "repaired" for record in records),
+            "failed": sum(left_undone(record) and not _bound(record) for record in records),
+            "stopped by a budget": sum(_bound(record) == "budget" for record in records),
+            "stopped by a pause": sum(_bound(record) == "paused" for record in records),
+            "never made good": len(self._undone),
+            "with warnings": sum(bool(_warnings_of(record)) for record in records),
+        }
+        yield ", ".join(
+            [counted(len(records), "call"), *(f"{n:,} {what}" for what, n in counts.items() if n)]
+        )
+        if self._unjudged:
+            yield f"warning: {self._unjudged}"
+
+    def _warnings(self) -> Iterator[str]:
+        fired: dict[str, list[Record]] = {}
+        for record in self._records:
+            for name in _warnings_of(record):
+                fired.setdefault(name, []).append(record)
+        for name, records in fired.items():
+            yield f"warning {name}: {counted(len(records), 'call')}, from {self._named(records[0])}"
+
+    def _failures(self) -> Iterator[str]:
+        failed = [record for record in self._undone if not _bound(record)]
+        for record in failed[:_SHOWN]:
+            what = f"{record.kind}: {record.verdict.evidence}"
+            if obstacle := self._calls.unretried.get(record.id):
+                what += f"; not retried, because {obstacle}"
+            yield f"call {self._numbers[record.id]} to {record.model}: {what} ({_place(record)})"
+        if len(failed) > _SHOWN:
+            yield f"and {len(failed) - _SHOWN:,} more"
+
+    def _refusals(self) -> Iterator[str]:
+        """One line for each budget or pause, however many calls it turned away."""
+        by_reason: dict[str, list[Record]] = {}
+        for record in filter(_bound, self._records):
+            reason = record.verdict.evidence.partition(" (")[0]  # the tokens used can still grow
+            by_reason.setdefault(reason, []).append(record)
+        for reason, records in list(by_reason.items())[:_SHOWN]:
+            yield f"{reason}: {counted(len(records), 'call')} not sent, from {self._named(records[0])}"
+        if len(by_reason) > _SHOWN:
+            yield f"and {counted(len(by_reason) - _SHOWN, 'more conversation')} stopped"
+
+    def _expectations(self) -> Iterator[str]:
+        expectations = self._calls.expectations
+        for unmet in expectations.unmet:
+            if unmet.record:
+                yield f"{unmet.sentence}: see {self._named(unmet.record)}"
+            else:
+                yield unmet.sentence
+        if expectations.unmet:
+            yield expectations.called
+
+    def _named(self, record: Record) -> str:
+        return f"call {self._numbers[record.id]} ({_place(record)})"
+
+
+def _place(record: Record) -> str:
+    if record.conversation:
+        return f"{record.id}, conversation {record.conversation}"
+    return record.id
+
+
+def _warnings_of(record: Record) -> list[str]:
+    return [signal.name for signal in record.verdict.signals if signal.level == "warning"]
+
+
+def _bound(record: Record) -> str:
+    """The signal of the budget or pause that turned the call away, if one did."""
+    if record.action != "rejected":
+        return ""
+    return next(filter(record.verdict.has, ("budget", "paused")), "")

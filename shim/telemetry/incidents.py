@@ -1,0 +1,120 @@
+"""The webhook's events about the user's own job: a spent budget, a listed warning, a failed run.
+
+They hold names, ids and counts. Evidence stays out, because it can quote a prompt or a key.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from shim.config.settings import Settings
+from shim.guard.expected.expectations import Unmet
+from shim.guard.facts import CallFacts
+from shim.records.record import Record
+from shim.state.bounds import BudgetSpent
+from shim.telemetry.labels import label
+from shim.telemetry.throttle import Throttle
+from shim.text import counted
+from shim.wire.jsonish import Json
+
+_MOST_LISTED = 10
+# By unit, and by whether each conversation has its own.
+_BUDGET_KEYS = {
+    ("calls", False): "max_calls",
+    ("tokens", False): "max_total_tokens",
+    ("calls", True): "max_conversation_calls",
+    ("tokens", True): "max_conversation_tokens",
+}
+
+
+class Incidents:
+    """`began` and `ended` are listeners. `send` takes an event's name, its sentence and its facts."""
+
+    def __init__(self, settings: Settings, send: Callable[[str, str, Json], None]) -> None:
+        self._send = send
+        self._journal: str | None = None
+        if journal := settings.journal or settings.record:
+            self._journal = str(journal.absolute())
+        # A record does not show a budget that refused only a retry.
+        self._calls: WeakValueDictionary[str, CallFacts] = WeakValueDictionary()
+        self._budgets: dict[str, Throttle] = {}
+        self._warnings = {name: Throttle(partial(self._warning, name)) for name in settings.alert_on}
+
+    def began(self, call: CallFacts) -> None:
+        self._calls[call.id] = call
+
+    def ended(self, record: Record) -> None:
+        call = self._calls.pop(record.id, None)
+        if call and isinstance(call.rejection, BudgetSpent):
+            self._note_budget(call.rejection, record)
+        for signal in record.verdict.signals:
+            if throttle := self._warnings.get(signal.name):
+                throttle.note(record.conversation or record.id, record)
+
+    def flush(self) -> None:
+        for throttle in (*self._budgets.values(), *self._warnings.values()):
+            throttle.flush()
+
+    def run_failed(self, status: int, unmet: Sequence[Unmet], undone: Sequence[Record]) -> None:
+        reasons = [each.sentence + _lead(each.record) for each in unmet]
+        if undone:
+            causes = ", ".join(dict.fromkeys(map(_cause, undone)))
+            reasons.append(f"{counted(len(undone), 'call')} never made good: {causes}{_lead(undone[0])}")
+        facts = {
+            "status": status,
+            "unmet": [
+                {"tool": each.pattern, "missing": each.missing, **_place(each.record)} for each in unmet
+            ],
+            "never_made_good": len(undone),
+            "calls": [{"cause": _cause(record), **_place(record)} for record in undone[:_MOST_LISTED]],
+        }
+        self._tell("run-failed", f"the run exits {status}: {'; '.join(reasons)}", facts)
+
+    def _note_budget(self, spent: BudgetSpent, record: Record) -> None:
+        key = _BUDGET_KEYS[spent.unit, spent.of_conversation]
+        if key not in self._budgets:
+            self._budgets[key] = Throttle(partial(self._budget, key, spent.limit))
+        culprit = key
+        if spent.of_conversation:
+            culprit = record.conversation
+        self._budgets[key].note(culprit, record)
+
+    def _budget(self, key: str, limit: int, record: Record, more: int) -> None:
+        text = f"the budget {key} of {limit:,} is spent"
+        self._tell_of_call("budget", text, {"budget": key, "limit": limit}, record, more)
+
+    def _warning(self, name: str, record: Record, more: int) -> None:
+        self._tell_of_call("warning", f"warning {name}", {"warning": name}, record, more)
+
+    def _tell_of_call(self, event: str, text: str, facts: Json, record: Record, more: int) -> None:
+        text += _lead(record)
+        if more:
+            text += f", and in {counted(more, 'more conversation')}"
+        source = {"upstream": record.upstream, "model": record.model}
+        self._tell(event, text, facts | source | _place(record) | {"more": more})
+
+    def _tell(self, event: str, text: str, facts: Json) -> None:
+        if self._journal:
+            text += f"; see {self._journal}"
+        self._send(event, text, facts | {"journal": self._journal})
+
+
+def _cause(record: Record) -> str:
+    """The verdict's kind, or why the request was never sent."""
+    if record.action == "rejected":
+        return record.verdict.signals[0].name
+    return record.kind
+
+
+def _place(record: Record | None) -> Json:
+    if not record:
+        return {"call": None, "conversation": None}
+    return {"call": record.id, "conversation": record.conversation or None}
+
+
+def _lead(record: Record | None) -> str:
+    if not record:
+        return ""
+    if record.conversation:
+        return f" (call {record.id}, conversation {label(record.conversation)})"
+    return f" (call {record.id})"

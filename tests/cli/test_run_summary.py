@@ -1,0 +1,109 @@
+"""What `shim run` says at the end, its exit status, and what the webhook hears of it."""
+
+import sys
+
+import pytest
+
+from shim.cli.run_summary import RunCalls, RunSummary
+from shim.config.settings import Settings
+from tests.builders import PROSE
+from tests.cli.test_serve_and_run import PIPELINE
+from tests.fake import HANG, HEALTHY, Answer, says
+
+EXITS_3 = "the command exited 0 with that work undone, so the exit status is 3"
+
+
+@pytest.fixture
+def run(fake, proxy):
+    async def start(*answers, **settings):
+        calls = RunCalls(Settings(**settings))
+        shim = await proxy(await fake(*answers), listeners=[calls.ended], starts=[calls.began], **settings)
+        shim.summary = lambda status=0: list(RunSummary(calls, "", status).lines())
+        return shim
+
+    return start
+
+
+def named(name):
+    return {"x-shim-conversation": name}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("kind", "ending"), [("truncated", "length"), ("refused", "content_filter")])
+async def test_an_honest_ending_fails_the_run_only_if_it_was_made_an_error(run, post, kind, ending, stream):
+    lenient = await run(says(text=PROSE, ending=ending), attempts=1)
+    strict = await run(says(text=PROSE, ending=ending), HEALTHY, actions={kind: "error"})
+    for shim in (lenient, strict):
+        await post(shim, stream=stream)
+    assert lenient.summary() == ["1 call"]
+    totals, failure, last = strict.summary()
+    assert (totals, last) == ("1 call, 1 failed, 1 never made good", EXITS_3)
+    assert failure.startswith(f"call 1 to m: {kind}: ")
+    await post(strict, stream=stream)
+    assert strict.summary() == ["2 calls, 1 failed"]
+
+
+async def test_warnings_are_named(run, post):
+    shim = await run(HEALTHY, says(text=PROSE, tokens=None))
+    for _ in range(3):
+        await post(shim, headers=named("notes"))
+    assert shim.summary() == [
+        "3 calls, 2 with warnings",
+        f"warning usage-missing: 2 calls, from call 2 ({shim.records[1].id}, conversation notes)",
+    ]
+
+
+async def test_a_swallowed_budget_and_pause_are_one_line_each_and_no_fault_of_the_provider(run, post):
+    shim = await run(max_conversation_calls=1)
+    await shim.app.state.set_paused({"held"}, True)
+    for name in ["loop"] * 10 + ["held"] * 2:
+        await post(shim, headers=named(name), prompt=name)
+    totals, budget, pause, last = shim.summary()
+    assert totals == "12 calls, 9 stopped by a budget, 2 stopped by a pause, 11 never made good"
+    assert "loop's budget of 1 calls is spent: 9 calls not sent, from call 2 (" in budget
+    assert "held is paused" in pause and ": 2 calls not sent, from call 11 (" in pause
+    assert last == EXITS_3 and EXITS_3 not in shim.summary(status=1)
+
+
+async def test_another_agent_does_not_make_good_one_that_was_stopped(run, post):
+    shim = await run(max_conversation_calls=1)
+    for task in ("Fix the parser.", "Fix the parser.", "Fix the docs."):
+        turns = zip(["user", "assistant", "user"], [task, "Half done.", "Go on."], strict=True)
+        await post(shim, headers=named(task), messages=[{"role": r, "content": text} for r, text in turns])
+    assert shim.summary()[-1] == EXITS_3
+
+
+async def test_a_budget_that_refused_a_retry_is_named(run, post):
+    shim = await run(says(text=""), max_calls=1)
+    await post(shim)
+    assert "; not retried, because the budget of 1 calls is spent" in shim.summary()[1]
+
+
+async def test_a_run_with_no_call_meets_no_expectation(run):
+    shim = await run(expect_call=["check"])
+    assert shim.summary()[1:] == [
+        "check was never called, and no request offered it",
+        "no tool was called",
+        EXITS_3,
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "status", "events"), [("", 3, ["run-failed"]), ("sys.exit(5)", 5, [])])
+async def test_the_webhook_has_heard_of_exit_3_before_the_process_ends(fake, cli, then, status, events):
+    hook = await fake(Answer(b""))
+    flags = ["--upstream", "simulator", "--webhook", hook.url, "--expect-call", "check"]
+    ran, _, err = await cli("run", *flags, "--", sys.executable, "-c", PIPELINE + then, "a")
+    assert (ran, [seen.json["event"] for seen in hook.seen]) == (status, events)
+    assert "check was never called" in err
+    for seen in hook.seen:
+        assert seen.json["unmet"] == [
+            {"tool": "check", "missing": "call", "call": None, "conversation": None}
+        ]
+
+
+@pytest.mark.slow
+async def test_a_webhook_that_hangs_does_not_keep_the_run_from_ending(fake, cli):
+    hook = await fake(Answer([HANG]))
+    status, _, err = await cli("run", "--webhook", hook.url, "--expect-call", "check", "--", "true")
+    assert status == 3 and "stopping before the webhook has taken every event" in err
