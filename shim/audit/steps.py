@@ -131,7 +131,7 @@ class StepReader:
         said += [self._turn("call", call.text, call.name, call.id) for call in reply.calls]
         context = self._context(ask)
         if exchange.record:
-            label = exchange.record.conversation
+            label = exchange.record.given_name
             spent = [attempt.tokens for attempt in exchange.record.attempts]
         else:
             label = ""

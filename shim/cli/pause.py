@@ -28,7 +28,7 @@ def _command(function: Callable[..., None]) -> click.Command:
 
 @_command
 def pause(conversation: str | None, **flags: Any) -> None:
-    """Refuse further calls of one conversation (its x-shim-conversation), or of all."""
+    """Refuse further calls of one conversation (its name in the log), or of all."""
     _tell("pause", conversation, flags)
 
 
@@ -48,7 +48,8 @@ def _tell(verb: str, conversation: str | None, flags: dict[str, Any]) -> None:
     request = Request(url, b"", {"x-shim-token": os.environ.get(settings.token_env, "")})
     try:
         with build_opener(ProxyHandler({})).open(request, timeout=10) as response:
-            paused = json.load(response)["paused"]
+            answer = json.load(response)
+            paused = answer["paused"]
     except HTTPError as error:
         message = f"the proxy at {where} answered {error.code}"
         if error.code == 401:
@@ -58,3 +59,12 @@ def _tell(verb: str, conversation: str | None, flags: dict[str, Any]) -> None:
         raise UsageError(f"no proxy answers at {where}; name its address with --listen") from None
     names = ["all traffic" if name == "*" else name for name in paused]
     click.echo(printable(f"paused: {', '.join(names) or 'nothing'}"), err=True)
+    if answer.get("seen") is False:
+        click.echo(printable(_never_seen(conversation, shared=answer.get("state") == "shared")), err=True)
+
+
+def _never_seen(conversation: str | None, shared: bool) -> str:
+    message = f"shim: warning: this proxy has never seen a conversation named {conversation}"
+    if shared:
+        message += ", though another replica may have"
+    return f"{message}. The pause holds if one comes; the log has the names"

@@ -9,6 +9,7 @@ from shim.guard.client import ClientRequest
 from shim.guard.routes import Target
 from shim.guard.upstream import Request
 from shim.judge import Verdict
+from shim.judge.recognition.lineage import Turn
 from shim.records.redaction import Redactor
 from shim.wire import Failure
 
@@ -29,8 +30,11 @@ class CallFacts:
         self.start = time.monotonic()
         self.asked = given.request
         self.path = given.path
-        self.conversation = given.conversation  # the header's, until the call is recognised
+        self.given_name = given.conversation  # its x-shim-conversation
+        self.conversation = given.conversation  # that, or the name under which it is recognised
         self.compacted = False
+        self.turn: Turn | None = None  # if it is recognised by its history
+        self.may_be_single = False  # it starts such a conversation, which may never go on
         self.redactor = redactor
         self.target = given.target  # the client's own
         self.targets = [given.target]  # with its fallbacks, in the order in which they are tried

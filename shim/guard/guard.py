@@ -9,6 +9,7 @@ from shim.guard.facts import CallFacts
 from shim.guard.parts import Listeners, SharedByCalls, Upstreams
 from shim.guard.routes import Routes
 from shim.judge.conversation.warnings import Conversations
+from shim.judge.recognition.recogniser import Recogniser
 from shim.records.credentials import in_url
 from shim.records.redaction import Redactor
 from shim.state.baselines import Baselines
@@ -40,6 +41,7 @@ class Guard:
             breaker=Breaker(settings.breaker, state, listeners.health),
             baselines=baselines or Baselines(state),
             conversations=Conversations(),
+            recogniser=Recogniser(),
             keep_bodies=keep_bodies,
         )
         self._settings = settings
@@ -61,6 +63,11 @@ class Guard:
         id = f"{self._random.getrandbits(64):016x}"
         facts = CallFacts(id, request, self._redactor)
         return GuardedCall(self._shared, facts, client, policy, contract)
+
+    async def has_seen(self, conversation: str) -> bool:
+        """Whether it remembers a call of that conversation, or a replica has charged one to its budget."""
+        shared = self._shared
+        return shared.recogniser.knows(conversation) or await shared.bounds.has_charged(conversation)
 
 
 def own_keys(settings: Settings, routes: Routes) -> list[str]:

@@ -8,6 +8,7 @@ from shim.guard.facts import CallFacts
 from shim.guard.routes import SIMULATOR_URL, Routes, Target
 from shim.guard.upstream import Upstream
 from shim.judge.conversation.warnings import Conversations
+from shim.judge.recognition.recogniser import Recogniser
 from shim.records.record import Record
 from shim.state.baselines import Baselines
 from shim.state.bounds import Bounds
@@ -43,4 +44,5 @@ class SharedByCalls:
     breaker: Breaker
     baselines: Baselines
     conversations: Conversations
+    recogniser: Recogniser
     keep_bodies: bool

@@ -18,7 +18,7 @@ class Past:
     def judge(self, ask: Ask, reply: Reply, contract: Contract, record: Record | None = None) -> Verdict:
         signals: list[Signal] = []
         if ask.body:  # with no request saved, everything would seem to be missing from it
-            signals = self._conversations.asked(ask, contract, record.conversation if record else "")
+            signals = self._conversations.asked(ask, contract, record.given_name if record else "")
         if contract.must_survive:
             self._conversations.survivors.answered(reply, contract)
         site, sample = _sample(ask, reply, record)

@@ -104,6 +104,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     prompt_chars: int = 0
     turn: str = ""  # a digest of the last user or tool message
     conversation: str = ""  # its x-shim-conversation, or the name under which it was recognised
+    recognised: bool = False  # no header gave that name
     compacted: bool = False  # the first call of its conversation since the history was compacted
     retry_after: float | None = None  # the seconds that the error given to the client asked it to wait
     # A digest of the call site, and the sample that this reply added to its usual sizes. It stays the
@@ -116,6 +117,13 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         if self.action in NO_VERDICT:
             return self.action
         return self.verdict.kind
+
+    @property
+    def given_name(self) -> str:
+        """Its x-shim-conversation. A recognised name is a guess, which must not keep calls apart."""
+        if self.recognised:
+            return ""
+        return self.conversation
 
     @property
     def chat(self) -> bool:

@@ -44,14 +44,23 @@ class Control:
         raise Rejected(status, "no_route", f"no such route; there are {known}")
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
+        return web.json_response(await self._status())
+
+    async def _status(self) -> dict[str, object]:
         state = self._switch.current.state
         paused = sorted(await state.paused())
         losses = {"unrecorded": unrecorded(self._journals), "unlogged": stderr.dropped_lines()}
-        return web.json_response({"status": "ok", "paused": paused, **losses, **state.health()})
+        return {"status": "ok", "paused": paused, **losses, **state.health()}
 
     async def _pause(self, request: web.BaseRequest) -> web.Response:
-        await self._switch.current.state.set_paused({request.query.get("conversation") or EVERYTHING}, True)
-        return await self._health(request)
+        backend = self._switch.current
+        name = request.query.get("conversation") or EVERYTHING
+        # An unknown name is paused all the same: its agent may not have started, or may use another replica.
+        await backend.state.set_paused({name}, True)
+        status = await self._status()
+        if name != EVERYTHING:
+            status["seen"] = await backend.guard.has_seen(name)
+        return web.json_response(status)
 
     async def _resume(self, request: web.BaseRequest) -> web.Response:
         state = self._switch.current.state

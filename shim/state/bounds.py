@@ -1,5 +1,6 @@
 """Hard bounds on upstream calls: budgets and pauses."""
 
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from math import ceil
 
@@ -11,6 +12,7 @@ from shim.wire.model import CHARS_PER_TOKEN
 
 EVERYTHING = "*"
 OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
+_TABS = 8000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,38 +45,91 @@ class Bounds:
         self._overall = _budgets(settings.max_total_tokens, settings.max_calls)
         self._each = _budgets(settings.max_conversation_tokens, settings.max_conversation_calls)
         self.counts_tokens = any(not budget.cost for budget in self._overall + self._each)
+        # What first calls have used. It joins the state with a second call, so single calls leave no keys.
+        self._tabs: OrderedDict[str, Counter[str]] = OrderedDict()
 
-    def _of(self, conversation: str) -> list[Budget]:
-        if not (conversation and self._each):
-            return self._overall
-        return [Budget(f"{key}:{conversation}", *rest) for key, *rest in self._each] + self._overall
+    def _own(self, conversation: str) -> list[Budget]:
+        if not conversation:
+            return []
+        return [Budget(f"{key}:{conversation}", *rest) for key, *rest in self._each]
 
-    async def admit(self, conversation: str) -> Failure | None:
+    async def admit(self, conversation: str, may_be_single: bool = False) -> Failure | None:
         """Count one upstream call, or say why it may not be made. A refused call uses up nothing."""
-        obstacle = await self._state.admit((EVERYTHING, conversation), self._of(conversation))
+        names = (EVERYTHING, conversation)
+        if not self._each:
+            obstacle = await self._state.admit(names, self._overall)
+        elif may_be_single:
+            obstacle = await self._admit_on_tab(conversation)
+        else:
+            await self._settle(conversation)
+            obstacle = await self._state.admit(names, self._own(conversation) + self._overall)
         if obstacle is None:
             return None
         if isinstance(obstacle, str):
             what = "all traffic" if obstacle == EVERYTHING else f"conversation {conversation}"
             return Failure(429, f"shim: {what} is paused; `shim resume` lifts that", "shim_paused")
-        unit, _, scope = obstacle.key.partition(":")
+        if obstacle not in self._overall:
+            await self._settle(conversation)
+        return await self._spent(obstacle)
+
+    async def _admit_on_tab(self, conversation: str) -> str | Budget | None:
+        tab = self._tab(conversation)
+        own = self._own(conversation)
+        for budget in own:
+            if tab[budget.key] >= budget.limit:
+                return budget
+        obstacle = await self._state.admit((EVERYTHING, conversation), self._overall)
+        if obstacle is None:
+            for budget in own:
+                tab[budget.key] += budget.cost
+        return obstacle
+
+    def _tab(self, conversation: str) -> Counter[str]:
+        tab = self._tabs.setdefault(conversation, Counter())
+        if len(self._tabs) > _TABS:
+            self._tabs.popitem(last=False)
+        return tab
+
+    async def _settle(self, conversation: str) -> None:
+        if tab := self._tabs.pop(conversation, None):
+            for key, amount in tab.items():
+                await self._state.add(key, amount)
+
+    async def _spent(self, budget: Budget) -> Failure:
+        unit, _, scope = budget.key.partition(":")
         whose = f"conversation {scope}'s" if scope else "the"
-        message = f"shim: {whose} budget of {obstacle.limit:,} {unit} is spent"
+        message = f"shim: {whose} budget of {budget.limit:,} {unit} is spent"
         if unit == "tokens":
-            used = f"{await self._state.get(obstacle.key):,} used"
-            if guessed := await self._state.get(_estimated(obstacle)):
+            used = f"{await self._state.get(budget.key):,} used"
+            if guessed := await self._state.get(_estimated(budget)):
                 used += f", {guessed:,} of them estimated because usage was missing"
             message += f" ({used})"
         return BudgetSpent(
-            429, message, "shim_budget", unit=unit, limit=obstacle.limit, of_conversation=bool(scope)
+            429, message, "shim_budget", unit=unit, limit=budget.limit, of_conversation=bool(scope)
         )
 
-    async def spend(self, conversation: str, used: Tokens) -> None:
-        for budget in self._of(conversation):
-            if not budget.cost and (total := used.input + used.output):
-                await self._state.add(budget.key, total)
-                if used.estimated:
-                    await self._state.add(_estimated(budget), total)
+    async def spend(self, conversation: str, used: Tokens, may_be_single: bool = False) -> None:
+        charges = _charges(self._overall, used)
+        own = _charges(self._own(conversation), used)
+        if own and may_be_single:
+            self._tab(conversation).update(own)
+        else:
+            charges |= own
+        for key, amount in charges.items():
+            await self._state.add(key, amount)
+
+    async def has_charged(self, conversation: str) -> bool:
+        return any([await self._state.get(budget.key) for budget in self._own(conversation)])
+
+
+def _charges(budgets: list[Budget], used: Tokens) -> dict[str, int]:
+    charges = {}
+    for budget in budgets:
+        if not budget.cost and (total := used.input + used.output):
+            charges[budget.key] = total
+            if used.estimated:
+                charges[_estimated(budget)] = total
+    return charges
 
 
 def _budgets(tokens: int | None, calls: int | None) -> list[Budget]:

@@ -24,6 +24,8 @@ def _text_line(record: Record, colour: bool) -> str:
     if colour:
         kind = f"\x1b[{_COLOURS.get(record.kind, 31)}m{kind}\x1b[0m"
     rest = f"{record.upstream} {record.model}  {record.duration:.2f}s  {record.chars} chars  {record.id}"
+    if record.conversation:
+        rest += f"  {record.conversation}"
     rest = printable(f"{rest}  {outcome(record)}").rstrip()
     return f"{_clock(int(record.time))} {record.status or '---'} {kind} {rest}"
 

@@ -26,7 +26,7 @@ class ConversationContext:
         if not call.asked.ask.format.chat:
             return
         try:
-            self.warnings = conversations.asked(call.asked.ask, contract, call.conversation)
+            self.warnings = conversations.asked(call.asked.ask, contract, call.given_name)
         except Exception:
             log.exception("watching the conversation failed")
 
@@ -55,7 +55,7 @@ class ConversationContext:
         ask = attempt.ask
         signals = self.warnings
         if attempt.request.injected.fired:  # a fault may have changed what the provider was sent
-            sent = self._conversations.sent(ask, self._contract, self._call.conversation)
+            sent = self._conversations.sent(ask, self._contract, self._call.given_name)
             signals = [*{signal.name: signal for signal in signals + sent}.values()]
         if self._contract.must_survive:
             self._conversations.survivors.answered(attempt.reply, self._contract)

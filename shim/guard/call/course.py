@@ -12,6 +12,7 @@ from shim.guard.call.sending import Sender
 from shim.guard.call.targets import healthy_first
 from shim.guard.client import Client, is_quick
 from shim.guard.facts import CallFacts
+from shim.guard.naming import name_conversation, note_answer
 from shim.guard.parts import SharedByCalls
 from shim.guard.upstream import OwnTrouble
 from shim.judge import Contract
@@ -42,6 +43,7 @@ class GuardedCall:
         call = self._call
         policy = self._policy
         call.learn_keys()
+        name_conversation(call, shared.recogniser)
         for listener in shared.listeners.starts:
             listener(call)
         context = ConversationContext(call, shared.conversations, shared.baselines, self._contract)
@@ -81,8 +83,10 @@ class GuardedCall:
 
     def _record_departure(self) -> None:
         if not self._call.attempts:
+            note_answer(self._call, self._shared.recogniser, None)
             return
         last = self._call.attempts[-1]
+        note_answer(self._call, self._shared.recogniser, last)
         action: Action = "cancelled"
         if self._policy.observe and not last.cancelled:
             action = "observed"
@@ -94,6 +98,7 @@ class GuardedCall:
         answer = final_answer(self._call, self._policy, streaming)
         attempt, verdict, delivery = answer
         status = client.status or delivery.status
+        note_answer(self._call, self._shared.recogniser, attempt)
         # Before the last bytes, so that a client that has its answer can also find its record.
         publish(self._shared, self._call, attempt, verdict, delivery.action, status)
         if delivery.abort:

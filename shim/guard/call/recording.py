@@ -70,7 +70,8 @@ def _record_of(
         failed=action == "rejected",
         prompt_chars=ask.chars,
         turn=turn_of(ask),
-        conversation=redactor.name(call.conversation),
+        conversation=redactor.name(call.given_name) or call.conversation,
+        recognised=call.conversation != call.given_name,
         compacted=call.compacted,
         baseline=call.baseline,
     )

@@ -34,7 +34,7 @@ class Sender:
         shared = self._shared
         call = self._call
         if call.asked.ask.format.chat:  # budgets are sized for answers, and one index would spend them
-            call.rejection = await shared.bounds.admit(call.conversation)
+            call.rejection = await shared.bounds.admit(call.conversation, call.may_be_single)
         if call.rejection:
             return False
         is_fallback = target is not call.target
@@ -60,7 +60,8 @@ class Sender:
         if error and not isinstance(error, TooBig):
             log.error("judging failed, so the response is relayed as it came", exc_info=error)
         if shared.bounds.counts_tokens and attempt.ask.format.chat:
-            await shared.bounds.spend(call.conversation, tokens_of(attempt.ask, attempt.reply))
+            used = tokens_of(attempt.ask, attempt.reply)
+            await shared.bounds.spend(call.conversation, used, call.may_be_single)
         if not attempt.unjudged:
             model = call.redactor.name(attempt.ask.model)
             await shared.breaker.count(attempt.target.name, model, attempt.verdict, is_failure(attempt))

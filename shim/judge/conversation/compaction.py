@@ -25,7 +25,7 @@ _MESSAGES = 400_000
 _SURE = 3
 _LIKELY = 2
 _ENOUGH = 6
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"^\W*(?:\w+ )?summar(?:y|ised|ized)\b|(?:conversation|context|history|session)[ _-]summary"
     r"|compact(?:ed|ion)|summary (?:of|so far)"
     r"|(?:previous|earlier|prior) (?:conversation|context|turns|messages)",
@@ -157,7 +157,7 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
     if removed <= 0 or written < 200 or remains < old.chars * 0.75:
         return
     dropped = old.chars - remains + written
-    summary = any(_SUMMARY.search(message.text[:200]) for message in added[:_FRONT])
+    summary = any(SUMMARY.search(message.text[:200]) for message in added[:_FRONT])
     # Sliding windows and masked results write less than they drop. A refreshed block of retrieved
     # context replaces just itself, and other conversations from the same template have no summary.
     if kept:
@@ -201,7 +201,7 @@ def _added(old: History, new: History, messages: list[Message]) -> list[Message]
     swapped = [
         messages[n]
         for n in range(min(len(messages), len(old.front), _FRONT))
-        if new.sizes[n] in known and new.front[n] not in old.front and _SUMMARY.search(messages[n].text[:200])
+        if new.sizes[n] in known and new.front[n] not in old.front and SUMMARY.search(messages[n].text[:200])
     ]
     return swapped + [message for message in messages if len(message.text) not in known]
 

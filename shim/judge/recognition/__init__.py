@@ -1,0 +1,1 @@
+"""Tells which conversation a call belongs to, when no header says so."""
