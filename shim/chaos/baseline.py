@@ -11,7 +11,7 @@ from shim.chaos.sources import Source
 from shim.chaos.trace.damage import answers, reply_of
 from shim.errors import UsageError
 from shim.guard.expected.expectations import Unmet
-from shim.text import printable
+from shim.text import counted, printable
 
 _NO_CALL = (
     "Its SDK should read $OPENAI_BASE_URL, $ANTHROPIC_BASE_URL or $GOOGLE_GEMINI_BASE_URL. If it hard-codes"
@@ -39,6 +39,17 @@ def require_healthy(facts: Facts, source: Source) -> None:
     if not failed and _may_have_choked(facts):
         lines += _choking(facts, source)
     raise UsageError("\n".join([*lines, noted(fix, indent="")]))
+
+
+def difference(again: Facts, healthy: Facts, source: Source) -> str:
+    """How a second run with no faults departs from the first. Prompts and names may hold the time."""
+    if problem := _problem(again, source):
+        return problem[0]
+    if len(again.records) != len(healthy.records):
+        return f"the command made {counted(len(again.records), 'call')}, not {len(healthy.records)}"
+    if len(again.written) != len(healthy.written):
+        return f"the command wrote {counted(len(again.written), 'file')}, not {len(healthy.written)}"
+    return ""
 
 
 def _may_have_choked(facts: Facts) -> bool:

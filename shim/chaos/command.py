@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from shim.chaos.processes import Family, no_orphans
 from shim.errors import UsageError
@@ -29,6 +30,41 @@ class Exit(NamedTuple):
     stdout: str = ""  # far more of stdout alone, also without secrets
 
 
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    folder: Path
+    stdout: int
+    stderr: int
+    stdin: int = subprocess.DEVNULL
+
+
+class Process(Protocol):
+    """The leader of a session of its own."""
+
+    pid: int
+    returncode: int | None
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+Start = Callable[[Launch], Process]
+
+
+def spawn(launch: Launch) -> "subprocess.Popen[bytes]":
+    with original_limits():
+        return subprocess.Popen(
+            launch.command,
+            env=launch.environment,
+            cwd=launch.folder,
+            stdin=launch.stdin,
+            stdout=launch.stdout,
+            stderr=launch.stderr,
+            start_new_session=True,
+        )
+
+
 def without_secrets(text: str) -> str:
     """Reports become CI artifacts, and a command's words and output can hold its keys."""
     return Redactor(in_process(os.environ)).text(text)
@@ -42,9 +78,10 @@ async def execute(
     family: Family,
     stop: asyncio.Event | None = None,
     redact: Callable[[str], str] = without_secrets,
+    start: Start = spawn,
 ) -> Exit:
     """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
-    start = time.monotonic()
+    began = time.monotonic()
     both = bytearray()
     stdout = bytearray()
     tail = (both, 2 * _TAIL)  # enough to redact before the cut
@@ -55,16 +92,7 @@ async def execute(
         _drained(tail, (stdout, _STDOUT)) as out,
     ):
         try:
-            with original_limits():
-                child = subprocess.Popen(
-                    command,
-                    env=environment,
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=err,
-                    start_new_session=True,
-                )
+            child = start(Launch(command, environment, folder, out, err))
         except OSError as error:
             message = f"cannot run {redact(command[0])}: {error.strerror}"
             if " " in command[0]:
@@ -79,7 +107,7 @@ async def execute(
         try:
             await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             code = child.returncode
-            duration = time.monotonic() - start
+            duration = time.monotonic() - began
         finally:
             for wait in waits:
                 wait.cancel()
@@ -90,7 +118,7 @@ async def execute(
     return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")))
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
+def _end(child: Process) -> None:
     """Blocks on purpose: a second Ctrl-C must not leave the command writing while files are restored."""
     with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
         os.killpg(child.pid, signal.SIGTERM)

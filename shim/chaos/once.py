@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shim.app import Experiment
 from shim.chaos import clients
-from shim.chaos.command import execute
+from shim.chaos.command import Start, execute
 from shim.chaos.jobs import Job
 from shim.chaos.outcome import Facts, over_budget
 from shim.chaos.outputs import RUN_DIR, Output
@@ -26,11 +26,12 @@ HEALTHY_TIMEOUT = 600.0
 class Once:
     """`folder` traces the job's working folder."""
 
-    def __init__(self, plan: Plan, job: Job, folder: Folder, timeout: float) -> None:
+    def __init__(self, plan: Plan, job: Job, folder: Folder, timeout: float, start: Start) -> None:
         self._plan = plan
         self._job = job
         self._folder = folder
         self._timeout = timeout
+        self._start = start
         self._redactor = job.proxy.parts.redactor
         self._records: list[Record] = []
         self._expectations = Expectations(job.proxy.engine.settings.expect_call)
@@ -77,8 +78,9 @@ class Once:
         own_folder = Folder(Path(run_dir))
         self._folder.begin()
         with clients.set_up(variables) as environment:
+            environment |= own
             exit = await execute(
-                command, environment | own, self._timeout, workspace.root, family, self._stop, redact
+                command, environment, self._timeout, workspace.root, family, self._stop, redact, self._start
             )
         await engine.outlast_clients()
         # A key can show in one call, or in the output, before another call makes it known.

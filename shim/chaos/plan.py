@@ -26,6 +26,7 @@ class Plan:
     flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
     isolated: tuple[Path, ...] | None = None  # the watched paths, if runs take place in copies
     jobs: int = 1
+    preload: bool = False
     shard: tuple[int, int] = (1, 1)  # which share, of how many
 
     @property

@@ -11,16 +11,19 @@ from pathlib import Path
 
 from shim.app import Experiment
 from shim.chaos.advice import require_politeness
-from shim.chaos.baseline import require_healthy
+from shim.chaos.baseline import difference, require_healthy
+from shim.chaos.command import Start, spawn
 from shim.chaos.forecast import Forecast
 from shim.chaos.jobs import Job, share
 from shim.chaos.once import HEALTHY_TIMEOUT, Once
 from shim.chaos.outcome import Facts, explain, hollow
 from shim.chaos.outputs import RUN_DIR
 from shim.chaos.plan import Plan
+from shim.chaos.preload.forks import CannotPreload, Forks
+from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result, Run
 from shim.chaos.sources import Source
-from shim.chaos.stalls import Stalls
+from shim.chaos.stalls import Stalls, has_stall
 from shim.chaos.trace.folder import Folder
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -46,7 +49,9 @@ class Runner:
 
     healthy: Facts  # once `begin` has returned
 
-    def __init__(self, jobs: list[Job], plan: Plan, source: Source, progress: Progress) -> None:
+    def __init__(
+        self, jobs: list[Job], plan: Plan, source: Source, progress: Progress, forks: Forks | None = None
+    ) -> None:
         proxy = jobs[0].proxy
         self._jobs = jobs
         self._proxy = proxy
@@ -54,6 +59,8 @@ class Runner:
         self._plan = plan
         self._source = source
         self._progress = progress
+        self._forks = forks
+        self._start: Start = forks.watch if forks else spawn
         ours = [self._settings.journal, self._settings.record, *map(Path, plan.outputs)]
         self._folder = Folder(Path.cwd(), filter(None, ours))
         self._redactor = proxy.parts.redactor
@@ -68,11 +75,32 @@ class Runner:
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self.healthy = healthy
+        if self._forks:
+            await self._preload(self._forks)
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
         )
         result.hollow = hollow(healthy)
         return result
+
+    async def _preload(self, forks: Forks) -> None:
+        """Forks are used only if one, in another job's folder, does what the healthy run did."""
+        timeout = self._timeout()
+        experiment = self._experiment(timeout, self._source.budget)
+        experiment = replace(experiment, settings=_unrecorded(experiment.settings))
+        self._start = forks.fork
+        try:
+            await self._jobs[0].prepare()
+            await asyncio.to_thread(forks.preload)
+            forked = await self._once(self._jobs[-1], experiment, timeout)
+            if found := difference(forked, self.healthy, self._source):
+                raise CannotPreload(f"in a fork, {found}")
+        except CannotPreload as why:
+            self._start = spawn
+            say(f"--preload is off, and each run starts anew: {self._redactor.text(str(why))}")
+
+    def _timeout(self) -> float:
+        return self._plan.timeout or round(10 + 5 * self.healthy.exit.duration)
 
     async def play(self, scenarios: Iterable[Scenario]) -> list[Run]:
         """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
@@ -115,7 +143,9 @@ class Runner:
 
         indexes = range(len(variants))
         if len(self._jobs) > 1 and len(variants) > 1:
-            await share(self._jobs, indexes, partial(play, is_alone=False))
+            # A stall takes long and needs no CPU, so it goes beside the others and not after them.
+            stalls_first = sorted(indexes, key=lambda index: not has_stall(variants[index].scenario))
+            await share(self._jobs, stalls_first, partial(play, is_alone=False))
         for index in indexes:
             if index not in runs:
                 await play(self._jobs[0], index, is_alone=True)
@@ -124,7 +154,7 @@ class Runner:
     async def _play(self, job: Job, variant: _Variant) -> tuple[Run, bool]:
         """The run, and whether the timeout ended it."""
         healthy = self.healthy
-        timeout = self._plan.timeout or round(10 + 5 * healthy.exit.duration)
+        timeout = self._timeout()
         experiment = self._experiment(timeout, 20 + 10 * len(healthy.records), variant)
         stalls = Stalls(timeout, patience=1 + healthy.exit.duration)
         may_end_early = stalls.applies_to(variant.scenario) and not variant.shield
@@ -186,7 +216,7 @@ class Runner:
         if self._plan.isolated is not None:  # no earlier run has left anything in a copy
             outputs = [Path(name).expanduser() for name in self._plan.outputs if RUN_DIR not in name]
             folder = Folder(job.workspace.root, map(job.workspace.located, outputs))
-        facts = await Once(self._plan, job, folder, timeout).run(experiment, stalls)
+        facts = await Once(self._plan, job, folder, timeout, self._start).run(experiment, stalls)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts

@@ -23,6 +23,10 @@ class _Open:
     since: float
 
 
+def has_stall(scenario: Scenario) -> bool:
+    return any(isinstance(fault, Stall) for phase in scenario.timeline for fault in phase.faults)
+
+
 class Stalls:
     """Of one run without the guard. A stall counts once it has lasted for `patience`."""
 

@@ -45,7 +45,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
 _NOT_HERE += ["webhook", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
-_NOT_REPEATED |= {"jobs", "shard", "known", "update_known", *EXPLORE_FLAGS}
+_NOT_REPEATED |= {"jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
 
 
 class _WithCommand(click.Command):
@@ -126,12 +126,14 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
             if workspace.set_aside:
                 say(workspace.set_aside)
     known.apply(result)
-    for line in terminal.report(result):
-        click.echo(line, err="-" in files.values())
-    for kind, file in files.items():
-        _write(file, _WRITERS[kind](result), "w")
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _write(summary, reports.as_markdown(result), "a")
+    try:
+        for line in terminal.report(result):
+            click.echo(line, err="-" in files.values())
+    finally:  # `| head` closes the pipe, and must not cost the reports
+        for kind, file in files.items():
+            _write(file, _WRITERS[kind](result), "w")
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            _write(summary, reports.as_markdown(result), "a")
     if explorer and explorer.killed:
         raise explorer.killed
     sys.exit(1 if result.failures else 0)
@@ -219,10 +221,12 @@ def _warn(plan: Plan, watched: list[Path], explored: int | None, proxy: Proxy, p
     for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
     runs = explored or len(plan.share) * len(plan.shields)
+    healthy = 2 if plan.preload else 1
     if plan.sweep:
-        times = f"once, then up to {counted(runs, 'time')} for each of its calls"
+        first = "twice" if plan.preload else "once"
+        times = f"{first}, then up to {counted(runs, 'time')} for each of its calls"
     else:
-        times = f"up to {counted(runs + 1, 'time')}"
+        times = f"up to {counted(runs + healthy, 'time')}"
     say(f"running `{plan.shown}` {times}, against {provider}")
     if plan.isolated is not None:
         say(f"it runs for real, {plan.jobs} at a time, in copies of this folder, with SHIM_CHAOS=1")

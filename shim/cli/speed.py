@@ -1,6 +1,7 @@
 """The options of `shim chaos` that make it quicker."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from shim.chaos.outputs import RUN_DIR
+from shim.chaos.preload.program import program_of
 from shim.chaos.runner import Plan
 from shim.errors import UsageError
 
@@ -17,6 +19,9 @@ _OPTIONS = [
     click.option("--isolate", is_flag=True, help="Give each run its own copy of this folder."),
     click.option(
         "--jobs", metavar="N", type=click.IntRange(1, MAX_JOBS), help="Make N runs at once, each isolated."
+    ),
+    click.option(
+        "--preload", is_flag=True, help="Import a Python command's packages once. Runs are isolated."
     ),
     click.option("--shard", metavar="I/N", help="Play only the Ith of N shares of the scenarios."),
 ]
@@ -35,7 +40,12 @@ def with_speed(plan: Plan, flags: dict[str, Any]) -> Plan:
             raise UsageError(
                 f"--shard {flags['shard']} gets no scenario; use at most {len(plan.scenarios)} shards"
             )
-    if not (flags["isolate"] or flags["jobs"]):
+    if flags["preload"]:
+        if sys.platform != "linux":
+            raise UsageError("--preload works only on Linux")
+        program_of(plan.command, Path.cwd())
+        plan = replace(plan, preload=True)
+    if not (flags["isolate"] or flags["jobs"] or flags["preload"]):
         return plan
     paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
     repeated = tuple(word for word in plan.flags if word != "--isolate")

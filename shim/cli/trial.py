@@ -3,11 +3,13 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 
 import click
 
 from shim.app import Proxy, running
 from shim.chaos.jobs import Job, isolated
+from shim.chaos.preload.forks import Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.chaos.runner import Plan, Progress, Runner
@@ -77,7 +79,8 @@ def trial(
             if contents.notice:
                 say(contents.notice)
             async with isolated(plan.jobs, proxy, _environment, contents) as jobs:
-                return await drive(Runner(jobs, plan, source, progress))
+                with Forks() if plan.preload else nullcontext() as forks:
+                    return await drive(Runner(jobs, plan, source, progress, forks))
 
     try:
         result = run_loop(main(), json_log=settings.log == "json")

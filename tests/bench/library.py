@@ -35,11 +35,16 @@ def main():
     if not environment.exists():
         app.install(environment)
     print("| shim | Scenarios | Time | Outcomes |\n| --- | --- | --- | --- |")
-    own = measure(f"--jobs {options.jobs}", app, environment, ["--jobs", options.jobs])
+    jobs = ["--jobs", options.jobs]
+    times = {
+        " ".join(flags): measure(" ".join(flags), app, environment, flags)
+        for flags in (jobs, [*jobs, "--preload"])
+    }
     if options.before:
         with patch.object(sys, "executable", options.before):
             before = measure("before", app, environment, [])
-        print(f"\n{own / before:.2f} of the earlier time")
+        for name, seconds in times.items():
+            print(f"{name}: {seconds / before:.2f} of the earlier time")
 
 
 if __name__ == "__main__":

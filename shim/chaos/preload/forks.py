@@ -1,0 +1,105 @@
+"""Starts the runs of a Python command as forks of one process that has made its imports."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from shim.chaos.command import Launch, Process, spawn
+from shim.chaos.preload.program import program_of
+from shim.errors import UsageError
+
+_INSIDE = str(Path(__file__).with_name("inside.py"))
+
+
+class CannotPreload(Exception):
+    """A fork would not do what a new process does."""
+
+
+class Forks:
+    """Start the healthy run with `watch`, then call `preload`, and start the others with `fork`."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._notes = Path(self._stack.enter_context(TemporaryDirectory(prefix="shim-preload-")), "notes")
+        self._line, self._far_end = map(self._stack.enter_context, socket.socketpair())
+        self._answers = self._stack.enter_context(self._line.makefile("rb"))
+        self._watched: Launch | None = None
+        self._read: dict[str, str | None] = {}  # the variables that imports read, as they saw them
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def watch(self, launch: Launch) -> Process:
+        self._watched = launch
+        return spawn(self._inside("watch", launch))
+
+    def preload(self) -> None:
+        """Blocks for as long as the imports take."""
+        assert self._watched
+        if not self._notes.exists():
+            raise CannotPreload("the program ends without Python's own clean-up")
+        launch = replace(
+            self._inside("serve", self._watched),
+            stdin=self._far_end.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        server = self._stack.enter_context(spawn(launch))
+        self._stack.callback(server.kill)
+        self._far_end.close()
+        if not (answer := self._answer()):
+            raise CannotPreload("an import ends the process")
+        if answer["problems"]:
+            raise CannotPreload(answer["problems"][0])
+        self._read = {name: launch.environment.get(name) for name in answer["read"]}
+
+    def fork(self, launch: Launch) -> Process:
+        for name, value in self._read.items():
+            if launch.environment.get(name) != value:
+                raise CannotPreload(f"an import reads ${name}, which differs between runs")
+        request = {
+            "program": program_of(launch.command, launch.folder).words,
+            "environment": dict(launch.environment),
+            "folder": str(launch.folder),
+        }
+        socket.send_fds(self._line, [b"\0"], [launch.stdout, launch.stderr])
+        self._line.sendall(json.dumps(request).encode() + b"\n")
+        if not (pid := self._answer()):
+            raise UsageError("the process that --preload forks from has ended")
+        return _Orphan(pid)
+
+    def _inside(self, mode: str, launch: Launch) -> Launch:
+        python, words = program_of(launch.command, launch.folder)
+        return replace(launch, command=[*python, _INSIDE, mode, str(self._notes), *words])
+
+    def _answer(self) -> Any:
+        return json.loads(self._answers.readline() or "null")
+
+
+class _Orphan:
+    """A process that fell to us, since we take in orphans during a run. Popen cannot adopt one."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+        self._reaper = threading.Thread(target=self._reap, daemon=True)
+        self._reaper.start()
+
+    def _reap(self) -> None:
+        self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def wait(self, timeout: float | None = None) -> int:
+        self._reaper.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
+        return self.returncode

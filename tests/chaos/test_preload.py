@@ -1,0 +1,110 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from shim.chaos.preload.program import program_of
+from shim.errors import UsageError
+from tests.chaos.conftest import PRELUDE
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="--preload needs Linux")
+
+COUNTS_IMPORTS = "import os; open(os.environ['IMPORTS'], 'a').write('x')\n"
+PROGRAM = """
+import heavy, own
+try:
+    text = ask()
+except OSError as error:
+    sys.exit(f"{sys.argv[1:]} {error.code} {own.__file__ == os.path.abspath('own.py')}")
+Path(os.environ["SHIM_RUN_DIR"], "brief.md").write_text(text)
+"""
+
+
+@pytest.fixture
+def app(tmp_path, tmp_path_factory, monkeypatch):
+    """A program with its own module and an installed one, whose imports the returned file counts."""
+
+    def write(installed="", program=PROGRAM):
+        base = tmp_path_factory.mktemp("user")
+        packages = base / f"lib/python3.{sys.version_info.minor}/site-packages"
+        packages.mkdir(parents=True)
+        (packages / "heavy.py").write_text(COUNTS_IMPORTS + installed)
+        (tmp_path / "own.py").write_text("")
+        (tmp_path / "app.py").write_text(PRELUDE + program)
+        monkeypatch.setenv("PYTHONUSERBASE", str(base))
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(packages), str(Path(__file__).parents[2])]))
+        monkeypatch.setenv("IMPORTS", str(base / "imports"))
+        return base / "imports"
+
+    return write
+
+
+@pytest.mark.parametrize("start", [["app.py"], ["-u", "-m", "app"]])
+async def test_runs_are_forks_with_their_own_folder_output_and_status(chaos, app, scenario, start):
+    imports = app()
+    names = [
+        scenario("down", {"fault": "http_error", "status": 503}),
+        scenario("blank", {"fault": "empty"}),
+        scenario("slow", {"fault": "stall", "lasts": 0.01}),
+    ]
+    ran = await chaos(*names, "--preload", "--jobs", "2", "--no-intercept", "--", sys.executable, *start, "x")
+    assert ran.outcomes == ["failed-loudly", "silent-failure", "survived"], ran.err
+    assert ran.runs[0]["evidence"][0] == "exit 1: ['x'] 503 True"
+    assert imports.read_text() == "xx"  # the healthy run, and the process that the others are forked from
+    assert "--preload" not in ran.runs[1]["reproduce"]
+
+
+@pytest.mark.slow
+async def test_a_fork_that_hangs_is_ended(chaos, app, scenario):
+    app()
+    name = scenario("stuck", {"fault": "stall"})
+    ran = await chaos(name, "--preload", "--timeout", "2", "--", sys.executable, "app.py")
+    assert ran.outcomes == ["hung"], ran.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("installed", "program", "why"),
+    [
+        ("os.environ['SHIM_RUN_DIR']", PROGRAM, "an import reads $SHIM_RUN_DIR, which differs between runs"),
+        ("log = open('/dev/zero')", PROGRAM, "an import keeps /dev/zero open"),
+        (
+            "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
+            PROGRAM,
+            "an import starts a thread",
+        ),
+        (
+            "os.getenv('MODE')",
+            "os.environ['MODE'] = 'a'" + PROGRAM,
+            "the program sets $MODE, which an import reads",
+        ),
+        ("", PROGRAM + "os._exit(0)", "the program ends without Python's own clean-up"),
+        (
+            "here = os.getcwd()",
+            PROGRAM + "Path(heavy.here, 'out.md').write_text(text)",
+            "in a fork, the command wrote 1 file, not 2",
+        ),
+    ],
+)
+async def test_runs_start_anew_where_a_fork_would_differ(chaos, app, scenario, installed, program, why):
+    app(installed, program)
+    name = scenario("blank", {"fault": "empty"})
+    ran = await chaos(name, "--preload", "--jobs", "2", "--no-intercept", "--", sys.executable, "app.py")
+    assert f"--preload is off, and each run starts anew: {why}" in " ".join(ran.err.split())
+    assert ran.outcomes == ["silent-failure"]
+
+
+def test_a_script_names_its_own_python(tmp_path):
+    script = tmp_path / "tool"
+    script.write_text("#!/usr/bin/env python3\n")
+    script.chmod(0o700)
+    assert program_of(["./tool", "-v"], tmp_path) == (["/usr/bin/env", "python3"], [str(script), "-v"])
+
+
+@pytest.mark.parametrize(
+    "command", ["sh -c true", "python -c pass", "python", "python gone.py", "no-such-tool"]
+)
+def test_other_commands_are_refused(command, tmp_path):
+    with pytest.raises(UsageError, match="--preload needs `python SCRIPT`"):
+        program_of(command.split(), tmp_path)
