@@ -109,7 +109,7 @@ def explain(run: Run, facts: Facts, healthy: Facts) -> None:
     run.evidence = reasons + [line for record in culprits[:_SHOWN] for line in _story(record, facts, work)]
     if len(culprits) > _SHOWN:
         run.evidence.append(f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}")
-    if run.outcome in _BY_THE_WORK and not facts.verify:
+    if run.outcome in _BY_THE_WORK and not (facts.verify or facts.unmet):
         run.evidence += work.notes
     run.evidence += strays
     run.fix = FIXES.get(run.outcome, "")

@@ -56,6 +56,7 @@ class Incidents:
             throttle.flush()
 
     def run_failed(self, status: int, unmet: Sequence[Unmet], undone: Sequence[Record]) -> None:
+        self.flush()  # so that the verdict on the run is the last word
         reasons = [each.sentence + _lead(each.record) for each in unmet]
         if undone:
             causes = ", ".join(dict.fromkeys(map(_cause, undone)))
