@@ -21,6 +21,11 @@ def session(text):
     return [(re.sub(r"  +# .*", "", command), shown) for command, _, shown in steps]
 
 
+def shows(shown, output):
+    """In what a page shows, `…` stands for the part of a line that differs from run to run."""
+    return re.search(".*".join(map(re.escape, shown.strip().split("…"))), output)
+
+
 class Terminal:
     def __init__(self, stack, folder, proxy):
         """`proxy` is the one that a page assumes to be running."""
@@ -47,12 +52,25 @@ class Terminal:
         output, _ = await process.communicate()
         return process.returncode, output.decode()
 
+    async def _in_background(self, command):
+        """Another program's server, whose last word is its port."""
+        process = await self._start(f"exec {command}")
+        self._stack.push_async_callback(process.communicate)
+        self._stack.callback(process.terminate)
+        await until(lambda: listening(int(command.split()[-1])))
+        return 0, ""
+
     async def type(self, command):
         """Gives the exit status and output. A server gives 0 once it listens, and is left running."""
         for old, new in self.swaps.items():
             command = re.sub(old, new, command)
         if command.startswith("curl "):
             program("curl")
+        if command.startswith("cd "):
+            self.folder /= command.removeprefix("cd ")
+            return 0, ""
+        if command.endswith(" &"):
+            return await self._in_background(command.removesuffix(" &"))
         if not _SERVER.match(command):
             return await self.run(command)
         port = free_port()

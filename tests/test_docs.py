@@ -19,9 +19,10 @@ from shim.guard.routes import Routes, joined
 from shim.judge.table import FAULTS, SIDE_FAULTS, WARNINGS
 from tests import manual
 from tests.audit.test_command import sensible
+from tests.bench.targets import free_port
 from tests.builders import request
 from tests.fake import HEALTHY, Answer, fails, says
-from tests.terminal import Terminal, session
+from tests.terminal import Terminal, session, shows
 from tests.tools import Redis
 
 ROOT = Path(__file__).parents[1]
@@ -74,6 +75,8 @@ def prepare(stack, tmp_path, proxy, fake, post):
             stack.push_async_callback(redis.stop)
             terminal.swaps["redis.internal:6379"] = f"127.0.0.1:{redis.port}"
             terminal.swaps["^redis-cli"] = f"redis-cli -e -p {redis.port} -a PASSWORD"
+        elif page == "nightly":
+            terminal.swaps["8799"] = str(free_port())
         elif page == "toxiproxy":
             point = f'Toxiproxy().update_api_consumer("127.0.0.1", {terminal.swaps["8474"]})'
             code = f'from toxiproxy import Toxiproxy; {point}; exec(open("toxics.py").read())'
@@ -119,7 +122,7 @@ async def test_a_pages_commands_and_yaml_work(page, prepare, http):
                 command += " --dry-run"
             status, output = await terminal.type(command)
             assert status == bool(EXITS_1.match(command)), f"{command}\n{output}"
-            assert shown.strip() in output, command
+            assert shows(shown, output), f"{command}\n{output}"
             if command.startswith("mitm") and "-nr" not in command:
                 path, sent = request("openai-chat")
                 provider = terminal.proxy.url
