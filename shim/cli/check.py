@@ -80,6 +80,7 @@ def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Rep
         raise ValueError("the response's body was not saved")
     ask = read_ask(exchange.url, exchange.request or {})
     assert ask
+    ask.limit = exchange.raised_limit or ask.limit
     reply = read_saved(ask, exchange.body or b"", exchange.status, exchange.end)
     contract = settings.contract_for(settings.policy_for(ask.model, urlsplit(exchange.url).hostname or ""))
     return ask, reply, past.judge(ask, reply, contract, exchange.record)

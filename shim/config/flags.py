@@ -28,6 +28,12 @@ OPTIONS = {
     "attempts": ("N", "Upstream calls per request, in all. Default 3."),
     "hold": ("first|calls|full", "What a stream holds back, and so can recover. Default calls."),
     "stall": ("DURATION", "Longest time without progress, such as 2s. Default 360s, for streams only."),
+    "first-token": (
+        "DURATION",
+        "Longest wait for an attempt's first output, in place of --stall.",
+    ),
+    "deadline": ("DURATION", "Longest time for a whole call, with its retries and their waits."),
+    "raise-limit": ("N", "Ask again for a reply that was cut at its limit, with up to N output tokens."),
     "min-chars": ("N", "Text shorter than this is a failure."),
     "expect-json": ("", "Text that is not JSON is a failure."),
     "enforce": ("WARNING…", "Treat this warning as a failure."),

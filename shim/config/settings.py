@@ -106,6 +106,9 @@ class Policy(Model):
     backoff: Duration = 0.5
     hold: Hold = "calls"
     stall: Annotated[Duration, Field(gt=0)] | None = None
+    first_token: Annotated[Duration, Field(gt=0)] | None = None
+    deadline: Annotated[Duration, Field(gt=0)] | None = None
+    raise_limit: NonNegativeInt = 0
     min_chars: NonNegativeInt = 0
     expect_json: bool = False
     observe: bool = False

@@ -4,7 +4,8 @@ import time
 
 from multidict import CIMultiDict
 
-from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.attempt.handling import Deadline, Handling
+from shim.guard.attempt.machine import Attempt
 from shim.guard.client import ClientRequest
 from shim.guard.routes import Target
 from shim.guard.upstream import Request
@@ -17,8 +18,10 @@ from shim.wire import Failure
 class AddressedAttempt(Attempt):
     """An attempt, with the request that was sent and where it went."""
 
-    def __init__(self, request: Request, target: Target, handling: Handling, now: float) -> None:
-        super().__init__(request.ask, handling, now)
+    def __init__(
+        self, request: Request, target: Target, handling: Handling, now: float, deadline: Deadline
+    ) -> None:
+        super().__init__(request.ask, handling, now, deadline)
         self.request = request
         self.target = target
 
@@ -39,6 +42,8 @@ class CallFacts:
         self.target = given.target  # the client's own
         self.targets = [given.target]  # with its fallbacks, in the order in which they are tried
         self.attempts: list[AddressedAttempt] = []
+        self.raised_limit = 0  # on output tokens, for the attempts to come
+        self.cuts: list[AddressedAttempt] = []  # the attempts that it was raised for
         self.rejection: Failure | None = None  # why the first attempt, or the next, was not made
         self.request_verdict: Verdict | None = None  # if the request itself was the reason
         self.baseline: tuple[str, int] | None = None  # a call site, and the size that this call taught it

@@ -287,7 +287,7 @@ def sealing(upstream: Upstream) -> Upstream:
 
     async def send(request: Request) -> Response:
         is_live = request.url.host != SIMULATOR_URL.host
-        request.sealed = is_live and not request.resign and bool(sigv4.signature(request.headers))
+        request.sealed = is_live and request.signed_by_client
         return await upstream(request)
 
     return send

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.guard.sigv4 import Scope
+from shim.guard.sigv4 import Scope, signature
 from shim.wire import Ask, Failure, Json, read_ask
 from shim.wire.jsonish import dumps
 
@@ -60,6 +60,7 @@ class Request:
     injected: Injected = field(default_factory=Injected)
     resign: Scope | None = None  # set where the proxy signs it for AWS in the client's place
     sealed: bool = False  # a provider will check the client's signature of this very body
+    raised_from: Ask | None = None  # what the client asked, where the guard has raised its limit
 
     def with_body(self, body: Json, url: URL | None = None) -> "Request":
         url = url or self.url
@@ -67,6 +68,16 @@ class Request:
         headers.popall("Content-Encoding", None)
         ask = read_ask(url.raw_path_qs, body) or self.ask
         return Request(url, headers, dumps(body), ask, self.route, self.injected, self.resign)
+
+    def with_limit(self, limit: int) -> "Request":
+        raised = self.with_body(self.ask.format.with_limit(self.ask.body, limit))
+        raised.raised_from = self.ask
+        return raised
+
+    @property
+    def signed_by_client(self) -> bool:
+        """Whether it goes out under the client's AWS signature, which covers the body and soon expires."""
+        return not self.resign and signature(self.headers) is not None
 
 
 @dataclass(slots=True)

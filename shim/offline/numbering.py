@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from shim.guard.upstream import Injected, Request
+from shim.wire import Ask
 
 _REMEMBERED = 256  # calls that can still be retried
 
@@ -15,7 +16,10 @@ class _Call(NamedTuple):
 
 
 class Numbering:
-    """A retry keeps the number of the call that a fault damaged, so no fault uses up a scripted reply."""
+    """A retry keeps the number of the call that a fault damaged, so no fault uses up a scripted reply.
+
+    So does a call that the guard makes again with a higher limit.
+    """
 
     def __init__(self) -> None:
         self._count = 0
@@ -23,7 +27,7 @@ class Numbering:
 
     def number(self, request: Request) -> int:
         ask = request.ask
-        if retried := next((call for call in self._recent if _retries(request, call)), None):
+        if retried := self._retried(request):
             self._recent.remove(retried)
             self._recent.append(retried._replace(injected=request.injected))
             return retried.number
@@ -35,10 +39,15 @@ class Numbering:
         del self._recent[:-_REMEMBERED]
         return self._count
 
+    def _retried(self, request: Request) -> _Call | None:
+        if request.raised_from:
+            return next((call for call in reversed(self._recent) if _asks_again(request.ask, call)), None)
+        damaged = (call for call in self._recent if call.injected.damaged)
+        return next((call for call in damaged if _asks_again(request.ask, call)), None)
 
-def _retries(request: Request, call: _Call) -> bool:
+
+def _asks_again(ask: Ask, call: _Call) -> bool:
     """Whether it asks the same again, perhaps with a nudge added."""
-    ask = request.ask
-    if not call.injected.damaged or call.instructions not in ask.instructions:
+    if call.instructions not in ask.instructions:
         return False
     return any(call.question in message.text for message in ask.messages[-3:])

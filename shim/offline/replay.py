@@ -64,6 +64,8 @@ class Replay:
         ask = request.ask
         if not ask.format.chat:
             return await self._beside_chat(request)
+        if request.raised_from:
+            return await self._with_higher_limit(request, request.raised_from)
         key = _digest(request.ask)
         index = self._take(self._exact.get(key))
         if index is None:
@@ -81,9 +83,23 @@ class Replay:
                 return await self._miss(request)
             return self._missed(request)
         self._given[key] = index
+        return await self._serve(request, index)
+
+    async def _with_higher_limit(self, request: Request, first: Ask) -> Response:
+        """A recording holds more than the cut reply only if it was a fault that cut it."""
+        index = self._given.get(_digest(first))
+        if index is None and self._miss:
+            return await self._miss(request)
+        if index is None or not self._served[index].damaged:
+            return _no_answer(request, "it holds no longer reply than the one that was cut")
+        return await self._serve(request, index)
+
+    async def _serve(self, request: Request, index: int) -> Response:
         self._served[index] = request.injected
         recorded, exchange = self._exchanges[index]
-        return await _response(ask, recorded, exchange)
+        if exchange.raised_limit:  # in place, so that the guard judges the reply by the limit that it had
+            request.ask = request.with_limit(exchange.raised_limit).ask
+        return await _response(request.ask, recorded, exchange)
 
     async def _beside_chat(self, request: Request) -> Response:
         if exchange := self._side.take(request.ask):

@@ -35,10 +35,18 @@ class Exchange:
     end: End = "complete"
     record: Record | None = None
 
+    @property
+    def raised_limit(self) -> int:
+        """The limit on output tokens that the response had in place of the request's, if any."""
+        if self.record:
+            return self.record.raised_limit
+        return 0
+
     def read(self) -> tuple[Ask, Reply]:
         """For an exchange whose URL is in one of the formats."""
         ask = read_ask(self.url, self.request or {})
         assert ask
+        ask.limit = self.raised_limit or ask.limit
         return ask, read_reply(ask, self.body or b"", self.status, self.end)
 
     @classmethod

@@ -17,7 +17,8 @@ Action = Literal[
     "forwarded", "repaired", "relabelled", "failed", "rejected", "cancelled", "unjudged", "observed"
 ]
 NO_VERDICT = ("cancelled", "unjudged")  # the call was never judged to its end
-OWN_TROUBLE = ("shutdown", "overloaded")  # the signals of an attempt that the proxy itself could not finish
+# The signals of an attempt that the proxy itself could not finish, or had no time for.
+OWN_TROUBLE = ("shutdown", "overloaded", "late-start")
 
 
 def is_own_trouble(verdict: Verdict) -> bool:
@@ -78,6 +79,7 @@ class Try(Struct, omit_defaults=True):
     faults: tuple[str, ...] = ()  # injected faults that fired
     skipped: tuple[str, ...] = ()  # those that could not apply, each with the reason
     damaged: bool = False  # a fault removed content or failed the call
+    raised_limit: int = 0  # the limit on output tokens that it had in place of the client's
 
 
 class Record(Struct, omit_defaults=True, kw_only=True):
@@ -107,6 +109,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     recognised: bool = False  # no header gave that name
     compacted: bool = False  # the first call of its conversation since the history was compacted
     retry_after: float | None = None  # the seconds that the error given to the client asked it to wait
+    raised_limit: int = 0  # that of the attempt that was given
     # A digest of the call site, and the sample that this reply added to its usual sizes. It stays the
     # last field, so that a restart can find it without parsing the line.
     baseline: tuple[str, int] | None = None

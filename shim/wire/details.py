@@ -56,6 +56,17 @@ def unwritten_tokens(usage: Usage) -> int:
     return sum(count(value) or 0 for key, value in _usage_fields(usage) if key in unwritten)
 
 
+def generated_tokens(reply: Reply) -> int:
+    """Zero if they were not counted. Some hosts count hidden reasoning only in their total."""
+    usage = reply.usage
+    if not usage:
+        return 0
+    total = count(obj(usage.native).get("total_tokens")) or 0
+    if not usage.input:
+        return usage.output or 0
+    return max(usage.output or 0, total - usage.input)
+
+
 def asks_for_reasoning(ask: Ask) -> bool:
     fields = ask.body | obj(ask.body.get("additionalModelRequestFields"))
     return any(fields.get(key) for key in ("thinking", "think", "reasoning", "reasoning_effort"))

@@ -21,6 +21,9 @@ _SPELLINGS = {
     Ending.PAUSE: "pause_turn compaction continuation steered queued in_progress",
 }
 _MEANINGS = {word: ending for ending, words in _SPELLINGS.items() for word in words.split()}
+_OTHER_CUTS = frozenset(
+    "model_length model_context_window_exceeded max_messages reasoning_deadline_exceeded".split()
+)
 
 # The first word found in an error's type, code or status gives the HTTP status that it deserves.
 _STATUSES = {
@@ -56,6 +59,11 @@ def meaning(claimed: str) -> Ending:
 def names_a_loop(claimed: str | None) -> bool:
     """Whether the server's own loop detector ended the reply."""
     return (claimed or "").lower().startswith("repetition")
+
+
+def names_another_cut(claimed: str | None) -> bool:
+    """Whether a reply was cut by something other than its limit on output, such as the context window."""
+    return (claimed or "").lower() in _OTHER_CUTS
 
 
 def failure(error: Any) -> Failure:

@@ -299,6 +299,10 @@ class Format(ABC):
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return path, {**body, "model": model}
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        """A copy of a request's body that allows this many output tokens."""
+        return {**body, "max_tokens": limit}
+
     def rewrite_message(self, message: Message, text: str) -> None:
         """Replace a message's text in the request body."""
         message.holder[message.key] = message.text = text

@@ -38,6 +38,14 @@ class Slot(NamedTuple):
     snapshot: bool = False
 
 
+class Overdue(NamedTuple):
+    """The time limit that a reply passed."""
+
+    limit: Literal["stall", "first-token", "deadline"]
+    seconds: float
+    taken: float = 0.0  # by earlier attempts, of a deadline
+
+
 @dataclass(slots=True, eq=False)
 class Part:
     """One block of output. A call's text is its arguments."""
@@ -128,6 +136,7 @@ class Reply:
     ending: Ending | None = None
     terminated: bool = False  # the format's terminator came, or the JSON document closed
     end: End = "complete"
+    overdue: Overdue | None = None  # why the end is `stalled`; a file does not say
     usage: Usage | None = None
     failure: Failure | None = None
     size: int = 0  # characters in all parts

@@ -5,23 +5,20 @@ A driver reports what happens, with the time:
     on_headers, then on_bytes for each chunk, then one of on_end, on_break, on_stall and on_cancel
 
 It sends the client whatever `on_bytes` returns, stops reading once `cut` is set, and asks `on_time` when
-`deadline` comes. After the end, `judge` sets `verdict`.
+`due` or the deadline comes. After the end, `judge` sets `verdict`.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from math import inf, isfinite
 
 from multidict import CIMultiDict
 
 from shim.guard.attempt.gate import Gate
+from shim.guard.attempt.handling import NO_DEADLINE, Deadline, Handling
 from shim.guard.upstream import Broken, OwnTrouble, Unreachable
 from shim.judge import Contract, Kind, Signal, Verdict, judge
 from shim.judge.signals.runaway import Loops
 from shim.wire import Ask, End, Event, Failure, Role, TooBig
-
-if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
-    from shim.config.settings import Hold
 
 # Characters of output between looks for a runaway. A look joins the part's text, so in a long reply
 # they are spaced by a share of its size.
@@ -34,20 +31,8 @@ _FOREIGN = "the answer is not in the format that its path suggests"
 _UNDECIDED = Verdict("interrupted")
 
 
-class Handling(NamedTuple):
-    """What the machine needs to know of a policy."""
-
-    hold: "Hold" = "calls"
-    stall: float = inf
-    observe: bool = False
-    forwarded: Sequence[Kind] = ()  # failures that the client is to get whole, so they are not cut short
-    keep_text: bool = False
-    keep_body: bool = False
-    max_bytes: float = inf  # a longer response is relayed unjudged
-
-
 class Attempt:
-    def __init__(self, ask: Ask, handling: Handling, now: float) -> None:
+    def __init__(self, ask: Ask, handling: Handling, now: float, deadline: Deadline = NO_DEADLINE) -> None:
         self.ask = ask
         self.reader = ask.format.reader(ask, status=0, keep_text=handling.keep_text)
         self.reply = self.reader.reply
@@ -64,14 +49,16 @@ class Attempt:
         self.start = self.finish = now
         self.heard = -inf  # when the provider last sent anything
         self.first_token: float | None = None
-        self.deadline = now + handling.stall  # when it has stalled, unless it makes progress
+        self.due = now + (handling.first_token or handling.stall)  # it has stalled then, without progress
+        self.deadline = deadline
+        self._progressed = False
         self.blank = b""  # whitespace ahead of a whole body, which the client has not had
         self.unsent: list[bytes] = []  # the provider's own bytes, when nothing is being changed
         self.body: list[bytes] | None = [] if handling.keep_body else None
         self._handling = handling
         self._stall = handling.stall
         self._observing = handling.observe
-        self.enforces_deadline = self._cuts("stalled")
+        self.keeps_time = self._cuts("stalled")
         self._relay_after = inf  # when observed bytes stop waiting for the verdict
         self._room = handling.max_bytes
         self._next_scan = _SCAN_EVERY
@@ -118,7 +105,7 @@ class Attempt:
         """Gives the bytes that the client may now see."""
         self.heard = now
         if self.unjudged:
-            self.deadline = now + self._stall
+            self._progress(now)
             return self._take_unsent() + chunk
         if self.body is not None:
             self.body.append(chunk)
@@ -152,8 +139,8 @@ class Attempt:
     def on_time(self, now: float, client_is_slow: bool = False) -> bool:
         """True if it has stalled, and the driver is to stop reading and call `on_stall`."""
         if client_is_slow:  # then nobody has been reading what the provider sent
-            self.deadline = max(self.deadline, now + self._stall)
-        return self.enforces_deadline and now >= self.deadline
+            self.due = max(self.due, now + self._stall)
+        return self.keeps_time and self._is_late(now)
 
     def on_end(self, now: float) -> None:
         self._close("complete", now)
@@ -163,6 +150,12 @@ class Attempt:
         self._close("aborted", now)
 
     def on_stall(self, now: float) -> None:
+        overdue = self._handling.silence_passed(self._progressed or self.first_token is not None)
+        if self.deadline.at < self.due:
+            overdue = self.deadline.overdue
+        if isfinite(overdue.seconds):
+            for choice in (self.reader, *self.reader.others.values()):
+                choice.reply.overdue = overdue
         self._close("stalled", now)
 
     def stop(self, why: OwnTrouble) -> None:
@@ -179,7 +172,7 @@ class Attempt:
             self.on_end(now)  # nothing more was needed
         elif self._stopped:
             self.on_break(self._stopped, now)
-        elif self.untouched and now >= self.deadline:
+        elif self.untouched and self._is_late(now):
             self.on_stall(now)  # the client gave up on a stall that we only observed
         else:
             self.cancelled = True
@@ -209,6 +202,14 @@ class Attempt:
     def _cuts(self, kind: Kind) -> bool:
         return not self._observing and kind not in self._handling.forwarded
 
+    def _is_late(self, now: float) -> bool:
+        return now >= min(self.due, self.deadline.at)
+
+    def _progress(self, now: float) -> None:
+        """Of bytes that cannot be read yet, or at all."""
+        self.due = now + self._stall
+        self._progressed = True
+
     def _take_unsent(self) -> bytes:
         data = b"".join(self.unsent)
         self.unsent = []
@@ -217,23 +218,25 @@ class Attempt:
     def _note_bytes(self, chunk: bytes, now: float) -> None:
         framing = self.reader.framer.framing
         if framing and not framing.streams and not chunk.isspace():
-            self.deadline = now + self._stall
+            self._progress(now)
         elif framing is None and chunk.isspace() and not self.ask.stream:
             self.blank += chunk
 
     def _note(self, event: Event, now: float) -> None:
-        """Move the deadline, and see whether the rest is worth waiting for."""
+        """Move the time that is due, and see whether the rest is worth waiting for."""
         reply = self.reply
         if self.status >= 300:
             return  # an error's body is the client's, to its last byte
         if event.grew:
-            self.deadline = now + self._stall
+            self.due = now + self._stall
             if self.first_token is None:
                 self.first_token = now - self.start
         if event.role is Role.ENDING:
-            self.deadline = now + min(self._wait_after(event), self._stall)
+            awaits_output = self._handling.first_token and self.first_token is None
+            if reply.terminated or not awaits_output:
+                self.due = now + min(self._wait_after(event), self._stall)
             if reply.terminated and not self._observing:
-                self.enforces_deadline = True  # even where stalls are forwarded, since the ending is held
+                self.keeps_time = True  # even where stalls are forwarded, since the ending is held
         elif event.role is Role.BROKEN:
             self.cut = self._cuts("error" if reply.failure else "malformed")
         if reply.size >= self._next_scan or reply.others:

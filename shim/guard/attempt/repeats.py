@@ -6,12 +6,13 @@ from shim.guard.attempt.machine import Attempt
 from shim.guard.upstream import Unreachable
 from shim.judge.conversation.warnings import ABOUT_THE_REQUEST
 from shim.judge.signals.reading import reached_limit
+from shim.records.record import is_own_trouble
 
 
 def is_failure(attempt: Attempt) -> bool:
     """Whether the provider let the client down. Refusals, honest limits and client errors do not count."""
     verdict = attempt.verdict
-    if attempt.cancelled or attempt.own_trouble or verdict.kind in ("ok", "refused"):
+    if verdict.kind in ("ok", "refused") or attempt.cancelled or is_own_trouble(verdict):
         return False
     if failure := attempt.reply.failure:
         return failure.transient
@@ -61,6 +62,8 @@ def client_must_not_retry(given: Attempt, attempts: Sequence[Attempt]) -> bool:
     """Whether the error that `given` ends in goes out with `x-should-retry: false`."""
     if blames_request(given) or not all(map(may_repeat, attempts)):
         return True
+    if given.verdict.has("deadline"):
+        return True  # the client's retries would multiply it
     if failure := given.reply.failure:
         # SDKs retry every 429 and 5xx, also that of a spent account.
         return failure.final and "x-should-retry" not in given.headers

@@ -4,7 +4,8 @@ from typing import Any
 
 from multidict import CIMultiDict
 
-from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.attempt.handling import Handling
+from shim.guard.attempt.machine import Attempt
 from shim.guard.upstream import Broken
 from shim.judge import Verdict, judge
 from shim.judge.conversation.warnings import Conversations, answered

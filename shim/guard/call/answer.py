@@ -64,7 +64,12 @@ def _from_attempts(call: CallFacts, policy: Policy, streaming: bool) -> FinalAns
     telling = [attempt for attempt in call.attempts if not is_misconfigured_fallback(attempt, call)]
     attempt = (telling or call.attempts)[-1]
     delivery = deliver(attempt, policy, streaming)
-    if streaming or delivery.status < 400:
+    if call.cuts and _is_error(delivery) and not _has_reached_client(call.attempts[-1]):
+        # A higher limit was our idea, so the client gets the answer to the request that it made.
+        attempt = call.cuts[0]
+        delivery = deliver(attempt, policy, streaming)
+        return FinalAnswer(attempt, attempt.verdict, delivery)
+    if streaming or delivery.status < 400 or attempt.verdict.has("deadline"):
         return FinalAnswer(attempt, attempt.verdict, delivery)
     own = call.latest_at(call.target)
     if own and own is not attempt and own.status >= 400 and is_transient_error(own):
@@ -74,6 +79,14 @@ def _from_attempts(call: CallFacts, policy: Policy, streaming: bool) -> FinalAns
     if caller.wants_error_events(call.asked.headers):
         delivery = as_error_event(attempt, delivery)
     return FinalAnswer(attempt, attempt.verdict, delivery)
+
+
+def _is_error(delivery: Delivery) -> bool:
+    return delivery.status >= 300 or delivery.abort
+
+
+def _has_reached_client(attempt: AddressedAttempt) -> bool:
+    return attempt.gate.opened or attempt.untouched
 
 
 def _from_rejection(call: CallFacts, streaming: bool) -> FinalAnswer:

@@ -7,7 +7,8 @@ from time import monotonic
 
 from shim.config.settings import STREAM_STALL, Policy
 from shim.guard import shortage
-from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.attempt.handling import Handling
+from shim.guard.attempt.machine import Attempt
 from shim.guard.facts import AddressedAttempt
 from shim.guard.upstream import Broken, Upstream
 
@@ -24,7 +25,9 @@ def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
         hold = "full"
         stall = policy.stall or inf
     forwarded = [kind for kind, action in policy.actions.items() if action == "forward"]
-    return Handling(hold, stall, policy.observe, forwarded, policy.expect_json, keep_body, MAX_JUDGED)
+    return Handling(
+        hold, stall, policy.observe, forwarded, policy.expect_json, keep_body, MAX_JUDGED, policy.first_token
+    )
 
 
 async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> None:
@@ -40,7 +43,7 @@ async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> No
                 await send(b"")
             async for chunk in response.body:
                 data = attempt.on_bytes(chunk, monotonic())
-                if attempt.deadline < timer.due and attempt.enforces_deadline:
+                if attempt.due < timer.due and attempt.keeps_time:
                     timer.set()
                 if data:
                     timer.client_is_slow = True
@@ -66,7 +69,7 @@ async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> No
 
 
 class _StallTimer:
-    """Like asyncio.timeout, but a later deadline is free: a new timer for each chunk costs too much."""
+    """Like asyncio.timeout, but to put it off is free: a new timer for each chunk costs too much."""
 
     def __init__(self, attempt: Attempt) -> None:
         self.due = inf
@@ -79,9 +82,10 @@ class _StallTimer:
 
     def set(self) -> None:
         attempt = self._attempt
-        if attempt.enforces_deadline and attempt.deadline < inf:
+        due = min(attempt.due, attempt.deadline.at)
+        if attempt.keeps_time and due < inf:
             self.cancel()
-            self.due = attempt.deadline
+            self.due = due
             self._task = self._task or asyncio.current_task()
             self._handle = asyncio.get_running_loop().call_later(self.due - monotonic(), self._check)
 

@@ -10,7 +10,7 @@ from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
 from shim.guard.parts import SharedByCalls
 from shim.judge import Verdict
-from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
+from shim.records.record import VERSION, Action, Answered, Asked, Record, Try, is_own_trouble
 from shim.records.redaction import Redactor
 from shim.state.bounds import tokens_of
 from shim.wire import Ask
@@ -79,10 +79,12 @@ def _record_of(
         chosen = tries[call.attempts.index(given)]
         record.response = chosen.response
         record.verdict = chosen.verdict
-        record.upstream = chosen.upstream
+        if not given.verdict.has("late-start"):  # a fallback is not named for time that others took
+            record.upstream = chosen.upstream
+        record.raised_limit = chosen.raised_limit
         record.chars = chosen.chars
         record.damaged = chosen.damaged
-        record.failed = action != "cancelled" and (is_failure(given) or given.own_trouble is not None)
+        record.failed = action != "cancelled" and (is_failure(given) or is_own_trouble(given.verdict))
         if status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
             record.retry_after = max(0.0, retry_after(given.headers))
         if chosen.first_token is not None:
@@ -112,6 +114,9 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
     response = Answered(attempt.status, attempt.headers.get("Content-Type", ""), None, end)
     if attempt.body is not None:
         response = redactor.response(response.with_data(b"".join(attempt.body)))
+    raised_limit = 0
+    if request.ask.limit != call.asked.ask.limit:
+        raised_limit = request.ask.limit or 0
     return Try(
         upstream=attempt.target.name,
         model=redactor.name(request.ask.model[:200]),
@@ -126,4 +131,5 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
         faults=tuple(request.injected.fired),
         skipped=tuple(request.injected.skipped),
         damaged=request.injected.damaged,
+        raised_limit=raised_limit,
     )

@@ -10,6 +10,7 @@ from shim.config.settings import SILENCE, Policy, Settings
 from shim.guard.attempt.machine import Attempt
 from shim.guard.attempt.repeats import is_transient_error
 from shim.guard.call import caller
+from shim.guard.call.timing import has_time_to_retry
 from shim.guard.client import Client
 from shim.guard.facts import CallFacts
 from shim.guard.headers import Headers
@@ -37,7 +38,7 @@ def _ready_at(attempt: Attempt) -> float:
     return attempt.finish + wait
 
 
-def _deadline(call: CallFacts, settings: Settings) -> float:
+def _handover(call: CallFacts, settings: Settings) -> float:
     """Past this, the client is better served by a provider's error than by our waiting."""
     time_left = caller.timeout(call.asked.headers)
     if call.asked.ask.stream:
@@ -54,7 +55,7 @@ class Recovery:
         self._policy = policy
         self._client = client
         self._client_is_retrying = caller.is_retry(call.asked.headers)
-        self._deadline = _deadline(call, settings)
+        self._handover = _handover(call, settings)
         self._next = call.target
         self._wait = 0.0
 
@@ -81,13 +82,23 @@ class Recovery:
         """Choose the next target and the wait before it, if there is to be another attempt."""
         if len(self._call.attempts) >= self._policy.attempts:
             return False
-        after = self._call.targets.index(self._call.attempts[-1].target) + 1
+        last = self._call.attempts[-1]
+        if last in self._call.cuts:  # the provider did nothing wrong, and the request is a new one
+            self._next = last.target
+            self._wait = 0
+            return True
+        after = self._call.targets.index(last.target) + 1
         for target in self._call.targets[after:] + self._call.targets[:after]:
-            if (wait := self._wait_for(target, backoff)) is not None:
+            wait = self._wait_for(target, backoff)
+            if wait is not None and self._has_time_after(wait):
                 self._next = target
                 self._wait = wait
                 return True
         return False
+
+    def _has_time_after(self, wait: float) -> bool:
+        call = self._call
+        return has_time_to_retry(call, self._policy, time.monotonic() + wait, raised=bool(call.cuts))
 
     def _wait_for(self, target: Target, backoff: float) -> float | None:
         """None if this target is not to be called again."""
@@ -101,7 +112,7 @@ class Recovery:
         wait = max(backoff, asked)
         if self._client.status and last.ask.stream:
             return wait  # SDKs never retry a stream that has begun, so only we still can
-        too_late = is_transient_error(last) and now + wait > self._deadline
+        too_late = is_transient_error(last) and now + wait > self._handover
         left_to_client = last.status >= 500 and caller.retries_unannounced(self._call.asked.headers)
         if self._client_is_retrying or too_late or left_to_client:
             return None

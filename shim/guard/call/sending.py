@@ -6,13 +6,16 @@ from time import monotonic
 from shim.config.settings import Policy
 from shim.guard import sigv4
 from shim.guard.attempt.actions import steps_for
+from shim.guard.attempt.limits import higher_limit
 from shim.guard.attempt.repeats import blames_request, is_failure, may_repeat, retry_could_help
 from shim.guard.call.context import ConversationContext
 from shim.guard.call.driver import Send, drive, handling_of
 from shim.guard.call.targets import is_misconfigured_fallback
+from shim.guard.call.timing import deadline_of_next, has_time_to_raise
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.parts import SharedByCalls
 from shim.guard.routes import SIMULATOR_URL, Target, addressed
+from shim.guard.upstream import Request
 from shim.state.bounds import tokens_of
 from shim.wire import TooBig
 
@@ -30,7 +33,7 @@ class Sender:
         self._send = send
 
     async def attempt(self, target: Target) -> bool:
-        """Call one target, and say whether another attempt should follow."""
+        """Call one target, and say whether another attempt should follow. It may raise the call's limit."""
         shared = self._shared
         call = self._call
         if call.asked.ask.format.chat:  # budgets are sized for answers, and one index would spend them
@@ -41,7 +44,11 @@ class Sender:
         upstream = shared.upstreams.for_fallback(target) if is_fallback else shared.upstreams.primary
         request = addressed(call.asked, call.path, target, is_fallback)
         handling = handling_of(self._policy, request.ask.stream, shared.keep_bodies)
-        attempt = AddressedAttempt(request, target, handling, monotonic())
+        if call.raised_limit and self._may_edit(request):
+            request = request.with_limit(call.raised_limit)
+        now = monotonic()
+        deadline = deadline_of_next(call, self._policy, now, raised=bool(call.cuts))
+        attempt = AddressedAttempt(request, target, handling, now, deadline)
         call.attempts.append(attempt)
         for listener in shared.listeners.starts:
             listener(call)
@@ -49,7 +56,9 @@ class Sender:
             await drive(attempt, upstream, self._send)
         finally:
             await self._judge_and_count(attempt)
-        return self._wants_another(attempt)
+        if attempt.verdict.kind == "ok":
+            return False
+        return self._raises_limit(attempt) or self._wants_another(attempt)
 
     async def _judge_and_count(self, attempt: AddressedAttempt) -> None:
         shared = self._shared
@@ -66,6 +75,22 @@ class Sender:
             model = call.redactor.name(attempt.ask.model)
             await shared.breaker.count(attempt.target.name, model, attempt.verdict, is_failure(attempt))
 
+    def _raises_limit(self, attempt: AddressedAttempt) -> bool:
+        call = self._call
+        policy = self._policy
+        attempts_left = policy.attempts - len(call.attempts)
+        if not (policy.raise_limit and attempts_left and self._may_edit(attempt.request)):
+            return False
+        limit = higher_limit(attempt, policy.raise_limit, is_last_chance=attempts_left == 1)
+        if limit <= call.raised_limit or not has_time_to_raise(call, policy, monotonic()):
+            return False
+        call.raised_limit = limit
+        call.cuts.append(attempt)
+        return True
+
+    def _may_edit(self, request: Request) -> bool:
+        return self._shared.settings.offline or not request.signed_by_client
+
     def _wants_another(self, attempt: AddressedAttempt) -> bool:
         call = self._call
         all_were_tried = len(call.attempts) >= len(call.targets)
@@ -79,6 +104,4 @@ class Sender:
 
 
 def _signature_expired(attempt: AddressedAttempt, call: CallFacts) -> bool:
-    request = attempt.request
-    is_old = monotonic() - call.start > sigv4.LIFETIME
-    return is_old and not request.resign and sigv4.signature(request.headers) is not None
+    return monotonic() - call.start > sigv4.LIFETIME and attempt.request.signed_by_client

@@ -2,7 +2,7 @@
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.wire import Ending
+from shim.wire import Ending, Reply
 from shim.wire.details import native_finish_reason
 from shim.wire.endings import meaning
 from shim.wire.jsonish import string
@@ -33,9 +33,41 @@ def stall(reading: Reading) -> Finding | None:
     reply = reading.reply
     if reply.end != "stalled" or reply.ending or reply.terminated:
         return None
-    if not reply.size:
-        return Finding("no output came in time", size=0)
-    return Finding("no progress after {size:characters}", size=reply.size)
+    found = Finding("no output came in time", size=0)
+    if reply.size:
+        found = Finding("no progress after {size:characters}", size=reply.size)
+    if not reply.overdue:
+        return found
+    if limit := _passed(reply, "stall"):
+        return found.followed_by(Finding("; the stall limit is {limit}", limit=limit))
+    return None
+
+
+def first_token(reading: Reading) -> Finding | None:
+    if limit := _passed(reading.reply, "first-token"):
+        return Finding("no output came within the first-token limit of {limit}", limit=limit)
+    return None
+
+
+def deadline(reading: Reading) -> Finding | None:
+    if limit := _passed(reading.reply, "deadline"):
+        wording = "the call's deadline of {limit} passed after {size:characters} of output"
+        return Finding(wording, limit=limit, size=reading.reply.size)
+    return None
+
+
+def late_start(reading: Reading) -> Finding | None:
+    overdue = reading.reply.overdue
+    if not (overdue and overdue.taken and _passed(reading.reply, "deadline")):
+        return None
+    return Finding("earlier attempts had taken {taken} of the deadline", taken=f"{overdue.taken:.2f}s")
+
+
+def _passed(reply: Reply, limit: str) -> str:
+    """How long that limit is, if it is what left the reply unfinished."""
+    if not reply.overdue or reply.overdue.limit != limit or reply.ending or reply.terminated:
+        return ""
+    return f"{reply.overdue.seconds:g}s"
 
 
 def no_ending(reading: Reading) -> Finding | None:

@@ -36,5 +36,8 @@ class CodeAssist(Gemini):
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return path, {**body, "model": model}
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        return {**body, "request": super().with_limit(self.prompt(body), limit)}
+
     def enveloped(self, frame: Any) -> Any:
         return {"response": frame}

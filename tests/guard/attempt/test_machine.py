@@ -9,7 +9,8 @@ from multidict import CIMultiDict
 
 from shim.config.settings import Policy
 from shim.guard.attempt.actions import look_up, steps_for
-from shim.guard.attempt.machine import Attempt, Handling
+from shim.guard.attempt.handling import Handling
+from shim.guard.attempt.machine import Attempt
 from shim.guard.attempt.saved import read_saved
 from shim.guard.delivery import deliver
 from shim.guard.upstream import Broken, OwnTrouble, Unreachable
@@ -37,12 +38,12 @@ def judged(attempt):
 
 def test_text_flows_and_its_ending_waits_for_the_verdict():
     attempt = answered()
-    assert attempt.deadline == 60
-    assert (attempt.on_bytes(PLANT, now=2), attempt.deadline) == (PLANT, 62)
+    assert attempt.due == 60
+    assert (attempt.on_bytes(PLANT, now=2), attempt.due) == (PLANT, 62)
     assert attempt.on_bytes(PEARS[:20], now=3) == b""
-    assert (attempt.on_bytes(PEARS[20:], now=4), attempt.deadline) == (PEARS, 64)
-    assert (attempt.on_bytes(STOP, now=5), attempt.deadline) == (b"", 20)
-    assert (attempt.on_bytes(DONE, now=6), attempt.deadline) == (b"", 6.25)
+    assert (attempt.on_bytes(PEARS[20:], now=4), attempt.due) == (PEARS, 64)
+    assert (attempt.on_bytes(STOP, now=5), attempt.due) == (b"", 20)
+    assert (attempt.on_bytes(DONE, now=6), attempt.due) == (b"", 6.25)
     attempt.on_end(now=6)
     assert (judged(attempt), attempt.first_token) == ("ok", 2)
     assert deliver(attempt, Policy(), streaming=True).data == STOP + DONE
@@ -74,7 +75,7 @@ def test_a_slow_client_is_not_a_stalled_provider():
     attempt = answered()
     attempt.on_bytes(PLANT, now=2)
     assert not attempt.on_time(now=62, client_is_slow=True)
-    assert attempt.deadline == 122
+    assert attempt.due == 122
 
 
 def test_a_forwarded_stall_is_waited_out_but_an_open_body_after_the_end_is_not():

@@ -55,6 +55,9 @@ class BedrockConverse(Format):
         base, _, operation = _split(path)
         return f"{base}{_BEFORE_MODEL}{quote(model, safe='')}/{operation}", body
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        return {**body, "inferenceConfig": {**obj(body.get("inferenceConfig")), "maxTokens": limit}}
+
     def messages(self, ask: Ask) -> Iterator[Message]:
         return request.messages(ask)
 

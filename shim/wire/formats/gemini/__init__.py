@@ -114,6 +114,9 @@ class Gemini(Format):
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return _MODEL.sub(lambda _: model, path, count=1), body
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        return request.with_limit(body, limit)
+
     def whole(self, ask: Ask, reply: Reply) -> Json:
         return writer.whole(ask, reply)
 

@@ -80,6 +80,18 @@ def signed(ask: Ask) -> bool:
     return any(_get(block, "thoughtSignature") for block in blocks)
 
 
+def with_limit(body: Json, limit: int) -> Json:
+    key = _spelling(body, "generationConfig")
+    config = obj(body.get(key))
+    return {**body, key: {**config, _spelling(config, "maxOutputTokens"): limit}}
+
+
+def _spelling(fields: Json, name: str) -> str:
+    if name not in fields and _SNAKE[name] in fields:
+        return _SNAKE[name]
+    return name
+
+
 def _get(holder: Any, name: str) -> Any:
     """Requests may spell any field in camelCase or in snake_case."""
     fields = obj(holder)

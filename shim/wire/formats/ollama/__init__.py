@@ -53,6 +53,9 @@ class Ollama(Format):
     def holds_cut_arguments(self, ask: Ask) -> bool:
         return False
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        return {**body, "options": {**obj(body.get("options")), "num_predict": limit}}
+
     def identify(self, reply: Reply, unique: str) -> None:
         super().identify(reply, unique)
         del reply.envelope[self.id_key]  # only its calls have ids

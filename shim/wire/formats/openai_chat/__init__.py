@@ -71,6 +71,11 @@ class OpenAIChat(OpenAIFormat):
             call.get("extra_content") for call in calls
         )
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        """In the client's own spelling. The hosts that have a default limit all know the older one."""
+        named = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
+        return body | dict.fromkeys(named or ["max_tokens"], limit)
+
     def whole(self, ask: Ask, reply: Reply) -> Json:
         return writer.whole(ask, reply)
 

@@ -74,6 +74,9 @@ class OpenAIResponses(OpenAIFormat):
     def signed(self, ask: Ask) -> bool:
         return any(i.get("type") in ("reasoning", "compaction", "item_reference") for i in objs(ask.history))
 
+    def with_limit(self, body: Json, limit: int) -> Json:
+        return {**body, "max_output_tokens": limit}
+
     def whole(self, ask: Ask, reply: Reply) -> Json:
         return writer.whole(ask, reply)
 
