@@ -120,7 +120,8 @@ async def running(
             from shim.pages.live import LivePage
 
             page = LivePage(settings, state, metrics.unjudged, has_token=bool(access.token))
-            listeners = replace(listeners, records=[*listeners.records, page])
+            starts = [*listeners.starts, page.in_flight.begin]
+            listeners = replace(listeners, records=[*listeners.records, page], starts=starts)
             page_routes = page.routes
         toxiproxy = None
         if settings.toxiproxy_api:

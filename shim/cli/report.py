@@ -57,7 +57,7 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
     if made.left_out:
         click.echo(f"shim: left out the bodies of {counted(made.left_out, 'call')}, for size", err=True)
     if path:
-        found = f"{counted(made.summary.calls, 'call')}, {counted(made.summary.silent, 'silent failure')}"
+        found = f"{counted(made.calls, 'call')}, {counted(made.summary.silent, 'silent failure')}"
         if made.holds_bodies:
             found += "; it holds prompts and replies"
         click.echo(printable(f"shim: wrote {path}: {found}"), err=True)
@@ -83,10 +83,10 @@ def _read(journal: str, settings: Settings) -> Report:
                         made.add(_observed(exchange, *judged(exchange, settings, past)))
                 except (ValueError, RecursionError) as error:
                     problem(Problem(exchange.id, f"left out: {error}"))
-                progress.show(source, made.summary.calls)
+                progress.show(source, made.calls)
     finally:
         progress.clear()
-    if not made.summary.calls:
+    if not made.calls:
         raise UsageError(f"{source.name} holds no usable chat call in a format that shim reads")
     return made
 

@@ -5,6 +5,7 @@ import json
 import zlib
 from typing import Any
 
+from shim.pages.refusals import Refused
 from shim.records.phrase import outcome
 from shim.records.record import NO_VERDICT, Answered, Record, Try
 from shim.wire import read_ask, read_reply
@@ -40,23 +41,35 @@ class Rows:
         self._words: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
+        self._add(record, record.time, record.conversation, refused=0)
+
+    def add_refused(self, refused: Refused) -> None:
+        """One row for them all, which stands where the latest would."""
+        self._add(refused.first, refused.latest, refused.conversation, refused.calls)
+
+    def _add(self, record: Record, time: float, conversation: str, refused: int) -> None:
         word = self._word
         chosen = given(record)
+        attempts = record.attempts
         self._rows.append(
             (
                 record.id,
-                record.time,
+                time,
                 record.duration,
                 record.chars,
                 record.prompt_chars,
                 word(record.kind),
                 word(record.upstream),
                 word(record.model),
-                word(record.conversation),
+                word(conversation),
                 word(outcome(record)[:_MAX_NOTE]),
-                int(any(attempt.verdict.silent for attempt in record.attempts)),
-                int(any(signal.level == "warning" for signal in record.verdict.signals)),
-                [(word(kind_of(a)), a.chars) for a in record.attempts if a is not chosen],
+                int(any(attempt.verdict.silent for attempt in attempts)),
+                [word(signal.name) for signal in record.verdict.signals if signal.level == "warning"],
+                [(word(kind_of(a)), a.chars) for a in attempts if a is not chosen],
+                sum(attempt.tokens.input + attempt.tokens.output for attempt in attempts),
+                int(any(attempt.tokens.estimated for attempt in attempts)),
+                int(record.compacted),
+                refused,
             )
         )
 

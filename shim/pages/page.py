@@ -14,8 +14,8 @@ from shim.text import counted, printable
 from shim.wire.jsonish import decode, dumps
 
 _SCRIPTS = {
-    "report": ("dom", "call", "packed", "chart", "calls", "report"),
-    "live": ("dom", "call", "chart", "calls", "live"),
+    "report": ("dom", "call", "packed", "chart", "warnings", "calls", "conversations", "report"),
+    "live": ("dom", "call", "chart", "warnings", "calls", "conversations", "flight", "pause", "live"),
     "chaos": ("dom", "call", "packed", "chaos"),
 }
 _WITHIN_LINE = re.compile(r"[^\n\t]+")

@@ -2,6 +2,7 @@
 
 from shim.pages.calls import Packs, Rows, bodies_of, details
 from shim.pages.page import page
+from shim.pages.refusals import Refusals, is_refusal
 from shim.pages.summary import Overview
 from shim.records.record import Record
 
@@ -17,11 +18,19 @@ class Report:
         self.summary = Overview()
         self.holds_bodies = False
         self.left_out = 0  # calls whose bodies found no room
+        self._refusals = Refusals()
         self._rows = Rows()
         self._packs = Packs()
         self._room = {True: ROOM_FOR_HEALTHY, False: ROOM_FOR_TROUBLED}
 
+    @property
+    def calls(self) -> int:
+        return self.summary.calls + self._refusals.calls
+
     def add(self, record: Record) -> None:
+        if is_refusal(record):
+            self._refusals.add(record)
+            return
         self.summary.add(record)
         self._rows.add(record)
         self._packs.add(details(record, self._bodies(record)))
@@ -39,6 +48,15 @@ class Report:
         return bodies
 
     def html(self, name: str) -> str:
+        """Once, after the last record."""
+        for refused in self._refusals.rows():
+            self._rows.add_refused(refused)
+            self._packs.add(details(refused.first, self._bodies(refused.first)))
         return page(
-            "report", name=name, summary=self.summary, rows=self._rows.data(), packs=self._packs.data()
+            "report",
+            name=name,
+            summary=self.summary,
+            refused=self._refusals.calls,
+            rows=self._rows.data(),
+            packs=self._packs.data(),
         )

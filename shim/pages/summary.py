@@ -1,7 +1,6 @@
-"""The figures above a page's list of calls: the headline, and health by upstream and by conversation."""
+"""The figures above a page's list of calls: the headline, and health by upstream."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
@@ -11,7 +10,6 @@ from shim.records.record import NO_VERDICT, Record, is_own_trouble
 
 _SEGMENTS = 36
 _UPSTREAMS = 20
-_CONVERSATIONS = 10
 
 
 class Segment(NamedTuple):
@@ -56,15 +54,6 @@ class Health:
         return segments
 
 
-@dataclass
-class Conversation:
-    calls: int = 0
-    silent: int = 0
-    tokens: int = 0
-    estimated: bool = False
-    context: int = 0
-
-
 class Overview:
     """A call is a silent failure if any of its attempts was one, whatever the guard then did."""
 
@@ -73,7 +62,6 @@ class Overview:
         self.retry_tokens = self.other_failures = 0
         self.estimated = False
         self.upstreams: defaultdict[tuple[str, str], Health] = defaultdict(Health)
-        self.conversations: dict[str, Conversation] = {}
 
     def add(self, record: Record) -> None:
         silent = any(attempt.verdict.silent for attempt in record.attempts)
@@ -94,18 +82,6 @@ class Overview:
             self.retries += 1
             self.retry_tokens += retry.tokens.input + retry.tokens.output
             self.estimated |= retry.tokens.estimated
-        if name := record.conversation:
-            talk = self.conversations[name] = self.conversations.pop(name, Conversation())  # now the latest
-            talk.calls += 1
-            talk.silent += silent
-            talk.tokens += sum(attempt.tokens.input + attempt.tokens.output for attempt in record.attempts)
-            talk.estimated |= any(attempt.tokens.estimated for attempt in record.attempts)
-            talk.context = record.prompt_chars
 
     def worst_upstreams(self) -> list[tuple[tuple[str, str], Health]]:
         return sorted(self.upstreams.items(), key=lambda u: (-u[1].silent, -len(u[1].kinds)))[:_UPSTREAMS]
-
-    def latest_conversations(self, paused: Collection[str] = ()) -> list[tuple[str, Conversation]]:
-        """In order of name, so that a button stays where it is while calls come in."""
-        names = {*list(self.conversations)[-_CONVERSATIONS:], *paused}
-        return [(name, self.conversations.get(name, Conversation())) for name in sorted(names)]

@@ -105,7 +105,8 @@ class CallLog:
 
 @lru_cache(maxsize=1)
 def _clock(second: int) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(second))
+    """In UTC, like the JSON lines and the pages."""
+    return time.strftime("%H:%M:%SZ", time.gmtime(second))
 
 
 @lru_cache(maxsize=1)

@@ -63,6 +63,15 @@ async def test_the_headline_counts_calls_and_the_tokens_of_retries(traffic):
     assert re.findall(r'"n">([\d.]+%)', html) == ["33.3%", "0%"]  # three sound attempts of nine, and none
 
 
+async def test_refused_calls_share_a_row(traffic):
+    path = await traffic(calls=4, max_calls=1)
+    html = run(path).stdout
+    assert headline(html)[0] == "No silent failures in 1 call" and "refused 3 calls" in html
+    assert [call["call"]["action"] for call in details(html)] == ["forwarded", "rejected"]
+    refused = path.read_text().split("\n", 1)[1]
+    assert headline(run("-", input=refused).stdout)[0] == "3 calls, all refused"
+
+
 async def test_estimated_tokens_are_marked(traffic):
     html = run(await traffic(EMPTY, says(text=PROSE, tokens=None))).stdout
     assert headline(html)[1]["retry-tokens"].startswith("≈")

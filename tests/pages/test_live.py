@@ -5,11 +5,13 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
-from shim.pages.live import CALLS, WITH_BODIES, LivePage
+from shim.judge import Signal, Verdict
+from shim.pages import flight
+from shim.pages.live import CALLS, REASONS, WITH_BODIES, LivePage
 from tests.builders import PROSE
-from tests.fake import HEALTHY, says
+from tests.fake import HANG, HEALTHY, Answer, fails, says
 
-ROUTES = ["/_shim/", "/_shim/page/view", "/_shim/page/call?id=0"]
+ROUTES = ["/_shim/", "/_shim/page/view", "/_shim/page/flight", "/_shim/page/call?id=0"]
 
 
 @pytest.fixture
@@ -67,7 +69,7 @@ async def test_a_view_is_sent_again_only_after_a_call_or_a_pause(live, get, post
     assert "1 silent failure" in view["headline"] and len(view["rows"]) == 1
     await http.post(f"{engine.url}/_shim/pause?conversation=never-seen")
     view = await get(engine, f"view?seen={view['version']}")
-    assert view["paused"] == ["never-seen"] and "Resume never-seen" in view["tables"]
+    assert view["paused"] == ["never-seen"]
 
 
 async def test_memory_is_flat_and_the_page_says_what_it_covers(live, get, post):
@@ -82,8 +84,7 @@ async def test_memory_is_flat_and_the_page_says_what_it_covers(live, get, post):
     finally:
         tracemalloc.stop()
     view = await get(engine, "view")
-    assert "the latest 2,000 calls" in view["headline"] and "12,001 calls in all" in view["headline"]
-    assert view["tables"].count("<button") == 10
+    assert "the latest 2,000 calls" in view["headline"] and "12,001 calls in all" in view["notes"]
     assert await get(engine, f"call?id={engine.records[0].id}") == 404
 
 
@@ -105,12 +106,86 @@ async def test_only_the_latest_calls_keep_their_bodies(live, get, post, tmp_path
     assert "latest 50 calls" in (await get(engine, call, **token))["bodies"]
 
 
-async def test_a_name_that_would_pause_something_else_gets_no_button(live, get, post):
+def refusals(view):
+    """The conversation and the count of each row of refused calls."""
+    return [(view["words"][row[8]], row[-1]) for row in view["rows"] if row[-1]]
+
+
+async def test_refused_calls_share_a_row_and_push_nothing_out(live, get, post, http):
+    engine = await live(says(text=""), HEALTHY, max_calls=2)
+    await post(engine, headers={"x-shim-conversation": "runaway"})
+    await http.post(f"{engine.url}/_shim/pause?conversation=runaway")
+    for name in ("runaway", "one", "another"):
+        assert (await post(engine, headers={"x-shim-conversation": name})).status == 429
+    evidence, paused, spent, _ = engine.records
+    for number in range(CALLS):
+        engine.page(paused)
+        engine.page(replace(spent, conversation=f"single call {number}"))
+    view = await get(engine, "view")
+    assert refusals(view) == [("runaway", 2001), ("", 2002)] and len(view["rows"]) == 3
+    assert "1 silent failure" in view["headline"] and "refused 4,003 calls" in view["notes"]
+    for record in (evidence, paused, spent):
+        assert (await get(engine, f"call?id={record.id}"))["call"]["id"] == record.id
+
+
+async def test_a_budget_is_one_reason_whatever_is_used_and_reasons_are_bounded(live, get, post):
+    engine = await live(max_total_tokens=1)
+    await post(engine)
+    await post(engine)
+    await engine.app.state.add("tokens", 500)
+    await post(engine)
+    assert len({record.verdict.evidence for record in engine.records[1:]}) == 2
+    assert [count for _, count in refusals(await get(engine, "view"))] == [2]
+    for number in range(2 * REASONS):
+        verdict = Verdict("error", signals=(Signal("paused", "fault", f"conversation {number} is paused"),))
+        engine.page(replace(engine.records[-1], verdict=verdict))
+    assert len(refusals(await get(engine, "view"))) == REASONS
+
+
+async def in_flight(get, engine, *states):
+    async with asyncio.timeout(20):
+        while True:
+            calls = (await get(engine, "flight"))["calls"]
+            if tuple(call["state"] for call in calls) == states:
+                return calls
+            await asyncio.sleep(0.005)
+
+
+async def test_keep_alives_are_not_output_and_a_key_in_flight_is_not_shown(live, get, post, monkeypatch):
+    monkeypatch.setattr(flight, "QUIET_STREAM", 0.1)
+    key = "sk-live-0123456789abcdefghij"
+    word = b'data: {"choices": [{"index": 0, "delta": {"content": "First"}}]}\n\n'
+    begin = asyncio.Event()
+    steps = [begin, word, 0.1, word, *[b": ping\n\n", 0.005] * 2000]
+    engine = await live(Answer(steps, headers={"Content-Type": "text/event-stream"}))
+    headers = {"Authorization": f"Bearer {key}", "x-shim-conversation": f"job {key}"}
+    task = asyncio.create_task(post(engine, stream=True, headers=headers, model=key))
+    [call] = await in_flight(get, engine, "no output yet")
+    assert (call["conversation"], call["model"], call["chars"]) == ("job [redacted]", "[redacted]", 0)
+    begin.set()
+    async with asyncio.timeout(8):
+        while call["chars"] < 10 or not call["late"]:
+            [call] = await in_flight(get, engine, "answering")
+    assert call["age"] > call["quiet"] + 0.05
+    task.cancel()
+    await in_flight(get, engine)
+
+
+async def test_a_call_is_in_flight_between_its_attempts_and_not_after_them(live, get, post):
+    engine = await live(HEALTHY, fails(503, retry_after="10"), Answer([HANG]))
+    await post(engine)
+    assert await get(engine, "flight") == {"count": 0, "calls": []}
+    task = asyncio.create_task(post(engine))
+    await in_flight(get, engine, "waiting to retry")
+    task.cancel()
+    await in_flight(get, engine)
+
+
+async def test_a_call_that_ends_with_no_record_is_not_left_in_flight(live, get, post, monkeypatch):
+    monkeypatch.setattr("shim.guard.call.course.publish", lambda *_: None)
     engine = await live()
-    await post(engine, headers={"x-shim-conversation": "*"})
-    engine.page(replace(engine.records[0], conversation="not utf-8 \udcff"))
-    tables = (await get(engine, "view"))["tables"]
-    assert "<bdi>*</bdi>" in tables and r"not utf-8 \udcff" in tables and "<button" not in tables
+    assert (await post(engine)).status == 200 and not engine.records
+    await in_flight(get, engine)
 
 
 async def test_serving_does_not_import_the_templates():

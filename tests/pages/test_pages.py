@@ -1,146 +1,38 @@
-"""All three pages in one real Chromium.
+"""All three pages in one real Chromium."""
 
-Playwright's synchronous API holds this thread's event loop until the module ends, so the proxy is a
-subprocess and the provider a thread.
-"""
-
-import json
-import os
 import re
-import subprocess
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
 
 import msgspec
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from shim.chaos.reports.html import html
 from shim.chaos.result import Result, Run
+from shim.judge import Signal, Verdict
 from shim.mitm_addons.flows import read_flows
-from shim.pages.report import Report
 from shim.records.inputs import exchanges
-from tests.builders import PROSE, ask, body, request
-from tests.conftest import SHIM
-from tests.tools import program
+from tests.pages.browser import PHONE, call, live, report, serving
 
 pytestmark = pytest.mark.xdist_group("browser")
-expect.set_options(timeout=20_000)
 
-TOKEN = "open-sesame"
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}"
 HOSTILE, AS_SHOWN = MARKUP + "\u202e\ud800\x1b\x00", MARKUP + r"\u202e\ud800\x1b\x00"
-PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
-
-
-class Provider(BaseHTTPRequestHandler):
-    script = []
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        data = body(ask("openai-chat"), **self.script.pop(0) if self.script else {"text": PROSE})
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass
-
-
-def call(url, *script, conversation="", model="m", prompt="How do I plant?"):
-    Provider.script[:] = script
-    path, asked = request("openai-chat", prompt=prompt, tools=True)
-    headers = {"x-shim-token": TOKEN, "x-shim-conversation": conversation}
-    sent = Request(url + path, json.dumps(asked | {"model": model}).encode(), headers)
-    try:
-        response = build_opener(ProxyHandler({})).open(sent, timeout=30)
-    except HTTPError as error:
-        response = error
-    with response:
-        return response.status
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """One for all tests, because a new window costs Chromium more than a test does."""
-    chromium, flags = (
-        program("chromium"),
-        ["--disable-gpu", "--disable-quic", "--disable-software-rasterizer"],
-    )
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=flags) as browser,
-    ):
-        yield browser.new_page()
 
 
 @pytest.fixture(scope="module")
 def shim(tab, tmp_path_factory):
     """`shim serve`, after four calls: healthy, recovered, cut short, and hostile."""
     recording = tmp_path_factory.mktemp("pages") / "calls.jsonl"
-    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider:
-        threading.Thread(target=provider.serve_forever, args=[0.01], daemon=True).start()
-        flags = ["--upstream", f"http://127.0.0.1:{provider.server_port}", "--record", recording]
-        command = [*SHIM, "serve", "--listen", "127.0.0.1:0", "--attempts", "2", "--log", "none", *flags]
-        environment = {"PATH": os.environ["PATH"], "SHIM_TOKEN": TOKEN}
-        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                url = process.url = process.stderr.readline().split()[-1]
-                call(url, conversation="orchard")
-                call(url, {"text": ""}, conversation="orchard")
-                call(url, *[{"call": '{"path": "no'}] * 2, model="other")
-                hostile = {"text": HOSTILE, "claimed": HOSTILE}
-                call(url, hostile, conversation=MARKUP, model=HOSTILE, prompt=HOSTILE)
-                process.records = [
-                    exchange.record for exchange in exchanges(recording, read_flows=read_flows)
-                ]
-                yield process
-            finally:
-                process.kill()
-                provider.shutdown()
-
-
-@pytest.fixture
-def visit(tab, shim, tmp_path):
-    """Opens a URL or some HTML. Any script error, policy violation or outside request fails the test."""
-    file, problems = tmp_path / "page.html", []
-    home = (file.as_uri(), f"{shim.url}/_shim/", live(shim))
-    listeners = {
-        "pageerror": lambda error: problems.append(error),
-        "console": lambda said: "Content Security Policy" in said.text and problems.append(said.text),
-        "request": lambda sent: sent.url.startswith(home) or problems.append(sent.url),
-    }
-
-    def open(target, viewport=DESK):
-        if not target.startswith("http"):
-            file.write_text(target, "utf-8")
-            target = file.as_uri()
-        tab.set_viewport_size(viewport)
-        tab.goto(target)
-        return tab
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield open
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not problems
-
-
-def report(records, name="calls.jsonl"):
-    made = Report()
-    for record in records:
-        made.add(record)
-    return made.html(name)
-
-
-def live(shim):
-    return shim.url.replace("//", f"//shim:{TOKEN}@") + "/_shim/"
+    with serving("--attempts", "2", "--log", "none", "--record", recording) as process:
+        url = process.url
+        call(url, conversation="orchard")
+        call(url, {"text": ""}, conversation="orchard")
+        call(url, *[{"call": '{"path": "no'}] * 2, model="other")
+        hostile = {"text": HOSTILE, "claimed": HOSTILE}
+        call(url, hostile, conversation=MARKUP, model=HOSTILE, prompt=HOSTILE)
+        process.records = [exchange.record for exchange in exchanges(recording, read_flows=read_flows)]
+        yield process
 
 
 def chaos(records, sweep=False, text="plain"):
@@ -262,7 +154,7 @@ def test_the_live_page_follows_traffic_and_pauses_one_conversation(shim, visit):
     page.get_by_label(f"Pause {MARKUP}").press("Enter")
     expect(page.get_by_label(f"Resume {MARKUP}")).to_be_focused()
     assert [call(shim.url, conversation=name) for name in (MARKUP, "orchard")] == [429, 200]
-    expect(page.locator("h1")).to_contain_text("in 6 calls")
+    expect(page.locator("h1")).to_contain_text("in 5 calls")
     page.locator("#list tr").nth(1).click()
     expect(page.get_by_role("dialog")).to_contain_text("refused the call")
     page.get_by_role("dialog").get_by_role("button", name="Resume").click()
@@ -280,14 +172,68 @@ def test_the_live_page_follows_traffic_and_pauses_one_conversation(shim, visit):
     expect(page.locator("#link")).to_have_text("frozen")
     assert call(shim.url) == 200
     page.evaluate("refresh()")
-    expect(page.locator("h1")).not_to_contain_text("in 9 calls")
+    expect(page.locator("h1")).not_to_contain_text("in 7 calls")
     page.click("#freeze")
-    expect(page.locator("h1")).to_contain_text("in 9 calls")
+    expect(page.locator("h1")).to_contain_text("in 7 calls")
 
     page.route("**/page/view*", lambda route: route.abort())
     expect(page.locator("#link")).to_have_text("disconnected")
     page.unroute("**/page/view*")
     expect(page.locator("#link")).to_have_text("live")
+
+
+def test_a_report_shows_warnings_over_time_and_a_conversations_compactions(shim, visit):
+    first = shim.records[0].without_bodies()
+    looping = Verdict("ok", signals=(Signal("tool-loop", "warning", "the same call, again"),))
+    calls = [
+        msgspec.structs.replace(first, id=f"call-{n}", time=86_000 + n, prompt_chars=size, compacted=n == 3)
+        for n, size in enumerate([1000, 2000, 4000, 500, 900])
+    ]
+    calls.append(msgspec.structs.replace(first, id="loop", time=86_009, conversation="pear", verdict=looping))
+    page = visit(report(calls))
+    expect(page.locator("#period")).to_have_text("Jan 1, 23:53 UTC")
+    expect(page.locator("#warnings")).to_have_accessible_name("Warnings over time. tool-loop: 1 call")
+    width = page.locator("#warnings").bounding_box()["width"]
+    page.locator("#warnings").click(position={"x": width - 22, "y": 24})
+    expect(page.locator("#call-title")).to_have_text("Call loop")
+    expect(page.get_by_role("dialog")).to_contain_text("Jan 1, 23:53:29Z (15:53:29 GMT-8 here)")
+    page.keyboard.press("Escape")
+    expect(page.locator(".name button")).to_have_text(["pear", "orchard"])
+    sizes = page.get_by_role("img", name="At most 4,000 characters, and 1 compaction")
+    expect(sizes.locator(".compactions")).to_have_attribute("d", "M24 0V20")
+    page.locator(".name button").first.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator("#matches")).to_have_text("5 of 6")
+    expect(page.locator("#key")).to_contain_text("A triangle is a compaction.")
+    expect(page.locator("#warnings")).to_be_hidden()
+    page.keyboard.press("Enter")
+    expect(page.locator("#list tr")).to_have_count(6)
+
+
+def test_after_back_the_list_agrees_with_its_filters(shim, visit):
+    page = visit(report(shim.records))
+    page.select_option("#show", "silent")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#list tr")).to_have_count({"all": 4, "silent": 2}[page.input_value("#show")])
+
+
+def test_a_journal_without_names_has_no_empty_table_or_column(shim, visit):
+    page = visit(report([msgspec.structs.replace(record, conversation="") for record in shim.records]))
+    expect(page.locator("#list tr")).to_have_count(4)
+    assert "Conversation" not in page.locator("main").inner_text()
+
+
+def test_a_reproducing_command_is_copied_by_keyboard(shim, visit):
+    page = visit(chaos(shim.records, text="shim chaos 'a <b>'") + "<input>")
+    page.locator("#run-1 > summary").press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#run-1 .copy")).to_have_text("Copied")
+    page.locator("input").press("ControlOrMeta+v")
+    expect(page.locator("input")).to_have_value("shim chaos 'a <b>'")
+    page.evaluate("delete Navigator.prototype.clipboard")
+    page.locator("#run-1 .copy").press("Enter")
+    assert page.evaluate("String(getSelection())") == "shim chaos 'a <b>'"
 
 
 def test_the_chaos_page_leads_from_the_matrix_to_a_timeline_beside_the_healthy_one(shim, visit):

@@ -91,7 +91,7 @@ async def test_the_metrics_and_the_page_count_by_endpoint(proxy, fake, http):
     view = await (await http.get(shim.url + "/_shim/page/view", params={"seen": before["version"]})).json()
     each = "1 bedrock-invoke, 1 cohere, 1 gemini-interactions, 2 legacy-completions"
     said = f"5 LLM requests passed unjudged ({each})"
-    assert said in view["headline"] and "unjudged" not in before["headline"]
+    assert said in view["notes"] and "unjudged" in view["headline"] and "unjudged" not in before["headline"]
 
 
 async def test_the_summary_of_run_counts_them(fake, cli):

@@ -79,6 +79,17 @@ class Attempt:
         return self.running and self.accepted and not self.cut and not self.reply.terminated
 
     @property
+    def last_output(self) -> float | None:
+        """When the reply last grew; keep-alives don't count. Worked out here, to spare each chunk that."""
+        if self.unjudged:
+            return self.heard
+        if self.first_token is None:
+            return None
+        if self._stall == inf or self.reply.claimed or self.reply.terminated:
+            return self.heard  # the time that is due says nothing of the output
+        return min(self.due - self._stall, self.heard)
+
+    @property
     def own_trouble(self) -> OwnTrouble | None:
         if isinstance(self.broken, OwnTrouble):
             return self.broken

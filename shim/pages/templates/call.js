@@ -48,8 +48,13 @@ function attemptItem({ call, kinds, given }, attempt, index) {
   );
 }
 
+function localTime(time) {
+  const date = new Date(time * 1000);
+  return date.getTimezoneOffset() !== 0 && ` (${date.toLocaleTimeString("en-GB", { timeZoneName: "short" })} here)`;
+}
+
 // `extra` may add a control to the row of the call's conversation.
-function showCall(details, extra = () => null) {
+function showCall(details, { refused = 0, extra = () => null } = {}) {
   const { call, kind, bodies } = details;
   const fact = (name, ...value) => [el("dt", name), el("dd", value)];
   const body = ([title, text]) =>
@@ -62,10 +67,11 @@ function showCall(details, extra = () => null) {
     el(
       "dl.facts",
       call.time > 0 && fact("Guard", retried + ACTIONS[call.action], call.status > 0 && ` (HTTP ${call.status})`),
-      call.time > 0 && fact("When", `${day(call.time)}, ${clock(call.time)}, for ${seconds(call.duration)}`),
+      call.time > 0 && fact("When", `${day(call.time)}, ${stamp(call.time)}`, localTime(call.time), `, for ${seconds(call.duration)}`),
+      refused > 1 && fact("Repeats", `This is the first of ${number(refused)} calls that were refused for this reason.`),
       fact("Request", el("bdi", call.request.url)),
       fact("Format", call.format, call.stream && ", streamed"),
-      fact("Context", counted(call.prompt_chars ?? 0, "character")),
+      fact("Context", counted(call.prompt_chars ?? 0, "character"), call.compacted && ", just compacted"),
       call.conversation && fact("Conversation", el("bdi", call.conversation), " ", extra(call.conversation)),
     ),
     call.attempts.length > 0 && [el("h3", "Attempts"), el("ol.attempts", call.attempts.map((attempt, index) => attemptItem(details, attempt, index)))],

@@ -4,31 +4,54 @@ const SHOW = {
   silent: (call) => call.silent,
   recovered: (call) => call.kind === "ok" && call.discarded.length > 0,
   bad: (call) => call.kind !== "ok",
-  warned: (call) => call.warned,
+  warned: (call) => call.warnings.length > 0,
 };
 
-// The charts and the list. `open` is given a call; `place` is its position in the data.
+// The rows of calls.py, in order. `place` is a call's position in the data, and `refused` counts the calls that it stands for.
+function callsOf({ rows, words, skipped = 0 }) {
+  const calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, silent, warnings, others, tokens, estimated, compacted, refused], place) => ({
+    id, time, duration, chars, context, silent, tokens, estimated, compacted, refused, place, order: 0,
+    kind: words[kind], upstream: words[upstream], model: words[model], conversation: words[conversation], note: words[note],
+    warnings: warnings.map((name) => words[name]),
+    discarded: others.map(([kind, chars]) => ({ kind: words[kind], chars })),
+  }));
+  if (haveTimes(calls)) calls.sort((a, b) => a.time - b.time);
+  calls.forEach((call, index) => (call.order = skipped + index + 1));
+  return calls;
+}
+
+const haveTimes = (calls) => calls.every((call) => call.time > 0);
+
+function tagOf(call) {
+  if (call.refused) return el("span.tag", `${number(call.refused)} refused`);
+  if (SHOW.recovered(call)) return el("span.tag", "recovered");
+  if (call.silent) return el("span.tag.alarm", "silent");
+  return SHOW.warned(call) && el("span.tag.warning", "warning");
+}
+
+// The charts and the list. `open` is given a call.
 function callsView(open, newestFirst) {
-  let calls = [], inView = [], plots = {}, kind = null, zoom = null, page = 0, manyDays = false;
+  let calls = [], inView = [], plots = {}, kind = null, followed = "", zoom = null, page = 0, manyDays = false;
   const timed = () => !$("axis").hidden && $("axis").value === "time";
   const along = () => (timed() ? (call) => call.time : (call) => call.order);
 
-  function show({ rows, words }, skipped = 0) {
-    calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, silent, warned, others], place) => ({
-      id, time, duration, chars, context, silent, warned, place, order: 0,
-      kind: words[kind], upstream: words[upstream], model: words[model], conversation: words[conversation], note: words[note],
-      discarded: others.map(([kind, chars]) => ({ kind: words[kind], chars })),
-    }));
-    const hasTimes = calls.every((call) => call.time > 0);
-    if (hasTimes) calls.sort((a, b) => a.time - b.time);
-    calls.forEach((call, index) => (call.order = skipped + index + 1));
-    $("axis").hidden = !hasTimes;
+  function show(given) {
+    calls = given;
+    $("axis").hidden = !haveTimes(calls);
     $("charts").hidden = $("calls").hidden = !calls.length;
-    if (!calls.length) return calls;
+    if (!calls.length) return;
+    $("calls").classList.toggle("nameless", !calls.some((call) => call.conversation));
     manyDays = day(calls[0].time) !== day(calls.at(-1).time);
     offerModels();
     draw();
-    return calls;
+  }
+
+  // Narrows the charts and the list to one conversation.
+  function follow(name) {
+    followed = name;
+    change(() => (zoom = null));
+    $("charts").scrollIntoView();
+    $("unfollow").focus({ preventScroll: true });
   }
 
   function offerModels() {
@@ -49,7 +72,8 @@ function callsView(open, newestFirst) {
   function draw() {
     if (!calls.length) return;
     const range = zoom ?? whole(), x = along(), model = $("model").value;
-    const near = calls.filter((call) => (!model || call.model === model) && x(call) >= range[0] && x(call) <= range[1]);
+    const chosen = (call) => (!model || call.model === model) && (!followed || call.conversation === followed);
+    const near = calls.filter((call) => chosen(call) && x(call) >= range[0] && x(call) <= range[1]);
     const counts = new Map([["ok", 0], ...(kind ? [[kind, 0]] : [])]), outputs = [], contexts = [];
     inView = [];
     for (const call of near) {
@@ -61,17 +85,25 @@ function callsView(open, newestFirst) {
       }
       if (outputs.length === before) continue;
       inView.push(call);
-      contexts.push({ x: at, y: call.context, kind: kind ?? call.kind, discarded: false, call });
+      contexts.push({ x: at, y: call.context, kind: kind ?? call.kind, discarded: false, compacted: call.compacted, call });
     }
     const axis = { range, timed: timed(), calls: inView.length };
-    plots = { output: plot($("output"), outputs, axis, false), context: plot($("context"), contexts, axis, true) };
+    plots = {
+      output: plot($("output"), outputs, axis, false),
+      context: plot($("context"), contexts, axis, true),
+      warnings: plotWarnings(inView, x, range),
+    };
     $("key").textContent = [
       "Each dot is a reply.",
       plots.output.hasRings && "A ring is one that the guard discarded.",
       plots.output.hasMedian && "The line is the median.",
+      plots.context.hasCompactions && "A triangle is a compaction.",
+      timed() && "Times are in UTC.",
       matchMedia("(hover: hover)").matches && "Click to open a call, drag to zoom.",
     ].filter(Boolean).join(" ");
     $("unzoom").hidden = !zoom;
+    $("unfollow").hidden = !followed;
+    setText($("unfollow"), `✕ Only ${followed}`);
     keepingFocus(() => $("kinds").replaceChildren(...[...counts].sort(([a], [b]) => (b === "ok") - (a === "ok") || a.localeCompare(b)).map(chip)));
     list();
   }
@@ -89,31 +121,30 @@ function callsView(open, newestFirst) {
   }
 
   function list() {
-    const terms = $("search").value.toLowerCase().split(/\s+/).filter(Boolean), wanted = SHOW[$("show").value];
-    const text = (call) => (call.text ??= [call.id, call.kind, call.upstream, call.model, call.conversation, call.note].join(" ").toLowerCase());
-    const found = inView.filter((call) => wanted(call) && terms.every((term) => text(call).includes(term)));
+    const matches = matcher($("search")), wanted = SHOW[$("show").value];
+    const text = (call) => (call.text ??= [call.id, call.kind, call.upstream, call.model, call.conversation, call.note, ...call.warnings].join(" ").toLowerCase());
+    const found = inView.filter((call) => wanted(call) && matches(text(call)));
     if (newestFirst) found.reverse();
     const pages = Math.max(1, Math.ceil(found.length / PAGE));
     page = Math.max(0, Math.min(page, pages - 1));
     const some = found.slice(page * PAGE, (page + 1) * PAGE), top = most(some, (call) => call.chars) || 1;
     const rows = some.length ? some.map((call) => row(call, top)) : [el("tr", el("td.soft", { colspan: 3 }, "No call matches."))];
     keepingFocus(() => $("list").replaceChildren(...rows));
-    const matches = found.length === calls.length ? "" : `${number(found.length)} of ${number(calls.length)}`;
-    if ($("matches").textContent !== matches) $("matches").textContent = matches;
+    setText($("matches"), found.length === calls.length ? "" : `${number(found.length)} of ${number(calls.length)}`);
     $("position").textContent = `Page ${number(page + 1)} of ${number(pages)}`;
     $("position").parentElement.hidden = pages === 1;
     $("previous").ariaDisabled = page === 0;
     $("next").ariaDisabled = page === pages - 1;
   }
 
-  const when = (call) => (call.time > 0 ? (manyDays ? `${day(call.time)} ` : "") + clock(call.time) : call.id);
+  const when = (call) => (call.time > 0 ? (manyDays ? `${day(call.time)} ` : "") + stamp(call.time) : call.id);
 
   function row(call, top) {
-    const tag = SHOW.recovered(call) ? el("span.tag", "recovered") : call.silent ? el("span.tag.alarm", "silent") : call.warned ? el("span.tag.warning", "warning") : null;
     const node = el(
       "tr",
       el("td.clip", el("button.plain", { "data-key": `call:${call.id}`, title: call.id }, when(call))),
-      el("td.verdict", kindLabel(call.kind), " ", tag),
+      el("td.verdict", kindLabel(call.kind), " ", tagOf(call)),
+      el("td.clip.wide.named", { title: call.conversation }, el("bdi", call.conversation)),
       el("td.clip.wide", { title: `${call.upstream} ${call.model}` }, call.model),
       el("td.n", el("span.size", number(call.chars), meter(call.kind, 0, call.chars / top))),
       el("td.n.wide", number(call.context)),
@@ -153,7 +184,8 @@ function callsView(open, newestFirst) {
       canvas.style.cursor = found ? "pointer" : "";
       tip.hidden = !found;
       if (!found) return;
-      tip.replaceChildren(el("p", kindLabel(found.kind), ` ${counted(found.y, "character")}`), el("p.soft", `${when(found.call)} ${found.call.model}`));
+      const what = found.warning ?? [kindLabel(found.kind), ` ${counted(found.y, "character")}`];
+      tip.replaceChildren(el("p", what), el("p.soft", `${when(found.call)} ${found.call.model} ${found.call.conversation}`));
       tip.style.left = `${Math.max(0, Math.min(event.offsetX, canvas.offsetWidth - tip.offsetWidth))}px`;
       tip.style.top = `${canvas.offsetTop + event.offsetY - tip.offsetHeight - 12}px`;
     };
@@ -164,8 +196,7 @@ function callsView(open, newestFirst) {
     };
   }
 
-  point($("output"));
-  point($("context"));
+  $("plots").querySelectorAll("canvas").forEach(point);
   $("plots").onkeydown = (event) => {
     const [from, to] = zoom ?? whole(), part = (to - from) / 4;
     const move = { "+": [1, -1], "=": [1, -1], "-": [-2, 2], ArrowLeft: [-1, -1], ArrowRight: [1, 1], 0: [-1e15, 1e15] }[event.key];
@@ -173,21 +204,19 @@ function callsView(open, newestFirst) {
     event.preventDefault();
     zoomTo(from + move[0] * part, to + move[1] * part);
   };
-  $("list").onkeydown = (event) => {
-    const side = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
-    const button = side && event.target.closest("tr")[side]?.querySelector("button");
-    if (!button) return;
-    event.preventDefault();
-    button.focus();
-  };
+  walkRows($("list"));
   addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target === $("search") || $("call").open) return;
+    if (event.key !== "/" || event.target.matches("input") || $("call").open) return;
     event.preventDefault();
     $("search").focus();
   });
   $("search").oninput = $("show").onchange = () => {
     page = 0;
     list();
+  };
+  $("unfollow").onclick = () => {
+    change(() => (followed = ""));
+    $("plots").focus();
   };
   $("model").onchange = () => change(() => {});
   $("axis").onchange = $("unzoom").onclick = () => change(() => (zoom = null));
@@ -200,5 +229,7 @@ function callsView(open, newestFirst) {
   let width = innerWidth;
   addEventListener("resize", () => width !== (width = innerWidth) && draw());
   matchMedia("(prefers-color-scheme: dark)").onchange = draw;
-  return show;
+  // After Back, a browser may refill the controls, and sends no event for that.
+  addEventListener("pageshow", () => setTimeout(draw));
+  return { show, follow };
 }

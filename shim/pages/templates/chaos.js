@@ -54,6 +54,22 @@ function reveal(hash) {
   run.querySelector("summary").focus();
 }
 
+async function copy(button) {
+  const command = button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // A page that came over plain HTTP, as CI artifacts may, has no clipboard.
+    getSelection().selectAllChildren(command);
+    button.textContent = "Selected: copy it";
+  }
+}
+
+for (const button of document.querySelectorAll(".copy")) {
+  button.onclick = () => copy(button);
+  button.onblur = () => (button.textContent = "Copy");
+}
 for (const run of document.querySelectorAll(".run")) {
   run.ontoggle = () => run.open && run.querySelector(".timelines:empty") && drawTimelines(run);
   run.ontoggle();

@@ -28,9 +28,28 @@ const number = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const seconds = (time) => (time < 0.9995 ? `${Math.round(time * 1000)} ms` : `${time.toFixed(1)} s`);
 const kindLabel = (kind) => el("span.kind", { "data-kind": kind }, kind);
-const clock = (time) => new Date(time * 1000).toTimeString().slice(0, 8);
-const day = (time) => new Date(time * 1000).toLocaleDateString("en-US", { month: "short", day: "numeric" });
+// In UTC, as the log is: the proxy and the browser may be in different zones.
+const clock = (time) => new Date(time * 1000).toUTCString().slice(-12, -4);
+const stamp = (time) => `${clock(time)}Z`;
+const day = (time) => new Date(time * 1000).toLocaleDateString("en-US", { month: "short", day: "numeric", timeZone: "UTC" });
 const most = (items, value) => items.reduce((top, item) => Math.max(top, value(item)), 0);
+
+// Leaves equal text alone, which a screen reader would say again and a selection would lose.
+function setText(node, text) {
+  if (node.textContent !== visible(text)) node.textContent = visible(text);
+}
+
+// The arrow keys move between the rows of a table, and stay in their column.
+function walkRows(body) {
+  body.onkeydown = (event) => {
+    const side = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
+    const cell = event.target.closest("td, th");
+    const button = side && cell.parentElement[side]?.cells[cell.cellIndex].querySelector("button");
+    if (!button) return;
+    event.preventDefault();
+    button.focus();
+  };
+}
 
 // A bar that fills a track from one share to another.
 function meter(kind, from, to) {
@@ -49,4 +68,20 @@ function keepingFocus(redraw) {
 
 function focusOn(key) {
   document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+function groups(items, keyOf) {
+  const found = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!found.has(key)) found.set(key, []);
+    found.get(key).push(item);
+  }
+  return found;
+}
+
+// Whether some text holds every word that is typed in a filter box.
+function matcher(input) {
+  const terms = input.value.toLowerCase().split(/\s+/).filter(Boolean);
+  return (text) => terms.every((term) => text.includes(term));
 }

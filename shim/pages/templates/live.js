@@ -1,69 +1,81 @@
-let version = "", paused = [], pressing = false, asked = 0, trouble = "";
-const frozen = () => $("freeze").ariaPressed === "true";
+const LONGEST_PRESS = 2000;
+let version = "", calls = [], paused = [], asked = 0, pressedUntil = 0, connected = true;
 
 async function ask(path, method = "GET") {
   // Not a relative URL: fetch refuses one on a page that was opened with the token in its address.
-  const response = await fetch(location.origin + location.pathname + path, { method, signal: AbortSignal.timeout(10000) });
+  const response = await fetch(location.origin + location.pathname + path, { method, signal: AbortSignal.timeout(10000) }).catch(() => {
+    throw new Error("the proxy does not answer");
+  });
   if (response.ok) return response.status === 204 ? null : response.json();
-  throw new Error((await response.json()).error.message);
+  const said = await response.json().catch(() => null);
+  throw new Error(said?.error?.message ?? `the proxy answered ${response.status}`);
 }
 
-function setSwitch(button, name, label) {
-  const verb = paused.includes(name) ? "Resume" : "Pause";
-  Object.assign(button.dataset, { verb: verb.toLowerCase(), name: encodeURIComponent(name) });
-  button.textContent = verb + label;
-  return button;
-}
-
-const conversationSwitch = (name) => name !== "*" && name.isWellFormed() && setSwitch(el("button"), name, "");
-
-const showCalls = callsView(async (call) => {
+const pauses = switches((path) => ask(path, "POST"), () => refresh(true));
+const list = callsView(async ({ id, refused }) => {
   try {
-    showCall(await ask(`page/call?id=${call.id}`), conversationSwitch);
+    showCall(await ask(`page/call?id=${id}`), { refused, extra: pauses.of });
   } catch (error) {
     showDialog("Call not available", el("p", error.message));
   }
 }, true);
+const showConversations = conversationsView(list.follow, pauses.of);
+
+// Why the view is not following the traffic, if it is not.
+function frozen() {
+  if ($("freeze").ariaPressed === "true") return "frozen";
+  // A redraw would end the selection.
+  if (!getSelection().isCollapsed && !$("call").open) return "frozen while text is selected";
+  return "";
+}
+
+function showLink() {
+  const state = connected ? frozen() || "live" : "disconnected";
+  setText($("link"), state);
+  $("link").className = state.split(" ")[0];
+}
 
 async function refresh(anyway) {
   const turn = ++asked;
-  let state = frozen() ? "frozen" : "live";
   try {
-    const view = frozen() && !anyway ? null : await ask(`page/view?seen=${version}`);
-    // A redraw between press and release would lose the click, and it would end a selection.
-    const busy = pressing || (!getSelection().isCollapsed && !$("call").open);
-    if (view && turn === asked && (anyway || !busy)) apply(view);
+    if (anyway || !frozen()) {
+      const [view, flight] = await Promise.all([ask(`page/view?seen=${version}`), ask("page/flight")]);
+      connected = true;
+      // A redraw between press and release would lose the click.
+      const busy = frozen() || performance.now() < pressedUntil;
+      if (turn === asked && (anyway || !busy)) apply(view, flight);
+    }
   } catch {
-    state = "disconnected";
+    connected = false;
   }
-  if ($("link").className !== state) $("link").textContent = $("link").className = state;
-  const notice = trouble || (paused.includes("*") ? "All traffic is paused: every call gets a 429." : "");
-  if ($("notice").textContent !== notice) $("notice").textContent = notice;
-  $("notice").hidden = !notice;
+  showLink();
 }
 
-function apply(view) {
-  ({ version, paused } = view);
-  // The proxy renders these two from the same escaping templates as a report.
-  keepingFocus(() => {
+// `view` is null if no call has ended and no pause has changed.
+function apply(view, flight) {
+  // A page that got shorter would scroll back, and take the buttons with it.
+  document.body.style.minHeight = `${scrollY + innerHeight}px`;
+  if (view) {
+    ({ version, paused } = view);
+    // The proxy renders these three from the same escaping templates as a report.
     $("headline").innerHTML = view.headline;
-    $("tables").innerHTML = view.tables;
-  });
-  setSwitch($("everything"), "*", " all traffic");
-  for (const button of $("call").querySelectorAll("[data-verb]")) setSwitch(button, decodeURIComponent(button.dataset.name), "");
-  showCalls(view, view.skipped);
+    $("notes").innerHTML = view.notes;
+    $("health").innerHTML = view.upstreams;
+    calls = callsOf(view);
+    list.show(calls);
+    pauses.show(paused);
+  }
+  showConversations(conversationsOf(calls, paused, flight.calls));
+  showFlight(flight);
 }
 
-addEventListener("pointerdown", (event) => (pressing = event.button === 0 && event.target.tagName !== "SELECT"));
-for (const type of ["pointerup", "pointercancel", "blur"]) addEventListener(type, () => (pressing = false));
-addEventListener("click", async ({ target }) => {
-  const { verb, name } = target.dataset;
-  if (!verb) return;
-  trouble = await ask(`${verb}?conversation=${name}`, "POST").then(() => "", (error) => `Could not ${verb}: ${error.message}`);
-  refresh(true);
+addEventListener("pointerdown", (event) => {
+  if (event.button === 0 && event.target.tagName !== "SELECT") pressedUntil = performance.now() + LONGEST_PRESS;
 });
+for (const type of ["pointerup", "pointercancel", "blur"]) addEventListener(type, () => (pressedUntil = 0));
+document.addEventListener("selectionchange", () => version && showLink());
 $("freeze").onclick = () => {
-  $("freeze").ariaPressed = !frozen();
+  $("freeze").ariaPressed = $("freeze").ariaPressed !== "true";
   refresh();
 };
 

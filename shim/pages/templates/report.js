@@ -1,7 +1,10 @@
-const shown = callsView(async (call) => showCall(await detailsAt(call.place)), false)(JSON.parse($("rows").textContent));
-const [began, ended] = [shown[0].time, shown.at(-1).time];
-if (!$("axis").hidden) {
-  const minute = (time) => clock(time).slice(0, 5);
+const calls = callsOf(JSON.parse($("rows").textContent));
+const list = callsView(async ({ place, refused }) => showCall(await detailsAt(place), { refused }), false);
+list.show(calls);
+conversationsView(list.follow)(conversationsOf(calls));
+
+if (haveTimes(calls)) {
+  const [began, ended] = [calls[0].time, calls.at(-1).time], minute = (time) => clock(time).slice(0, 5);
   const until = (day(began) === day(ended) ? "" : `${day(ended)}, `) + minute(ended);
-  $("period").textContent = `${day(began)}, ${minute(began)}` + (until === minute(began) ? "" : ` to ${until}`);
+  $("period").textContent = `${day(began)}, ${minute(began)}${until === minute(began) ? "" : ` to ${until}`} UTC`;
 }
