@@ -173,7 +173,7 @@ def test_python_source_is_not_a_cut(code):
 @pytest.mark.parametrize(("earlier", "kept"), [(0, ["output-shrank"]), (8, [])])
 def test_a_recorded_warning_is_repeated_only_where_the_file_cannot_tell(earlier, kept):
     live = Verdict("ok", signals=tuple(Signal(n, "warning", "") for n in ("output-shrank", "tool-loop")))
-    record = SimpleNamespace(conversation="", upstream="", attempts=[], verdict=live)
+    record = SimpleNamespace(given_name="", upstream="", attempts=[], verdict=live)
     past, asked = Past(), ask(user(TASK), system=SYSTEM)
     reply = Reply(parts=[Part("text", ["Pruned."])], ending=Ending.STOP, usage=Usage(200, 2))
     for _ in range(earlier):

@@ -244,8 +244,8 @@ async def test_it_is_recorded_and_a_replay_gives_the_same(fake, proxy, post, tmp
     assert [response.data for response in again] == [response.data for response in live]
 
     faulted = await proxy("simulator", raise_limit=9000)
-    fault = {"fault": "truncate", "at_limit": True, "when": {"calls": 1}}
-    faulted.play(Scenario.model_validate({"faults": [fault]}), Replay(exchanges))
+    once = {"calls": 1, "faults": [{"fault": "truncate", "at_limit": True}]}
+    faulted.play(Scenario.model_validate({"phases": [once, {}]}), Replay(exchanges))
     assert text_of(await post(faulted, prompt="Four?")) == "Last."
 
 
