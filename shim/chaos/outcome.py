@@ -157,7 +157,7 @@ def _decide(facts: Facts, healthy: Facts, work: Work) -> tuple[Outcome, list[str
     if flaws := _flaws(facts, healthy, work):
         return "silent-failure", [f"exit 0, but {flaws[0]}", *flaws[1 : _SHOWN * 2]]
     if work.lost:
-        return "survived", [f"intact, though call {work.lost[0].tries[0].number} was never made good"]
+        return "survived", [f"intact, though call {work.lost[0].tries[0].number} was never recovered"]
     return "survived", ["the work is intact"]
 
 

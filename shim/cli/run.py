@@ -35,7 +35,7 @@ from shim.text import printable
 def run(command: tuple[str, ...], **flags: Any) -> None:
     """Run CMD behind the guard, with the SDKs' base URLs pointed at it.
 
-    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never made good, or an
+    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never recovered, or an
     expected tool was not called.
     """
     if not is_ignored(signal.SIGINT):

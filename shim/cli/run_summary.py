@@ -76,7 +76,7 @@ class RunSummary:
             "failed": sum(left_undone(record) and not _bound(record) for record in records),
             "stopped by a budget": sum(_bound(record) == "budget" for record in records),
             "stopped by a pause": sum(_bound(record) == "paused" for record in records),
-            "never made good": len(self._undone),
+            "never recovered": len(self._undone),
             "with warnings": sum(bool(_warnings_of(record)) for record in records),
         }
         yield ", ".join(

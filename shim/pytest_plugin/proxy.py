@@ -88,7 +88,7 @@ class Shim:
 
     @property
     def unrecovered(self) -> list[Record]:
-        """The calls whose damage reached the client, and that no later sound reply made good."""
+        """The calls whose damage reached the client, and that no later sound reply recovered."""
         ledger = Ledger(self._plan.settings.side_call)
         for call in self._ended:
             ledger.note(call, ask_of(call), call.damaged)

@@ -1,4 +1,4 @@
-"""Which failures were made good, where there is no healthy run to compare with."""
+"""Which failures were recovered, where there is no healthy run to compare with."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The calls of one run, open or ended, and which of their failures were never made good."""
+"""The calls of one run, open or ended, and which of their failures were never recovered."""
 
 import asyncio
 from collections.abc import Sequence

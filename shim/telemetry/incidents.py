@@ -60,7 +60,7 @@ class Incidents:
         reasons = [each.sentence + _lead(each.record) for each in unmet]
         if undone:
             causes = ", ".join(dict.fromkeys(map(_cause, undone)))
-            reasons.append(f"{counted(len(undone), 'call')} never made good: {causes}{_lead(undone[0])}")
+            reasons.append(f"{counted(len(undone), 'call')} never recovered: {causes}{_lead(undone[0])}")
         facts = {
             "status": status,
             "unmet": [

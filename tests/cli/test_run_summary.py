@@ -37,7 +37,7 @@ async def test_an_honest_ending_fails_the_run_only_if_it_was_made_an_error(run, 
         await post(shim, stream=stream)
     assert lenient.summary() == ["1 call"]
     totals, failure, last = strict.summary()
-    assert (totals, last) == ("1 call, 1 failed, 1 never made good", EXITS_3)
+    assert (totals, last) == ("1 call, 1 failed, 1 never recovered", EXITS_3)
     assert failure.startswith(f"call 1 to m: {kind}: ")
     await post(strict, stream=stream)
     assert strict.summary() == ["2 calls, 1 failed"]
@@ -59,7 +59,7 @@ async def test_a_swallowed_budget_and_pause_are_one_line_each_and_no_fault_of_th
     for name in ["loop"] * 10 + ["held"] * 2:
         await post(shim, headers=named(name), prompt=name)
     totals, budget, pause, last = shim.summary()
-    assert totals == "12 calls, 9 stopped by a budget, 2 stopped by a pause, 11 never made good"
+    assert totals == "12 calls, 9 stopped by a budget, 2 stopped by a pause, 11 never recovered"
     assert "loop's budget of 1 calls is spent: 9 calls not sent, from call 2 (" in budget
     assert "held is paused" in pause and ": 2 calls not sent, from call 11 (" in pause
     assert last == EXITS_3 and EXITS_3 not in shim.summary(status=1)

@@ -70,7 +70,7 @@ async def test_run_exposes_a_green_run_that_hid_a_failure(fake, cli):
         "run", "--attempts", 1, "--", sys.executable, "-c", PIPELINE, "a", "b", env=environment
     )
     assert (status, out, upstream.seen[0].path) == (3, "green\n", "/api/v4/chat/completions")
-    assert "2 calls, 1 failed, 1 never made good" in err and "call 1 to m: empty" in err
+    assert "2 calls, 1 failed, 1 never recovered" in err and "call 1 to m: empty" in err
 
 
 async def test_run_accepts_a_nudged_retry_and_a_side_call_and_journals_no_prompt(fake, cli, tmp_path):
@@ -78,7 +78,7 @@ async def test_run_accepts_a_nudged_retry_and_a_side_call_and_journals_no_prompt
     prompts = ["Write.", "Write. Try harder.", "Ping the cache", "page 1", "page 12"]
     flags = ["--attempts", 1, "--upstream", upstream.url, "--side-call", "ping", "--journal", tmp_path / "j"]
     status, _, err = await cli("run", *flags, "--", sys.executable, "-c", PIPELINE, *prompts)
-    assert status == 3 and "3 failed, 1 never made good" in err and "call 4 to m" in err
+    assert status == 3 and "3 failed, 1 never recovered" in err and "call 4 to m" in err
     assert "harder" not in (tmp_path / "j").read_text()
 
 

@@ -28,7 +28,7 @@ class Stage:
 
     @property
     def lost(self) -> bool:
-        """Whether it went wrong where the healthy run did not, and was never made good."""
+        """Whether it went wrong where the healthy run did not, and was never recovered."""
         if self.answers or not self.tries:
             return False
         if self.usual:

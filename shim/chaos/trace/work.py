@@ -139,8 +139,8 @@ class Work:
 def _loss(stage: Stage) -> str:
     first = stage.tries[0]
     if first.record.damaged:
-        return f"the damaged reply of call {first.number} was never made good"
-    return f"call {first.number} failed and was never made good"
+        return f"the damaged reply of call {first.number} was never recovered"
+    return f"call {first.number} failed and was never recovered"
 
 
 def _chose_otherwise(usual: TracedCall, call: TracedCall) -> bool:

@@ -70,7 +70,7 @@ class GuardedCall:
         return await self._finish()
 
     def _turn_away(self, context: ConversationContext) -> bool:
-        """No reply could make good an enforced warning about the request, so none is paid for."""
+        """No reply could answer an enforced warning about the request, so none is paid for."""
         if self._policy.observe or self._policy.action("malformed") == "forward":
             return False
         verdict = turned_away(context.warnings, self._contract)
