@@ -13,7 +13,7 @@ from shim.mitm_addons.flows import read_flows
 from shim.records import record
 from shim.records.inputs import exchanges
 from shim.records.journal import Journal
-from tests import manual
+from tests.manual import pages as manual
 
 V1 = Path(__file__).parents[1] / "data/v1"
 KINDS = ["ok", "ok", "interrupted", "truncated", "error"]

@@ -1,14 +1,24 @@
-"""Reads the manual's tables, so that a name counts as documented only where a reader would look it up."""
+"""Reads the manual's pages, with their blocks and tables."""
 
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+PAGES = {"README": ROOT / "README.md"} | {
+    str(path.relative_to(DOCS).with_suffix("")): path for path in sorted(DOCS.rglob("*.md"))
+}
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page):
+    """The language and the text of each fenced block."""
+    return BLOCK.findall(PAGES[page].read_text())
 
 
 def section(page, heading):
     """The text under one `##` heading."""
-    _, below = (DOCS / f"{page}.md").read_text().split(f"\n## {heading}\n")
+    _, below = PAGES[page].read_text().split(f"\n## {heading}\n")
     return below.partition("\n## ")[0]
 
 

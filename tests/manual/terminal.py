@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from tests.bench.targets import free_port, listening
+from tests.manual.pages import ROOT
 from tests.tools import program, until
 
-ROOT = Path(__file__).parents[1]
 _SERVER = re.compile(r"shim serve |mitm(dump|web) (?!.*-nr)")
 
 
