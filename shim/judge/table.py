@@ -1,6 +1,7 @@
 """Every signal that one request and its reply can give.
 
 To add one, write a function in the file of signals/ for what it looks at, and give it a row here.
+The first line of its docstring is its meaning in docs/reference/signals.md.
 """
 
 from collections.abc import Callable

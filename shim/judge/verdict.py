@@ -18,6 +18,18 @@ Kind = Literal[
     "ok",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+MEANINGS: dict[Kind, str] = {
+    "error": "The call failed.",
+    "refused": "The answer was withheld.",
+    "stalled": "Time ran out.",
+    "degenerate": "The output ran away.",
+    "interrupted": "The reply broke off.",
+    "truncated": "The reply ended early.",
+    "malformed": "The reply is unusable.",
+    "empty": "Nothing was said.",
+    "tiny": "Too little was said.",
+    "ok": "The reply is usable, paused or queued.",
+}
 Level = Literal["fault", "warning", "note"]
 Fact = str | int | bool
 

@@ -180,6 +180,7 @@ def _weigh(old: History, new: History, kept: int, messages: list[Message], lead:
 
 
 def not_shrinking(rewrites: int, began: tuple[int, int], chars: int, messages: int) -> Finding:
+    """Repeated compactions leave the history no smaller."""
     size_before, messages_before = began
     return Finding(
         "the history was rewritten {rewrites} times and got no smaller: {size_before:,} to {size:,} "

@@ -58,7 +58,10 @@ class Cuts:
         self._effort = 0
 
     def find(self, messages: list[Message]) -> Cut | None:
-        """The latest cut. The model's own text is left out: a cut there is a reply's, or a prefill."""
+        """JSON in the request stops midway.
+
+        This gives the latest cut. The model's own text is left out: a cut there is a reply's, or a prefill.
+        """
         self._effort = _EFFORT
         whole = self._whole
         older = False

@@ -29,6 +29,7 @@ _ASKS = re.compile(r"\b(?:write|give|provide|create|produce|generate|summari[sz]
 
 
 def empty_summary(messages: list[Message]) -> Finding | None:
+    """A summary is announced, and holds nothing."""
     for message in messages[:_FRONT]:
         tail = message.text[-_TAIL:]
         may_announce = "ummary" in tail or "UMMARY" in tail

@@ -15,6 +15,7 @@ _PIECE = re.compile(r"[A-Za-z]{1,14}|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]{2,}")
 
 
 def prompt_truncated(ask: Ask, reply: Reply) -> Finding | None:
+    """The server counted far fewer input tokens than were sent."""
     usage = reply.usage
     if ask.chars < _SMALLEST or not usage or not usage.input or ask.chars < usage.input * _CHARS_PER_TOKEN:
         return None

@@ -57,7 +57,10 @@ def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
 
 
 def output_shrank(ask: Ask, reply: Reply, sample: int, recent: Sequence[int]) -> tuple[Finding | None, bool]:
-    """The evidence if it shrank, and whether to learn from it. A run of bad replies must not become usual."""
+    """A reply is under a third of its usual size.
+
+    Gives the evidence, and whether to learn from the reply. A run of bad replies must not become usual.
+    """
     if not recent or sample * _FAR > max(recent):
         return None, True
     size = sample // _SCALES

@@ -25,6 +25,7 @@ class Survivors:
         self._quotes: deque[tuple[str, str, bool]] = deque(maxlen=_QUOTES)
 
     def missing(self, ask: Ask, contract: Contract, name: str, cut: Cut | None) -> Finding | None:
+        """A `--must-survive` phrase has gone from the request."""
         texts = [message.text for message in ask.messages]
         texts += [call.arguments for message in ask.messages for call in message.calls]
         lost = {}

@@ -37,6 +37,10 @@ def paired(messages: list[Message]) -> list[Pair]:
 
 
 def orphaned_tool_result(ask: Ask, pairs: list[Pair], _: Contract) -> Finding | None:
+    """A tool result's call is not in the history.
+
+    This usually follows a compaction that cut between the two.
+    """
     orphans = [result for call, result in pairs if call is None]
     if not orphans or ask.remote_history:
         return None
@@ -58,7 +62,10 @@ def orphaned_tool_result(ask: Ask, pairs: list[Pair], _: Contract) -> Finding | 
 
 
 def retrieval_recompressed(ask: Ask, pairs: list[Pair], contract: Contract) -> Finding | None:
-    """Only the latest retrievals count, so that an agent that got its content in the end is left alone."""
+    """A tool that fetches compressed content returns a marker again.
+
+    Only the latest retrievals count, so that an agent that got its content in the end is left alone.
+    """
     names = {call.name for call, _ in pairs if call}
     if not (names := {name for name in names if retrieves(name[:200], contract.retrieval_tools)}):
         return None
@@ -99,6 +106,10 @@ def is_marker(text: str, markers: tuple[re.Pattern[str], ...] = ()) -> bool:
 
 
 def tool_loop(ask: Ask, pairs: list[Pair], _: Contract) -> Finding | None:
+    """The same tool calls got the same results four times in a row.
+
+    Cycles of two or three steps count too. Chat's deprecated `function_call` history is not read.
+    """
     last = pairs[-1][1].text
     if [message.text for message in ask.messages[-100:] if message.role == "tool"].count(last) < _REPEATS:
         return None

@@ -1,4 +1,4 @@
-"""The warnings that come from watching requests. docs/conversations.md describes each."""
+"""The warnings that come from watching requests. docs/explanation/verdicts.md outlines them."""
 
 from collections.abc import Sequence
 from dataclasses import replace

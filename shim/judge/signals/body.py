@@ -6,13 +6,17 @@ from shim.wire import Ending
 
 
 def unreadable(reading: Reading) -> Finding | None:
+    """A body or frame is corrupt, or holds a second reply."""
     for problem in reading.reply.flaws.values():
         return Finding("{problem}", problem=problem)
     return None
 
 
 def unread_content(reading: Reading) -> Finding | None:
-    """Beside an answer that we did read, an unknown field is nothing to warn of."""
+    """The answer may be in a field that shim cannot read.
+
+    Beside an answer that we did read, an unknown field is nothing to warn of.
+    """
     if reading.reply.failure or reading.reply.flaws or not _lacks_an_answer(reading) or not reading.unread:
         return None
     return Finding("the answer may be in {place}, which shim cannot read", place=reading.unread)

@@ -21,6 +21,10 @@ _JSON_CALL = re.compile(r'\[?\s*\{\s*"name"')
 
 
 def cut_arguments(reading: Reading) -> Finding | None:
+    """A tool call's arguments stop midway.
+
+    So do arguments that lack a required one, if they are blank or end at the token limit.
+    """
     if reading.reply.flaws or (reading.reply.ending is Ending.PAUSE):
         return None
     for call, parsed in reading.arguments:
@@ -49,6 +53,7 @@ def cut_arguments(reading: Reading) -> Finding | None:
 
 
 def broken_arguments(reading: Reading) -> Finding | None:
+    """A tool call has invalid JSON or no name."""
     for call, parsed in reading.arguments:
         if parsed.state == "broken":
             return Finding(
@@ -60,6 +65,7 @@ def broken_arguments(reading: Reading) -> Finding | None:
 
 
 def double_encoded_arguments(reading: Reading) -> Finding | None:
+    """Arguments are encoded twice."""
     for call, parsed in reading.arguments:
         if type(parsed.value) is dict and call.text.lstrip().startswith('"'):
             return Finding("arguments of {tool} are encoded twice", tool=call.name)
@@ -67,6 +73,7 @@ def double_encoded_arguments(reading: Reading) -> Finding | None:
 
 
 def missing_call(reading: Reading) -> Finding | None:
+    """An announced or forced tool call does not come."""
     if reading.calls or not reading.final:
         return None
     announced = reading.reply.ending is Ending.TOOL_CALLS and not (
@@ -87,6 +94,7 @@ def missing_call(reading: Reading) -> Finding | None:
 
 
 def leaked_call(reading: Reading) -> Finding | None:
+    """A call to an offered tool comes as text."""
     tools = reading.ask.tools
     if not tools or reading.calls or reading.ask.tool_choice == "none" or reading.owes_json:
         return None
@@ -113,6 +121,7 @@ def leaked_call(reading: Reading) -> Finding | None:
 
 
 def unknown_tool(reading: Reading) -> Finding | None:
+    """The model calls a tool that was not offered."""
     if not reading.ask.tools or reading.ask.remote_history or reading.ask.unlisted_tools:
         return None  # the provider knows tools that the request does not list
     unknown = next((call.name for call in reading.calls if call.name not in reading.ask.tools), None)
@@ -122,6 +131,7 @@ def unknown_tool(reading: Reading) -> Finding | None:
 
 
 def repeated_call(reading: Reading) -> Finding | None:
+    """A reply holds the same tool call twice."""
     if len(reading.calls) < 2:
         return None
     (name, _), times = Counter((call.name, call.text) for call in reading.calls).most_common(1)[0]

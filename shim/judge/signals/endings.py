@@ -9,6 +9,7 @@ from shim.wire.jsonish import string
 
 
 def provider_error(reading: Reading) -> Finding | None:
+    """An error comes as a status, inside a 200, or as an ending."""
     if not (failure := reading.reply.failure):
         return None
     status = reading.reply.status
@@ -22,6 +23,7 @@ def provider_error(reading: Reading) -> Finding | None:
 
 
 def refusal(reading: Reading) -> Finding | None:
+    """The model refuses, or a content filter ends the reply."""
     if "refusal" in reading.kinds:
         return Finding("the model refused: {text}", text=reading.reply.of("refusal")[0].text[:120])
     if reading.reply.ending is Ending.CONTENT_FILTER:
@@ -30,6 +32,7 @@ def refusal(reading: Reading) -> Finding | None:
 
 
 def stall(reading: Reading) -> Finding | None:
+    """The reply makes no progress in time."""
     reply = reading.reply
     if reply.end != "stalled" or reply.ending or reply.terminated:
         return None
@@ -44,12 +47,14 @@ def stall(reading: Reading) -> Finding | None:
 
 
 def first_token(reading: Reading) -> Finding | None:
+    """The first-token limit passes."""
     if limit := _passed(reading.reply, "first-token"):
         return Finding("no output came within the first-token limit of {limit}", limit=limit)
     return None
 
 
 def deadline(reading: Reading) -> Finding | None:
+    """The call's deadline passes."""
     if limit := _passed(reading.reply, "deadline"):
         wording = "the call's deadline of {limit} passed after {size:characters} of output"
         return Finding(wording, limit=limit, size=reading.reply.size)
@@ -57,6 +62,10 @@ def deadline(reading: Reading) -> Finding | None:
 
 
 def late_start(reading: Reading) -> Finding | None:
+    """Earlier attempts took part of that deadline.
+
+    This attempt then says nothing of its upstream's health.
+    """
     overdue = reading.reply.overdue
     if not (overdue and overdue.taken and _passed(reading.reply, "deadline")):
         return None
@@ -71,6 +80,7 @@ def _passed(reply: Reply, limit: str) -> str:
 
 
 def no_ending(reading: Reading) -> Finding | None:
+    """The body stops with no ending or terminator."""
     reply = reading.reply
     if reply.ending or reply.terminated or (reply.flaws and reply.end == "complete"):
         return None
@@ -84,6 +94,7 @@ def no_ending(reading: Reading) -> Finding | None:
 
 
 def at_limit(reading: Reading) -> Finding | None:
+    """Output reaches the token limit, and is not whole JSON."""
     if not reading.at_limit or not reading.final or "opaque" in reading.kinds:
         return None
     if reading.calls and all(parsed.state == "whole" for _, parsed in reading.arguments):
@@ -102,6 +113,10 @@ def at_limit(reading: Reading) -> Finding | None:
 
 
 def said_truncated(reading: Reading) -> Finding | None:
+    """The provider admits the cut.
+
+    A router may admit it only in `native_finish_reason`.
+    """
     reply = reading.reply
     may_hide_a_cut = reply.beside and reply.ending is Ending.STOP and reading.final
     if may_hide_a_cut and meaning(native_finish_reason(reply)) is Ending.LENGTH:
@@ -112,6 +127,7 @@ def said_truncated(reading: Reading) -> Finding | None:
 
 
 def unknown_finish_reason(reading: Reading) -> Finding | None:
+    """The finish reason is not a known one."""
     if reading.reply.ending is not Ending.UNKNOWN:
         return None
     return Finding(
@@ -120,6 +136,7 @@ def unknown_finish_reason(reading: Reading) -> Finding | None:
 
 
 def no_finish_reason(reading: Reading) -> Finding | None:
+    """A stream ends properly, with no finish reason."""
     reply = reading.reply
     if not reply.terminated or reply.ending or reply.failure or reply.flaws:
         return None
@@ -127,6 +144,7 @@ def no_finish_reason(reading: Reading) -> Finding | None:
 
 
 def call_labelled_stop(reading: Reading) -> Finding | None:
+    """A tool call has the ending of a text."""
     spelling = reading.ask.format.spelling
     if not reading.calls or reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
         return None

@@ -7,6 +7,7 @@ from shim.wire.jsonish import parse
 
 
 def cut_json(reading: Reading) -> Finding | None:
+    """Demanded JSON stops midway."""
     if not reading.owes_json or reading.reply.flaws or reading.json.state != "cut":
         return None
     if stop_sequence_cut(reading.ask, reading.reply, reading.answer):
@@ -19,6 +20,7 @@ def cut_json(reading: Reading) -> Finding | None:
 
 
 def broken_json(reading: Reading) -> Finding | None:
+    """Demanded JSON is invalid."""
     if not reading.owes_json or reading.json.state != "broken" or reading.answers_otherwise:
         return None
     return Finding(
@@ -27,6 +29,7 @@ def broken_json(reading: Reading) -> Finding | None:
 
 
 def unfinished_json(reading: Reading) -> Finding | None:
+    """JSON that was not demanded stops midway."""
     if (
         reading.owes_json
         or not reading.answer.startswith(('{"', "{\n", "[{", "[\n"))
@@ -37,6 +40,7 @@ def unfinished_json(reading: Reading) -> Finding | None:
 
 
 def fenced_json(reading: Reading) -> Finding | None:
+    """Demanded JSON is in a code fence."""
     if not reading.answer.startswith("```") or not reading.owes_json:
         return None
     if reading.json.state != "whole" or parse(reading.answer).state == "whole":

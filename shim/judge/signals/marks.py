@@ -37,6 +37,7 @@ _EDGE = 1024  # characters at each end of the arguments
 
 
 def replacement_characters(reading: Reading) -> Finding | None:
+    """The reply holds U+FFFD, and the request does not."""
     count = 0
     if _REPLACEMENT in reading.answer:
         count = reading.answer.count(_REPLACEMENT)
@@ -50,6 +51,7 @@ def replacement_characters(reading: Reading) -> Finding | None:
 
 
 def unclosed_reasoning(reading: Reading) -> Finding | None:
+    """A tag such as `<think>` is never closed."""
     answer = reading.answer
     if not answer.startswith(_REASONING_OPENINGS) or reading.calls or not reading.final:
         return None
@@ -61,7 +63,10 @@ def unclosed_reasoning(reading: Reading) -> Finding | None:
 
 
 def truncation_marker(reading: Reading) -> Finding | None:
-    """A model that sees shortened turns in its history learns to write the marker itself."""
+    """The output ends in a marker such as `[truncated]`.
+
+    A model that sees shortened turns in its history learns to write the marker itself.
+    """
     marker = _marker(reading.answer)
     if marker and not _was_asked_for(reading.ask, marker):
         return Finding("the text ends in a truncation marker")
@@ -94,6 +99,7 @@ def _was_asked_for(ask: Ask, marker: str) -> bool:
 
 
 def markup_in_arguments(reading: Reading) -> Finding | None:
+    """Arguments hold delimiters such as `<arg_value>`."""
     for call, _ in reading.arguments:
         text = call.text
         if len(text) > 2 * _EDGE:

@@ -31,6 +31,7 @@ _WANTS_A_BARE_FORM = re.compile(
 
 
 def ends_midway(reading: Reading) -> Finding | None:
+    """Prose looks cut, though its ending is normal."""
     answer = reading.answer
     if len(answer) < _SHORTEST or answer[-1] in _CLOSED or not _should_end_whole(reading):
         return None

@@ -30,6 +30,7 @@ class Name(NamedTuple):
 
 
 def model_changed(reading: Reading) -> Finding | None:
+    """Another family, tier or size of model answers, or an older version."""
     ask = reading.ask
     answered = reading.reply.envelope.get(ask.format.model_key)
     if answered == ask.model or type(answered) is not str:

@@ -20,7 +20,10 @@ _TROUBLE = re.compile(
 
 
 def error_as_text(reading: Reading) -> Finding | None:
-    """Words alone prove nothing: a model may be explaining an error. No model works for no tokens."""
+    """A short text reads as a provider's error.
+
+    Words alone prove nothing: a model may be explaining an error. No model works for no tokens.
+    """
     answer = reading.answer
     if len(answer) > _LONGEST or reading.calls:
         return None

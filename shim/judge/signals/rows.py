@@ -6,6 +6,7 @@ from shim.wire.formats.side.embeddings import Embeddings
 
 
 def missing_row(reading: Reading) -> Finding | None:
+    """An embedding input gets no vector."""
     format = reading.ask.format
     rows = reading.reply.rows
     if rows is None or not isinstance(format, Embeddings):
@@ -18,6 +19,7 @@ def missing_row(reading: Reading) -> Finding | None:
 
 
 def zero_vector(reading: Reading) -> Finding | None:
+    """An embedding is all zeros."""
     format = reading.ask.format
     rows = reading.reply.rows or []
     if "zero" not in rows or not isinstance(format, Embeddings) or format.is_quantised(reading.ask.body):

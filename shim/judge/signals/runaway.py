@@ -134,6 +134,7 @@ def runaway(ask: Ask, part: Part, at_limit: bool = False) -> Finding | None:
 
 
 def repetition(reading: Reading) -> Finding | None:
+    """The output loops, or the provider says so."""
     at_limit = reading.at_limit or reading.reply.ending is Ending.LENGTH
     for part in reading.reply.parts:
         if found := runaway(reading.ask, part, at_limit):

@@ -18,6 +18,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 
 def schema_violation(reading: Reading) -> Finding | None:
+    """JSON breaks its schema's types, enums or required keys."""
     for call, parsed in reading.arguments:
         tool = reading.ask.tools.get(call.name)
         if not tool or not tool.schema or parsed.value is None:

@@ -7,6 +7,7 @@ from shim.wire import Ending
 
 
 def no_output(reading: Reading) -> Finding | None:
+    """There is at most whitespace or reasoning."""
     if reading.answer or reading.calls or not reading.final or reading.answers_otherwise:
         return None
     if chose_silence(reading) or explains_silence(reading.ask, reading.reply):
@@ -23,6 +24,7 @@ def no_output(reading: Reading) -> Finding | None:
 
 
 def deliberate_silence(reading: Reading) -> Finding | None:
+    """The model chose to say nothing after a tool result."""
     if reading.answer or reading.calls or not chose_silence(reading) or reading.answers_otherwise:
         return None
     return Finding("the model ended its turn after a tool result without a word")
@@ -38,6 +40,7 @@ def chose_silence(reading: Reading) -> bool:
 
 
 def under_floor(reading: Reading) -> Finding | None:
+    """Text with no tool call is under `--min-chars`."""
     floor = reading.contract.min_chars
     size = len(reading.answer)
     if not 0 < size < floor or reading.calls or not reading.final or reading.answers_otherwise:

@@ -11,6 +11,7 @@ _COUNTABLE = frozenset(["text", "call", "reasoning"])
 
 
 def usage_missing(reading: Reading) -> Finding | None:
+    """Usage is absent, or counts no output."""
     reply = reading.reply
     has_ended = reply.ending or reply.terminated
     if not (reading.ask.wants_usage and reading.final and has_ended) or reply.failure:
@@ -23,6 +24,7 @@ def usage_missing(reading: Reading) -> Finding | None:
 
 
 def output_missing(reading: Reading) -> Finding | None:
+    """Far more output was billed than came."""
     reply = reading.reply
     usage = reply.usage
     if not usage or not usage.output or usage.output < _UNSEEN:
