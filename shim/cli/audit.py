@@ -12,6 +12,7 @@ from shim.audit.gates import Gates
 from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
 from shim.audit.terminal import report
+from shim.cli.options import GroupedCommand
 from shim.config.values import Share
 from shim.errors import UsageError
 from shim.mitm_addons.flows import read_flows
@@ -22,9 +23,13 @@ from shim.wire.jsonish import decode, dumps
 
 _KEY_ENV = "SHIM_JUDGE_KEY"
 _PROBES = 24
+_GROUPS = {
+    "What fails the audit": ["min-retention", "max-growth", "must-survive"],
+    "Asking a model what was lost": ["judge", "judge-model", "judge-key-env", "judge-probes"],
+}
 
 
-@click.command()
+@click.command(cls=GroupedCommand, groups=_GROUPS)
 @click.argument("recordings", nargs=-1, required=True, metavar="RECORDING...")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @click.option("--all", "everything", is_flag=True, help="List every compaction and every loss.")
@@ -34,7 +39,7 @@ _PROBES = 24
     "--must-survive",
     metavar="TEXT",
     multiple=True,
-    help="Exit 1 if this field or phrase was lost. Repeatable.",
+    help="Exit 1 if this field or phrase was lost.",
 )
 @click.option("--judge", metavar="URL", help="Also test with a model behind this Chat Completions base URL.")
 @click.option("--judge-model", metavar="MODEL", help="The model that answers and grades the probes.")

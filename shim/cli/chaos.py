@@ -23,7 +23,7 @@ from shim.cli.chaos_known import Known, known_options
 from shim.cli.destinations import destinations
 from shim.cli.explore import FLAGS as EXPLORE_FLAGS
 from shim.cli.explore import explore_options, explorer_for
-from shim.cli.options import expect_call_option, proxy_options, side_call_option
+from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
 from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
 from shim.config.file import split_route
@@ -46,9 +46,19 @@ _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stal
 _NOT_HERE += ["webhook", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {"jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
+_GROUPS = {
+    "Which runs to make": ["shield", "compare", "sweep", "from-call"],
+    "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
+    "Reports and known failures": ["json", "junit", "html", "journal", "record", "known", "update-known"],
+    "Limits of a run": ["timeout", "max-calls"],
+    "Isolation and speed": ["watch", "isolate", "jobs", "preload", "shard"],
+    "Searching for failures": ["explore", "seed", "save"],
+    "Where calls go": ["replies"],
+    "How calls reach shim": ["no-intercept"],
+}
 
 
-class _WithCommand(click.Command):
+class _WithCommand(GroupedCommand):
     """click drops the `--`, which here parts the scenarios from the command."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -57,7 +67,7 @@ class _WithCommand(click.Command):
         return super().parse_args(ctx, args[:split])
 
 
-@click.command(cls=_WithCommand)
+@click.command(cls=_WithCommand, groups=_GROUPS)
 @click.argument("names", nargs=-1, metavar="[SCENARIO...] -- CMD...")
 @click.option("--output", metavar="PATH", multiple=True, help="A file or folder that CMD must write intact.")
 @click.option("--verify", metavar="CMD", help="A shell command whose exit status says if the work is intact.")
@@ -69,15 +79,20 @@ class _WithCommand(click.Command):
 @click.option(
     "--require",
     type=click.Choice(["survived", "polite"]),
+    metavar="survived|polite",
     multiple=True,
     help="Also fail a loud failure (survived), or bad conduct in retries (polite).",
 )
 @known_options
-@click.option("--timeout", metavar="DURATION", help="For each run. Default 10s plus five healthy runs.")
+@click.option(
+    "--timeout", metavar="DURATION", help="The time for each run. Default 10s plus five healthy runs."
+)
 @click.option(
     "--stall", metavar="DURATION", help="The guard's limit on silence. Default a fifth of --timeout."
 )
-@click.option("--max-calls", metavar="N", help="For each run. Default 20 plus ten healthy runs' calls.")
+@click.option(
+    "--max-calls", metavar="N", help="The calls for each run. Default 20 plus ten healthy runs' calls."
+)
 @click.option("--replies", metavar="FILE", multiple=True, help="A scenario whose `replies` script every run.")
 @click.option("--no-intercept", is_flag=True, help="Set only the base URLs, and no HTTPS_PROXY.")
 @click.option("--intercept", is_flag=True, hidden=True)

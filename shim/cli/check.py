@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli.options import judging_options
+from shim.cli.options import GroupedCommand, judging_options
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -30,7 +30,7 @@ from shim.wire.jsonish import decode, dumps
 _ID_WIDTH = 28
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each exchange.")
 @click.option("--all", "everything", is_flag=True, help="List the healthy exchanges too.")

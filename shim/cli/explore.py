@@ -24,7 +24,7 @@ def explore_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--explore", metavar="N", type=click.IntRange(1), help="Search for failures, in up to N runs."
         ),
-        click.option("--seed", metavar="S", type=int, help="Of the search. Default 0."),
+        click.option("--seed", metavar="S", type=int, help="The seed of the search. Default 0."),
         click.option("--save", metavar="DIR", help="Write each finding of the search there, as a scenario."),
     ]
     for option in reversed(options):

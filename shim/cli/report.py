@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from shim.cli.check import ProgressLine, judged
-from shim.cli.options import judging_options
+from shim.cli.options import GroupedCommand, judging_options
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -28,7 +28,7 @@ from shim.text import counted, printable
 from shim.wire import Ask, Reply, format_of
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("journal")
 @click.option("-o", "--output", metavar="FILE", help="Write the page here, and not to standard output.")
 @judging_options

@@ -12,7 +12,7 @@ from shim.app import running
 from shim.cli import codex
 from shim.cli.console import announce, call_log, run_loop
 from shim.cli.destinations import child_environment, destinations
-from shim.cli.options import expect_call_option, proxy_options, side_call_option
+from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
 from shim.cli.run_summary import HID_A_FAILURE, RunCalls, RunSummary
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
@@ -27,7 +27,11 @@ from shim.server.unjudged import described
 from shim.text import printable
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    cls=GroupedCommand,
+    groups={"How the run is judged": ["side-call", "expect-call"]},
+    context_settings={"allow_interspersed_args": False},
+)
 @side_call_option
 @expect_call_option
 @proxy_options("listen")

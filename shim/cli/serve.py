@@ -8,7 +8,7 @@ import click
 
 from shim.app import Proxy, running
 from shim.cli.console import announce, call_log, run_loop
-from shim.cli.options import proxy_options
+from shim.cli.options import GroupedCommand, proxy_options
 from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.headers import shown
@@ -18,7 +18,7 @@ from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import tuning
 
 
-@click.command()
+@click.command(cls=GroupedCommand, groups={"Injecting faults": ["control"]})
 @proxy_options()
 @click.option("--control", is_flag=True, help="Let tests begin chaos runs of their own, at /_shim/runs.")
 def serve(control: bool, **flags: Any) -> None:

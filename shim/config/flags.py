@@ -13,49 +13,61 @@ if TYPE_CHECKING:
 
     from shim.config.settings import Settings
 
-# Flag: (metavar, help). No metavar makes a switch; one that ends in … may be repeated.
-OPTIONS = {
-    "config": ("FILE", "Read settings from this file, usually shim.yaml. Flags win over it."),
-    "listen": ("HOST:PORT", "Default 127.0.0.1:8787. Any address but loopback needs $SHIM_TOKEN."),
-    "upstream": (
-        "[ROUTE=]URL…",
-        "The provider behind /, or behind one route, as in openai=URL. Or `simulator`.",
-    ),
-    "upstream-ca": ("FILE", "Also trust this CA for upstream certificates."),
-    "fallback": ("URL…", "A provider of the same format; attempts alternate between it and the upstream."),
-    "fallback-key-env": ("NAME", "The variable that holds the fallback's key."),
-    "fallback-model": ("MODEL", "The model to ask the fallback for."),
-    "attempts": ("N", "Upstream calls per request, in all. Default 3."),
-    "hold": ("first|calls|full", "What a stream holds back, and so can recover. Default calls."),
-    "stall": ("DURATION", "Longest time without progress, such as 2s. Default 360s, for streams only."),
-    "first-token": (
-        "DURATION",
-        "Longest wait for an attempt's first output, in place of --stall.",
-    ),
-    "deadline": ("DURATION", "Longest time for a whole call, with its retries and their waits."),
-    "raise-limit": ("N", "Ask again for a reply that was cut at its limit, with up to N output tokens."),
-    "min-chars": ("N", "Text shorter than this is a failure."),
-    "expect-json": ("", "Text that is not JSON is a failure."),
-    "enforce": ("WARNING…", "Treat this warning as a failure."),
-    "must-survive": ("TEXT…", "A field or phrase that must not go missing from requests."),
-    "observe": ("", "Judge and record, but change nothing."),
-    "scenario": ("NAME|FILE", "Inject a scenario's faults into the upstream."),
-    "journal": ("FILE", "Append each call's verdict."),
-    "record": ("FILE", "Append each call's verdict and bodies."),
-    "replay": ("FILE", "Answer from a recording."),
-    "intercept": ("", "Also act as an HTTPS_PROXY for the well-known providers."),
-    "intercept-host": ("HOST…", "Intercept this host too."),
-    "toxiproxy-api": ("HOST:PORT", "Control faults through Toxiproxy's HTTP API."),
-    "max-calls": ("N", "A budget of upstream calls, retries included."),
-    "max-total-tokens": ("N", "A budget of tokens, retries included."),
-    "max-conversation-calls": ("N", "The same for each conversation."),
-    "max-conversation-tokens": ("N", "The same for each conversation."),
-    "state": ("URL", "Share budgets, breakers, pauses and baselines through Redis or Valkey."),
-    "log": ("text|json|none", "How each call is logged. Default text."),
-    "webhook": ("URL", "Gets a POST for a degraded upstream, a spent budget, or exit status 3 of `run`."),
-    "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
-    "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
+# Under each heading of `--help`, flag: (metavar, help).
+# No metavar makes a switch; one that ends in … may be repeated.
+GROUPS = {
+    "Where calls go": {
+        "upstream": ("[ROUTE=]URL…", "The provider behind /, or behind one route. Or `simulator`."),
+        "upstream-ca": ("FILE", "Also trust this CA for upstream certificates."),
+        "replay": ("FILE", "Answer from a recording."),
+    },
+    "How calls reach shim": {
+        "listen": ("HOST:PORT", "Any address but loopback needs $SHIM_TOKEN. Default 127.0.0.1:8787."),
+        "intercept": ("", "Also act as an HTTPS_PROXY for the well-known providers."),
+        "intercept-host": ("HOST…", "Intercept this host too."),
+    },
+    "What counts as a failed call": {
+        "min-chars": ("N", "Text shorter than this is a failure."),
+        "expect-json": ("", "Text that is not JSON is a failure."),
+        "enforce": ("WARNING…", "Treat this warning as a failure."),
+        "must-survive": ("TEXT…", "A field or phrase that must not go missing from requests."),
+    },
+    "Retries and fallbacks": {
+        "observe": ("", "Judge and record, but change nothing."),
+        "attempts": ("N", "The most attempts for one call. Default 3."),
+        "hold": ("first|calls|full", "What a stream holds back, and so can recover. Default calls."),
+        "raise-limit": ("N", "Ask again for a reply cut at its limit, with up to N output tokens."),
+        "fallback": ("URL…", "A provider of the same format. Attempts alternate with the upstream."),
+        "fallback-key-env": ("NAME", "The variable that holds the fallback's key."),
+        "fallback-model": ("MODEL", "The model to ask the fallback for."),
+    },
+    "Time limits": {
+        "stall": ("DURATION", "Longest time without progress, such as 2s. Default 360s, for streams only."),
+        "first-token": ("DURATION", "Longest wait for an attempt's first output, in place of --stall."),
+        "deadline": ("DURATION", "Longest time for a whole call, with its retries."),
+    },
+    "Budgets": {
+        "max-calls": ("N", "A budget of attempts, for all calls together."),
+        "max-total-tokens": ("N", "A budget of tokens, retries included."),
+        "max-conversation-calls": ("N", "A budget of attempts for each conversation."),
+        "max-conversation-tokens": ("N", "A budget of tokens for each conversation."),
+        "state": ("URL", "Share budgets, breakers, pauses and baselines through Redis or Valkey."),
+    },
+    "Records and alerts": {
+        "journal": ("FILE", "Append each call's verdict."),
+        "record": ("FILE", "Append each call's verdict and bodies."),
+        "log": ("text|json|none", "How each call is logged. Default text."),
+        "webhook": ("URL", "Gets a POST for a degraded upstream, a spent budget, or exit status 3 of `run`."),
+        "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
+        "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
+    },
+    "Injecting faults": {
+        "scenario": ("NAME|FILE", "Inject a scenario's faults into the upstream."),
+        "toxiproxy-api": ("HOST:PORT", "Control faults through Toxiproxy's HTTP API."),
+    },
 }
+OPTIONS = {"config": ("FILE", "Read settings from this file, usually shim.yaml. Flags win over it.")}
+OPTIONS |= {flag: option for group in GROUPS.values() for flag, option in group.items()}
 
 
 def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
