@@ -3,45 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from shim.wire import endings as endings
 from shim.wire.format import Ask, Format
-from shim.wire.format import IndexQuirk as IndexQuirk
-from shim.wire.format import pieces as pieces
 from shim.wire.formats.anthropic import request, writer
 from shim.wire.formats.anthropic.reader import AnthropicReader
-from shim.wire.formats.openai_shared import CREATED as CREATED
-from shim.wire.formats.openai_shared import OpenAIFormat as OpenAIFormat
-from shim.wire.formats.openai_shared import openai_error as openai_error
-from shim.wire.formats.openai_shared import read_tool_choice as read_tool_choice
-from shim.wire.formats.openai_shared import read_usage as read_usage
-from shim.wire.framing import ARRAY as ARRAY
-from shim.wire.framing import DONE as DONE
-from shim.wire.framing import WHOLE as WHOLE
 from shim.wire.framing import Event
-from shim.wire.framing import Role as Role
-from shim.wire.framing import Sse as Sse
 from shim.wire.jsonish import Json, obj, objs, string
-from shim.wire.jsonish import as_text as as_text
-from shim.wire.jsonish import complete_members as complete_members
-from shim.wire.jsonish import count as count
-from shim.wire.jsonish import dumps as dumps
-from shim.wire.jsonish import loads as loads
-from shim.wire.jsonish import parse as parse
-from shim.wire.model import End as End
-from shim.wire.model import Ending as Ending
 from shim.wire.model import Failure, Reply
-from shim.wire.model import Part as Part
-from shim.wire.model import PartKind as PartKind
-from shim.wire.model import Slot as Slot
-from shim.wire.model import Usage as Usage
-from shim.wire.reader import Reader as Reader
-from shim.wire.terms import ROLES as ROLES
 from shim.wire.terms import Message
-from shim.wire.terms import PastCall as PastCall
-from shim.wire.terms import Terms as Terms
-from shim.wire.terms import Tool as Tool
-from shim.wire.terms import content_text as content_text
-from shim.wire.terms import stop_sequences as stop_sequences
 
 _ERROR_TYPES = {
     401: "authentication_error",
