@@ -19,6 +19,7 @@ from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
 from shim.wire.jsonish import as_text, complete_members, dumps, string
 from shim.wire.model import CHARS_PER_TOKEN
+from shim.wire.writing import as_choices
 
 _PROSE = 1400  # characters in an answer
 
@@ -37,7 +38,7 @@ class Simulator:
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         script = self._script.step(request)
         replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
-        return Response.of(200, content_type(ask), ask.format.write_choices(ask, replies))
+        return Response.of(200, content_type(ask), ask.format.write(ask, as_choices(replies)))
 
     def _reply(self, ask: Ask, script: SequenceStep | None, random: Random) -> Reply:
         reply = Reply(parts=_scripted(ask, script, random) if script else _made_up(ask, random))

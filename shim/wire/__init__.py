@@ -1,4 +1,4 @@
-"""The wire formats: the only code that knows a provider's field names."""
+"""The wire formats: a request into an `Ask`, a response into a `Reply`, and a reply back into bytes."""
 
 from shim.wire.format import Ask, Format, IndexQuirk, content_type, usual_failure
 from shim.wire.formats import DEFAULT, FORMATS, locate

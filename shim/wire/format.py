@@ -1,22 +1,21 @@
 """What each wire format provides, and a request as its format has read it."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, ClassVar, Literal
 
-from shim.wire.framing import DONE, SSE, WHOLE, Event, Framing, Role
+from shim.wire.framing import SSE, WHOLE, Event, Framing, Role
 from shim.wire.jsonish import Json, loads, obj, objs, string
-from shim.wire.model import Ending, Failure, Part, Reply, Usage
+from shim.wire.model import Ending, Failure, Part, Reply
 from shim.wire.reader import Reader
 from shim.wire.terms import TRUE, Message, Summary, Terms
+from shim.wire.writing import choice_frames
 
 IndexQuirk = Literal["shifted", "shared", "missing"]
 
-_PIECE = re.compile(r"(?s).{1,24}")
 _LONG_HISTORY = 16  # messages
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
@@ -198,19 +197,10 @@ class Format(ABC):
     def write(self, ask: Ask, reply: Reply) -> bytes:
         """A reply as the body that `ask` expects, whole or streamed."""
         if reply.others:
-            frames = self._choices(ask, reply)
+            frames = choice_frames(reply, partial(self._frames, ask), self.choices_key, ask.stream)
         else:
             frames = self._frames(ask, reply)
         return ask.framing.body([(self.enveloped(frame), self.event_name(frame)) for frame in frames])
-
-    def write_choices(self, ask: Ask, replies: list[Reply]) -> bytes:
-        """One body that holds each reply as a choice."""
-        first, *others = replies
-        if others:
-            counts = [reply.usage or Usage() for reply in replies]
-            usage = Usage(counts[0].input, sum(count.output or 0 for count in counts))
-            first = replace(first, usage=usage, others=dict(enumerate(others, 1)))
-        return self.write(ask, first)
 
     def event_name(self, frame: Any) -> str:
         return string(obj(frame).get("type"))
@@ -222,22 +212,6 @@ class Format(ABC):
         if ask.stream:
             return [*self.events(ask, reply)]
         return [self.whole(ask, reply)]
-
-    def _choices(self, ask: Ask, reply: Reply) -> list[Any]:
-        """One choice after another. The usage and the terminator come once, after the last."""
-        choices = {0: reply, **reply.others}
-        frames: list[Any] = []
-        for index, choice in sorted(choices.items()):
-            last = index == max(choices)
-            choice = replace(choice, envelope=reply.envelope, usage=reply.usage if last else None)
-            for frame in self._frames(ask, choice):
-                for written in objs(obj(frame).get(self.choices_key)):
-                    written["index"] = index
-                if last or frame != DONE:
-                    frames.append(frame)
-        if ask.stream:
-            return frames
-        return [{**frames[-1], self.choices_key: [frame[self.choices_key][0] for frame in frames]}]
 
     def error_headers(self, status: int) -> dict[str, str]:
         """Those that go with `error_body`."""
@@ -306,11 +280,6 @@ class Format(ABC):
     def rewrite_message(self, message: Message, text: str) -> None:
         """Replace a message's text in the request body."""
         message.holder[message.key] = message.text = text
-
-
-def pieces(text: str) -> list[str]:
-    """Text in the sizes that providers stream."""
-    return _PIECE.findall(text)
 
 
 def content_type(ask: Ask) -> str:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from shim.wire import endings
 from shim.wire.framing import DONE, WHOLE, Event, Framer, Role
-from shim.wire.jsonish import Json, decode, obj, parse, string
+from shim.wire.jsonish import Json, as_text, decode, obj, parse, string
 from shim.wire.model import End, Ending, Failure, Part, PartKind, Reply, Slot
 from shim.wire.terms import Terms
 from shim.wire.unread import Unread
@@ -182,6 +182,14 @@ class Reader:
             self.reply.size += len(text)
             if self.started or not text.isspace():
                 self.progress(event, part)
+
+    def whole_input(self, event: Event, part: Part, call: Json) -> None:
+        """Read the arguments of a call that holds them as an object, in `input`."""
+        part.text = as_text(call.get("input", {}))
+        self.reply.size += len(part.text)
+        if type(call.get("input")) is str and type(members := parse(part.text).value) is dict:
+            call["input"] = members
+            self.quirk(event, "double-encoded-arguments", f"arguments of {part.name[:64]} came as a string")
 
     def progress(self, event: Event, part: Part) -> None:
         self.started = event.grew = True

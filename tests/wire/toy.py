@@ -1,11 +1,12 @@
 """A format and a binary framing that shim does not ship, written as a contributor would write them."""
 
-from shim.wire.format import Ask, Format, pieces
+from shim.wire.format import Ask, Format
 from shim.wire.framing import Event, Framing, Splitter, parsed
 from shim.wire.jsonish import count, dumps, obj, objs, string
 from shim.wire.model import Ending, Usage
 from shim.wire.reader import Reader
 from shim.wire.terms import Message
+from shim.wire.writing import pieces
 
 PREFIX = 4
 

@@ -1,4 +1,4 @@
-"""The registry. A format's own file or folder is the only place that knows its field names."""
+"""The registry of the chat formats, each of which has a file or a folder here."""
 
 from functools import lru_cache
 from urllib.parse import unquote

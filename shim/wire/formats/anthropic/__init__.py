@@ -1,15 +1,13 @@
 """Anthropic Messages."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from shim.wire.format import Ask, Format
 from shim.wire.formats.anthropic import request, writer
 from shim.wire.formats.anthropic.reader import AnthropicReader
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, obj, objs, string
-from shim.wire.model import Failure, Reply
-from shim.wire.terms import Message
+from shim.wire.model import Failure
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -44,6 +42,10 @@ class Anthropic(Format):
         529: ("Overloaded", ""),
     }
 
+    messages = staticmethod(request.messages)
+    whole = staticmethod(writer.whole)
+    events = staticmethod(writer.events)
+
     def matches(self, path: str) -> bool:
         return super().matches(path) and "/threads/" not in path  # OpenAI Assistants has one too
 
@@ -60,21 +62,12 @@ class Anthropic(Format):
         request.read_terms(ask, body)
         return ask
 
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        return request.messages(ask)
-
     def signed(self, ask: Ask) -> bool:
         blocks = [block for turn in objs(ask.history) for block in objs(turn.get("content"))]
         return any(block.get("signature") or block.get("type") == "redacted_thinking" for block in blocks)
 
     def holds_cut_arguments(self, ask: Ask) -> bool:
         return ask.stream
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        return writer.whole(ask, reply)
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        return writer.events(ask, reply)
 
     def error_body(self, failure: Failure) -> Json:
         usual = "api_error" if failure.status >= 500 else "invalid_request_error"

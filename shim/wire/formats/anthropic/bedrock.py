@@ -8,11 +8,10 @@ from urllib.parse import quote
 from shim.wire.format import Ask
 from shim.wire.formats.anthropic import Anthropic
 from shim.wire.formats.anthropic.reader import AnthropicReader
-from shim.wire.formats.bedrock_converse import BedrockConverse, errors
+from shim.wire.formats.bedrock_shared import BedrockFormat, failure_in
 from shim.wire.framing import WHOLE, Event, parsed
 from shim.wire.framing.eventstream import EventStream, EventStreamSplitter, Frame
 from shim.wire.jsonish import Json, dumps, loads, obj, string
-from shim.wire.model import Failure
 
 _STREAMED = "/invoke-with-response-stream"
 # An ARN has slashes of its own.
@@ -21,7 +20,6 @@ _VENDOR = re.compile(r"(?:^|/)[a-z0-9-]+\.[a-z][^/]*$")  # as in meta.llama3 or 
 _CLAUDE = re.compile("anthropic|claude")
 _CHUNK = "chunk"
 _CLAUDES_KEYS = ("type", *AnthropicReader.marks)
-_CONVERSE = BedrockConverse()  # errors are Bedrock's own, and the same at each endpoint
 
 
 class ChunkSplitter(EventStreamSplitter):
@@ -55,20 +53,16 @@ class BedrockAnthropicReader(AnthropicReader):
 
     def read(self, event: Event, data: Json) -> None:
         is_bedrocks_own = event.framing is WHOLE and data.keys().isdisjoint(_CLAUDES_KEYS)
-        if is_bedrocks_own and (failure := errors.failure_in(data)):
+        if is_bedrocks_own and (failure := failure_in(data)):
             self.fail(event, failure)
         else:
             super().read(event, data)
 
 
-class BedrockAnthropic(Anthropic):
+class BedrockAnthropic(BedrockFormat, Anthropic):
     reader = BedrockAnthropicReader
     streaming = Chunks()
-    distinctive_path = True
     key_header = ("Authorization", "Bearer {}")
-    final_status = _CONVERSE.final_status
-    usual_errors = _CONVERSE.usual_errors
-    provider = _CONVERSE.provider
 
     def matches(self, path: str) -> bool:
         """Every model has this endpoint, each with a body of its own. An ARN or an alias may be any."""
@@ -92,15 +86,6 @@ class BedrockAnthropic(Anthropic):
 
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return _MODEL.sub(quote(model, safe=""), path), body
-
-    def error_body(self, failure: Failure) -> Json:
-        return _CONVERSE.error_body(failure)
-
-    def error_headers(self, status: int) -> dict[str, str]:
-        return _CONVERSE.error_headers(status)
-
-    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
-        return _CONVERSE.error_event(ask, failure, first)
 
 
 def _model(path: str) -> str:

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from shim.wire.framing import WHOLE, Event, Role
-from shim.wire.jsonish import Json, as_text, count, loads, obj, objs, string
+from shim.wire.jsonish import Json, as_text, count, obj, objs, string
 from shim.wire.model import Ending, Part, PartKind, Usage
 from shim.wire.reader import Reader
 from shim.wire.terms import Terms
@@ -39,7 +39,7 @@ class AnthropicReader(Reader):
     def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
         self._blocks: dict[int | None, tuple[int, Part]] = {}
-        self._started = 0
+        self._opened = 0  # blocks
         self._reopened = False  # message_start came again with the same id, which alone does no harm
 
     def read(self, event: Event, data: Json) -> None:
@@ -53,8 +53,8 @@ class AnthropicReader(Reader):
             if self._reopened and count(data.get("index")) in self._blocks:
                 self.spliced(event)
             part = self._block(event, obj(data.get("content_block")))
-            self._blocks[count(data.get("index"))] = self._started, part
-            self._started += 1
+            self._blocks[count(data.get("index"))] = self._opened, part
+            self._opened += 1
             self._renumber(event, data)
         elif type == "content_block_stop" and (found := self._renumber(event, data)):
             found.closed = True
@@ -82,8 +82,8 @@ class AnthropicReader(Reader):
             part = self._block(event, block)
             part.closed = True
             if part.kind == "call":
-                self._whole_input(event, part, block)
-        self._started = len(self.reply.parts)
+                self.whole_input(event, part, block)
+        self._opened = len(self.reply.parts)
         self._stop(event, message)
 
     def _stop(self, event: Event, holder: Json) -> None:
@@ -91,13 +91,6 @@ class AnthropicReader(Reader):
             self.pause(event, string(holder.get("stop_reason")))
         else:
             self.end(event, holder, "stop_reason")
-
-    def _whole_input(self, event: Event, part: Part, block: Json) -> None:
-        part.text = as_text(block.get("input", {}))
-        self.reply.size += len(part.text)
-        if type(block.get("input")) is str and (members := _object_in(part.text)) is not None:
-            block["input"] = members
-            self.quirk(event, "double-encoded-arguments", f"arguments of {part.name[:64]} came as a string")
 
     def _block(self, event: Event, block: Json) -> Part:
         type = string(block.get("type"))
@@ -151,13 +144,3 @@ class AnthropicReader(Reader):
         thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
         if input is not None or output is not None:
             self.reply.usage = Usage(input, output, thinking, usage)
-
-
-def _object_in(text: str) -> Json | None:
-    try:
-        value = loads(text)
-    except ValueError:
-        return None
-    if type(value) is dict:
-        return value
-    return None

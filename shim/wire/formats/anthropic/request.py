@@ -27,11 +27,10 @@ def read_terms(ask: Ask, body: Json) -> None:
     if choice.get("type") == "tool":
         ask.tool_choice = "named"
         ask.allowed_tools = (string(choice.get("name")),)
-    elif choice.get("type") in ("any", "none"):
-        if choice["type"] == "any":
-            ask.tool_choice = "required"
-        else:
-            ask.tool_choice = "none"
+    elif choice.get("type") == "any":
+        ask.tool_choice = "required"
+    elif choice.get("type") == "none":
+        ask.tool_choice = "none"
 
 
 def messages(ask: Ask) -> Iterator[Message]:

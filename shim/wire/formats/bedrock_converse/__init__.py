@@ -1,40 +1,34 @@
 """Amazon Bedrock's Converse and ConverseStream."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from shim.wire.format import Ask, Format
-from shim.wire.formats.bedrock_converse import errors, request, writer
+from shim.wire.format import Ask
+from shim.wire.formats.bedrock_converse import request, writer
 from shim.wire.formats.bedrock_converse.reader import ConverseReader
-from shim.wire.framing import EVENT_STREAM, Event
+from shim.wire.formats.bedrock_shared import BedrockFormat
+from shim.wire.framing import EVENT_STREAM
 from shim.wire.jsonish import Json, obj, objs
-from shim.wire.model import Failure, Reply
+from shim.wire.model import Reply
 from shim.wire.terms import Message
 
 _BEFORE_MODEL = "/model/"
 
 
-class BedrockConverse(Format):
+class BedrockConverse(BedrockFormat):
     name = ConverseReader.format_name
     reader = ConverseReader
     streaming = EVENT_STREAM
     suffix = "/converse"
-    distinctive_path = True
     content_keys = ("messages", "system", "toolConfig", "outputConfig", "promptVariables")
     cache_keys: ClassVar = {"read": "cacheReadInputTokens", "write": "cacheWriteInputTokens"}
     index_key = "contentBlockIndex"
     call_prefix = "tooluse_"
     names_stop_sequences = True
-    final_status = 424
-    provider = "aws.bedrock"
-    usual_errors: ClassVar = {
-        400: ("The provided request is not valid.", ""),
-        403: ("You don't have access to the model with the specified model ID.", ""),
-        429: ("Too many requests, please wait before trying again.", ""),
-        500: ("The system encountered an unexpected error during processing. Try your request again.", ""),
-        503: ("Bedrock is unable to process your request.", ""),
-    }
+
+    messages = staticmethod(request.messages)
+    whole = staticmethod(writer.whole)
+    events = staticmethod(writer.events)
 
     def matches(self, path: str) -> bool:
         return path.endswith(("/converse", "/converse-stream")) and bool(_split(path)[1])
@@ -58,9 +52,6 @@ class BedrockConverse(Format):
     def with_limit(self, body: Json, limit: int) -> Json:
         return {**body, "inferenceConfig": {**obj(body.get("inferenceConfig")), "maxTokens": limit}}
 
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        return request.messages(ask)
-
     def rewrite_message(self, message: Message, text: str) -> None:
         message.holder[message.key] = [{"text": text}]
         message.text = text
@@ -72,12 +63,6 @@ class BedrockConverse(Format):
 
     def holds_cut_arguments(self, ask: Ask) -> bool:
         return ask.stream
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        return writer.whole(reply)
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        return writer.events(reply)
 
     def event_name(self, frame: Any) -> str:
         if isinstance(frame, writer.Named):
@@ -92,20 +77,6 @@ class BedrockConverse(Format):
     def identify(self, reply: Reply, unique: str) -> None:
         super().identify(reply, unique)
         del reply.envelope[self.id_key]  # only its calls have ids
-
-    def error_body(self, failure: Failure) -> Json:
-        """AWS's clients take the name from `__type` where the header is missing."""
-        return {"message": failure.message, "__type": errors.exception_name(failure.status)}
-
-    def error_headers(self, status: int) -> dict[str, str]:
-        return {"x-amzn-errortype": errors.exception_name(status)}
-
-    def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
-        name = errors.stream_exception_name(failure.status)
-        return self.streaming.error({"message": failure.message}, name, first)
-
-    def raises(self, event: Event) -> bool:
-        return event.name == "error" and not event.problem
 
 
 def _split(path: str) -> tuple[str, str, str]:

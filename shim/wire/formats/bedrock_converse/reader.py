@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from shim.wire.formats.bedrock_converse import errors
+from shim.wire.formats.bedrock_shared import failure_in
 from shim.wire.framing import WHOLE, Event, Role
-from shim.wire.jsonish import Json, as_text, count, obj, objs, parse
+from shim.wire.jsonish import Json, count, obj, objs
 from shim.wire.model import Ending, Part, PartKind, Usage
 from shim.wire.reader import Reader
 from shim.wire.terms import Terms
@@ -69,7 +69,7 @@ class ConverseReader(Reader):
                 self.finish_document(event)
 
     def _whole(self, event: Event, data: Json) -> None:
-        if "output" not in data and (failure := errors.failure_in(data)):
+        if "output" not in data and (failure := failure_in(data)):
             self.fail(event, failure)
             return
         self._note_fields(data)
@@ -88,14 +88,7 @@ class ConverseReader(Reader):
         elif part.kind == "reasoning":
             self.add(event, part, obj(obj(block["reasoningContent"]).get("reasoningText")), "text")
         elif part.kind == "call":
-            self._whole_input(event, part, obj(block["toolUse"]))
-
-    def _whole_input(self, event: Event, part: Part, call: Json) -> None:
-        part.text = as_text(call.get("input", {}))
-        self.reply.size += len(part.text)
-        if type(call.get("input")) is str and type(members := parse(part.text).value) is dict:
-            call["input"] = members
-            self.quirk(event, "double-encoded-arguments", f"arguments of {part.name[:64]} came as a string")
+            self.whole_input(event, part, obj(block["toolUse"]))
 
     def _open(self, event: Event, block: Json) -> Part:
         kind = _kind(block)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shim.wire.format import pieces
+from shim.wire.format import Ask
 from shim.wire.jsonish import Json, as_text, complete_members, obj, objs
 from shim.wire.model import Part, Reply
+from shim.wire.writing import pieces
 
 _WRITTEN_ANEW = ("output", "stopReason", "usage")
 _WITH_THE_ENDING = ("stopReason", "additionalModelResponseFields")
@@ -18,12 +19,12 @@ class Named(NamedTuple):
     payload: Json
 
 
-def whole(reply: Reply) -> Json:
+def whole(ask: Ask, reply: Reply) -> Json:
     message = {"role": "assistant", "content": [_block(part) for part in reply.parts]}
     return {"output": {"message": message}, **_fields(reply)}
 
 
-def events(reply: Reply) -> Iterator[Named]:
+def events(ask: Ask, reply: Reply) -> Iterator[Named]:
     yield Named("messageStart", {"role": "assistant"})
     for index, part in enumerate(reply.parts):
         place = {"contentBlockIndex": index}

@@ -1,15 +1,14 @@
 """Gemini generateContent, on the developer API and Vertex."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from shim.wire.format import Ask, Format
 from shim.wire.formats.gemini import request, writer
 from shim.wire.formats.gemini.reader import GeminiReader
 from shim.wire.framing import ARRAY, Event, Sse
 from shim.wire.jsonish import Json, count, obj
-from shim.wire.model import Failure, Reply
+from shim.wire.model import Failure
 from shim.wire.terms import Message
 
 _MODEL = re.compile(r"[^/:]*(?=:\w+$)")
@@ -47,6 +46,12 @@ class Gemini(Format):
         504: ("Deadline expired before operation could complete.", ""),
     }
 
+    messages = staticmethod(request.messages)
+    signed = staticmethod(request.signed)
+    with_limit = staticmethod(request.with_limit)
+    whole = staticmethod(writer.whole)
+    events = staticmethod(writer.events)
+
     def matches(self, path: str) -> bool:
         return path.endswith((":generateContent", ":streamGenerateContent"))
 
@@ -66,31 +71,16 @@ class Gemini(Format):
         request.read_terms(ask, self.prompt(body))
         return ask
 
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        return request.messages(ask)
-
     def rewrite_message(self, message: Message, text: str) -> None:
         shapes = {"parts": [{"text": text}], "response": {"result": text}}
         message.holder[message.key] = shapes.get(message.key, text)
         message.text = text
-
-    def signed(self, ask: Ask) -> bool:
-        return request.signed(ask)
 
     def holds_cut_arguments(self, ask: Ask) -> bool:
         return False
 
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return _MODEL.sub(lambda _: model, path, count=1), body
-
-    def with_limit(self, body: Json, limit: int) -> Json:
-        return request.with_limit(body, limit)
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        return writer.whole(ask, reply)
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        return writer.events(ask, reply)
 
     def error_body(self, failure: Failure) -> Json:
         status = _STATUSES.get(

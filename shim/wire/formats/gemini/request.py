@@ -48,12 +48,8 @@ def read_terms(ask: Ask, body: Json) -> None:
         ask.tool_choice = "required"
     elif mode in ("NONE", "3"):
         ask.tool_choice = "none"
-    else:
-        ask.tool_choice = "auto"
     if type(names) is list:
         ask.allowed_tools = tuple(map(string, names))
-    else:
-        ask.allowed_tools = ()
 
 
 def messages(ask: Ask) -> Iterator[Message]:

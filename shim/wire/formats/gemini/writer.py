@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shim.wire.format import Ask, pieces
+from shim.wire.format import Ask
 from shim.wire.jsonish import Json, complete_members, obj
 from shim.wire.model import Part, Reply
+from shim.wire.writing import pieces
 
 
 def whole(ask: Ask, reply: Reply) -> Json:

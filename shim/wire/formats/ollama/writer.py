@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from shim.wire.format import Ask, pieces
+from shim.wire.format import Ask
 from shim.wire.jsonish import Json, complete_members, obj
 from shim.wire.model import Part, Reply
+from shim.wire.writing import pieces
 
 CREATED_AT = "2025-06-15T00:00:00Z"
 _WRITTEN = ("message", "response", "thinking", "done", "done_reason", "prompt_eval_count", "eval_count")

@@ -1,8 +1,5 @@
 """OpenAI Chat Completions, with Azure and the many compatible hosts."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from shim.wire.format import Ask, IndexQuirk
 from shim.wire.formats.openai_chat import request, writer
 from shim.wire.formats.openai_chat.reader import ChatReader
@@ -10,7 +7,6 @@ from shim.wire.formats.openai_shared import CREATED, OpenAIFormat
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, dumps, obj, objs, string
 from shim.wire.model import Reply
-from shim.wire.terms import Message
 
 
 class OpenAIChat(OpenAIFormat):
@@ -22,6 +18,10 @@ class OpenAIChat(OpenAIFormat):
     content_keys = ("messages", "tools", "functions", "response_format")
     id_prefix = "chatcmpl-"
 
+    messages = staticmethod(request.messages)
+    whole = staticmethod(writer.whole)
+    events = staticmethod(writer.events)
+
     def recognises(self, body: Json) -> bool:
         return type(body.get("messages")) is list or "model" in body
 
@@ -29,9 +29,6 @@ class OpenAIChat(OpenAIFormat):
         ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))
         request.read_terms(ask, body)
         return ask
-
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        return request.messages(ask)
 
     def signed(self, ask: Ask) -> bool:
         turns = objs(ask.history)
@@ -45,12 +42,6 @@ class OpenAIChat(OpenAIFormat):
         """In the client's own spelling. The hosts that have a default limit all know the older one."""
         named = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
         return body | dict.fromkeys(named or ["max_tokens"], limit)
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        return writer.whole(ask, reply)
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        return writer.events(ask, reply)
 
     def identify(self, reply: Reply, unique: str) -> None:
         super().identify(reply, unique)

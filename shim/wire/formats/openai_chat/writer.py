@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shim.wire.format import Ask, pieces
+from shim.wire.format import Ask
+from shim.wire.formats.openai_chat.calls import CALL_KEYS
 from shim.wire.framing import DONE
 from shim.wire.jsonish import Json
 from shim.wire.model import Part, Reply
+from shim.wire.writing import pieces
 
 
 def whole(ask: Ask, reply: Reply) -> Json:
@@ -47,12 +49,7 @@ def _call_deltas(ask: Ask, reply: Reply) -> Iterator[Json]:
         return
     for index, call in enumerate(reply.calls):
         yield {"tool_calls": [{"index": index, **_written_call(call, "")}]}
-        if call.freeform:
-            holder = "custom"
-            key = "input"
-        else:
-            holder = "function"
-            key = "arguments"
+        holder, key = CALL_KEYS[call.freeform]
         for piece in pieces(call.text):
             yield {"tool_calls": [{"index": index, holder: {key: piece}}]}
 
@@ -84,12 +81,7 @@ def _head(ask: Ask, reply: Reply, object: str) -> Json:
 
 
 def _written_call(call: Part, text: str) -> Json:
-    if call.freeform:
-        kind = "custom"
-        key = "input"
-    else:
-        kind = "function"
-        key = "arguments"
+    kind, key = CALL_KEYS[call.freeform]
     kept = {name: value for name, value in call.native.items() if name not in ("index", "legacy")}
     return {**kept, "id": call.id, "type": kind, kind: {"name": call.name, key: text}}
 

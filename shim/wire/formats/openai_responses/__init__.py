@@ -1,8 +1,5 @@
 """OpenAI Responses."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from shim.wire.format import Ask
 from shim.wire.formats.openai_responses import request, writer
 from shim.wire.formats.openai_responses.reader import ResponsesReader
@@ -10,7 +7,6 @@ from shim.wire.formats.openai_shared import CREATED, OpenAIFormat, openai_error
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, obj, objs, string
 from shim.wire.model import Failure, Reply
-from shim.wire.terms import Message
 
 _PROMPTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
 
@@ -23,6 +19,10 @@ class OpenAIResponses(OpenAIFormat):
     content_keys = ("input", "instructions", "prompt", "tools", "text")
     index_key = "output_index"
     id_prefix = "resp_"
+
+    messages = staticmethod(request.messages)
+    whole = staticmethod(writer.whole)
+    events = staticmethod(writer.events)
 
     def recognises(self, body: Json) -> bool:
         if "model" in body:
@@ -38,20 +38,11 @@ class OpenAIResponses(OpenAIFormat):
         request.read_terms(ask, body)
         return ask
 
-    def messages(self, ask: Ask) -> Iterator[Message]:
-        return request.messages(ask)
-
     def signed(self, ask: Ask) -> bool:
         return any(i.get("type") in ("reasoning", "compaction", "item_reference") for i in objs(ask.history))
 
     def with_limit(self, body: Json, limit: int) -> Json:
         return {**body, "max_output_tokens": limit}
-
-    def whole(self, ask: Ask, reply: Reply) -> Json:
-        return writer.whole(ask, reply)
-
-    def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        return writer.events(ask, reply)
 
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         # The documented flat fields alone are silent in most SDKs; the nested object makes all raise.

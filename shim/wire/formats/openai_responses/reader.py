@@ -14,7 +14,7 @@ from shim.wire.terms import Terms
 _HOSTED_ITEMS = """web_search_call file_search_call code_interpreter_call mcp_call mcp_list_tools
     tool_search_output shell_call_output""".split()
 _OWN_CALLS = ("function_call", "custom_tool_call")  # to tools that the client defined
-_INPUTS = ("action", "actions", "operation", "arguments")  # where those keep what they ask for
+_INPUTS = ("action", "actions", "operation", "arguments")  # where a built-in call keeps its input
 _KINDS: dict[str, PartKind] = {
     "message": "text",
     "reasoning": "reasoning",

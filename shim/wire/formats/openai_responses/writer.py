@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shim.wire.format import Ask, pieces
+from shim.wire.format import Ask
 from shim.wire.jsonish import Json, objs, string
 from shim.wire.model import Ending, Part, Reply, Usage
+from shim.wire.writing import pieces
 
 BUILT_IN_CALLS = """computer_call local_shell_call shell_call apply_patch_call tool_search_call
     video_read_call video_metadata_call mcp_approval_request""".split()

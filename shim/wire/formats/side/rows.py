@@ -35,9 +35,7 @@ class _Unparsed(Framer):
         return []
 
     def close(self) -> list[Event]:
-        event = Event(self.pending, WHOLE)
-        self._splitter.buffer.clear()
-        return [event]
+        return [Event(self.drain(), WHOLE)]
 
 
 class RowsReader(SideReader):
