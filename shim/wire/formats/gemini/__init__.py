@@ -11,7 +11,7 @@ from shim.wire.jsonish import Json, count, obj
 from shim.wire.model import Failure
 from shim.wire.terms import Message
 
-_MODEL = re.compile(r"[^/:]*(?=:\w+$)")
+_MODEL = re.compile(r"[^/:]*(?=(?::|%3[Aa])\w+/?$)")  # `with_model` gets the path as the client wrote it
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",

@@ -72,7 +72,7 @@ def messages(ask: Ask) -> Iterator[Message]:
 
 
 def signed(ask: Ask) -> bool:
-    blocks = [block for turn in objs(ask.history) for block in objs(turn.get("parts"))]
+    blocks = [block for turn in objs(ask.history) for block in _listed(turn.get("parts"))]
     return any(_get(block, "thoughtSignature") for block in blocks)
 
 
