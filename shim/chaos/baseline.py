@@ -9,6 +9,7 @@ from shim.chaos.reports.terminal import noted
 from shim.chaos.result import last_lines, prompt_of
 from shim.chaos.sources import Source
 from shim.chaos.trace.damage import answers, reply_of
+from shim.chaos.trace.work import Work
 from shim.errors import UsageError
 from shim.guard.expected.expectations import Unmet
 from shim.text import counted, printable
@@ -49,7 +50,7 @@ def difference(again: Facts, healthy: Facts, source: Source) -> str:
         return f"the command made {counted(len(again.records), 'call')}, not {len(healthy.records)}"
     if len(again.written) != len(healthy.written):
         return f"the command wrote {counted(len(again.written), 'file')}, not {len(healthy.written)}"
-    return ""
+    return next(iter(Work(healthy.trail, again.trail).flaws), "")
 
 
 def _may_have_choked(facts: Facts) -> bool:

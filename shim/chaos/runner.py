@@ -97,6 +97,7 @@ class Runner:
                 raise CannotPreload(f"in a fork, {found}")
         except CannotPreload as why:
             self._start = spawn
+            self._forks = None
             say(f"--preload is off, and each run starts anew: {self._redactor.text(str(why))}")
 
     def _timeout(self) -> float:
@@ -158,7 +159,10 @@ class Runner:
         experiment = self._experiment(timeout, 20 + 10 * len(healthy.records), variant)
         stalls = Stalls(timeout, patience=1 + healthy.exit.duration)
         may_end_early = stalls.applies_to(variant.scenario) and not variant.shield
-        facts = await self._once(job, experiment, timeout, stalls if may_end_early else None)
+        try:
+            facts = await self._once(job, experiment, timeout, stalls if may_end_early else None)
+        except CannotPreload as why:
+            raise UsageError(f"run this without --preload: {why}") from None
         run = _run(variant.scenario.name, facts)
         explain(run, facts, healthy)
         if stalls.finding and run.outcome == "hung":
@@ -217,6 +221,8 @@ class Runner:
             outputs = [Path(name).expanduser() for name in self._plan.outputs if RUN_DIR not in name]
             folder = Folder(job.workspace.root, map(job.workspace.located, outputs))
         facts = await Once(self._plan, job, folder, timeout, self._start).run(experiment, stalls)
+        if self._forks:
+            self._forks.check()
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts

@@ -83,7 +83,29 @@ async def test_a_fork_that_hangs_is_ended(chaos, app, scenario):
         (
             "here = os.getcwd()",
             PROGRAM + "Path(heavy.here, 'out.md').write_text(text)",
+            "an import keeps the name of its working folder",
+        ),
+        (
+            "first = os.getpid()",
+            PROGRAM + "if heavy.first == os.getpid(): Path('out.md').write_text(text)",
             "in a fork, the command wrote 1 file, not 2",
+        ),
+        (
+            "first = os.getpid()",
+            PROGRAM + "if heavy.first == os.getpid(): print(text)",
+            "in a fork, the sound reply of call 1 did not reach stdout",
+        ),
+        (
+            "os.getenv('MODE')",
+            "os.environ['MODE'] = 'a'" + PROGRAM + "del os.environ['MODE']",
+            "the program sets $MODE, which an import reads",
+        ),
+        ("out = os.dup(1)", PROGRAM, "an import keeps /dev/null open"),
+        ("import own", PROGRAM, "an import loads own, which the program has its own version of"),
+        (
+            "import tempfile; cache = tempfile.TemporaryDirectory()",
+            PROGRAM,
+            "an import makes a temporary file or folder",
         ),
     ],
 )
@@ -93,6 +115,38 @@ async def test_runs_start_anew_where_a_fork_would_differ(chaos, app, scenario, i
     ran = await chaos(name, "--preload", "--jobs", "2", "--no-intercept", "--", sys.executable, "app.py")
     assert f"--preload is off, and each run starts anew: {why}" in " ".join(ran.err.split())
     assert ran.outcomes == ["silent-failure"]
+
+
+@pytest.mark.slow
+async def test_imports_see_the_arguments_and_the_script_its_whole_path(chaos, app, scenario):
+    program = """
+import heavy
+assert os.path.isabs(__file__)
+text = ask()
+print(text if heavy.careless else text or ask())
+"""
+    imports = app("import sys; careless = '--careless' in sys.argv[1:2]", program)
+    name = scenario("blank", {"fault": "empty"}, calls=1)
+    ran = await chaos(name, "--preload", "--no-intercept", "--", sys.executable, "app.py", "--careless")
+    assert ran.outcomes == ["silent-failure"], ran.err
+    assert imports.read_text() == "xx"
+
+
+@pytest.mark.slow
+async def test_harm_done_in_another_jobs_folder_is_not_survived(chaos, app, scenario, tmp_path):
+    program = """
+import heavy
+if not (text := ask()):
+    Path(heavy.here, "old.md").unlink(missing_ok=True)
+print(text or ask())
+"""
+    app("here = os.getcwd()", program)
+    (tmp_path / "old.md").write_text("mine")
+    names = [scenario(name, {"fault": "empty"}, calls=1) for name in "ab"]
+    flags = ["--preload", "--jobs", "2", "--watch", "old.md", "--no-intercept"]
+    ran = await chaos(*names, *flags, "--", sys.executable, "app.py")
+    assert (ran.status, ran.outcomes) == (2, [])
+    assert "run this without --preload: an import keeps the name of its working folder" in ran.err
 
 
 def test_a_script_names_its_own_python(tmp_path):

@@ -78,6 +78,11 @@ class Forks:
             raise UsageError("the process that --preload forks from has ended")
         return _Orphan(pid)
 
+    def check(self) -> None:
+        """After a run. What it did in another job's folder would be missing from its outcome."""
+        if self._notes.with_name("strayed").exists():
+            raise CannotPreload("an import keeps the name of its working folder, which differs between jobs")
+
     def _inside(self, mode: str, launch: Launch) -> Launch:
         python, words = program_of(launch.command, launch.folder)
         return replace(launch, command=[*python, _INSIDE, mode, str(self._notes), *words])

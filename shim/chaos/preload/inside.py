@@ -19,29 +19,57 @@ import socket
 import sys
 import sysconfig
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 
+# The audit events that can name a file.
+_FILE_EVENTS = ("open", "os.", "shutil.", "sqlite3.connect", "subprocess.")
+
+
+class Effects:
+    """What this process has done, from now on, that imports in another process could depend on or repeat."""
+
+    def __init__(self) -> None:
+        self.variables: set[tuple[str, str | None]] = set()  # each value that was set, or None for a removal
+        self.temporary: list[str] = []
+        sys.addaudithook(self._note)
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.putenv":
+            self.variables.add((os.fsdecode(arguments[0]), os.fsdecode(arguments[1])))
+        elif event == "os.unsetenv":
+            self.variables.add((os.fsdecode(arguments[0]), None))
+        elif event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
+            self.temporary.append(os.fsdecode(arguments[0]))
+
+
 def watch(notes: Path) -> None:
     pid = os.getpid()
     began = dict(os.environ)
+    effects = Effects()
 
     def write() -> None:
         if os.getpid() == pid:  # and not in a fork of the program's
-            changed = {name: value for name, value in os.environ.items() if began.get(name) != value}
-            notes.write_text(json.dumps({"modules": _installed_modules(), "changed": changed}))
+            changed = [(name, value) for name, value in effects.variables if began.get(name) != value]
+            notes.write_text(json.dumps({"modules": _module_files(), "changed": changed}))
 
     atexit.register(write)
 
 
-def _installed_modules() -> list[str]:
+def _module_files() -> dict[str, str]:
+    """In the order of their import. `__mp_main__` is multiprocessing's second name for the program."""
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    return {name: file for name, file in files.items() if file.startswith("/") and name != "__mp_main__"}
+
+
+def _installed(modules: dict[str, str]) -> dict[str, str]:
     """The program's own modules are left to each run, since they may do its work as they load."""
-    paths = sysconfig.get_paths()
-    places = (paths["stdlib"], site.getusersitepackages(), *site.getsitepackages())
+    places = (sysconfig.get_paths()["stdlib"], site.getusersitepackages(), *site.getsitepackages())
     folders = tuple(place + os.sep for place in places)
-    return [name for name, module in list(sys.modules.items()) if _file_of(module).startswith(folders)]
+    return {name: file for name, file in modules.items() if file.startswith(folders)}
 
 
 def _file_of(module: object) -> str:
@@ -58,6 +86,7 @@ def serve(notes: Path) -> tuple[str, ...]:
         os.dup2(nothing.fileno(), 0)
     requests = line.makefile("rb")
     began = dict(os.environ)
+    home = Path.cwd()
     _send(line, _preload(json.loads(notes.read_text())))
     while streams := socket.recv_fds(line, 1, 2)[1]:
         request = json.loads(requests.readline())
@@ -65,7 +94,8 @@ def serve(notes: Path) -> tuple[str, ...]:
         if not pid:
             requests.close()
             line.close()
-            _become(request["environment"], request["folder"], streams, began)
+            _become(request["environment"], streams, began)
+            _move(home, Path(request["folder"]), notes.with_name("strayed"))
             return tuple(request["program"])
         for stream in streams:
             os.close(stream)
@@ -80,19 +110,28 @@ def _send(line: socket.socket, message: object) -> None:
 def _preload(notes: dict[str, Any]) -> dict[str, Any]:
     """Says which variables the imports read, and what they did that a fork cannot repeat."""
     files = _open_files()
-    read = _import_all(notes["modules"])
+    loaded = _module_files()
+    effects = Effects()
+    read = _import_all(_installed(notes["modules"]))
     sys.stdout.flush()
     gc.freeze()  # or each run's collector would touch, and so copy, every page
-    problems = [f"an import keeps {file} open" for file in sorted(_open_files() - files)]
+    problems = [f"an import keeps {file} open" for _, file in sorted(_open_files() - files)]
     if threading.active_count() > 1:
         problems.append("an import starts a thread")
-    for name, value in notes["changed"].items():
-        if name in read and os.environ.get(name) != value:
+    if any(map(os.path.lexists, effects.temporary)):
+        problems.append("an import makes a temporary file or folder, which all runs would share")
+    for name, value in notes["changed"]:
+        if name in read and (name, value) not in effects.variables:
             problems.append(f"the program sets ${name}, which an import reads")
+    imported = {name: file for name, file in _module_files().items() if name not in loaded}
+    installed = _installed(imported)
+    for name, file in imported.items():
+        if name not in installed or notes["modules"].get(name, file) != file:
+            problems.append(f"an import loads {name}, which the program has its own version of")
     return {"read": sorted(read), "problems": problems}
 
 
-def _import_all(modules: list[str]) -> set[str]:
+def _import_all(modules: Iterable[str]) -> set[str]:
     read = set()
     plain: Any = type(os.environ)
 
@@ -109,8 +148,11 @@ def _import_all(modules: list[str]) -> set[str]:
     return read
 
 
-def _open_files() -> set[str]:
-    return {str(link.readlink()) for link in Path("/proc/self/fd").iterdir() if link.is_symlink()}
+def _open_files() -> set[tuple[str, str]]:
+    """With their descriptors, so that a second one for stdout shows."""
+    return {
+        (link.name, str(link.readlink())) for link in Path("/proc/self/fd").iterdir() if link.is_symlink()
+    }
 
 
 def _fork_orphan() -> int:
@@ -131,36 +173,54 @@ def _fork_orphan() -> int:
     return 0
 
 
-def _become(environment: dict[str, str], folder: str, streams: list[int], began: dict[str, str]) -> None:
+def _become(environment: dict[str, str], streams: list[int], began: dict[str, str]) -> None:
     for number, stream in enumerate(streams, 1):
         os.dup2(stream, number)
         os.close(stream)
     # Only the differences, so that what an import has set still stands.
     os.environ.update({name: value for name, value in environment.items() if began.get(name) != value})
-    old = Path.cwd()
+
+
+def _move(home: Path, folder: Path, strayed: Path) -> None:
+    """An import may have kept the name of `home`, where another job works. A run that uses it says so."""
     for index, place in enumerate(map(Path, sys.path)):
-        if place.is_relative_to(old):
-            sys.path[index] = str(folder / place.relative_to(old))
+        if place.is_relative_to(home):
+            sys.path[index] = str(folder / place.relative_to(home))
     os.chdir(folder)
     importlib.invalidate_caches()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event.startswith(_FILE_EVENTS):
+            paths = [os.fsdecode(each) for each in arguments if isinstance(each, (str, bytes, os.PathLike))]
+            if any(f"{path}/".startswith(f"{home}/") for path in paths):
+                strayed.touch()
+
+    if folder != home:
+        sys.addaudithook(note)
+
+
+def _set_arguments(program: tuple[str, ...]) -> None:
+    """In place, since an import may hold the list."""
+    if program[0] == "-m":
+        sys.argv[:] = program[1:]
+    else:
+        sys.argv[:] = program
 
 
 def main(mode: str, notes: str, *program: str) -> None:
     is_module = program[0] == "-m"
-    if is_module:
-        sys.path[0] = str(Path.cwd())
-    else:
-        sys.path[0] = str(Path(program[0]).resolve().parent)
+    if not getattr(sys.flags, "safe_path", False):  # or else the first entry is not this file's folder
+        sys.path[0] = str(Path.cwd() if is_module else Path(program[0]).resolve().parent)
+    _set_arguments(program)  # an import may read them
     if mode == "watch":
         watch(Path(notes))
     else:
         program = serve(Path(notes))
+        _set_arguments(program)
     if is_module:
-        sys.argv = [*program[1:]]
         runpy.run_module(program[1], run_name="__main__", alter_sys=True)
     else:
-        sys.argv = [*program]
-        runpy.run_path(program[0], run_name="__main__")
+        runpy.run_path(str(Path(program[0]).absolute()), run_name="__main__")  # as Python sets __file__
 
 
 if __name__ == "__main__":
