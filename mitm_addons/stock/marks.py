@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 from shim.config.settings import Settings
 from shim.guard.attempt.saved import read_saved
 from shim.guard.recorded import Past
-from shim.records.phrase import outcome
+from shim.records.phrase import in_words
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.text import printable
@@ -36,7 +36,7 @@ def mark(flow: http.HTTPFlow, kind: str, detail: str, degraded: bool) -> None:
 
 
 def mark_live(flow: http.HTTPFlow, record: Record) -> None:
-    mark(flow, record.kind, outcome(record), record.kind not in ("ok", "cancelled") or record.recovered)
+    mark(flow, record.kind, in_words(record), record.kind not in ("ok", "cancelled") or record.recovered)
 
 
 def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:

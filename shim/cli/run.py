@@ -84,7 +84,7 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         status = await child.wait()
         await engine.outlast_clients()
         if proxy.incidents and calls.left_work_undone and not status:
-            proxy.incidents.run_failed(HID_A_FAILURE, calls.expectations.unmet, calls.ledger.never_made_good)
+            proxy.incidents.run_failed(HID_A_FAILURE, calls.expectations.unmet, calls.ledger.never_recovered)
     summary = RunSummary(calls, described(engine.unjudged, settings.offline), status)
     # A key can show in one call before another makes it known.
     return child, status, list(map(proxy.parts.redactor.text, summary.lines()))

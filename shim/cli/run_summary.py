@@ -39,7 +39,7 @@ class RunCalls:
 
     @property
     def left_work_undone(self) -> bool:
-        return bool(self.expectations.unmet or self.ledger.never_made_good)
+        return bool(self.expectations.unmet or self.ledger.never_recovered)
 
 
 class RunSummary:
@@ -48,7 +48,7 @@ class RunSummary:
     def __init__(self, calls: RunCalls, unjudged: str, status: int) -> None:
         self._calls = calls
         self._records = calls.records
-        self._undone = calls.ledger.never_made_good
+        self._undone = calls.ledger.never_recovered
         self._unjudged = unjudged
         self._status = status
         self._numbers = {record.id: number for number, record in enumerate(calls.records, 1)}

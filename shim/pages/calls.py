@@ -6,7 +6,7 @@ import zlib
 from typing import Any
 
 from shim.pages.refusals import Refused
-from shim.records.phrase import outcome
+from shim.records.phrase import in_words
 from shim.records.record import NO_VERDICT, Answered, Record, Try
 from shim.wire import read_ask, read_reply
 from shim.wire.binary import as_shown
@@ -62,7 +62,7 @@ class Rows:
                 word(record.upstream),
                 word(record.model),
                 word(conversation),
-                word(outcome(record)[:_MAX_NOTE]),
+                word(in_words(record)[:_MAX_NOTE]),
                 int(any(attempt.verdict.silent for attempt in attempts)),
                 [word(signal.name) for signal in record.verdict.signals if signal.level == "warning"],
                 [(word(kind_of(a)), a.chars) for a in attempts if a is not chosen],

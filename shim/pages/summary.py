@@ -6,7 +6,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from shim.pages.calls import kind_of
-from shim.records.record import NO_VERDICT, Record, is_own_trouble
+from shim.records.record import NO_VERDICT, Record, Try, is_own_trouble
 
 _SEGMENTS = 36
 _UPSTREAMS = 20
@@ -27,6 +27,14 @@ class Health:
     sizes: list[int] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)
     silent: int = 0
+
+    def add(self, attempt: Try) -> None:
+        self.kinds.append(attempt.verdict.kind)
+        self.sizes.append(attempt.chars)
+        if attempt.verdict.silent:
+            self.silent += 1
+        if attempt.first_token is not None:
+            self.waits.append(attempt.first_token)
 
     @property
     def ok(self) -> str:
@@ -54,30 +62,37 @@ class Health:
         return segments
 
 
+@dataclass
 class Overview:
     """A call is a silent failure if any of its attempts was one, whatever the guard then did."""
 
-    def __init__(self) -> None:
-        self.calls = self.silent = self.recovered = self.passed_on = self.retries = 0
-        self.retry_tokens = self.other_failures = 0
-        self.estimated = False
-        self.upstreams: defaultdict[tuple[str, str], Health] = defaultdict(Health)
+    calls: int = 0
+    silent: int = 0
+    recovered: int = 0
+    passed_on: int = 0
+    other_failures: int = 0
+    retries: int = 0
+    retry_tokens: int = 0
+    estimated: bool = False
+    upstreams: defaultdict[tuple[str, str], Health] = field(default_factory=lambda: defaultdict(Health))
+
+    @property
+    def stopped(self) -> int:
+        return self.silent - self.recovered - self.passed_on
 
     def add(self, record: Record) -> None:
-        silent = any(attempt.verdict.silent for attempt in record.attempts)
-        for attempt in record.attempts:
-            if (kind := kind_of(attempt)) not in NO_VERDICT and not is_own_trouble(attempt.verdict):
-                health = self.upstreams[attempt.upstream, attempt.model]
-                health.kinds.append(kind)
-                health.sizes.append(attempt.chars)
-                health.silent += attempt.verdict.silent
-                if attempt.first_token is not None:
-                    health.waits.append(attempt.first_token)
         self.calls += 1
-        self.silent += silent
-        self.recovered += silent and record.recovered
-        self.passed_on += record.verdict.silent and record.action in ("observed", "forwarded")
-        self.other_failures += not silent and record.kind not in ("ok", *NO_VERDICT)
+        if any(attempt.verdict.silent for attempt in record.attempts):
+            self.silent += 1
+            if record.recovered:
+                self.recovered += 1
+            elif record.verdict.silent and record.action in ("observed", "forwarded"):
+                self.passed_on += 1
+        elif record.kind not in ("ok", *NO_VERDICT):
+            self.other_failures += 1
+        for attempt in record.attempts:
+            if kind_of(attempt) not in NO_VERDICT and not is_own_trouble(attempt.verdict):
+                self.upstreams[attempt.upstream, attempt.model].add(attempt)
         for retry in record.attempts[1:]:
             self.retries += 1
             self.retry_tokens += retry.tokens.input + retry.tokens.output

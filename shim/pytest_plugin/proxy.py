@@ -12,7 +12,7 @@ from shim.guard.upstream import Request, Response, Upstream
 from shim.judge import Verdict
 from shim.pytest_plugin.marker import IDLE, MarkedPlan
 from shim.records.ledger import Ledger
-from shim.records.phrase import outcome
+from shim.records.phrase import in_words
 from shim.records.prompt import ask_of
 from shim.records.record import Record
 from shim.server import made_up
@@ -92,7 +92,7 @@ class Shim:
         ledger = Ledger(self._plan.settings.side_call)
         for call in self._ended:
             ledger.note(call, ask_of(call), call.damaged)
-        return ledger.never_made_good
+        return ledger.never_recovered
 
     def timeline(self) -> str:
         calls = self._ended
@@ -150,5 +150,5 @@ class Shim:
 def _line(number: int, call: Record, start: float) -> str:
     when = f"{number:>2}  +{call.time - start:.2f}s  {call.status or '---'} {call.kind:<11}"
     return printable(
-        f"{when} {call.model}  {call.duration:.2f}s  {call.chars} chars  {outcome(call)}"
+        f"{when} {call.model}  {call.duration:.2f}s  {call.chars} chars  {in_words(call)}"
     ).rstrip()

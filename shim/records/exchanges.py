@@ -86,7 +86,8 @@ def read_lines(source: InputFile, on_problem: OnProblem) -> Iterator[Exchange]:
     for item in _items(source):
         if isinstance(item, Problem):
             waiting.append(item)
-        usable = usable or isinstance(item, Exchange)
+        else:
+            usable = True
         while usable and waiting:
             on_problem(waiting.pop(0))
         if isinstance(item, Exchange):

@@ -17,11 +17,11 @@ from shim.errors import UsageError
 MAX_LINE = 128 << 20
 MAX_DOCUMENT = 512 << 20
 MAX_RATIO = 500  # gzip tops out near 1,030, and a file of identical exchanges stays under 300
+GZIP_MAGIC = b"\x1f\x8b"
 TEAR = b""  # stands where a gzip member broke off; no other chunk is empty
 
 _CHUNK = 1 << 16
 _RATIO_FROM = 16 << 20
-_GZIP = b"\x1f\x8b"
 # The ten bytes that start each member of a journal. A torn member would swallow the next ones as data.
 _MEMBER = re.compile(rb"(?=\x1f\x8b\x08\x00.{4}\x04[\x03\xff])", re.DOTALL)
 
@@ -34,7 +34,7 @@ class InputFile:
         self.position = 0  # in the file itself, before decompression
         self.file = file
         self.chunks = self._raw()
-        if self._peek(2).startswith(_GZIP):
+        if self._peek(2).startswith(GZIP_MAGIC):
             self.chunks = self._gunzipped(_at_members(self.chunks))
         encoding = json.detect_encoding(self._peek(4))
         if not encoding.startswith("utf-8"):  # UTF-8 stays as it is, since a flow file is binary
@@ -66,8 +66,12 @@ class InputFile:
                     yield TEAR
                 member = None
                 lost = False
-            while data and not lost and (member or (data := data.lstrip(b"\0"))):
-                member = member or zlib.decompressobj(zlib.MAX_WBITS | 16)
+            while data and not lost:
+                if not member:
+                    data = data.lstrip(b"\0")  # gzip allows padding between members
+                    if not data:
+                        break
+                    member = zlib.decompressobj(zlib.MAX_WBITS | 16)
                 try:
                     plain = member.decompress(data)  # at most 1,030 times a chunk
                 except zlib.error:

@@ -24,7 +24,7 @@ from shim.records.exchanges import (
     request_body,
     warn,
 )
-from shim.records.input_file import InputFile, opened
+from shim.records.input_file import GZIP_MAGIC, InputFile, opened
 from shim.records.redaction import Redactor
 from shim.wire import format_of, read_ask
 from shim.wire.binary import with_text
@@ -115,17 +115,20 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     url = capture.url
     redactor.learn(url, CIMultiDict(capture.request.headers))
     redactor.learn_cookies(CIMultiDict(capture.response.headers).getall("Set-Cookie", ()))
-    format = format_of(url)
-    if capture.method.upper() == "POST" and side_of("POST", url):
+    skipped = Exchange(id, "", None, capture.status)
+    if capture.method.upper() != "POST":
+        return skipped  # a preflight or a listing can share an LLM call's URL
+    if side_of("POST", url):
         with suppress(ValueError):  # only a replay has a use for it
             if request := request_body(url, _plain(capture.request)):
                 return Exchange(id, url, request, capture.status, "", _plain(capture.response), capture.end)
-    if capture.method.upper() != "POST" or not format:
-        return Exchange(id, "", None, capture.status)  # a preflight or a listing can share an LLM call's URL
+    format = format_of(url)
+    if not format:
+        return skipped
     request = request_body(url, _plain(capture.request))
     body = _plain(capture.response)
     if request and not format.recognises(request):
-        return Exchange(id, "", None, capture.status)
+        return skipped
     content_type = CIMultiDict(capture.response.headers).get("Content-Type", "")
     return Exchange(id, url, request, capture.status, content_type, body, capture.end)
 
@@ -138,7 +141,7 @@ def _plain(side: CapturedMessage) -> bytes | None:
     if is_sound_start(body):
         return body
     encoding = CIMultiDict(side.headers).get("Content-Encoding", "").strip()
-    if body.startswith(b"\x1f\x8b"):
+    if body.startswith(GZIP_MAGIC):
         encoding = "gzip"
     try:
         return decompressed(body, encoding) or body

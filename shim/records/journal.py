@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shim.errors import UsageError
 from shim.process.outlet import Outlet
+from shim.records.input_file import GZIP_MAGIC
 from shim.records.record import Record
 from shim.wire.jsonish import dumps
 
@@ -57,21 +58,22 @@ class Journal:
         if stat.S_ISREG(mode):
             if self._bodies:
                 self.path.chmod(0o600)
-            self._torn = self._ends_midway()
+            self._continue_file()
         elif stat.S_ISSOCK(mode) or os.isatty(self._file):
             self._outlet = Outlet(lambda: self._file, _CAPACITY, self._report_gap)
 
     def _report_gap(self, lines: int) -> None:
         log.error("calls left unrecorded while %s took none: %d", self.path, lines)
 
-    def _ends_midway(self) -> bool:
+    def _continue_file(self) -> None:
+        """What a file already holds decides whether it is gzipped, whatever its name."""
         with self.path.open("rb") as file:
             start = file.read(2)
             if not start:
-                return False
-            self._gzip = start == b"\x1f\x8b"
+                return
+            self._gzip = start == GZIP_MAGIC
             file.seek(-1, os.SEEK_END)
-            return not self._gzip and file.read() != b"\n"
+            self._torn = not self._gzip and file.read() != b"\n"
 
     def __call__(self, record: Record) -> None:
         if not self._bodies:

@@ -36,20 +36,20 @@ class Ledger:
             self._open = [
                 (failed, asked)
                 for failed, asked in self._open
-                if failed.chat != record.chat or not _makes_good(prompt, failed, asked)
+                if failed.chat != record.chat or not _recovers(prompt, failed, asked)
             ]
 
     @property
-    def never_made_good(self) -> list[Record]:
+    def never_recovered(self) -> list[Record]:
         """A lost title counts only in a program that asks for nothing else."""
         excused = self._did_other_work
         lost = [record for record, prompt in self._open if not (excused and prompt.is_housekeeping)]
         return sorted(lost, key=lambda record: record.time)
 
 
-def _makes_good(prompt: Prompt, failed: Record, asked: Prompt) -> bool:
+def _recovers(prompt: Prompt, failed: Record, asked: Prompt) -> bool:
     """Agents share instructions and tool results, so one that goes on does not stand for a stopped one."""
     was_stopped = failed.verdict.has("budget") or failed.verdict.has("paused")
-    if was_stopped and not prompt.turns[0].extends(asked.turns[0]):
+    if was_stopped and not prompt.messages[0].extends(asked.messages[0]):
         return False
     return prompt.asks_again(asked)

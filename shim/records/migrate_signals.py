@@ -1,7 +1,7 @@
 """Gives facts to the signals of a journal that was written without any.
 
-This is the only code that reads a signal's sentence. The wordings are those of such journals, and
-only the facts that `shim scenario from` needs are recovered.
+It reads them from each signal's sentence, as such journals worded it. Only the facts that
+`shim scenario from` needs are recovered.
 """
 
 from dataclasses import replace

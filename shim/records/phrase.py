@@ -3,7 +3,7 @@
 from shim.records.record import Record
 
 
-def outcome(record: Record) -> str:
+def in_words(record: Record) -> str:
     """What was found and done, in one phrase."""
     notes = []
     if record.recovered:

@@ -50,26 +50,26 @@ class PromptMessage(NamedTuple):
 @dataclass(frozen=True)
 class Prompt:
     instructions: str
-    turns: tuple[PromptMessage, ...]  # up to the last user or tool message, so never empty
+    messages: tuple[PromptMessage, ...]  # up to the last user or tool message, so never empty
 
     @classmethod
     def of(cls, record: Record, ask: Ask | None) -> "Prompt":
         if not (ask and ask.last):
             # With no body, the record's digest is all that there is. Some calls have no messages.
             return cls("", (PromptMessage("", record.turn, (_digest(ask and ask.body),)),))
-        turns = [_turn(message) for message in ask.messages if message.role != "system"]
-        while turns[-1].role == "assistant":
-            turns.pop()
-        return cls(ask.instructions, tuple(turns))
+        messages = [_compared(message) for message in ask.messages if message.role != "system"]
+        while messages[-1].role == "assistant":
+            messages.pop()
+        return cls(ask.instructions, tuple(messages))
 
     @property
     def last(self) -> PromptMessage:
-        return self.turns[-1]
+        return self.messages[-1]
 
     @property
     def media(self) -> list[bytes]:
-        """Of all turns, because an image can stand in a message of its own before the question."""
-        return [digest for turn in self.turns for digest in turn.media]
+        """Of all messages, because an image can stand in a message of its own before the question."""
+        return [digest for message in self.messages for digest in message.media]
 
     def asks_again(self, failed: "Prompt") -> bool:
         """Whether it has the same instructions and whole last message, or extends the failed request."""
@@ -77,13 +77,13 @@ class Prompt:
             return False
         if self.last == failed.last and self.media == failed.media:
             return True
-        *history, question = failed.turns
-        if len(self.turns) <= len(history) or self.media != failed.media:
+        *history, question = failed.messages
+        if len(self.messages) <= len(history) or self.media != failed.media:
             return False
-        return [*self.turns[: len(history)]] == history and self.turns[len(history)].extends(question)
+        return [*self.messages[: len(history)]] == history and self.messages[len(history)].extends(question)
 
     def holds_any(self, texts: Iterable[str]) -> bool:
-        parts = [self.instructions, *(turn.text for turn in self.turns)]
+        parts = [self.instructions, *(message.text for message in self.messages)]
         return any(_plain(text) in _plain(part) for text in texts for part in parts)
 
     @property
@@ -95,7 +95,7 @@ class Prompt:
         return any(_HOUSEKEEPING.match(_plain(part.lstrip()[:_OPENING])) for part in parts)
 
 
-def _turn(message: Message) -> PromptMessage:
+def _compared(message: Message) -> PromptMessage:
     blocks = objs(message.holder.get(message.key))
     media = [_digest(block) for block in blocks if "text" not in block and message.role != "assistant"]
     return PromptMessage(message.role, message.text, tuple(media))

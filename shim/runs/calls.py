@@ -60,7 +60,7 @@ class Calls:
         return {
             "calls": list(rows.values()),
             "faults_fired": [name for row in rows.values() for name in row["faults"]],
-            "unrecovered": [rows[record.id] for record in ledger.never_made_good],
+            "unrecovered": [rows[record.id] for record in ledger.never_recovered],
         }
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TextIO
 
-from shim.records.phrase import outcome
+from shim.records.phrase import in_words
 from shim.records.record import Record
 from shim.text import printable
 from shim.wire.jsonish import dumps
@@ -26,7 +26,7 @@ def _text_line(record: Record, colour: bool) -> str:
     rest = f"{record.upstream} {record.model}  {record.duration:.2f}s  {record.chars} chars  {record.id}"
     if record.conversation:
         rest += f"  {record.conversation}"
-    rest = printable(f"{rest}  {outcome(record)}").rstrip()
+    rest = printable(f"{rest}  {in_words(record)}").rstrip()
     return f"{_clock(int(record.time))} {record.status or '---'} {kind} {rest}"
 
 
@@ -59,7 +59,7 @@ def _json_line(record: Record) -> str:
         level = "info"
     else:
         level = "warning"
-    return json_entry(record.time + record.duration, level, "call", outcome(record) or record.kind, fields)
+    return json_entry(record.time + record.duration, level, "call", in_words(record) or record.kind, fields)
 
 
 def json_entry(when: float, level: str, event: str, message: str, fields: Mapping[str, object]) -> str:

@@ -12,7 +12,7 @@ from shim.faults.scenario import Scenario
 from shim.guard.recorded import Past
 from shim.mitm_addons.lazy import read_recording
 from shim.offline.replay import Replay
-from shim.records.phrase import outcome
+from shim.records.phrase import in_words
 from shim.wire import read_ask
 from tests import claude_clouds, sdks
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, request
@@ -173,7 +173,7 @@ async def test_if_raising_fails_the_client_gets_the_answer_to_its_own_request(
         False,
         0,
     )
-    assert "tokens in vain" in outcome(record)
+    assert "tokens in vain" in in_words(record)
 
 
 async def test_the_cut_reply_comes_before_the_clients_timeout(fake, proxy, post):
@@ -233,7 +233,7 @@ async def test_it_is_recorded_and_a_replay_gives_the_same(fake, proxy, post, tmp
     live = [await post(guard, prompt=prompt) for prompt in prompts]
     assert [response.headers["x-shim-verdict"] for response in live] == ["ok", "truncated", "truncated", "ok"]
     assert [attempt.raised_limit for attempt in guard.records[0].attempts] == [0, 2000]
-    assert "; limit raised to 2,000 tokens;" in outcome(guard.records[0])
+    assert "; limit raised to 2,000 tokens;" in in_words(guard.records[0])
     async with asyncio.timeout(10):
         while len(exchanges := list(read_recording(file))) < 4:
             await asyncio.sleep(0.01)
