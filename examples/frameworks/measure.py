@@ -1,4 +1,16 @@
-"""Runs `shim chaos` on each app here, checks the outcomes against truth.tsv, and prints the table."""
+"""Runs `shim chaos` on each app here, checks the outcomes against truth.tsv, and prints the table.
+
+truth.tsv has each run's true outcome, and what was seen. It is model-labelled, from the exit status and from
+what the app printed or wrote, beside its healthy run. A run that exits 0 survived only if its result is a
+whole answer that was built on whole answers. To add a row, run its scenario, and read the run's `output` in
+build/frameworks/APP-MODE.json. An app that saves brief.md needs a command that also shows that file.
+
+Each app has its tool's defaults, and runs in a scratch folder and HOME. Only telemetry, update checks and
+downloads are off, and the agents have the flags that they need to run unattended. apps.toml pins the tools,
+and not their dependencies. aider needs Python 3.11.
+
+Codex has no row for `outage`: its 30 tries take about as long as the default timeout, so it can end either way.
+"""
 
 import argparse
 import csv

@@ -1,4 +1,6 @@
-"""The benchmark. docs/benchmarks.md has its method and its figures.
+"""The benchmark. docs/evidence.md has its method and its figures.
+
+--rivals names the bin folder of an environment with LiteLLM and TensorZero, to measure those too.
 
 usage: python -m tests.bench [--rivals BIN] [--rounds N] [PART]...
 parts: cpu framings mitmproxy start streams memory growth

@@ -1,4 +1,4 @@
-"""The wall time of the whole chaos library on a real app. docs/benchmarks.md has the figures.
+"""The wall time of the whole chaos library on a real app. docs/evidence.md has the figures.
 
 usage: python -m tests.bench.library APP ENVIRONMENT [--jobs N] [--before PYTHON]
 """

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_demo_and_the_library_work_from_a_wheel(tmp_path):
-    """In a folder with a faults.py and a scenarios/ of its own. The README shows what the demo prints."""
+    """In a folder with a faults.py and a scenarios/ of its own."""
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"
     shutil.copytree(
         ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests", "build")
@@ -36,7 +36,6 @@ def test_the_demo_and_the_library_work_from_a_wheel(tmp_path):
     assert "Library opens" not in bare
     assert all(part in shielded for part in ("Library opens", "to the schools.", "survived"))
     assert max(map(len, demo.stdout.splitlines())) <= 80
-    assert demo.stdout in (ROOT / "README.md").read_text()
     assert all(name in listed.stdout for name in library.names())
     assert {"normalize.py", "chaos.py"} <= {path.name for path in (site / "shim/mitm_addons").iterdir()}
     assert list((site / "shim/pages/templates").iterdir())

@@ -1,6 +1,16 @@
-"""Names the conversation of each call. docs/conversations.md gives the rules.
+"""Names the conversation of each call.
 
 To merge two conversations would spend another agent's budget, so in doubt a call starts a new one.
+
+A call is in a conversation if it:
+- holds its latest reply or messages, also after a compaction or in a sliding window;
+- names that reply, by `previous_response_id`, a `thread` or Ollama's `context`;
+- asks for a summary, in English, and quotes two of its replies;
+- has its instructions, and holds that summary, or its first message and any summary; or
+- repeats a request of it that failed or was refused.
+
+Two agents that run at once with the same first message get new names after `/responses/compact`, which keeps
+none of their replies.
 """
 
 from collections import OrderedDict

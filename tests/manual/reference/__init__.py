@@ -1,7 +1,7 @@
 """Generates the reference from the code. `make docs` writes it.
 
-In docs/reference/PAGE.md, the text between `<!-- generated: NAME -->` and `<!-- end -->` is what the
-function NAME of the module PAGE here returns.
+In a page, the text between `<!-- generated: NAME -->` and `<!-- end -->` is what the
+function NAME of the module with the page's name returns.
 """
 
 import re
@@ -9,7 +9,7 @@ from importlib import import_module
 
 from tests.manual.pages import DOCS
 
-PAGES = sorted((DOCS / "reference").glob("*.md"))
+PAGES = [*sorted((DOCS / "reference").glob("*.md")), DOCS / "evidence.md"]
 _GENERATED = re.compile(r"^<!-- generated: (\w+) -->\n.*?^<!-- end -->", re.MULTILINE | re.DOTALL)
 
 
