@@ -18,17 +18,12 @@ _BOUNDS = {"minimum": "from", "exclusiveMinimum": "over", "maximum": "to", "excl
 _PAGE = """\
 # Faults
 
-<!-- Generated from the fault classes: shim scenario faults --markdown > docs/faults.md -->
+<!-- Generated: shim scenario faults --markdown > docs/reference/faults.md -->
 
-The faults that a [scenario](scenarios.md) can use. `shim scenario faults` prints this list, with those that
-installed packages add. Each works in every format, whole and streamed, unless it says otherwise. A fault
-that cannot apply to a response leaves it alone, gives its reason in the journal, and does not count as fired.
-
-Every fault also takes `chance` and `when`, the [triggers](scenarios.md#triggers). A share is written `0.4` or
-`40%`, and a duration `500ms`, `2s` or `1.5m`.
-
-The verdict is what the judge says of the fault alone, with its default fields. A fault that does damage
-removes content or fails the call, so a pipeline that carries on as if nothing had happened fails a chaos run.
+Each fault of a [scenario](../guides/scenarios.md) works in every format, whole and streamed, unless it says
+otherwise. One that cannot apply leaves the response alone, and does not count as fired. The verdict is that
+of the fault alone, with the defaults shown. † marks a fault that damages the reply.
+`shim scenario faults NAME` gives each field's range.
 """
 
 
@@ -42,8 +37,15 @@ class Option(NamedTuple):
 class Entry(NamedTuple):
     name: str
     paragraphs: list[str]
-    effect: str
+    verdict: str
+    damages: bool
     options: list[Option]
+
+    @property
+    def effect(self) -> str:
+        if self.damages:
+            return f"Verdict: `{self.verdict}`. Does damage."
+        return f"Verdict: `{self.verdict}`."
 
 
 def schema() -> Json:
@@ -96,10 +98,7 @@ def _entry(name: str, fault: type[Fault]) -> Entry:
         for key, field in found["properties"].items()
         if key not in Fault.model_fields
     ]
-    effect = f"Verdict: `{fault.kind}`."
-    if fault.damages:
-        effect += " Does damage."
-    return Entry(name, paragraphs, effect, options)
+    return Entry(name, paragraphs, fault.kind, fault.damages, options)
 
 
 def _about(field: Json) -> str:
@@ -131,15 +130,25 @@ def _default(field: Json, required: bool) -> str:
 
 
 def markdown() -> str:
-    return "\n\n".join([_PAGE.rstrip(), *_sections()]) + "\n"
-
-
-def _sections() -> Iterator[str]:
+    lines = [_PAGE]
     for title, group in entries().items():
-        yield f"## {title}"
+        lines += [f"## {title}", ""]
         for entry in group:
-            yield from (f"### `{entry.name}`", *entry.paragraphs, entry.effect)
-            rows = [[f"`{option.name}`", *option[1:]] for option in entry.options]
-            lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
-            if lines:
-                yield "\n".join(["| Field | Values | Default | Meaning |", "|---|---|---|---|", *lines])
+            lines += _list_item(entry)
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _list_item(entry: Entry) -> Iterator[str]:
+    mark = "†" if entry.damages else ""
+    yield f"- **`{entry.name}`**{mark} (`{entry.verdict}`) {' '.join(entry.paragraphs)}"
+    for option in entry.options:
+        yield f"  - `{option.name}`{_choices(option)}: {option.about}"
+
+
+def _choices(option: Option) -> str:
+    """The default, and then the other values if they are a list of words."""
+    others = [word for word in option.values.split(", ") if word.startswith("`") and word != option.default]
+    if not option.default:
+        return ""
+    return f" ({' or '.join([option.default, *others])})"

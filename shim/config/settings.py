@@ -81,6 +81,7 @@ RouteName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$")]
 
 class NamedUpstream(Model):
     url: Annotated[str, AfterValidator(_url)]
+    """The base URL, or `simulator`."""
     key_env: str | None = None
     """The variable that holds its key, which replaces the client's."""
     key_header: str | None = None
@@ -88,6 +89,7 @@ class NamedUpstream(Model):
     model: str | None = None
     """The model to ask for in place of the client's."""
     fallback: Names | None = None
+    """Names or URLs of providers of the same format."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,6 +106,7 @@ class Policy(Model):
 
     attempts: Annotated[int, Field(ge=1, le=100)] = 3
     backoff: Duration = 0.5
+    """The first wait between attempts. Default 500ms."""
     hold: Hold = "calls"
     stall: Annotated[Duration, Field(gt=0)] | None = None
     first_token: Annotated[Duration, Field(gt=0)] | None = None
@@ -114,6 +117,7 @@ class Policy(Model):
     observe: bool = False
     fallback: Names = ()
     actions: Annotated[dict[Kind, Action], AfterValidator(_actions)] = {}
+    """For each verdict: `retry`, `error` at once, or `forward` as it came."""
     enforce: Annotated[Names, AfterValidator(_warnings)] = ()
     must_survive: Annotated[Names, AfterValidator(_phrases)] = ()
     compression_markers: Annotated[Names, AfterValidator(_patterns)] = ()
@@ -150,17 +154,24 @@ class BreakerSettings(Model):
 
 class Settings(Policy):
     version: Literal[1] = 1
+    """The version of this format."""
     listen: Address = "127.0.0.1:8787"
     token_env: str = "SHIM_TOKEN"
+    """The variable that holds the proxy's token. Default SHIM_TOKEN."""
     upstream: str | None = None
     upstreams: dict[RouteName, NamedUpstream] = {}
+    """Providers by name. Each is a route, and a name for `upstream` and `fallback`."""
     upstream_ca: Path | None = None
     fallback_key_env: str | None = None
     fallback_model: str | None = None
     rules: tuple[Rule, ...] = ()
+    """Other settings for some models or hosts."""
     breaker: BreakerSettings = BreakerSettings()
+    """The `failures` in a row that open a breaker, and the `cooldown` between probes. Default 5 and 30s."""
     patience: Annotated[Duration, Field(gt=0)] | None = None
+    """How long output is held, and how long a stream's client hears nothing. Default 4s and 60s."""
     drain: Duration = 30.0
+    """How long open calls may finish at shutdown. Default 30s."""
     max_calls: NonNegativeInt | None = None
     max_total_tokens: NonNegativeInt | None = None
     max_conversation_calls: NonNegativeInt | None = None

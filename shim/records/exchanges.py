@@ -1,4 +1,4 @@
-"""Exchange files: JSON Lines, one request and its response per line. docs/files.md describes them."""
+"""Exchange files: JSON Lines, one request and its response per line. See docs/reference/files.md."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""One line of a journal: an exchange, plus what the proxy found and did. docs/files.md describes it."""
+"""One line of a journal: an exchange, plus what the proxy found and did. See docs/reference/files.md."""
 
 from typing import Any, Literal, Self
 

@@ -39,7 +39,7 @@ def editor():
 
 @pytest.mark.parametrize(
     ("arguments", "file"),
-    [("schema", "scenarios/scenario.schema.json"), ("faults --markdown", "docs/faults.md")],
+    [("schema", "scenarios/scenario.schema.json"), ("faults --markdown", "docs/reference/faults.md")],
 )
 def test_committed_copies_are_current(arguments, file):
     current = run(*arguments.split()).stdout == (ROOT / file).read_text()
@@ -152,7 +152,7 @@ def test_the_library_can_be_previewed(name):
 
 
 async def test_the_documented_plug_in_works_once_installed(cli, serve, post):
-    page = (ROOT / "docs/scenarios.md").read_text()
+    page = (ROOT / "docs/explanation/extending.md").read_text()
     code = re.search(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL)
     group, entry = re.search(r'\[project\.entry-points\."(.+)"\]\n(.+)', page).groups()
     assert len([line for line in code[2].splitlines() if line]) <= 10

@@ -112,17 +112,17 @@ def test_a_torn_end_is_a_warning_and_no_failure_of_check(check, name):
 
 
 def test_the_docs_give_each_field_of_a_record_a_row():
-    lines = manual.section("files", "Journal lines")
+    lines = manual.section("reference/files", "Journal lines")
     assert manual.defined(lines, "Field") == set(record.Record.__struct_fields__)
     assert manual.defined(lines, "Field of an attempt") == set(record.Try.__struct_fields__)
 
 
 def test_the_docs_name_each_inner_field_with_its_parent():
-    exchange = manual.defined(manual.section("files", "Exchange files"), "Field")
+    exchange = manual.defined(manual.section("reference/files", "Exchange files"), "Field")
     asked = {f"request.{field}" for field in record.Asked.__struct_fields__}
     answered = {f"response.{field}" for field in record.Answered.__struct_fields__}
     assert exchange == {"id"} | asked | answered
 
-    lines = manual.section("files", "Journal lines")
+    lines = manual.section("reference/files", "Journal lines")
     meaning = dict(manual.rows(lines, "Field of an attempt"))
     assert manual.names(meaning["`tokens`"]) == set(record.Tokens.__struct_fields__)

@@ -182,10 +182,10 @@ async def test_the_node_example(serve):
 
 
 async def test_the_manuals_pytest_fixture(control, tmp_path):
-    page = (ROOT / "docs/control.md").read_text()
+    page = (ROOT / "docs/guides/test-suites.md").read_text()
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(code)
-    command = [sys.executable, "-m", "pytest"]
+    command = [sys.executable, "-m", "pytest", "test_retries.py"]
     assert "1 passed" in await passes(await control(), tmp_path, *command, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
 

@@ -67,7 +67,7 @@ async def test_two_processes_share_a_pause_and_admit_exactly_the_budget(fake, se
     assert Counter(response.status for response in responses) == {200: 36, 429: 84}
     assert (len(upstream.seen), await redis("GET", "shim:calls")) == (37, "37")
 
-    await redis("DEL", "shim:calls", "shim:tokens", "shim:estimated")  # as docs/operating.md says
+    await redis("DEL", "shim:calls", "shim:tokens", "shim:estimated")  # as docs/guides/team.md says
     assert [(await post(shim)).status for shim in (one, other)] == [200, 200]
 
 

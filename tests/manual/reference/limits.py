@@ -1,0 +1,53 @@
+from shim.chaos.workspace import contents
+from shim.cli import speed
+from shim.config import yaml
+from shim.guard.call import driver
+from shim.records import captures, input_file
+from shim.runs import api as runs
+from shim.server import body, client, provider
+from shim.state import memory
+from shim.telemetry import metrics
+from shim.wire import compression
+from shim.wire.framing import base as framing
+from tests.manual.reference import table
+
+
+def limits():
+    rows = [
+        ["An LLM request", _size(body.MAX_BODY), "413"],
+        ["A compressed request, decompressed", _size(compression.MAX_DECOMPRESSED), "413"],
+        ["A header line", _size(provider.MAX_HEADER), "400"],
+        ["A frame, or a whole JSON response", _size(framing.MAX_FRAME), "relayed unjudged"],
+        ["A response in all", _size(driver.MAX_JUDGED), "relayed unjudged"],
+        ["An intercepted response that is not streamed", _size(client.MAX_COLLECTED), "the connection closes"],
+        ["Counters of budgets and breakers", f"{memory.MAX_KEYS:,}", "the least used is forgotten"],
+        ["Pairs of upstream and model in metrics", metrics.MAX_PAIRS, "counted as `other`"],
+        [
+            "A scenario or `shim.yaml`",
+            f"{_size(yaml.MAX_BYTES)}, {yaml.MAX_NODES:,} values, {yaml.MAX_DEPTH} levels",
+            "refused",
+        ],
+        ["A line of an exchange file", _size(input_file.MAX_LINE), "refused"],
+        ["A HAR file or other JSON document", _size(input_file.MAX_DOCUMENT), "refused"],
+        ["A YAML cassette", _size(captures.MAX_CASSETTE), "refused"],
+        ["A gzipped file's expansion", f"{input_file.MAX_RATIO} times", "refused"],
+        ["`--jobs`", speed.MAX_JOBS, "refused"],
+        [
+            "A file or ignored folder under `--isolate`",
+            f"{_size(contents.LARGE_BYTES)}, {contents.LARGE_ENTRIES:,} entries",
+            "not copied",
+        ],
+        [
+            "Runs of `--control`",
+            f"{runs.MAX_RUNS} open, {runs.MAX_REQUESTS:,} requests each, {_size(runs.MAX_HELD)} in all",
+            "429",
+        ],
+        ["The age of such a run", f"{runs.MAX_AGE / 60:.0f} minutes", "it ends"],
+    ]
+    return table(["What", "Limit", "Past it"], rows)
+
+
+def _size(count):
+    if count >= 1 << 20:
+        return f"{count >> 20} MiB"
+    return f"{count >> 10} KiB"

@@ -1,0 +1,57 @@
+from shim.judge.conversation import tool_turns
+from shim.judge.conversation import warnings as watched
+from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS
+from shim.judge.verdict import MEANINGS
+from tests.manual.reference import table
+
+# The guard makes these with no reply to judge, so the judge's table lacks them.
+WITHOUT_A_REPLY = {
+    "unreachable": "No connection was made.",
+    "disconnected": "It broke before the headers.",
+    "budget": "A budget is spent.",
+    "paused": "The conversation is paused.",
+    "shutdown": "The proxy is stopping.",
+    "overloaded": "The proxy's machine has run out of something.",
+}
+OF_CONVERSATIONS = {
+    "retrieval-recompressed": tool_turns.retrieval_recompressed,
+    "tool-loop": tool_turns.tool_loop,
+    "orphaned-tool-result": tool_turns.orphaned_tool_result,
+    "cut-json-in-prompt": watched.Cuts.find,
+    "must-survive": watched.Survivors.missing,
+    "empty-summary": watched.empty_summary,
+    "compaction-not-shrinking": watched.not_shrinking,
+    "prompt-truncated": watched.prompt_truncated,
+    "output-shrank": watched.output_shrank,
+}
+
+
+def verdicts():
+    rows = []
+    for kind, meaning in MEANINGS.items():
+        signals = {name: _meaning(check) for of, name, check in FAULTS + SIDE_FAULTS if of == kind}
+        if kind == "error":
+            signals |= WITHOUT_A_REPLY
+        rows.append([f"**`{kind}`**", f"**{meaning}**"])
+        rows += [[f"`{name}`", text] for name, text in signals.items()]
+    return table(["Verdict, and its signals", "Meaning"], rows)
+
+
+def warnings():
+    return _table("Warning", {name: check for level, name, check in HINTS if level == "warning"})
+
+
+def conversations():
+    return _table("Warning", {name: OF_CONVERSATIONS[name] for name in watched.NAMES})
+
+
+def notes():
+    return _table("Note", {name: check for level, name, check in HINTS if level == "note"})
+
+
+def _table(heading, checks):
+    return table([heading, "Meaning"], [[f"`{name}`", _meaning(check)] for name, check in checks.items()])
+
+
+def _meaning(check):
+    return check.__doc__.splitlines()[0]

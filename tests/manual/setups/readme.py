@@ -1,8 +1,0 @@
-import shutil
-
-from tests.manual.pages import ROOT
-
-
-async def prepare(terminal, fixtures):
-    shutil.copy(ROOT / "tests/data/v1/journal.jsonl", terminal.folder / "calls.jsonl")
-    shutil.copy(ROOT / "tests/data/captures/mitmproxy.har", terminal.folder / "traffic.har")
