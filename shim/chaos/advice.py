@@ -48,10 +48,10 @@ def require_politeness(run: Run) -> None:
     run.passed = False
 
 
-def silent_fix(culprits: list[TracedCall], made_good: bool, healthy: Trail) -> str:
+def silent_fix(culprits: list[TracedCall], recovered: bool, healthy: Trail) -> str:
     if not culprits:
         return _QUIRK
-    if made_good:
+    if recovered:
         return _UNUSED
     first = culprits[0]
     record = first.record

@@ -66,7 +66,7 @@ class Incidents:
             "unmet": [
                 {"tool": each.pattern, "missing": each.missing, **_place(each.record)} for each in unmet
             ],
-            "never_made_good": len(undone),
+            "never_recovered": len(undone),
             "calls": [{"cause": _cause(record), **_place(record)} for record in undone[:_MOST_LISTED]],
         }
         self._tell("run-failed", f"the run exits {status}: {'; '.join(reasons)}", facts)

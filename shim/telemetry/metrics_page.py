@@ -70,8 +70,8 @@ def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
     def histogram(name: str, about: str) -> HistogramMetricFamily:
         return HistogramMetricFamily(f"shim_{name}", about, labels=_PAIR)
 
-    calls = counter("calls", "Client calls, by the kind of the response that was delivered.", "kind")
-    attempts = counter("attempts", "Upstream calls, retries included, by kind.", "kind")
+    calls = counter("calls", "Calls, by the verdict of the reply that was delivered.", "kind")
+    attempts = counter("attempts", "Attempts, by verdict. Trouble that retries hide shows here.", "kind")
     warnings = counter("warnings", "Warnings on attempts, by signal.", "signal")
     silent = counter("silent_failures", "Attempts that failed under a 2xx without admitting it.")
     recovered = counter("recovered_calls", "Calls that a later attempt saved.")

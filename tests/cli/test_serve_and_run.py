@@ -103,7 +103,7 @@ async def test_run_passes_on_stdin_signals_and_the_exit_status(command):
     assert process.returncode == 7 and b"no LLM call came through" in err
 
 
-async def test_what_counts_as_made_good(fake, proxy, post):
+async def test_what_counts_as_recovered(fake, proxy, post):
     answers = [
         says(text=""),
         fails(503),

@@ -21,8 +21,8 @@ from tests.manual.pages import PAGES, ROOT, blocks
 from tests.manual.terminal import Terminal, session, shows
 
 EXITS_1 = re.compile("shim (chaos|check|scenario validate) ")  # the manual shows these finding something
-NEEDS_A_REGISTRY = re.compile("pip install |npm install |make frameworks|python -m tests.bench.library")
-ONLY_PLANNED = re.compile("make (test|bench)")  # .ci/run runs both
+NEEDS_A_REGISTRY = re.compile("pip install ")
+ONLY_PLANNED = re.compile("make test")  # .ci/run runs it
 PIPELINE = """
 import json, os, signal, urllib.request
 signal.alarm(3 if "SHIM_CHAOS" in os.environ else 60)
@@ -37,7 +37,8 @@ def prepare(stack, tmp_path, proxy, fake, post):
         terminal = Terminal(stack, tmp_path, await proxy("simulator"))
         shutil.copytree(ROOT / "examples", tmp_path / "examples")
         (tmp_path / "pipeline.py").write_text(PIPELINE)
-        setup = "tests.manual.setups." + PAGES[page].stem.replace("-", "_").lower()
+        name = PAGES[page].stem.removeprefix("test-")  # or pytest would collect the module
+        setup = "tests.manual.setups." + name.replace("-", "_")
         if find_spec(setup):
             fixtures = SimpleNamespace(stack=stack, proxy=proxy, fake=fake, post=post)
             await import_module(setup).prepare(terminal, fixtures)

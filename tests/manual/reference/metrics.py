@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from shim.config.settings import Settings
-from shim.state.memory import MemoryState
+from shim.state.memory import State
 from shim.telemetry.metrics import Metrics
 from shim.telemetry.metrics_page import page
 from tests.manual.reference import table
@@ -24,7 +24,7 @@ async def _scrape():
     for counter in series.calls, series.attempts, series.warnings, counts.unjudged:
         counter["any"] = 1
     series.input[False] = 1
-    backend = SimpleNamespace(settings=Settings(state="redis://unused"), state=MemoryState())
+    backend = SimpleNamespace(settings=Settings(state="redis://unused"), state=State())
     return await page(counts, backend, unrecorded=0)
 
 
