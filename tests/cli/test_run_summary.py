@@ -100,6 +100,7 @@ async def test_the_webhook_has_heard_of_exit_3_before_the_process_ends(fake, cli
         assert seen.json["unmet"] == [
             {"tool": "check", "missing": "call", "call": None, "conversation": None}
         ]
+        assert seen.json["never_recovered"] == 0
 
 
 @pytest.mark.slow

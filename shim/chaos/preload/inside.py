@@ -24,7 +24,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-
 # The audit events that can name a file.
 _FILE_EVENTS = ("open", "os.", "shutil.", "sqlite3.connect", "subprocess.")
 

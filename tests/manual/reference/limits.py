@@ -19,7 +19,11 @@ def limits():
         ["A header line", _size(provider.MAX_HEADER), "400"],
         ["A frame, or a whole JSON response", _size(framing.MAX_FRAME), "relayed unjudged"],
         ["A response in all", _size(driver.MAX_JUDGED), "relayed unjudged"],
-        ["An intercepted response that is not streamed", _size(client.MAX_COLLECTED), "the connection closes"],
+        [
+            "An intercepted response that is not streamed",
+            _size(client.MAX_COLLECTED),
+            "the connection closes",
+        ],
         ["Counters of budgets and breakers", f"{memory.MAX_KEYS:,}", "the least used is forgotten"],
         ["Pairs of upstream and model in metrics", metrics.MAX_PAIRS, "counted as `other`"],
         [
