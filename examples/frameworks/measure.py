@@ -9,7 +9,7 @@ Each app has its tool's defaults, and runs in a scratch folder and HOME. Only te
 downloads are off, and the agents have the flags that they need to run unattended. apps.toml pins the tools,
 and not their dependencies. aider needs Python 3.11.
 
-Codex has no row for `outage`: its 30 tries take about as long as the default timeout, so it can end either way.
+Codex has no row for `outage`: its 30 tries take about as long as the default timeout, so its outcome varies.
 """
 
 import argparse
