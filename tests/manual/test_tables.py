@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 from typing import get_args
 
@@ -58,7 +59,8 @@ def keys(page, heading):
 
 
 @pytest.mark.slow
-async def test_the_keys_of_a_chaos_report(cli):
+async def test_the_keys_of_a_chaos_report(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     _, out, _ = await cli("chaos", "outage", "--json", "-", "--", sys.executable, "-c", PIPELINE)
     report = json.loads(out)
     listed = keys("reference/chaos", "JSON")
@@ -68,8 +70,9 @@ async def test_the_keys_of_a_chaos_report(cli):
 
 
 @pytest.mark.slow
-async def test_the_keys_of_an_audit(cli):
-    await cli("run", "--upstream", "simulator", "--", sys.executable, ROOT / "examples/audit/record.py")
+async def test_the_keys_of_an_audit(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, ROOT / "examples/audit/record.py"], check=True)
     _, out, _ = await cli("audit", "summary.jsonl", "--json")
     report = json.loads(out)
     (recording,) = report["recordings"]
