@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 from yarl import URL
 
@@ -30,6 +31,18 @@ SHIM = [sys.executable, "-m", "shim"]
 
 # A background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_roots(tmp_path_factory):
+    """Each SDK client loads every root certificate, which costs ten times as much as its call."""
+    root = tmp_path_factory.mktemp("roots") / "made-up.pem"
+    trustme.CA().cert_pem.write_to_path(root)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS":
+            patch.setenv(name, str(root))
+        patch.delenv("SSL_CERT_DIR", raising=False)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -2,10 +2,7 @@
 
 import asyncio
 import json
-import ssl
-from functools import cache
 
-import pytest
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -22,14 +19,6 @@ from tests.builders import ARGUMENTS, PROSE
 
 CALL = ("write_file", json.loads(ARGUMENTS))
 SCRIPT = [ScriptedReply(call={"name": CALL[0], "arguments": CALL[1]}), ScriptedReply(text=PROSE)]
-
-_context = cache(ssl.create_default_context)
-
-
-@pytest.fixture
-def cheap_clients(monkeypatch):
-    """Each SDK client loads every root certificate, which costs ten times as much as its call."""
-    monkeypatch.setattr(ssl, "create_default_context", lambda *_, **__: _context())
 
 
 def scenario(*faults, **fields):

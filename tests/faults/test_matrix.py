@@ -17,9 +17,7 @@ from tests.builders import FORMATS, PROSE
 from tests.claude_clouds import CLOUDS
 from tests.fake import Answer
 from tests.faults import rig
-from tests.faults.rig import CALL, cheap_clients  # noqa: F401
-
-pytestmark = pytest.mark.usefixtures("cheap_clients")
+from tests.faults.rig import CALL
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = FORMATS
 OLLAMA = "ollama"

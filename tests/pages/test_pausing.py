@@ -17,6 +17,11 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 NAMES = [f"agent-{number:02}" for number in range(30)]
 EMPTY = {"text": ""}
+PRESS_AGAIN_AT_ONCE = """button => new MutationObserver((_, observer) => {
+  if (button.dataset.verb !== "resume") return;
+  observer.disconnect();
+  button.click();
+}).observe(button, {attributes: true})"""
 
 
 @pytest.fixture(scope="module")
@@ -149,9 +154,9 @@ def test_a_double_click_pauses_once(shim, visit):
     call(shim.url, conversation="twice")
     page = visit(live(shim))
     aim = middle(page.get_by_label("Pause twice"))
+    # The page makes the second press itself, since one sent from here can come late on a busy machine.
+    page.get_by_label("Pause twice").evaluate(PRESS_AGAIN_AT_ONCE)
     page.mouse.click(*aim)
-    expect(page.get_by_label("Resume twice")).to_be_visible()
-    page.keyboard.press("Enter")
     expect(page.get_by_label("Resume twice")).to_be_enabled()
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)

@@ -50,6 +50,11 @@ def serving(home):
         process.wait()
 
 
+@pytest.fixture(scope="session")
+def no_real_roots():
+    """Replaces the suite's, since the model comes over HTTPS."""
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("ollama")

@@ -17,9 +17,6 @@ from tests import sdks
 from tests.builders import ARGUMENTS, PROSE, ask, body, request
 from tests.claude_clouds import BEDROCK, CLOUDS
 from tests.fake import HEALTHY, Answer, says
-from tests.faults.rig import cheap_clients  # noqa: F401
-
-pytestmark = pytest.mark.usefixtures("cheap_clients")
 
 SESSION = boto3.Session("made-up", "made-up", region_name="us-east-1")
 STREAMED = ask(BEDROCK, stream=True)

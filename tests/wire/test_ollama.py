@@ -15,9 +15,6 @@ from shim.wire.framing.ndjson import NDJSON
 from tests.builders import PROSE
 from tests.fake import ABORT, HEALTHY, Answer
 from tests.faults import rig
-from tests.faults.rig import cheap_clients  # noqa: F401
-
-pytestmark = pytest.mark.usefixtures("cheap_clients")
 
 MESSAGES = [{"role": "user", "content": "How do I plant?"}]
 CHAT = {"model": "m", "messages": MESSAGES}
