@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shim.config.settings import Settings
+from shim.guard.addressing import sealing
 from shim.guard.facts import CallFacts
 from shim.guard.guard import Guard
 from shim.guard.parts import Listeners, Upstreams
-from shim.guard.routes import SIMULATOR_URL, Routes, sealing
+from shim.guard.routes import Routes
+from shim.guard.target import SIMULATOR_URL
 from shim.guard.upstream import Request, Response, Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shim.guard.routes import is_loopback
+from shim.guard.target import is_loopback
 from shim.mitm_addons.embedded.authority import bundle, system_roots
 from shim.mitm_addons.hosts import Hosts
 from shim.server.engine import Engine, Front, Protocols

@@ -5,7 +5,7 @@ from weakref import WeakSet
 
 from yarl import URL
 
-from shim.guard.routes import SIMULATOR_URL
+from shim.guard.target import SIMULATOR_URL
 from shim.guard.upstream import Request, Response, Upstream
 from shim.offline.replay import Replay
 from shim.offline.script import ScriptedReply

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,7 +12,6 @@ import uvloop
 
 from shim.config.settings import Settings
 from shim.process import stderr, tuning
-from shim.records.record import Record
 from shim.server.aiohttp_internals import quotes_no_request
 from shim.telemetry.log import CallLog, JsonFormatter, json_entry
 
@@ -31,13 +30,13 @@ def run_loop(main: Coroutine[Any, Any, T], json_log: bool = False) -> T:
         return uvloop.run(main)
 
 
-def call_log(settings: Settings) -> Callable[[Record], None]:
-    """Logs each call to stderr. Whoever wants those lines is also told when an upstream's health changes."""
+def call_logs(settings: Settings) -> list[CallLog]:
+    """The log of calls on stderr, if any. Whoever wants it is also told when an upstream's health changes."""
     if settings.log == "none":
-        return lambda record: None
+        return []
     logging.getLogger("shim").setLevel(logging.INFO)
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    return CallLog(sys.stderr, colour, as_json=settings.log == "json")
+    return [CallLog(sys.stderr, colour, as_json=settings.log == "json")]
 
 
 def announce(settings: Settings, event: str, text: str, **fields: object) -> None:

@@ -8,8 +8,10 @@ from yarl import URL
 
 from shim.chaos.command import without_secrets
 from shim.config.settings import BUILT_IN, Settings, flagged
+from shim.guard.addressing import joined
 from shim.guard.headers import shown
-from shim.guard.routes import SIMULATOR_URL, Routes, Target, joined
+from shim.guard.routes import Routes
+from shim.guard.target import SIMULATOR_URL, Target
 from shim.mitm_addons.hosts import Hosts
 from shim.server import made_up, services
 from shim.server.engine import Engine

@@ -3,14 +3,13 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from shim.app import running
 from shim.cli import codex
-from shim.cli.console import announce, call_log, run_loop
+from shim.cli.console import announce, call_logs, run_loop
 from shim.cli.destinations import child_environment, destinations
 from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
 from shim.cli.run_summary import HID_A_FAILURE, RunCalls, RunSummary
@@ -21,7 +20,6 @@ from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import stderr
 from shim.process.child import Child
 from shim.process.lifetime import Killed, is_ignored
-from shim.records.record import Record
 from shim.server.environment import adopt_base_urls
 from shim.server.unjudged import described
 from shim.text import printable
@@ -62,12 +60,12 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
 
 async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) -> tuple[Child, int, list[str]]:
     """The command, its exit status, and the summary."""
-    listeners: list[Callable[[Record], None]] = [calls.ended]
+    logs = []
     if "log" in settings.model_fields_set:  # otherwise stderr is CMD's, but for the summary
-        listeners.append(call_log(settings))
+        logs = call_logs(settings)
     async with running(
         adopt_base_urls(settings, os.environ),
-        Listeners(listeners, [calls.began]),
+        Listeners([calls.ended, *logs], [calls.began]),
         intercept=intercept,
         read_recording=read_recording,
         private=True,
@@ -85,6 +83,8 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         await engine.outlast_clients()
         if proxy.incidents and calls.left_work_undone and not status:
             proxy.incidents.run_failed(HID_A_FAILURE, calls.expectations.unmet, calls.ledger.never_recovered)
+    for log in logs:
+        log.flush()  # the summary comes last
     summary = RunSummary(calls, described(engine.unjudged, settings.offline), status)
     # A key can show in one call before another makes it known.
     return child, status, list(map(proxy.parts.redactor.text, summary.lines()))

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from shim.app import Proxy, running
-from shim.cli.console import announce, call_log, run_loop
+from shim.cli.console import announce, call_logs, run_loop
 from shim.cli.options import GroupedCommand, proxy_options
 from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.headers import shown
 from shim.guard.parts import Listeners
-from shim.guard.routes import Target
+from shim.guard.target import Target
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import tuning
 
@@ -30,7 +30,7 @@ def serve(control: bool, **flags: Any) -> None:
 async def _serve(settings: Settings, control: bool) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
-    listeners = Listeners([call_log(settings)])
+    listeners = Listeners([*call_logs(settings)])
     async with running(
         settings,
         listeners,

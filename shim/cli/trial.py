@@ -20,7 +20,7 @@ from shim.chaos.workspace.workspace import Workspace
 from shim.cli.console import run_loop
 from shim.cli.destinations import child_environment
 from shim.config.settings import Settings
-from shim.guard.routes import SIMULATOR_URL
+from shim.guard.target import SIMULATOR_URL
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored

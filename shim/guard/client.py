@@ -6,7 +6,7 @@ from typing import Protocol
 from multidict import CIMultiDict
 
 from shim.guard.headers import Headers
-from shim.guard.routes import Target
+from shim.guard.target import Target
 from shim.guard.upstream import Request
 
 _LARGE = 1 << 20

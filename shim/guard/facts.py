@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 from shim.guard.attempt.handling import Deadline, Handling
 from shim.guard.attempt.machine import Attempt
 from shim.guard.client import ClientRequest
-from shim.guard.routes import Target
+from shim.guard.target import Target
 from shim.guard.upstream import Request
 from shim.judge import Verdict
 from shim.judge.recognition.lineage import Turn

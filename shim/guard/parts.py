@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from shim.config.settings import Settings
 from shim.guard.facts import CallFacts
-from shim.guard.routes import SIMULATOR_URL, Routes, Target
+from shim.guard.routes import Routes
+from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Upstream
 from shim.judge.conversation.warnings import Conversations
 from shim.judge.recognition.recogniser import Recogniser

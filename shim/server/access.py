@@ -12,7 +12,7 @@ from yarl import URL
 from shim.config.settings import Settings, address
 from shim.errors import UsageError
 from shim.guard.headers import Headers
-from shim.guard.routes import is_loopback
+from shim.guard.target import is_loopback
 from shim.server.body import Rejected
 
 

@@ -12,10 +12,11 @@ from yarl import URL
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
 from shim.guard import shortage, sigv4
+from shim.guard.addressing import joined
 from shim.guard.call import GuardedCall
 from shim.guard.client import Client, ClientRequest, is_quick
 from shim.guard.headers import Headers, readable
-from shim.guard.routes import SIMULATOR_URL, Target, joined
+from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Broken, OwnTrouble, Request
 from shim.records.redaction import Redactor
 from shim.server import body as bodies

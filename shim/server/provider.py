@@ -19,7 +19,7 @@ from yarl import URL
 from shim.errors import UsageError
 from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
-from shim.guard.routes import is_loopback
+from shim.guard.target import is_loopback
 from shim.guard.upstream import Broken, Request, Response, Unreachable
 from shim.server.aiohttp_internals import AbortingResponse, ParseError
 from shim.server.signer import CannotSign, Signer

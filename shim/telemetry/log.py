@@ -15,7 +15,7 @@ from shim.records.record import Record
 from shim.text import printable
 from shim.wire.jsonish import dumps
 
-_BATCH = 0.01  # seconds; lines that are made and written together cost a fraction of the CPU
+_BATCH = 0.05  # seconds; lines that are made and written together cost a fraction of the CPU
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
 
 
@@ -88,14 +88,14 @@ class CallLog:
         self._out = out
         self._line = _json_line if as_json else partial(_text_line, colour=colour)
         self._records: list[Record] = []
-        atexit.register(self._flush)
+        atexit.register(self.flush)
 
     def __call__(self, record: Record) -> None:
         self._records.append(record)
         if len(self._records) == 1:
-            asyncio.get_running_loop().call_later(_BATCH, self._flush)
+            asyncio.get_running_loop().call_later(_BATCH, self.flush)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         records = self._records
         self._records = []  # first, so that a line that fails cannot block the next
         lines = [*map(self._line, records), ""]

@@ -2,7 +2,8 @@
 
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.parts import Upstreams
-from shim.guard.routes import SIMULATOR_URL, Routes, Target
+from shim.guard.routes import Routes
+from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.server.addresses import host_and_port
 from shim.toxiproxy.route import Route

@@ -4,7 +4,8 @@ import pytest
 from multidict import CIMultiDict
 
 from shim.config.settings import Settings
-from shim.guard.routes import Routes, addressed, joined
+from shim.guard.addressing import addressed, joined
+from shim.guard.routes import Routes
 from shim.guard.upstream import Request
 from shim.wire import read_ask
 from tests.fake import fails

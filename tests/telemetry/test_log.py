@@ -7,7 +7,7 @@ import logging
 
 import pytest
 
-from shim.cli.console import call_log
+from shim.cli.console import call_logs
 from shim.config.settings import Settings
 from shim.telemetry.log import CallLog, JsonFormatter
 from tests.builders import PROSE
@@ -58,9 +58,9 @@ def test_a_traceback_stays_on_its_line():
 @pytest.mark.parametrize(("log", "lines"), [("none", 0), ("text", 1)])
 async def test_log_none_is_quiet(fake, proxy, post, capsys, caplog, log, lines):
     caplog.set_level(logging.WARNING, "shim")  # restored after the test
-    shim = await proxy(await fake(), listeners=[call_log(Settings(log=log))])
+    shim = await proxy(await fake(), listeners=call_logs(Settings(log=log)))
     await post(shim)
-    await asyncio.sleep(0.02)  # timers fire in order, so this follows the log's own
+    await asyncio.sleep(0.06)  # timers fire in order, so this follows the log's own
     assert capsys.readouterr().err.count("\n") == lines
 
 
@@ -71,6 +71,6 @@ async def test_a_line_that_cannot_be_made_does_not_silence_the_log(fake, proxy, 
 
     for record in (None, shim.records[0]):
         log(record)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.06)
 
     assert shim.records[0].id in out.getvalue()

@@ -14,7 +14,7 @@ from shim.guard.call.timing import has_time_to_retry
 from shim.guard.client import Client
 from shim.guard.facts import CallFacts
 from shim.guard.headers import Headers
-from shim.guard.routes import Target
+from shim.guard.target import Target
 
 MAX_BACKOFF = 8.0
 MAX_RETRY_AFTER = 60.0  # a longer wait is the client's to decide on

@@ -5,6 +5,7 @@ from time import monotonic
 
 from shim.config.settings import Policy
 from shim.guard import sigv4
+from shim.guard.addressing import addressed
 from shim.guard.attempt.actions import steps_for
 from shim.guard.attempt.limits import higher_limit
 from shim.guard.attempt.repeats import blames_request, is_failure, may_repeat, retry_could_help
@@ -14,7 +15,7 @@ from shim.guard.call.targets import is_misconfigured_fallback
 from shim.guard.call.timing import deadline_of_next, has_time_to_raise
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.parts import SharedByCalls
-from shim.guard.routes import SIMULATOR_URL, Target, addressed
+from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Request
 from shim.state.bounds import tokens_of
 from shim.wire import TooBig

@@ -2,7 +2,7 @@
 
 from shim.guard.attempt.repeats import is_failure
 from shim.guard.facts import AddressedAttempt, CallFacts
-from shim.guard.routes import Target
+from shim.guard.target import Target
 from shim.state.breaker import Breaker
 
 

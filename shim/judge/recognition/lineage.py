@@ -180,6 +180,8 @@ def _unheard(turns: list[Turn], shape: Shape) -> list[Turn]:
 
 def _undisputed(turns: list[Turn], shape: Shape) -> list[Turn]:
     """Agents with different tasks can end alike. Then nothing is taken, unless the rest tells them apart."""
+    if not turns:
+        return []
     same_instructions = [turn for turn in turns if turn.shape.instructions == shape.instructions]
     same_opening = [turn for turn in same_instructions if turn.shape.opening == shape.opening]
     for candidates in (turns, same_instructions, same_opening):
