@@ -102,7 +102,10 @@ def _faults(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
     repeated = f"call {retry.number} repeated call {failure.number}"
     when = f"{retry.wait:.2f}s after its {record.status}"
     if failure.is_final:
-        yield "retries-client-error", f"{repeated} unchanged, though no retry can mend its {record.status}"
+        yield (
+            "retries-client-error",
+            f"{repeated} unchanged, though no retry can fix its {record.status}",
+        )
     elif retry.wait < failure.owed:
         yield "ignores-retry-after", f"{repeated} {when}, which asked for {record.retry_after:g}s"
     limit = _HASTY_RETRIES

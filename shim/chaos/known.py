@@ -66,7 +66,7 @@ def changes_for(result: Result, entries: list[Entry]) -> Changes:
     for run in result.runs:
         own = {at: entry for at, entry in enumerate(entries) if entry.is_about(run)}
         if run.passed:
-            if _is_mended(run, list(own.values())):
+            if _now_passes(run, list(own.values())):
                 changes.removed.update(own)
         elif not own:
             changes.added.append(_entry(run))
@@ -77,10 +77,10 @@ def changes_for(result: Result, entries: list[Entry]) -> Changes:
     return changes
 
 
-def name_the_mended(result: Result, entries: list[Entry]) -> None:
+def name_those_now_passing(result: Result, entries: list[Entry]) -> None:
     for run in result.runs:
         own = [entry for entry in entries if entry.is_about(run)]
-        if run.passed and _is_mended(run, own):
+        if run.passed and _now_passes(run, own):
             result.now_passing.append(result.title(run))
 
 
@@ -98,7 +98,7 @@ def accept(result: Result, entries: list[Entry]) -> None:
             run.evidence.append("new: this scenario is known to fail only with another shield or from_call")
 
 
-def _is_mended(run: Run, own: list[Entry]) -> bool:
+def _now_passes(run: Run, own: list[Entry]) -> bool:
     return bool(own) and not any(entry.still_holds(run) for entry in own)
 
 

@@ -152,7 +152,7 @@ class Result:
         return [run for run in self.runs if run.known]
 
     @property
-    def mended(self) -> str:
+    def now_passing_line(self) -> str:
         """Names the known failures that passed, if any did."""
         if not self.now_passing:
             return ""

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from shim.app import Experiment
-from shim.chaos.advice import require_politeness
+from shim.chaos.advice import FIXES, require_politeness
 from shim.chaos.baseline import difference, require_healthy
 from shim.chaos.command import Start, spawn
 from shim.chaos.forecast import Forecast
@@ -30,8 +30,6 @@ from shim.errors import UsageError
 from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
 from shim.server.unjudged import described
-
-__all__ = ["Plan", "Progress", "Runner"]
 
 Progress = Callable[[Result, Run, int], None]
 
@@ -265,7 +263,7 @@ def _not_run(name: str, obstacles: list[str]) -> Run:
         output="",
         summary=summary,
         evidence=[summary, *obstacles],
-        fix="Use a scenario whose faults fit these calls, or one that starts earlier.",
+        fix=FIXES["not-exercised"],
     )
 
 

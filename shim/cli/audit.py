@@ -13,6 +13,7 @@ from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
 from shim.audit.terminal import report
 from shim.cli.options import GroupedCommand
+from shim.cli.progress import rewrite_line
 from shim.config.values import Share
 from shim.errors import UsageError
 from shim.mitm_addons.flows import read_flows
@@ -146,18 +147,14 @@ def _judge(audits: list[Audit], url: str, model: str, key: str, most: int) -> No
     from shim.audit.grading import base_url, grade
     from shim.cli.console import run_loop
 
-    def show(line: str) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r{line}\x1b[K", nl=False, err=True)
-
     def progress(done: int, of: int) -> None:
-        show(f"Probe {done + 1} of {of}")
+        rewrite_line(f"Probe {done + 1} of {of}")
 
     base = base_url(url)
     try:
         run_loop(grade(audits, base, model, key, most, progress, running_engine))
     finally:
-        show("")
+        rewrite_line("")
 
 
 def _unscored(audits: list[Audit]) -> list[str]:

@@ -13,11 +13,11 @@ from yarl import URL
 
 from shim.app import Proxy
 from shim.chaos.outputs import RUN_DIR
+from shim.chaos.plan import Plan
 from shim.chaos.reports import files as reports
 from shim.chaos.reports import terminal
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
-from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.chaos_known import Known, known_options
 from shim.cli.destinations import destinations
@@ -140,11 +140,11 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         finally:
             if workspace.set_aside:
                 say(workspace.set_aside)
-    known.apply(result)
     try:
+        known.apply(result)
         for line in terminal.report(result):
             click.echo(line, err="-" in files.values())
-    finally:  # `| head` closes the pipe, and must not cost the reports
+    finally:  # neither a closed pipe nor a known file that cannot be updated may cost the reports
         for kind, file in files.items():
             _write(file, _WRITERS[kind](result), "w")
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -223,9 +223,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
     shared = {name: flags[name] for name in flags.keys() & {*Settings.model_fields, "config"}}
     settings = load_settings(shared | {"listen": "127.0.0.1:0", "intercept": not flags["no_intercept"]})
     # Faults here must not reach the replicas, alerts and traces of a real deployment.
-    changes: dict[str, Any] = dict.fromkeys(["scenario", "state", "webhook", "toxiproxy_api"]) | {
-        "otel": False
-    }
+    changes: dict[str, Any] = dict.fromkeys(["scenario", "state", "webhook", "toxiproxy_api"])
+    changes["otel"] = False
     live = any(settings.upstreams[route].url != SIMULATOR for route in flagged(settings))
     if not (settings.upstream or settings.replay or live):
         changes["upstream"] = SIMULATOR

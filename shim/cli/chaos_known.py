@@ -40,7 +40,7 @@ class Known:
     def apply(self, result: Result) -> None:
         if not self._path:
             return
-        known.name_the_mended(result, self._entries)
+        known.name_those_now_passing(result, self._entries)
         if self._updates:
             changes = known_file.update(self._path, result)
             self._entries = known_file.read(self._path)

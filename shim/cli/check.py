@@ -1,17 +1,15 @@
 """`shim check`."""
 
-import os
 import shutil
 import sys
-import time
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
 from shim.cli.options import GroupedCommand, judging_options
+from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
@@ -21,7 +19,7 @@ from shim.judge import KINDS, Verdict
 from shim.mitm_addons.flows import read_flows
 from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem
-from shim.records.input_file import InputFile, opened
+from shim.records.input_file import opened
 from shim.records.record import NO_VERDICT, is_own_trouble
 from shim.text import counted, printable
 from shim.wire import Ask, Reply, format_of, read_ask
@@ -91,7 +89,11 @@ class Check:
 
     def __init__(self, settings: Settings, as_json: bool, everything: bool) -> None:
         self.kinds: Counter[str] = Counter()
-        self.silent = self.warned = self.skipped = self.unusable = self.rows = 0
+        self.silent = 0
+        self.warned = 0
+        self.skipped = 0
+        self.unusable = 0
+        self.rows = 0
         self.progress = ProgressLine()
         self._settings = settings
         self._past = Past()
@@ -190,29 +192,3 @@ def _wrapped(evidence: str) -> str:
     if room < 20 or not sys.stdout.isatty():
         return evidence
     return click.wrap_text(evidence, room).replace("\n", "\n" + " " * indent)
-
-
-class ProgressLine:
-    """One line on a terminal, which a quick run never shows."""
-
-    def __init__(self) -> None:
-        self.shown = False
-        self._due = float("inf")
-        if sys.stderr.isatty():
-            self._due = time.monotonic() + 0.3
-
-    def show(self, source: InputFile, calls: int) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + 0.1
-        self.shown = True
-        share = ""
-        with suppress(OSError, ZeroDivisionError):
-            share = f"{min(source.position / os.fstat(source.file.fileno()).st_size, 1):.0%}  "
-        line = f"{share}{counted(calls, 'exchange')}  {printable(source.name)}"
-        click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
-
-    def clear(self) -> None:
-        if self.shown:
-            click.echo("\r\x1b[K", nl=False, err=True)
-        self.shown = False

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from shim.chaos.plan import Plan
 from shim.chaos.result import Result, Run
-from shim.chaos.runner import Plan
 from shim.chaos.workspace.workspace import Workspace
 from shim.cli.trial import trial
 from shim.config.settings import SIMULATOR, Settings

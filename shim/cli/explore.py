@@ -1,7 +1,6 @@
 """`shim chaos --explore`: its options, and its progress on a terminal."""
 
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import click
 from shim.chaos.reports import terminal
 from shim.chaos.result import Result
 from shim.chaos.search.exploration import Exploration
+from shim.cli.progress import rewrite_line
 from shim.errors import UsageError
 from shim.process.lifetime import Killed
 
@@ -38,7 +38,6 @@ class Explorer:
     def __init__(self, runs: int, seed: int, folder: Path | None) -> None:
         self._runs = runs
         self._folder = folder
-        self._live = sys.stderr.isatty()
         self._exploration = Exploration(runs, seed, self._begun, self._progress)
 
     def search(self, trial: Callable[..., Result]) -> Result:
@@ -50,8 +49,7 @@ class Explorer:
                 raise
             self.killed = killed
         finally:
-            if self._live:
-                click.echo("\r\x1b[K", nl=False, err=True)
+            rewrite_line("")
         result = self._exploration.result(self._folder)
         if self.killed:
             result.searched.append("the search was interrupted")
@@ -61,8 +59,8 @@ class Explorer:
         terminal.RunCounter()(result, result.healthy, self._runs)
 
     def _progress(self, line: str) -> None:
-        if self._live:
-            click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
+        if sys.stderr.isatty():
+            rewrite_line(line)
         else:
             click.echo(line, err=True)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -13,26 +12,27 @@ import click
 from shim.config.flags import load_settings
 from shim.config.settings import address
 from shim.errors import UsageError
+from shim.server.addresses import host_and_port
 from shim.text import printable
 
-
-def _command(function: Callable[..., None]) -> click.Command:
-    function = click.option("--config", metavar="FILE", help="Take the address from the proxy's settings.")(
-        function
-    )
-    function = click.option(
-        "--listen", metavar="HOST:PORT", help="The proxy's address. Default 127.0.0.1:8787."
-    )(function)
-    return click.command()(click.argument("conversation", required=False)(function))
+_conversation = click.argument("conversation", required=False)
+_listen = click.option("--listen", metavar="HOST:PORT", help="The proxy's address. Default 127.0.0.1:8787.")
+_config = click.option("--config", metavar="FILE", help="Take the address from the proxy's settings.")
 
 
-@_command
+@click.command()
+@_conversation
+@_listen
+@_config
 def pause(conversation: str | None, **flags: Any) -> None:
     """Refuse further calls of one conversation (its name in the log), or of all."""
     _tell("pause", conversation, flags)
 
 
-@_command
+@click.command()
+@_conversation
+@_listen
+@_config
 def resume(conversation: str | None, **flags: Any) -> None:
     """Lift the pause on one conversation, or every pause."""
     _tell("resume", conversation, flags)
@@ -40,10 +40,7 @@ def resume(conversation: str | None, **flags: Any) -> None:
 
 def _tell(verb: str, conversation: str | None, flags: dict[str, Any]) -> None:
     settings = load_settings(flags)
-    host, port = address(settings.listen)
-    if ":" in host:
-        host = f"[{host}]"
-    where = f"{host}:{port}"
+    where = host_and_port(*address(settings.listen))
     url = f"http://{where}/_shim/{verb}?{urlencode({'conversation': conversation or ''})}"
     request = Request(url, b"", {"x-shim-token": os.environ.get(settings.token_env, "")})
     try:

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli.check import ProgressLine, judged
+from shim.cli.check import judged
 from shim.cli.options import GroupedCommand, judging_options
+from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from shim.chaos.outputs import RUN_DIR
+from shim.chaos.plan import Plan
 from shim.chaos.preload.program import program_of
-from shim.chaos.runner import Plan
 from shim.errors import UsageError
 
 MAX_JOBS = 64

@@ -9,10 +9,11 @@ import click
 
 from shim.app import Proxy, running
 from shim.chaos.jobs import Job, isolated
+from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
-from shim.chaos.runner import Plan, Progress, Runner
+from shim.chaos.runner import Progress, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
 from shim.chaos.workspace.backup import own_folders
 from shim.chaos.workspace.contents import Contents

@@ -43,12 +43,11 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture(scope="session")
 def _shim_server(pytestconfig: pytest.Config) -> Iterator[Server]:
-    from shim.pytest_plugin import hooks as pytest_hooks
-    from shim.pytest_plugin import proxy as pytest_proxy
+    from shim.pytest_plugin import hooks, proxy
 
-    if not pytestconfig.pluginmanager.is_registered(pytest_hooks):
-        pytestconfig.pluginmanager.register(pytest_hooks)
-    server = pytest_proxy.Server()
+    if not pytestconfig.pluginmanager.is_registered(hooks):
+        pytestconfig.pluginmanager.register(hooks)
+    server = proxy.Server()
     yield server
     server.close()
 

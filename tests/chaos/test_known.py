@@ -51,7 +51,7 @@ def test_only_new_and_changed_failures_fail(file):
     assert file.read_text() == FILE
 
 
-def test_every_report_shows_what_is_known_and_mended_with_conduct_and_tokens(file):
+def test_every_report_shows_what_is_known_and_now_passing_with_conduct_and_tokens(file):
     accepted = run("b", "hung", conduct={"no-backoff": "too soon"}, token_multiple=2.5)
     result = judged(file, run("a", "survived"), accepted)
     junit = files.as_junit(result)

@@ -7,11 +7,14 @@ import sys
 from typing import get_args
 
 import pytest
+from yarl import URL
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Outcome
 from shim.config.flags import OPTIONS
 from shim.config.settings import Settings
+from shim.guard.addressing import joined
+from shim.guard.routes import Routes
 from shim.server import services, unjudged
 from shim.wire.formats import FORMATS
 from tests.manual.pages import PAGES, ROOT, defined, names, rows, section
@@ -44,6 +47,15 @@ def test_each_services_variables():
     table = rows(section("reference/routes", "Variables"), "`--upstream NAME=URL`")
     listed = {(service, name) for row in table for service in names(row[0]) for name in names(row[1])}
     assert {(variable.service, variable.name) for variable in services.VARIABLES} <= listed
+
+
+def test_each_recipe_reaches_the_url_that_it_promises():
+    for row in rows(section("reference/routes", "Recipes"), "Upstream"):
+        upstream, base, promised = (cell.split("`")[1] for cell in row)
+        name, url = upstream.split(": ")
+        endpoint = "/v1/messages" if "Claude Code" in row[1] else "/chat/completions"
+        target, rest = Routes(Settings(upstreams={name: url})).find(base + endpoint, {})
+        assert joined(target.url, rest) == URL(url).with_path(promised)
 
 
 async def test_the_proxys_own_routes(serve, http):

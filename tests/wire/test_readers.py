@@ -192,7 +192,7 @@ def test_other_paths_are_in_no_format(path):
         ({"index": 0, "id": "a"}, [None] * 2),
     ],
 )
-def test_only_a_mended_call_gets_the_type_that_it_lacks_and_only_once(identity, types):
+def test_only_a_repaired_call_gets_the_type_that_it_lacks_and_only_once(identity, types):
     calls = [identity | {"function": {"name": "f"}}, {"function": {"arguments": "{}"}}]
     chunks = [json.dumps({"choices": [{"delta": {"tool_calls": [call]}}]}) for call in calls]
     asked = ask("openai-chat", True)

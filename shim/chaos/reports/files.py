@@ -71,7 +71,7 @@ def as_junit(result: Result) -> str:
         if run.token_multiple is not None:
             notes = [f"tokens: {run.cost} the healthy run's", *run.conduct_lines]
             ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, notes))
-    said = filter(None, [*_healthy(result), result.mended])
+    said = filter(None, [*_healthy(result), result.now_passing_line])
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_xml, said))
     if result.warnings:
         warnings = [_xml(f"warning: {warning}") for warning in result.warnings]
@@ -97,8 +97,8 @@ def as_markdown(result: Result) -> str:
     lines = [f"### shim chaos: {result.totals}", "", _text(result.command), ""]
     for warning in result.warnings:
         lines += [f"> **Warning:** {warning}", ""]
-    if result.mended:
-        lines += [f"> {_text(result.mended)}", ""]
+    if result.now_passing_line:
+        lines += [f"> {_text(result.now_passing_line)}", ""]
     lines += ["| Scenario | Outcome | Why | Tokens | Conduct |", "|---|---|---|---|---|"]
     not_run = result.not_run
     lines += [_row(result.title(run), run) for run in result.runs if run.scenario not in not_run]

@@ -35,8 +35,8 @@ def report(result: Result) -> Iterator[str]:
     yield from (wrapped(line, _width(), "  ") for line in result.searched)
     for warning in result.warnings:
         yield click.style(wrapped(f"warning: {warning}", _width(), "  "), fg="yellow")
-    if result.mended:
-        yield click.style(wrapped(printable(result.mended), _width(), "  "), fg="green")
+    if result.now_passing_line:
+        yield click.style(wrapped(printable(result.now_passing_line), _width(), "  "), fg="green")
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
 
 

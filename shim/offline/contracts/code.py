@@ -19,9 +19,11 @@ def read(prompt: PromptText) -> Answer | None:
     label = next(filter(None, map(_label, reversed([*prompt.orders(_BLOCK)]))), "")
     language = harmless.language(label) or harmless.language(prompt.text) or "python"
     if order.startswith("<code>"):
-        opening, closing = "<code>", "</code>"
+        opening = "<code>"
+        closing = "</code>"
     else:
-        opening, closing = f"```{label or language}", "```"
+        opening = f"```{label or language}"
+        closing = "```"
     has_worked = any(opening in text for text in prompt.said("assistant"))
     finisher = _FINISHER.search(prompt.text)
     command = closing_command(prompt.ask)

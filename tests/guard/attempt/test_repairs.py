@@ -1,4 +1,4 @@
-"""Healthy traffic stays byte for byte, and quirks are mended so that real SDKs read them right."""
+"""Healthy traffic stays byte for byte, and quirks are repaired so that real SDKs read them right."""
 
 import json
 
@@ -66,7 +66,7 @@ async def test_healthy_cases_arrive_byte_for_byte(fake, proxy, http, hold):
 
 
 @pytest.mark.parametrize("id", MENDED)
-async def test_the_sdk_reads_a_mended_quirk(fake, proxy, id):
+async def test_the_sdk_reads_a_repaired_quirk(fake, proxy, id):
     case = CASES[id]
     asked = read_ask(case["request"]["url"], case["request"]["body"])
     shim = await proxy(await fake(recorded(case)))

@@ -1,0 +1,44 @@
+"""Progress on one line of a terminal."""
+
+import os
+import shutil
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from shim.records.input_file import InputFile
+from shim.text import counted, printable
+
+
+def rewrite_line(text: str) -> None:
+    """Does nothing unless stderr is a terminal."""
+    if sys.stderr.isatty():
+        click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
+
+
+class ProgressLine:
+    """How much of a file has been read. A quick run never shows it."""
+
+    def __init__(self) -> None:
+        self.shown = False
+        self._due = float("inf")
+        if sys.stderr.isatty():
+            self._due = time.monotonic() + 0.3
+
+    def show(self, source: InputFile, calls: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + 0.1
+        self.shown = True
+        share = ""
+        with suppress(OSError, ZeroDivisionError):
+            share = f"{min(source.position / os.fstat(source.file.fileno()).st_size, 1):.0%}  "
+        line = f"{share}{counted(calls, 'exchange')}  {printable(source.name)}"
+        rewrite_line(line)
+
+    def clear(self) -> None:
+        if self.shown:
+            rewrite_line("")
+        self.shown = False
