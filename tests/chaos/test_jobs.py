@@ -72,6 +72,17 @@ async def test_jobs_share_one_live_budget_and_record_only_the_healthy_run(
     assert len((tmp_path / "calls.jsonl").read_text().splitlines()) == 1
 
 
+@pytest.mark.slow
+async def test_verify_sees_the_copy_that_the_run_wrote(chaos, pipeline, scenario, tmp_path):
+    (tmp_path / "brief.md").write_text("mine")
+    names = [scenario("empty", {"fault": "empty"}), scenario("usage", {"fault": "drop_usage"})]
+    verify = f"test -s brief.md && ! grep -qx mine {tmp_path}/brief.md"
+    command = pipeline("Path('brief.md').write_text(ask())")
+    ran = await chaos(*names, "--isolate", "--verify", verify, "--no-intercept", *command)
+    assert ran.outcomes == ["silent-failure", "survived"], ran.err
+    assert (tmp_path / "brief.md").read_text() == "mine"
+
+
 TAKES_TURNS = """
 import fcntl
 fcntl.flock(os.open(sys.argv[1], os.O_RDONLY), fcntl.LOCK_EX)

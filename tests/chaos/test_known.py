@@ -96,6 +96,27 @@ def test_an_edit_that_would_spread_leaves_the_file_alone(file):
     assert [path.read_text() for path in file.parent.iterdir()] == [text]
 
 
+@pytest.mark.slow
+async def test_a_failed_update_does_not_cost_the_reports(chaos, pipeline, tmp_path):
+    text = "known:\n- &a {scenario: outage, outcome: hung}\n- {<<: *a, scenario: b}\n"
+    (tmp_path / "known.yaml").write_text(text)
+    flags = ["--known", "known.yaml", "--update-known", "--require", "survived", "--no-intercept"]
+    ran = await chaos("outage", *flags, *pipeline("print(ask())"))
+    assert (ran.status, ran.outcomes) == (2, ["failed-loudly"])
+    assert "as it was" in ran.err
+
+
+@pytest.mark.slow
+async def test_a_closed_pipe_does_not_cost_the_reports(command, pipeline, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["outage", "--json", "result.json", "--no-intercept", *pipeline("print(ask())")]
+    process = await command("chaos", *arguments, cwd=tmp_path, stdout=writer)
+    os.close(writer)
+    await process.communicate()
+    assert json.loads((tmp_path / "result.json").read_text())["runs"][0]["outcome"] == "failed-loudly"
+
+
 def test_a_mistake_is_placed(file):
     file.write_text(FILE.replace("runaway", "runway"))
     with pytest.raises(UsageError, match=r"known.yaml:10:28: .*runway.*did you mean runaway"):

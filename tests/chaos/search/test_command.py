@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -91,3 +92,30 @@ async def test_the_hardened_newsletter_yields_nothing(chaos, tmp_path):
 
     assert (ran.status, ran.runs) == (0, []), ran.out
     assert "in 100 runs" in json.loads((tmp_path / "result.json").read_text())["searched"][0]
+
+
+@pytest.mark.slow
+async def test_jobs_do_not_change_a_search(chaos, pipeline, tmp_path):
+    command = pipeline(CAREFUL + THREE_BUGS)
+    searches = []
+    for jobs in 1, 4:
+        ran = await chaos("--explore", "30", "--jobs", jobs, "--no-intercept", *command)
+        searches.append([line for line in ran.err.splitlines() if line.startswith("[")])
+
+    assert len(searches[0]) == 30
+    assert searches[0] == searches[1]
+
+
+@pytest.mark.slow
+async def test_ctrl_c_still_reports_and_saves_the_findings(command, pipeline, tmp_path):
+    arguments = ["--explore", "500", "--save", "found", "--no-intercept", *pipeline("print(ask())")]
+    process = await command("chaos", *arguments, cwd=tmp_path)
+    await process.stderr.readuntil(b"] 1 found")
+
+    process.send_signal(signal.SIGINT)
+    out, _ = await process.communicate()
+
+    assert process.returncode == -signal.SIGINT
+    assert b"the search was interrupted" in out
+    saved = [path.stem for path in (tmp_path / "found").iterdir()]
+    assert saved and all(name.encode() in out for name in saved)
