@@ -1,3 +1,5 @@
+import json
+import os
 from xml.etree import ElementTree
 
 import pytest
