@@ -71,12 +71,7 @@ class LeakedCall(CallFault):
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         last_call(reply)
-        if reply.text:
-            lines = [reply.text]
-        else:
-            lines = []
-        for call in reply.calls:
-            lines.append(self._markup(call))
+        lines = filter(None, [reply.text, *map(self._markup, reply.calls)])
         rewrite(ask, reply, [*reply.of("reasoning"), Part("text", ["\n".join(lines)])], Ending.STOP)
 
     def _markup(self, call: Part) -> str:
@@ -92,7 +87,7 @@ class LeakedCall(CallFault):
 class BrokenArguments(CallFault):
     """A call's arguments are complete, and are not JSON.
 
-    It cannot apply where arguments travel as an object: Gemini, and Anthropic unless streamed.
+    It cannot apply where arguments travel as an object: Gemini, Ollama, and unstreamed Anthropic or Converse.
     """
 
     kind = "malformed"

@@ -51,11 +51,12 @@ class Truncate(ReplyFault):
             raise Skip("the request sets no token limit")
 
     def edit(self, ask: Ask, reply: Reply) -> None:
+        calls = []
         if self.part in ("any", "arguments"):
             calls = reply.calls[-1:]
-        else:
-            calls = []
-        parts = calls or ([] if self.part == "arguments" else reply.of("text"))
+        parts = calls
+        if not calls and self.part != "arguments":
+            parts = reply.of("text")
         size = sum(len(part.text) for part in parts)
         is_json = ask.wants_json or reply.text.lstrip().startswith(("{", "[", "```json"))
         if not size or (self.part == "json" and not is_json):

@@ -119,7 +119,7 @@ class RepeatedFrame(FrameFault):
 class ToolIndex(FrameFault):
     """Streamed tool calls are numbered wrongly, which breaks clients that use the index as a position.
 
-    Gemini has no such index, and only Chat has one that can be shared or left out.
+    Gemini and Ollama have no such index, and only Chat has one that can be shared or left out.
     """
 
     fault: Literal["tool_index"] = "tool_index"
