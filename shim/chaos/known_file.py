@@ -1,10 +1,7 @@
 """Reads the file of known failures, and updates it around what people have written there."""
 
-import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -17,6 +14,7 @@ from shim.chaos.known import Changes, Entry, KnownFailures, changes_for
 from shim.chaos.result import Result
 from shim.config.yaml import load, text_of, unpasted
 from shim.errors import UsageError
+from shim.process.lock import locked
 
 _HEADING = "# Failures that `shim chaos --known` accepts. Say why in each `reason`.\n"
 
@@ -32,7 +30,7 @@ def update(path: Path, result: Result) -> Changes:
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(target.parent):
+        with locked(target.parent):
             text = _HEADING
             entries = []
             if target.exists():
@@ -46,16 +44,6 @@ def update(path: Path, result: Result) -> Changes:
     except (YAMLError, UsageError) as error:
         raise UsageError(f"cannot update {path}, so it is as it was:\n{error}") from None
     return changes
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _replace(target: Path, text: str, expected: list[Entry]) -> None:

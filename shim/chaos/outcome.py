@@ -68,7 +68,7 @@ class Facts:
 
 
 def over_budget(record: Record) -> bool:
-    return record.action == "rejected" and record.verdict.has("budget")
+    return record.stopped_by == "budget"
 
 
 def hollow(healthy: Facts) -> bool:

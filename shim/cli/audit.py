@@ -13,10 +13,10 @@ from shim.audit.measure import measure
 from shim.audit.result import Audit, ranked
 from shim.audit.terminal import report
 from shim.cli.options import GroupedCommand
-from shim.cli.progress import rewrite_line
 from shim.config.values import Share
 from shim.errors import UsageError
 from shim.mitm_addons.flows import read_flows
+from shim.process.terminal import rewrite_line
 from shim.records.exchanges import Problem, warn
 from shim.records.inputs import exchanges
 from shim.text import printable

@@ -11,9 +11,9 @@ import click
 from shim.chaos.reports import terminal
 from shim.chaos.result import Result
 from shim.chaos.search.exploration import Exploration
-from shim.cli.progress import rewrite_line
 from shim.errors import UsageError
 from shim.process.lifetime import Killed
+from shim.process.terminal import rewrite_line
 
 FLAGS = ("explore", "seed", "save")
 _CHOOSE_RUNS = ("compare", "sweep", "from_call", "shard")

@@ -1,21 +1,13 @@
-"""Progress on one line of a terminal."""
+"""Progress through an input file, on one line of a terminal."""
 
 import os
-import shutil
 import sys
 import time
 from contextlib import suppress
 
-import click
-
+from shim.process.terminal import rewrite_line
 from shim.records.input_file import InputFile
 from shim.text import counted, printable
-
-
-def rewrite_line(text: str) -> None:
-    """Does nothing unless stderr is a terminal."""
-    if sys.stderr.isatty():
-        click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
 
 
 class ProgressLine:

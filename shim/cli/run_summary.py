@@ -73,9 +73,9 @@ class RunSummary:
         counts = {
             "recovered": sum(record.recovered for record in records),
             "repaired": sum(record.action == "repaired" for record in records),
-            "failed": sum(left_undone(record) and not _bound(record) for record in records),
-            "stopped by a budget": sum(_bound(record) == "budget" for record in records),
-            "stopped by a pause": sum(_bound(record) == "paused" for record in records),
+            "failed": sum(left_undone(record) and not record.stopped_by for record in records),
+            "stopped by a budget": sum(record.stopped_by == "budget" for record in records),
+            "stopped by a pause": sum(record.stopped_by == "paused" for record in records),
             "never recovered": len(self._undone),
             "with warnings": sum(bool(_warnings_of(record)) for record in records),
         }
@@ -94,7 +94,7 @@ class RunSummary:
             yield f"warning {name}: {counted(len(records), 'call')}, from {self._named(records[0])}"
 
     def _failures(self) -> Iterator[str]:
-        failed = [record for record in self._undone if not _bound(record)]
+        failed = [record for record in self._undone if not record.stopped_by]
         for record in failed[:_SHOWN]:
             what = f"{record.kind}: {record.verdict.evidence}"
             if obstacle := self._calls.unretried.get(record.id):
@@ -106,7 +106,8 @@ class RunSummary:
     def _refusals(self) -> Iterator[str]:
         """One line for each budget or pause, however many calls it turned away."""
         by_reason: dict[str, list[Record]] = {}
-        for record in filter(_bound, self._records):
+        stopped = [record for record in self._records if record.stopped_by]
+        for record in stopped:
             reason = record.verdict.evidence.partition(" (")[0]  # the tokens used can still grow
             by_reason.setdefault(reason, []).append(record)
         for reason, records in list(by_reason.items())[:_SHOWN]:
@@ -136,10 +137,3 @@ def _place(record: Record) -> str:
 
 def _warnings_of(record: Record) -> list[str]:
     return [signal.name for signal in record.verdict.signals if signal.level == "warning"]
-
-
-def _bound(record: Record) -> str:
-    """The signal of the budget or pause that turned the call away, if one did."""
-    if record.action != "rejected":
-        return ""
-    return next(filter(record.verdict.has, ("budget", "paused")), "")

@@ -257,7 +257,6 @@ def _exact(value: Any) -> Fraction | None:
     with suppress(ValueError):
         if type(value) in (int, float):
             return Fraction(str(value))
-        return None
     return None
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from shim.config.settings import Settings
 from shim.pages.calls import Rows, bodies_of, details
 from shim.pages.flight import InFlight
-from shim.pages.refusals import Refusals, Refused, is_refusal
+from shim.pages.refusals import Refusals, Refused
 from shim.pages.summary import Overview
 from shim.records.record import Record
 from shim.server.body import Rejected
@@ -57,7 +57,7 @@ class LivePage:
     def __call__(self, record: Record) -> None:
         self.in_flight.end()
         self._total += 1
-        if is_refusal(record):
+        if record.stopped_by:
             self._refusals.add(record.without_bodies())
             return
         if record.response.has_body:

@@ -5,18 +5,12 @@ from typing import NamedTuple
 
 from shim.records.record import Record
 
-_SIGNALS = ("paused", "budget")
-
 
 class Refused(NamedTuple):
     first: Record
     calls: int
     latest: float
     conversation: str  # empty if they came from several
-
-
-def is_refusal(record: Record) -> bool:
-    return record.action == "rejected" and any(map(record.verdict.has, _SIGNALS))
 
 
 class Refusals:

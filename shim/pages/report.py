@@ -2,7 +2,7 @@
 
 from shim.pages.calls import Packs, Rows, bodies_of, details
 from shim.pages.page import page
-from shim.pages.refusals import Refusals, is_refusal
+from shim.pages.refusals import Refusals
 from shim.pages.summary import Overview
 from shim.records.record import Record
 
@@ -28,7 +28,7 @@ class Report:
         return self.summary.calls + self._refusals.calls
 
     def add(self, record: Record) -> None:
-        if is_refusal(record):
+        if record.stopped_by:
             self._refusals.add(record)
             return
         self.summary.add(record)

@@ -122,6 +122,13 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         return self.verdict.kind
 
     @property
+    def stopped_by(self) -> str:
+        """The signal of the budget or pause that turned the call away, if one did."""
+        if self.action != "rejected":
+            return ""
+        return next(filter(self.verdict.has, ("budget", "paused")), "")
+
+    @property
     def given_name(self) -> str:
         """Its x-shim-conversation. A recognised name is a guess, which must not keep calls apart."""
         if self.recognised:

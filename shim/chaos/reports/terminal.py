@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from shim.chaos.result import Result, Run, last_lines
+from shim.process.terminal import rewrite_line
 from shim.text import counted, printable, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
@@ -186,6 +187,6 @@ class RunCounter:
         if not self._live:
             click.echo(line, err=True)
         elif self._done < total:
-            click.echo(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)
+            rewrite_line(line)
         else:
             click.echo("\r\x1b[K", nl=self._done == total, err=True)

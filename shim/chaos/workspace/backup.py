@@ -1,20 +1,19 @@
 """Where backups live. Each is a folder that its owner keeps locked, so a kill shows as a free lock."""
 
-import fcntl
 import json
 import os
 import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shim.chaos.workspace.aside import expire
 from shim.chaos.workspace.tree import PathState, Snapshot, duplicate
 from shim.errors import UsageError
 from shim.process.home import private_folder
+from shim.process.lock import locked
 
 _MANIFEST = "watched.json"
 
@@ -31,12 +30,12 @@ class Backup:
         self.home, self._aside_home = own_folders()
         self.notices: list[str] = []  # about those that were killed here
         self._held = ExitStack()
-        with _locked(self.home):
+        with locked(self.home):
             expire(self._aside_home)
             for manifest in sorted(self.home.glob(f"*/{_MANIFEST}")):
                 self._inspect(manifest, paths)
             self.folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self.home))
-            self._held.enter_context(_locked(self.folder))
+            self._held.enter_context(locked(self.folder))
             described = {"folder": str(Path.cwd()), "paths": [str(path) for path in paths]}
             (self.folder / _MANIFEST).write_text(json.dumps(described))
         self.files = self.folder / "copying"
@@ -51,7 +50,7 @@ class Backup:
             return
         shared = [a for a in paths for b in theirs if a.is_relative_to(b) or b.is_relative_to(a)]
         try:
-            with _locked(manifest.parent, wait=False):
+            with locked(manifest.parent, wait=False):
                 left = self._left_by(manifest.parent)
                 if not left:  # killed before any run, or had nothing to keep
                     shutil.rmtree(manifest.parent, ignore_errors=True)
@@ -116,21 +115,8 @@ class Backup:
             self.files = self.files.rename(self.folder / "files")
 
     def close(self, keep: bool) -> None:
-        with _locked(self.home):
+        with locked(self.home):
             if not keep:
                 (self.folder / _MANIFEST).unlink(missing_ok=True)  # half a backup must not be offered
                 shutil.rmtree(self.folder, ignore_errors=True)
             self._held.close()
-
-
-@contextmanager
-def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        operation = fcntl.LOCK_EX
-        if not wait:
-            operation |= fcntl.LOCK_NB
-        fcntl.flock(handle, operation)
-        yield
-    finally:
-        os.close(handle)

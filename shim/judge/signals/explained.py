@@ -30,7 +30,7 @@ def explains_silence(ask: Ask, reply: Reply) -> bool:
         spent = ((reply.usage.output or 0) - reply.usage.reasoning) // ask.choices
     if ask.prefill and spent <= FEW_TOKENS:
         return True
-    if not ask.stops or _names_stop_sequences(ask):
+    if not ask.stops or ask.format.names_stop_sequences:
         return False
     longest = max(len(encode(stop)) for stop in ask.stops)
     return spent <= FEW_TOKENS + longest // _BYTES_PER_TOKEN
@@ -41,7 +41,3 @@ def stop_sequence_cut(ask: Ask, reply: Reply, text: str) -> bool:
     if said_stop_sequence(reply):
         return bool(ask.stops)
     return any(parse(text + stop).state == "whole" for stop in ask.stops[:16])
-
-
-def _names_stop_sequences(ask: Ask) -> bool:
-    return ask.format.names_stop_sequences

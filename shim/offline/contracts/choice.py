@@ -12,6 +12,7 @@ _SORTING = r"\b(?:classify|categori[sz]e|label)\b[^.\n]{0,120}?(?:\b(?:as|into)\
 _BARE = r"\b(?:answer|reply|respond|say|output|return)(?: (?:with|only|just|exactly))*:?(?= \S+(?:,| or ))"
 _INTRODUCTION = re.compile(r"(?i)^[^:\n,\"'`\[(]{0,50}[:\[(]|^\s*(?:the following|these|either|one of)\b")
 _BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+\W*(\w[\w /&-]*?)\W*?(?::| - | \(|$)")
+_END_OF_LIST = re.compile(r"[\])\n]|,? (?:and nothing|only|based|with|depending|if)\b")
 _SEPARATOR = re.compile(r"\s*(?:[,;|]\s*(?:or\s+)?|\s+or\s+|/)\s*")
 _LONGEST_LABEL = 4  # words
 
@@ -48,9 +49,7 @@ def _labels(text: str) -> list[str]:
             break
         labels.append(bullet[1])
     if not labels:
-        listed = re.split(r"[\])\n]|,? (?:and nothing|only|based|with|depending|if)\b", first_sentence(text))[
-            0
-        ]
+        listed = _END_OF_LIST.split(first_sentence(text))[0]
         labels = [label.strip("\"'`*[(<>.:? ") for label in _SEPARATOR.split(listed)]
         labels = re.findall(r"""["'`]([^"'`]+)["'`]""", listed) or labels
     labels = [label for label in labels if not re.match(r"(?i)(nothing|no other)\b", label)]
