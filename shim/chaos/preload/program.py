@@ -35,7 +35,7 @@ def program_of(command: Sequence[str], folder: Path) -> Program:
 
 def _script(name: str, arguments: list[str], folder: Path) -> Program:
     """Such as the `pytest` or `llm` that pip installs."""
-    script = shutil.which(folder / name if os.sep in name else name)
+    script = shutil.which(str(folder / name) if os.sep in name else name)
     if not script:
         raise _no_python()
     with Path(script).open("rb") as file:
