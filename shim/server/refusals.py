@@ -21,8 +21,10 @@ def refusal(request: web.BaseRequest, failure: Failure) -> web.Response:
         status=failure.status,
         body=_error_body(request, failure),
         content_type="application/json",
-        headers=challenge(failure.status),
     )
+    # Elsewhere a login cannot work, and a browser that tries its own on /favicon.ico would then forget it.
+    if request.raw_path.startswith("/_shim"):
+        response.headers.update(challenge(failure.status))
     if not request.content.is_eof():
         response.force_close()  # the rest of the request is still to come, and will not be read
     return response

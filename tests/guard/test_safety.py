@@ -38,6 +38,14 @@ async def test_the_token_is_checked_and_not_forwarded(fake, proxy, post, http, m
     assert [(await http.get(f"{shim.url}/_shim/health", headers=h)).status for h in offers] == [401, 200, 200]
 
 
+@pytest.mark.parametrize(("path", "challenge"), [("/_shim/", 'Basic realm="shim"'), ("/favicon.ico", None)])
+async def test_a_login_is_asked_for_only_where_one_can_work(fake, proxy, http, monkeypatch, path, challenge):
+    monkeypatch.setenv("SHIM_TOKEN", "sesame")
+    shim = await proxy(await fake())
+    refused = await http.get(shim.url + path)
+    assert (refused.status, refused.headers.get("WWW-Authenticate")) == (401, challenge)
+
+
 async def test_own_routes_refuse_other_sites(proxy, http):
     shim = await proxy()
     offers = [
