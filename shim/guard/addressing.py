@@ -5,9 +5,7 @@ from functools import lru_cache
 
 from yarl import URL
 
-from shim.config.settings import (
-    BUILT_IN,
-)
+from shim.config.settings import BUILT_IN
 from shim.guard import azure
 from shim.guard import headers as header
 from shim.guard.target import SIMULATOR_URL, Target, same_origin

@@ -7,9 +7,7 @@ from ipaddress import ip_address
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.config.settings import (
-    DEFAULT,
-)
+from shim.config.settings import DEFAULT
 from shim.guard import headers as header
 from shim.guard import sigv4
 from shim.records.credentials import harmless_query

@@ -49,7 +49,6 @@ class Ledger:
 
 def _recovers(prompt: Prompt, failed: Record, asked: Prompt) -> bool:
     """Agents share instructions and tool results, so one that goes on does not stand for a stopped one."""
-    was_stopped = failed.verdict.has("budget") or failed.verdict.has("paused")
-    if was_stopped and not prompt.messages[0].extends(asked.messages[0]):
+    if failed.stopped_by and not prompt.messages[0].extends(asked.messages[0]):
         return False
     return prompt.asks_again(asked)
