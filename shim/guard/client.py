@@ -1,8 +1,8 @@
 """The client's side of a call, as the guard sees it: what came in, and where the answer goes."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from shim.guard.headers import Headers
@@ -12,8 +12,7 @@ from shim.guard.upstream import Request
 _LARGE = 1 << 20
 
 
-@dataclass(slots=True)
-class ClientRequest:
+class ClientRequest(Struct):
     request: Request  # addressed to `target`
     path: str  # what follows the route's name, to which a fallback's URL is joined
     target: Target
@@ -44,4 +43,4 @@ class Client(Protocol):
 
 def is_quick(headers: Headers, body: bytes) -> bool:
     """Whether a body may be parsed on the event loop, and other calls still keep moving."""
-    return len(body) <= _LARGE and not headers.get("Content-Encoding")
+    return len(body) <= _LARGE and not headers.get("content-encoding")

@@ -18,6 +18,8 @@ from shim.wire import Failure
 class AddressedAttempt(Attempt):
     """An attempt, with the request that was sent and where it went."""
 
+    __slots__ = ("request", "target")
+
     def __init__(
         self, request: Request, target: Target, handling: Handling, now: float, deadline: Deadline
     ) -> None:

@@ -2,7 +2,8 @@
 
 from random import Random
 
-from shim.config.settings import Settings
+from shim.config.settings import HOLD, Settings
+from shim.guard.alarms import Alarms
 from shim.guard.call import GuardedCall
 from shim.guard.client import Client, ClientRequest
 from shim.guard.facts import CallFacts
@@ -42,6 +43,7 @@ class Guard:
             baselines=baselines or Baselines(state),
             conversations=Conversations(),
             recogniser=Recogniser(),
+            hold_alarms=Alarms(settings.patience or HOLD),
             keep_bodies=keep_bodies,
         )
         self._settings = settings

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shim.config.settings import Settings
+from shim.guard.alarms import Alarms
 from shim.guard.facts import CallFacts
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
@@ -46,4 +47,5 @@ class SharedByCalls:
     baselines: Baselines
     conversations: Conversations
     recogniser: Recogniser
+    hold_alarms: Alarms
     keep_bodies: bool

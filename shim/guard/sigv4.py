@@ -39,7 +39,7 @@ class Signature(NamedTuple):
 
 
 def signature(headers: Headers) -> Signature | None:
-    found = _AUTHORIZATION.match(headers.get("Authorization", ""))
+    found = _AUTHORIZATION.match(headers.get("authorization", ""))
     if not found:
         return None
     key_id, region, service, names = found.groups()

@@ -23,7 +23,7 @@ OWN_TROUBLE = ("shutdown", "overloaded", "late-start")
 
 def is_own_trouble(verdict: Verdict) -> bool:
     """Such a verdict says nothing about the provider."""
-    return any(map(verdict.has, OWN_TROUBLE))
+    return any(signal.name in OWN_TROUBLE for signal in verdict.signals)
 
 
 class Asked(Struct, omit_defaults=True):

@@ -23,15 +23,22 @@ def invite(request: web.BaseRequest) -> None:
 
 async def read(request: web.BaseRequest, limit: int | None = None) -> bytes:
     limit = limit or MAX_BODY
-    if (request.content_length or 0) <= limit:
-        invite(request)
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    invite(request)
+    content = request.content
     pieces: list[bytes] = []
     size = 0
-    while max(size, request.content_length or 0) <= limit:
-        if request.content.at_eof():
-            return b"".join(pieces)
-        pieces.append(await request.content.readany())
-        size += len(pieces[-1])
+    while not content.at_eof():
+        piece = await content.readany()
+        size += len(piece)
+        if size > limit:
+            raise _too_large(limit)
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _too_large(limit: int) -> Rejected:
     if limit < 1 << 20:
-        raise Rejected(413, "too_large", f"the request is over {limit >> 10} KiB")
-    raise Rejected(413, "too_large", f"the request is over {limit >> 20} MiB")
+        return Rejected(413, "too_large", f"the request is over {limit >> 10} KiB")
+    return Rejected(413, "too_large", f"the request is over {limit >> 20} MiB")

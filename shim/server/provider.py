@@ -13,6 +13,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 import aiohttp
 import certifi
+from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -25,6 +26,8 @@ from shim.server.aiohttp_internals import AbortingResponse, ParseError
 from shim.server.signer import CannotSign, Signer
 
 MAX_HEADER = 1 << 16
+# aiohttp makes these up for a request that lacks them, and a provider must get only what the client sent.
+AUTO_HEADERS = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
 _CONNECT_TIMEOUT = 15
 _SLICE = 1 << 14  # bytes of a flood that are read before the other calls get their turn
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
@@ -35,7 +38,6 @@ def _session(reuse: bool) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, force_close=not reuse),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_line_size=MAX_HEADER,
         max_field_size=MAX_HEADER,
         response_class=AbortingResponse,
@@ -132,11 +134,13 @@ class Provider:
         if url.raw_user and "Authorization" in headers:
             url = url.with_user(None)
         session = self.session if reuse else self._fresh_session
+        lacking = [name for name in AUTO_HEADERS if name not in headers]
         try:
             return await session.request(
                 method,
                 url,
                 headers=headers,
+                skip_auto_headers=lacking or None,  # to skip any takes aiohttp's slow path
                 data=body,
                 allow_redirects=False,
                 auto_decompress=decompress,
@@ -153,8 +157,9 @@ class Provider:
                 sent = await self.signer.signed(method, request.url, sent, request.body, request.resign)
             except CannotSign as refused:
                 return Response.refusal(request.ask, refused.failure)
+        body = aiohttp.BytesPayload(request.body)
         response = await self.send(
-            method, request.url, sent, request.body, decompress=True, reuse=request.ask.repeatable
+            method, request.url, sent, body, decompress=True, reuse=request.ask.repeatable
         )
         headers = end_to_end(response.headers)
         if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:

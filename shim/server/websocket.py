@@ -10,7 +10,7 @@ from yarl import URL
 
 from shim.guard.headers import Headers, end_to_end
 from shim.server.body import MAX_BODY
-from shim.server.provider import MAX_HEADER, Provider, broken
+from shim.server.provider import AUTO_HEADERS, MAX_HEADER, Provider, broken
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -90,7 +90,7 @@ def _session(usual: aiohttp.ClientSession, handshake: _Handshake) -> aiohttp.Cli
         connector_owner=False,
         timeout=usual.timeout,
         cookie_jar=usual.cookie_jar,
-        skip_auto_headers=usual.skip_auto_headers,
+        skip_auto_headers=AUTO_HEADERS,
         auto_decompress=False,
         max_line_size=MAX_HEADER,
         max_field_size=MAX_HEADER,

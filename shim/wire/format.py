@@ -1,8 +1,8 @@
 """What each wire format provides, and a request as its format has read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, ClassVar, Literal
@@ -24,7 +24,6 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 class Ask(Terms):
     format: "Format"
     source: Json | bytes  # the body, parsed or not
-    _summary: Summary | None = None
 
     def summarised(self, raw: bytes) -> "Ask":
         """An equal Ask that holds only a summary of a long history, and parses `raw` if more is wanted.
@@ -34,7 +33,10 @@ class Ask(Terms):
         """
         if len(self.messages) < _LONG_HISTORY:
             return self
-        return replace(self, source=raw, _summary=self.summary)
+        lean = Ask(self.format, raw)
+        vars(lean).update(vars(self), source=raw, summary=self.summary)
+        del lean.messages
+        return lean
 
     @property
     def body(self) -> Json:
@@ -54,11 +56,9 @@ class Ask(Terms):
     def messages(self) -> list[Message]:
         return list(self.format.messages(self))
 
-    @property
+    @cached_property
     def summary(self) -> Summary:
-        if self._summary is None:
-            self._summary = Summary.of(self.messages)
-        return self._summary
+        return Summary.of(self.messages)
 
     @property
     def chars(self) -> int:
@@ -156,7 +156,7 @@ class Format(ABC):
     def ask(self, path: str, query: str, body: Json) -> Ask: ...
 
     @abstractmethod
-    def messages(self, ask: Ask) -> Iterator[Message]: ...
+    def messages(self, ask: Ask) -> Iterable[Message]: ...
 
     @abstractmethod
     def signed(self, ask: Ask) -> bool:

@@ -47,7 +47,7 @@ class Message(Struct, gc=False):
     name: str = ""
 
 
-class Summary(NamedTuple):
+class Summary(Struct, gc=False):
     """All that the judging of a sound reply needs to know of the history."""
 
     chars: int  # the size of the prompt's text and past calls
@@ -59,15 +59,18 @@ class Summary(NamedTuple):
     def of(cls, messages: list[Message]) -> "Summary":
         chars = 0
         instructions = []
-        last = None
         for message in messages:
             chars += len(message.text)
-            for call in message.calls:
-                chars += len(call.input if type(call.input) is str else call.arguments)
+            if message.calls:
+                for call in message.calls:
+                    chars += len(call.input if type(call.input) is str else call.arguments)
             if message.role == "system":
                 instructions.append(message.text)
-            elif message.role != "assistant":
+        last = None
+        for message in reversed(messages):
+            if message.role in ("user", "tool"):
                 last = message
+                break
         prefill = ""
         if messages and messages[-1].role == "assistant":
             prefill = messages[-1].text
@@ -129,6 +132,7 @@ def stop_sequences(value: Any) -> tuple[str, ...]:
 TRUE = (True, "true")  # and 1, which equals True: hosts that validate with pydantic stream for all three
 
 ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
+    "user": "user",
     "system": "system",
     "developer": "system",
     "assistant": "assistant",

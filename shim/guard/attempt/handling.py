@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import Struct
+
 from shim.judge import Kind
 from shim.wire.model import Overdue
 
@@ -11,7 +13,7 @@ if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow t
     from shim.config.settings import Hold
 
 
-class Handling(NamedTuple):
+class Handling(Struct, frozen=True):
     """What the machine needs to know of a policy."""
 
     hold: "Hold" = "calls"

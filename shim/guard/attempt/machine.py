@@ -32,9 +32,16 @@ _UNDECIDED = Verdict("interrupted")
 
 
 class Attempt:
+    # Python keeps more than 30 attributes in a dictionary, which every chunk would pay for.
+    __slots__ = tuple(
+        """ask reader reply gate verdict status headers running cut cancelled broken unjudged judging_error
+        start finish heard first_token due deadline blank unsent body keeps_time _progressed _handling _stall
+        _observing _relay_after _room _next_scan _loops _stopped""".split()
+    )
+
     def __init__(self, ask: Ask, handling: Handling, now: float, deadline: Deadline = NO_DEADLINE) -> None:
         self.ask = ask
-        self.reader = ask.format.reader(ask, status=0, keep_text=handling.keep_text)
+        self.reader = ask.format.reader(ask, 0, handling.keep_text)
         self.reply = self.reader.reply
         self.gate = Gate(self.reader, handling.hold)
         self.verdict = _UNDECIDED

@@ -49,7 +49,7 @@ class GuardedCall:
         context = ConversationContext(call, shared.conversations, shared.baselines, self._contract)
         if context.warnings and self._turn_away(context):
             return await self._finish()
-        keep_alive = KeepAlive(self._client, call, shared.settings)
+        keep_alive = KeepAlive(self._client, call, shared.settings.patience, shared.hold_alarms)
         sender = Sender(shared, call, policy, context, keep_alive.send)
         if not policy.observe:
             keep_alive.start()

@@ -11,7 +11,8 @@ from time import monotonic
 
 from multidict import CIMultiDict
 
-from shim.config.settings import HOLD, SILENCE, Settings
+from shim.config.settings import SILENCE
+from shim.guard.alarms import Alarms
 from shim.guard.attempt.machine import Attempt
 from shim.guard.call import caller
 from shim.guard.client import Client
@@ -19,25 +20,28 @@ from shim.guard.facts import CallFacts
 
 
 class KeepAlive:
-    def __init__(self, client: Client, call: CallFacts, settings: Settings) -> None:
+    def __init__(self, client: Client, call: CallFacts, patience: float | None, alarms: Alarms) -> None:
+        """`alarms` ring after the longest time that anything may be held."""
         self._client = client
+        self._alarms = alarms
         self._framing = call.asked.ask.framing
         self._headers = call.asked.headers
         self._attempts = call.attempts
         self._stamp = call.stamp
-        self._hold = settings.patience or HOLD
-        self._silence = settings.patience or SILENCE
-        self._patient = not settings.patience
+        self._hold = alarms.delay
+        self._silence = patience or SILENCE
+        self._patient = not patience
         self._keep_alive_every = self._silence / 4
         self._began = monotonic()
         self._owed_since = inf  # when we first saw that the provider had spoken and the client had not heard
-        self._task: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        if self._client.streams and not self._task:
-            self._task = asyncio.get_running_loop().call_later(self._hold, self._start_task, self._client)
+        if self._client.streams:
+            self._alarms.set(self._start_task)
 
     def stop(self) -> None:
+        self._alarms.cancel(self._start_task)
         if self._task:
             self._task.cancel()
 
@@ -56,8 +60,8 @@ class KeepAlive:
         await self._client.start(attempt.status, self._stamp(headers, kind))
         await self._client.write(data)
 
-    def _start_task(self, client: Client) -> None:
-        self._task = asyncio.create_task(self._keep_client(client))
+    def _start_task(self) -> None:
+        self._task = asyncio.create_task(self._keep_client(self._client))
 
     async def _keep_client(self, client: Client) -> None:
         attempts = self._attempts

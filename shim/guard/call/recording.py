@@ -47,8 +47,10 @@ def _record_of(
 ) -> Record:
     ask = call.asked.ask
     redactor = call.redactor
-    if any(attempt.body is not None or attempt.verdict.signals for attempt in call.attempts):
-        call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
+    for attempt in call.attempts:
+        if attempt.body is not None or attempt.verdict.signals:
+            call.learn_keys()  # again: a busy proxy may have forgotten them during a long call
+            break
     tries = [_try(call, attempt, redactor) for attempt in call.attempts]
     if not given:  # an attempt's verdict is redacted with the attempt
         verdict = redactor.verdict(verdict)
@@ -70,29 +72,35 @@ def _record_of(
         failed=action == "rejected",
         prompt_chars=ask.chars,
         turn=turn_of(ask),
-        conversation=redactor.name(call.given_name) or call.conversation,
-        recognised=call.conversation != call.given_name,
-        compacted=call.compacted,
-        baseline=call.baseline,
     )
+    record.conversation = redactor.name(call.given_name) or call.conversation
+    record.recognised = call.conversation != call.given_name
+    record.compacted = call.compacted
+    record.baseline = call.baseline
     if given:
-        chosen = tries[call.attempts.index(given)]
-        record.response = chosen.response
-        record.verdict = chosen.verdict
-        if not given.verdict.has("late-start"):  # a fallback is not named for time that others took
-            record.upstream = chosen.upstream
-        record.raised_limit = chosen.raised_limit
-        record.chars = chosen.chars
-        record.damaged = chosen.damaged
-        record.failed = action != "cancelled" and (is_failure(given) or is_own_trouble(given.verdict))
-        if status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
-            record.retry_after = max(0.0, retry_after(given.headers))
-        if chosen.first_token is not None:
-            record.first_token = _seconds(chosen.start + chosen.first_token)
-        if given.body is not None:
-            record.request.body = redactor.request(ask.body)
-            chosen.response = chosen.response.with_data(None)
+        _add_answer(record, call, given)
     return record
+
+
+def _add_answer(record: Record, call: CallFacts, given: AddressedAttempt) -> None:
+    chosen = record.attempts[call.attempts.index(given)]
+    record.response = chosen.response
+    record.verdict = chosen.verdict
+    record.upstream = chosen.upstream
+    record.raised_limit = chosen.raised_limit
+    record.chars = chosen.chars
+    record.damaged = chosen.damaged
+    if given.verdict.kind != "ok":
+        record.failed = record.action != "cancelled" and (is_failure(given) or is_own_trouble(given.verdict))
+        if given.verdict.has("late-start"):  # a fallback is not named for time that others took
+            record.upstream = call.target.name
+    if record.status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
+        record.retry_after = max(0.0, retry_after(given.headers))
+    if chosen.first_token is not None:
+        record.first_token = _seconds(chosen.start + chosen.first_token)
+    if given.body is not None:
+        record.request.body = call.redactor.request(call.asked.ask.body)
+        chosen.response = chosen.response.with_data(None)
 
 
 def _seconds(time: float) -> float:

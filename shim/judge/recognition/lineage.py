@@ -6,8 +6,9 @@ side call stays in it, while a branch that is taken up after another has gone on
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, takewhile
+
+from msgspec import Struct
 
 from shim.judge.recognition.marks import Seam, Shape
 
@@ -19,8 +20,7 @@ _LOOKALIKES = 256
 _RETRIED_FOR = 120.0  # seconds; after that, a first call's prompt belongs to someone else's single call
 
 
-@dataclass(slots=True, eq=False)
-class Conversation:
+class Conversation(Struct, eq=False):
     name: str
     shape: Shape  # of its latest call, summarising calls aside
     opening: int  # its first message, which many compactions keep
@@ -28,14 +28,13 @@ class Conversation:
     active: float
     established: bool = False  # it has had a call that was not its first, nor a retry of that
     stem: "Turn | None" = None
-    turns: list["Turn"] = field(default_factory=list)
+    turns: list["Turn"] = []
     # What a summariser would be given of it.
     oldest_quotes: Sequence[str] = ()
     latest_quotes: Sequence[str] = ()
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(Struct, eq=False):
     """One call."""
 
     conversation: Conversation
@@ -57,6 +56,10 @@ class Lineage:
 
     def knows(self, name: str) -> bool:
         return name in self._established or name in self._newcomers
+
+    @property
+    def has_established(self) -> bool:
+        return bool(self._established)
 
     def latest(self, count: int, since: float) -> Iterator[Conversation]:
         """Of those that went beyond one call, the most recent first."""

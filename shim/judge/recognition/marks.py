@@ -51,11 +51,11 @@ class Seam(NamedTuple):
 
 
 def shape_of(ask: Ask, messages: Sequence[Message], reference: int) -> Shape:
-    chars, instructions, _, _ = ask.summary
+    instructions = ask.instructions
     opening = hash(messages[0].text) if messages else 0
     place = _place(messages, len(messages)) ^ reference
     agent = hash((instructions[:_HEAD], *ask.tools))
-    return Shape(agent, hash(instructions), opening, len(messages), chars, place)
+    return Shape(agent, hash(instructions), opening, len(messages), ask.chars, place)
 
 
 def _place(messages: Sequence[Message], count: int) -> int:

@@ -117,7 +117,9 @@ class Recogniser:
 
     def _summarised(self, ask: Ask, messages: Sequence[Message], now: float) -> Conversation | None:
         """The conversation of which a request asks for a summary."""
-        if ask.chars >= _SHORTEST_TRANSCRIPT and summaries.asks_for_summary(ask, by_instructions=True):
+        if not self._lineage.has_established or ask.chars < _SHORTEST_TRANSCRIPT:
+            return None
+        if summaries.asks_for_summary(ask, by_instructions=True):
             return summaries.quoted(messages, self._latest(now))
         return None
 

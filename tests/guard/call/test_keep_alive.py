@@ -9,7 +9,6 @@ import aiohttp
 import pytest
 import trustme
 
-from shim.guard.call import keep_alive
 from tests import sdks
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, frames, request
 from tests.fake import HANG, HEALTHY, Answer, fails, says
@@ -22,7 +21,7 @@ BROWSER = {"Origin": "http://localhost:5173"}
 
 @pytest.fixture(autouse=True)
 def short_hold(monkeypatch):
-    monkeypatch.setattr(keep_alive, "HOLD", 0.1)
+    monkeypatch.setattr("shim.guard.guard.HOLD", 0.1)
 
 
 @pytest.fixture

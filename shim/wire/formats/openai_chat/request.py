@@ -1,7 +1,6 @@
 """Reads a request in Chat Completions."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from shim.wire.format import Ask
@@ -17,9 +16,17 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.stops = stop_sequences(body.get("stop"))
     ask.choices = count(body.get("n")) or 1
     ask.wants_usage = not ask.stream or obj(body.get("stream_options")).get("include_usage") is True
-    contract = obj(body.get("response_format"))
-    ask.wants_json = contract.get("type") in ("json_object", "json_schema")
-    ask.schema = obj(obj(contract.get("json_schema")).get("schema")) or None
+    ask.turns = len(ask.history)
+    if contract := obj(body.get("response_format")):
+        ask.wants_json = contract.get("type") in ("json_object", "json_schema")
+        ask.schema = obj(obj(contract.get("json_schema")).get("schema")) or None
+    if "tools" in body or "functions" in body:
+        _read_tools(ask, body)
+    if choice := body.get("tool_choice") or body.get("function_call"):
+        read_tool_choice(ask, choice)
+
+
+def _read_tools(ask: Ask, body: Json) -> None:
     for tool in objs(body.get("tools")) + [{"function": f} for f in objs(body.get("functions"))]:
         if function := obj(tool.get("function")):
             schema = obj(function.get("parameters"))
@@ -29,17 +36,18 @@ def read_terms(ask: Ask, body: Json) -> None:
         else:
             ask.unlisted_tools = True
             ask.repeatable = ask.repeatable and bool(_READ_ONLY.search(string(tool.get("type"))))
-    read_tool_choice(ask, body.get("tool_choice") or body.get("function_call"))
-    ask.turns = len(ask.history)
 
 
-def messages(ask: Ask) -> Iterator[Message]:
+def messages(ask: Ask) -> list[Message]:
+    read = []
     # This runs for each of hundreds of messages, so the usual shapes take no further call.
     for index, turn in enumerate(ask.history):
-        if type(turn) is not dict:
-            continue
-        said = turn.get("role")
-        role = ROLES.get(said, "user") if type(said) is str else "user"
+        try:
+            role = ROLES[turn["role"]]
+        except (KeyError, TypeError):
+            if type(turn) is not dict:
+                continue
+            role = "user"
         text = turn.get("content") or ""
         if type(text) is not str:
             text = content_text(text)
@@ -49,15 +57,14 @@ def messages(ask: Ask) -> Iterator[Message]:
             if type(id) is not str or type(name) is not str:
                 id = string(id)
                 name = string(name)
-            yield Message(role, index, turn, "content", text, (), id, name)
+            read.append(Message(role, index, turn, "content", text, (), id, name))
         elif "tool_calls" in turn:
-            yield Message(role, index, turn, "content", text, _past_calls(turn["tool_calls"]))
-        elif turn.get("function_call"):
-            yield Message(
-                role, index, turn, "content", text, _past_calls([{"function": turn["function_call"]}])
-            )
+            read.append(Message(role, index, turn, "content", text, _past_calls(turn["tool_calls"])))
+        elif "function_call" in turn and (legacy := turn["function_call"]):
+            read.append(Message(role, index, turn, "content", text, _past_calls([{"function": legacy}])))
         else:
-            yield Message(role, index, turn, "content", text)
+            read.append(Message(role, index, turn, "content", text))
+    return read
 
 
 def _past_calls(calls: Any) -> tuple[PastCall, ...]:
