@@ -7,7 +7,7 @@ from typing import Any
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS, SIDE_HINTS
+from shim.judge.table import FAULTS, HINTS, PLAIN_FAULTS, PLAIN_HINTS, SIDE_FAULTS, SIDE_HINTS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
@@ -54,13 +54,15 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    fault_rows = FAULTS
-    hint_rows = HINTS
     if not ask.format.chat:
-        fault_rows = SIDE_FAULTS
-        hint_rows = SIDE_HINTS
         contract = NO_CONTRACT  # the user's contract is about answers in words
     reading = Reading(ask, reply, contract)
+    if not ask.format.chat:
+        fault_rows, hint_rows = SIDE_FAULTS, SIDE_HINTS
+    elif reading.is_plain:
+        fault_rows, hint_rows = PLAIN_FAULTS, PLAIN_HINTS
+    else:
+        fault_rows, hint_rows = FAULTS, HINTS
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, check in fault_rows:

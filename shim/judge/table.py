@@ -75,6 +75,13 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("note", "fenced-json", json_text.fenced_json),
 ]
 
+# Most replies are plain: they end normally, hold no call and owe no JSON. These rows cannot fire on one.
+_NEVER_WHEN_PLAIN = """provider-error stall first-token deadline late-start no-ending unknown-finish-reason
+    no-finish-reason cut-arguments broken-arguments unknown-tool repeated-call markup-in-arguments
+    call-labelled-stop double-encoded-arguments cut-json broken-json schema-violation fenced-json""".split()
+PLAIN_FAULTS = [(kind, name, check) for kind, name, check in FAULTS if name not in _NEVER_WHEN_PLAIN]
+PLAIN_HINTS = [(level, name, check) for level, name, check in HINTS if name not in _NEVER_WHEN_PLAIN]
+
 # The same two tables for the endpoints beside chat, which have no text and no calls.
 SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
     ("error", "provider-error", endings.provider_error),

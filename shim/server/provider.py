@@ -157,9 +157,8 @@ class Provider:
                 sent = await self.signer.signed(method, request.url, sent, request.body, request.resign)
             except CannotSign as refused:
                 return Response.refusal(request.ask, refused.failure)
-        body = aiohttp.BytesPayload(request.body)
         response = await self.send(
-            method, request.url, sent, body, decompress=True, reuse=request.ask.repeatable
+            method, request.url, sent, request.body, decompress=True, reuse=request.ask.repeatable
         )
         headers = end_to_end(response.headers)
         if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:

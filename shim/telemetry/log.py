@@ -1,6 +1,5 @@
 """One line per call, as text or as JSON."""
 
-import asyncio
 import atexit
 import json
 import logging
@@ -12,10 +11,10 @@ from typing import TextIO
 
 from shim.records.phrase import in_words
 from shim.records.record import Record
+from shim.telemetry.batch import Batch
 from shim.text import printable
 from shim.wire.jsonish import dumps
 
-_BATCH = 0.05  # seconds; lines that are made and written together cost a fraction of the CPU
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
 
 
@@ -83,21 +82,14 @@ class JsonFormatter(logging.Formatter):
         return json_entry(record.created, record.levelname.lower(), event, record.getMessage(), fields)
 
 
-class CallLog:
+class CallLog(Batch):
     def __init__(self, out: TextIO, colour: bool = False, as_json: bool = False) -> None:
+        super().__init__(self._write)
         self._out = out
         self._line = _json_line if as_json else partial(_text_line, colour=colour)
-        self._records: list[Record] = []
         atexit.register(self.flush)
 
-    def __call__(self, record: Record) -> None:
-        self._records.append(record)
-        if len(self._records) == 1:
-            asyncio.get_running_loop().call_later(_BATCH, self.flush)
-
-    def flush(self) -> None:
-        records = self._records
-        self._records = []  # first, so that a line that fails cannot block the next
+    def _write(self, records: list[Record]) -> None:
         lines = [*map(self._line, records), ""]
         with suppress(OSError, ValueError):  # a closed pipe or a full disk
             self._out.write("\n".join(lines))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 
 from shim.records.record import OWN_TROUBLE, Record
+from shim.telemetry.batch import Batch
 from shim.telemetry.labels import label
 
 MAX_PAIRS = 64
@@ -38,10 +39,11 @@ class Series:
         self.first_token = Histogram(_SECONDS)
 
 
-class Metrics:
+class Metrics(Batch):
     """A listener of the guard. Any upstream and model past MAX_PAIRS is counted as `other`."""
 
     def __init__(self) -> None:
+        super().__init__(self._count_all)
         self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)  # by labels
         self.named: dict[tuple[str, str], Series] = {}  # by real names, for those with labels of their own
         self.rejected = {"budget": 0, "paused": 0, "enforced": 0}
@@ -60,7 +62,11 @@ class Metrics:
                 labels = OTHER, OTHER
         return self.series[labels]
 
-    def __call__(self, record: Record) -> None:
+    def _count_all(self, records: list[Record]) -> None:
+        for record in records:
+            self._count(record)
+
+    def _count(self, record: Record) -> None:
         named = self.named
         for attempt in record.attempts:
             verdict = attempt.verdict

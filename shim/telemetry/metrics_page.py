@@ -29,6 +29,7 @@ class _Snapshot(Collector):
 
 
 async def page(metrics: Metrics, backend: Backend, unrecorded: int) -> web.Response:
+    metrics.flush()
     snapshot = _Snapshot([*await _of_proxy(metrics, backend, unrecorded), *_of_traffic(metrics)])
     text = await asyncio.to_thread(generate_latest, snapshot)  # thousands of lines must not hold up streams
     return web.Response(body=text, headers={"Content-Type": _CONTENT_TYPE})

@@ -9,6 +9,7 @@ import pytest
 
 from shim.cli.console import call_logs
 from shim.config.settings import Settings
+from shim.telemetry import batch
 from shim.telemetry.log import CallLog, JsonFormatter
 from tests.builders import PROSE
 from tests.fake import HEALTHY, fails, says
@@ -60,7 +61,7 @@ async def test_log_none_is_quiet(fake, proxy, post, capsys, caplog, log, lines):
     caplog.set_level(logging.WARNING, "shim")  # restored after the test
     shim = await proxy(await fake(), listeners=call_logs(Settings(log=log)))
     await post(shim)
-    await asyncio.sleep(0.06)  # timers fire in order, so this follows the log's own
+    await asyncio.sleep(batch.WAIT + 0.01)  # timers fire in order, so this follows the log's own
     assert capsys.readouterr().err.count("\n") == lines
 
 
@@ -71,6 +72,6 @@ async def test_a_line_that_cannot_be_made_does_not_silence_the_log(fake, proxy, 
 
     for record in (None, shim.records[0]):
         log(record)
-        await asyncio.sleep(0.06)
+        await asyncio.sleep(batch.WAIT + 0.01)
 
     assert shim.records[0].id in out.getvalue()

@@ -26,6 +26,7 @@ class Reading:
         # A pause or queued work is not the whole answer, so its content proves nothing.
         self.final = reply.ending is not Ending.PAUSE and not wants_no_whole_answer(ask, reply)
         self.owes_json = (ask.wants_json or contract.expect_json) and self._is_final_text()
+        self.is_plain = reply.ending is Ending.STOP and not (reply.failure or self.calls or self.owes_json)
 
     @cached_property
     def unread(self) -> str | None:

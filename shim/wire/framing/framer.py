@@ -49,6 +49,9 @@ class Framer:
         return self._splitter.last(raw)
 
     def _recognise(self, start: bytearray) -> Framing | None:
+        if self._asked is WHOLE and start.startswith(b"{"):  # the usual case, at a quarter of the cost
+            self.head = bytes(start[:_HEAD])
+            return WHOLE
         if BOM.startswith(start[: len(BOM)]):
             if len(start) < len(BOM):
                 return None

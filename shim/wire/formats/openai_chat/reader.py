@@ -141,6 +141,9 @@ class ChatReader(CallReader):
         if "native_finish_reason" in choice:
             self._unmask(event, choice)
         self.end(event, choice, "finish_reason")
+        if not self._finish_slot and self.ending_slot and self.ending_slot.holder is choice:
+            self._finish_slot = self.ending_slot  # the usual case: it is the only one
+            return
         slots = [Slot(event, choice, "finish_reason")]
         if self._finish_slot:
             slots.insert(0, self._finish_slot)
