@@ -51,16 +51,17 @@ class Summary(Struct, gc=False):
     """All that the judging of a sound reply needs to know of the history."""
 
     chars: int  # the size of the prompt's text and past calls
+    sizes: list[int]  # of each message's text
     instructions: str
     last: Message | None  # the last user or tool message: what the reply has to answer
     prefill: str  # the start of the reply, if the client wrote that itself
 
     @classmethod
     def of(cls, messages: list[Message]) -> "Summary":
-        chars = 0
+        sizes = [len(message.text) for message in messages]
+        chars = sum(sizes)
         instructions = []
         for message in messages:
-            chars += len(message.text)
             if message.calls:
                 for call in message.calls:
                     chars += len(call.input if type(call.input) is str else call.arguments)
@@ -74,7 +75,7 @@ class Summary(Struct, gc=False):
         prefill = ""
         if messages and messages[-1].role == "assistant":
             prefill = messages[-1].text
-        return cls(chars, "\n".join(instructions), last, prefill)
+        return cls(chars, sizes, "\n".join(instructions), last, prefill)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -68,7 +68,7 @@ class Histories:
             lead = 1
             instructions = len(messages[0].text)
         messages = messages[lead:]
-        sizes = [len(message.text) for message in messages]
+        sizes = ask.summary.sizes[lead:]
         front = [hash(message.text[:200]) for message in messages[:_FRONT]]
         new = History(sizes, front, _end(name, messages, len(sizes)), ask.chars, instructions)
         ties = [hash((name, front[0], sizes[0])), hash((name, messages[-1].text[:200]))]

@@ -68,7 +68,8 @@ class Lineage:
 
     def parent(self, shape: Shape, seams: Iterable[Seam]) -> Turn | None:
         for seam in seams:
-            if turn := self._at(seam, shape):
+            is_known = not self._turns.keys().isdisjoint((seam.place, seam.tail, *seam.telling))
+            if is_known and (turn := self._at(seam, shape)):
                 return turn
         return None
 

@@ -1,7 +1,7 @@
 """Hashes that stand for requests and replies. Only a few messages of a history are read, however long."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -40,7 +40,7 @@ class Shape(Struct, gc=False):
         return self.count < before.count - 1
 
 
-class Seam(NamedTuple):
+class Seam(Struct, gc=False):
     """A point in a history where an earlier request may have ended, and the reply that stands after it."""
 
     length: int

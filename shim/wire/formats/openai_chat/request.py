@@ -73,7 +73,9 @@ def _past_calls(calls: Any) -> tuple[PastCall, ...]:
     past: list[PastCall] = []
     for call in calls:
         if type(call) is dict:
-            function = obj(call.get("function") or call.get("custom"))
+            function = call.get("function") or call.get("custom")
+            if type(function) is not dict:
+                function = {}
             id = call.get("id")
             name = function.get("name")
             if type(id) is not str or type(name) is not str:
