@@ -2,7 +2,7 @@
 
 import time
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 from shim.guard.attempt.handling import Deadline, Handling
 from shim.guard.attempt.machine import Attempt
@@ -13,6 +13,10 @@ from shim.judge import Verdict
 from shim.judge.recognition.lineage import Turn
 from shim.records.redaction import Redactor
 from shim.wire import Failure
+
+_ID = istr("x-shim-id")
+_ATTEMPTS = istr("x-shim-attempts")
+_VERDICT = istr("x-shim-verdict")
 
 
 class AddressedAttempt(Attempt):
@@ -58,7 +62,7 @@ class CallFacts:
         self.redactor.learn_body(self.asked.ask)
 
     def stamp(self, headers: CIMultiDict[str], kind: str) -> CIMultiDict[str]:
-        headers["x-shim-id"] = self.id
-        headers["x-shim-attempts"] = str(len(self.attempts))
-        headers["x-shim-verdict"] = kind
+        headers[_ID] = self.id
+        headers[_ATTEMPTS] = str(len(self.attempts))
+        headers[_VERDICT] = kind
         return headers

@@ -37,7 +37,7 @@ def _stays(name: str) -> bool:
 
 def end_to_end(headers: Headers) -> CIMultiDict[str]:
     kept = CIMultiDict(headers)
-    for name in filter(_stays, headers):
+    for name in [*filter(_stays, kept)]:
         kept.popall(name, None)
     for listed in headers.getall(_CONNECTION, ()):
         for name in listed.split(","):

@@ -91,20 +91,22 @@ class Provider:
             if name in self.__dict__:
                 await self.__dict__[name].close()
 
-    def way_to(self, url: URL) -> dict[str, Any]:
-        """The TLS and proxy arguments of a call to this URL."""
+    def proxy_for(self, url: URL) -> URL | None:
+        """What a call to this URL must go through. Raises Unreachable if it would come back here."""
         if self._is_self(url):
             raise Unreachable(f"{url.origin()} is this proxy itself")
-        way: dict[str, Any] = {}
-        if url.scheme == "https":
-            try:
-                way["ssl"] = self._tls
-            except OSError as error:  # the roots are read from files, on first use
-                raise shortage.in_connecting("", error.errno) or error from None
         via = self.onward(url.scheme)
         if via and not proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
-            way["proxy"] = via
-        return way
+            return via
+        return None
+
+    def tls_for(self, url: URL) -> ssl.SSLContext | bool:
+        if url.scheme != "https":
+            return True  # aiohttp's default
+        try:
+            return self._tls
+        except OSError as error:  # the roots are read from files, on first use
+            raise shortage.in_connecting("", error.errno) or error from None
 
     def onward(self, scheme: str) -> URL | None:
         """The proxy that our own environment names, unless that is this one."""
@@ -144,7 +146,8 @@ class Provider:
                 data=body,
                 allow_redirects=False,
                 auto_decompress=decompress,
-                **self.way_to(url),
+                proxy=self.proxy_for(url),
+                ssl=self.tls_for(url),
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise broken(url, error) from None
@@ -161,7 +164,7 @@ class Provider:
             method, request.url, sent, request.body, decompress=True, reuse=request.ask.repeatable
         )
         headers = end_to_end(response.headers)
-        if headers.get("Content-Encoding", "").lower() in READABLE_ENCODINGS:
+        if headers.get(hdrs.CONTENT_ENCODING, "").lower() in READABLE_ENCODINGS:
             del headers["Content-Encoding"]
         return Response(response.status, headers, chunks(response), response.release)
 

@@ -68,7 +68,8 @@ async def relay_socket(
                 headers=_without_negotiation(headers),
                 protocols=offered,
                 max_msg_size=MAX_BODY,
-                **provider.way_to(url),
+                proxy=provider.proxy_for(url),
+                ssl=provider.tls_for(url),
             )
         except _Refused as refused:
             return refused.response

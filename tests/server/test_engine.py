@@ -59,6 +59,18 @@ async def test_named_routes_and_no_guessing(fake, proxy, post):
     assert response.status == 404 and "--upstream" in json.loads(response.data)["error"]["message"]
 
 
+@pytest.mark.parametrize("kept", ["", "Accept", "Content-Type", "User-Agent"])
+async def test_no_header_is_made_up(fake, proxy, http, kept):
+    upstream = await fake()
+    shim = await proxy(upstream)
+    path, asked = request("openai-chat", False)
+    left_out = {"Accept", "Accept-Encoding", "Content-Type", "User-Agent"} - {kept}
+
+    await http.post(shim.url + path, json=asked, skip_auto_headers=left_out)
+
+    assert set(upstream.seen[0].headers) == {"Host", "Content-Length", kept} - {""}
+
+
 async def test_only_end_to_end_headers_cross(fake, proxy, post):
     returned = {"Set-Cookie": "a=1", "x-request-id": "r", "Keep-Alive": "timeout=1", "x-shim-verdict": "lie"}
     upstream = await fake(Answer(lambda asked: body(asked, text=PROSE), headers=returned))
