@@ -23,10 +23,10 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m slow $(ARGS)
 
-# The same tests on Python 3.11, with each dependency at the lowest version that pyproject.toml allows.
+# Both sets on Python 3.11, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:
 	@python=$$(sh .ci/find-python 3.11); [ -n "$$python" ] || { echo "This needs Python 3.11" >&2; exit 1; }; \
-	  $(MAKE) test PYTHON="$$python" VENV=.venv-lowest PINS=requirements/lowest.txt
+	  $(MAKE) test test-slow PYTHON="$$python" VENV=.venv-lowest PINS=requirements/lowest.txt
 
 # The real Codex CLI from npm, on the simulator: guarded, and under chaos.
 test-codex: $(VENV)/.dev

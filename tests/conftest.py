@@ -1,8 +1,11 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -27,6 +30,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+ROOT = Path(__file__).parents[1]
 SHIM = [sys.executable, "-m", "shim"]
 
 # A background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
@@ -144,9 +148,9 @@ def post(http):
 def command(stack):
     """Starts `shim ARGUMENTS` with piped output, and ends it after the test."""
 
-    async def start(*arguments, **options):
+    async def start(*arguments, program=SHIM, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(*SHIM, *map(str, arguments), **pipes | options)
+        process = await asyncio.create_subprocess_exec(*program, *map(str, arguments), **pipes | options)
 
         async def end():
             if process.returncode is None:
@@ -159,12 +163,27 @@ def command(stack):
     return start
 
 
+@pytest.fixture(scope="session")
+def warm_shim():
+    """A program that does what `shim` does, and starts at once."""
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are too long for a socket's name
+        address = f"{folder}/socket"
+        server = [sys.executable, "-m", "tests.warm", "serve", address]
+        with subprocess.Popen(server, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == b"ready\n"
+            yield [sys.executable, "-IS", ROOT / "tests/warm.py", "ask", address]
+
+
 @pytest.fixture
-def cli(command):
-    """Runs `shim ARGUMENTS` to its end, and gives its exit status, stdout and stderr."""
+def cli(command, warm_shim):
+    """Runs `shim ARGUMENTS` to its end, and gives its exit status, stdout and stderr.
+
+    It is a fork of a warm process, unless it is given an `env` of its own, which imports may read.
+    """
 
     async def run(*arguments, input=b"", **options):
-        process = await command(*arguments, **options)
+        program = SHIM if "env" in options else warm_shim
+        process = await command(*arguments, program=program, **options)
         out, err = await asyncio.wait_for(process.communicate(input), 120)
         return process.returncode, out.decode(), err.decode()
 

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 FRAMEWORKS = Path(__file__).parents[1] / "examples/frameworks"
 
 
+@pytest.mark.slow
 def test_an_outcome_that_differs_from_the_truth_or_has_none_fails(tmp_path):
     copy = shutil.copytree(FRAMEWORKS, tmp_path / "examples/frameworks")
     (copy / "truth.tsv").write_text(

@@ -33,6 +33,7 @@ Path("out/new.txt").write_text(text)
 """
 
 
+@pytest.mark.slow
 async def test_outcomes_with_eight_jobs_equal_those_with_one(chaos, pipeline, scenario, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/old.txt").write_text("mine")

@@ -4,11 +4,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from shim.faults import library
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_demo_and_the_library_work_from_a_wheel(tmp_path):
     """In a folder with a faults.py and a scenarios/ of its own."""
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"

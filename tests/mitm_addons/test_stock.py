@@ -88,6 +88,7 @@ async def test_the_guard_recovers_an_sdks_call_over_tls_and_marks_the_flow(
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 async def test_chaos_alone_injects_and_its_saved_flows_are_judged_later(mitm, fake, http, tmp_path):
     provider = await fake()
     process = await mitm(*CHAOS, "--set", "scenario=empty-replies")
@@ -104,6 +105,7 @@ async def test_chaos_alone_injects_and_its_saved_flows_are_judged_later(mitm, fa
     assert len(provider.seen) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scripts", [GUARD + CHAOS, CHAOS + GUARD], ids=["guard first", "chaos first"])
 async def test_together_the_guard_meets_the_faults(mitm, http, scripts, tmp_path):
     (tmp_path / "once.yaml").write_text("phases: [{calls: 1, faults: [{fault: empty}]}]")
@@ -117,6 +119,7 @@ async def test_together_the_guard_meets_the_faults(mitm, http, scripts, tmp_path
     assert (response.headers["x-shim-attempts"], b"STOP" in await response.read()) == ("2", True)
 
 
+@pytest.mark.slow
 async def test_a_wrong_scenario_stops_the_start(mitm):
     process = await mitm(*CHAOS, "--set", "scenario=bad-mourning", listens=False)
 
@@ -126,6 +129,7 @@ async def test_a_wrong_scenario_stops_the_start(mitm):
     assert "did you mean bad-morning" in output
 
 
+@pytest.mark.slow
 async def test_calls_obey_the_upstream_mode(mitm, fake, http):
     provider, corporate = await fake(), await fake()
     process = await mitm(*GUARD, "--mode", f"upstream:{corporate.url}", "--upstream-auth", "u:p")
@@ -137,6 +141,7 @@ async def test_calls_obey_the_upstream_mode(mitm, fake, http):
     assert corporate.seen[0].headers["Proxy-Authorization"] == "Basic dTpw"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 async def test_other_addons_edit_the_request_first(mitm, fake, http, stream):
     old, new = await fake(), await fake(says(text=""), HEALTHY)
@@ -149,6 +154,7 @@ async def test_other_addons_edit_the_request_first(mitm, fake, http, stream):
     assert b"How do I prune?" in new.seen[1].body
 
 
+@pytest.mark.slow
 async def test_a_client_that_leaves_cancels_its_call(mitm, fake, http):
     provider = await fake(Answer([HANG]))
     process = await mitm(*GUARD)
@@ -164,6 +170,7 @@ async def test_a_client_that_leaves_cancels_its_call(mitm, fake, http):
     assert flow.request.url == provider.url + path
 
 
+@pytest.mark.slow
 async def test_open_calls_are_saved_as_addressed_after_a_reload_and_an_exit(mitm, fake, http, tmp_path):
     script, reloaded = Path(shutil.copy(GUARD[1], tmp_path)), asyncio.Event()
     slow = Answer(lambda ask: [reloaded, HEALTHY.steps(ask)])
@@ -202,6 +209,7 @@ def request(flow):
 """
 
 
+@pytest.mark.slow
 async def test_options_change_while_it_runs(mitm, fake, tls, http, tmp_path):
     (tmp_path / "steering.py").write_text(STEERING)
     control = f"shim_toxiproxy_api=127.0.0.1:{free_port()}"
@@ -236,6 +244,7 @@ def test_a_replayed_flow_loses_its_old_mark():
     assert (flow.marked, flow.comment) == ("", "shim: ok")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["flags", "config.yaml"])
 async def test_the_upstream_option_takes_a_list_or_one_value(mitm, fake, http, tmp_path, source):
     provider, spare = await fake(says(text="")), await fake()

@@ -29,6 +29,7 @@ class File:
         return ahead, sum([len(chunk) async for chunk in content.iter_any()]) / MEGABYTE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stock", [False, True])
 async def test_a_slow_reader_holds_the_sender_back(stack, proxy, mitm, tls, http, stock):  # noqa: F811
     down, up, length = File(), File(), {"Content-Length": str(PIECES * MEGABYTE)}

@@ -14,7 +14,7 @@ from shim.mitm_addons.flows import read_flows
 from shim.records.inputs import exchanges
 from tests.pages.browser import PHONE, call, live, report, serving
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}"
 HOSTILE, AS_SHOWN = MARKUP + "\u202e\ud800\x1b\x00", MARKUP + r"\u202e\ud800\x1b\x00"

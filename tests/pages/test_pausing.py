@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from shim.pages.live import CALLS
 from tests.pages.browser import DESK, PHONE, call, live, send, serving
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 NAMES = [f"agent-{number:02}" for number in range(30)]
 EMPTY = {"text": ""}
@@ -78,8 +78,8 @@ def traffic(shim):
     ("viewport", "clicks", "moment"),
     [
         (DESK, 6, 0),
-        pytest.param(DESK, 30, 1100, marks=pytest.mark.slow),
-        pytest.param(PHONE, 30, 0, marks=pytest.mark.slow),
+        (DESK, 30, 1100),
+        (PHONE, 30, 0),
     ],
 )
 def test_pause_hits_the_row_that_was_meant(shim, visit, viewport, clicks, moment):
@@ -164,7 +164,6 @@ def test_a_double_click_pauses_once(shim, visit):
     assert paused(shim) == ["twice"]
 
 
-@pytest.mark.slow
 def test_a_failed_press_is_shown_where_the_user_is(shim, visit):
     call(shim.url, conversation="twice")
     send(f"{shim.url}/_shim/pause?conversation=twice", b"")
@@ -213,7 +212,6 @@ def test_a_stall_is_seen_while_it_lasts_and_times_agree_with_the_log(shim, visit
     assert began.endswith("Z") and [line.split()[0] for line in shim.log if id in line] == [began]
 
 
-@pytest.mark.slow
 def test_after_back_the_lists_agree_with_their_filters(shim, visit):
     call(shim.url, EMPTY, conversation="back-bad")
     call(shim.url, conversation="back-good")
@@ -230,7 +228,6 @@ def test_after_back_the_lists_agree_with_their_filters(shim, visit):
     assert (page.locator(".name").count() == 1) == is_filtered
 
 
-@pytest.mark.slow
 def test_thousands_of_single_calls_hide_neither_the_failing_nor_the_paused(shim, visit):
     call(shim.url, conversation="long-ago")
     page = visit(live(shim))

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from shim.telemetry import batch
 from tests.builders import request
 
 
@@ -57,7 +58,7 @@ async def test_unread_streams_hold_up_neither_traffic_nor_the_exit(clogged, tmp_
 
 async def test_each_line_is_written_or_counted(clogged, http):
     _, url, pipe = await clogged("--log", "json")
-    await asyncio.sleep(0.05)  # the log's last batch
+    await asyncio.sleep(2 * batch.WAIT)  # the log's last batch
     dropped = (await (await http.get(url + "/_shim/health")).json())["unlogged"]
     metrics = await (await http.get(url + "/_shim/metrics")).text()
     assert dropped > 0 and f"shim_unlogged_total {dropped}.0" in metrics

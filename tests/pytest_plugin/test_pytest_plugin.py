@@ -55,6 +55,7 @@ def test_sync_async_and_subprocess_tests(tmp_path):
     check_plain_suite(out, ends)
 
 
+@pytest.mark.slow
 def test_xdist(tmp_path):
     out, ends = run_pytest(tmp_path, "plain_suite.py", "-n2")
     assert "[gw1]" in out or "[gw0]" in out

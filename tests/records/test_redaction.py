@@ -1,6 +1,5 @@
 """No 12 characters of a key are in anything that shim writes. Every key here is made up."""
 
-import asyncio
 import base64
 import io
 import json
@@ -102,7 +101,8 @@ async def test_no_output_holds_a_part_of_a_key(fake, proxy, http, command, tmp_p
         assert key in await call(fails(401, "no " * random.randrange(66) + key))
         streamed = await call(Answer(spelled(f"It is {key}.", random.randint(3, 15))), body={"stream": True})
         assert joined(streamed) == f"It is {key}."
-    await asyncio.sleep(0.05)
+    for each in logs:
+        each.flush()
 
     readers = [
         ["check", recording, "--all"],

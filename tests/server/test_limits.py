@@ -24,6 +24,7 @@ def cap(process, megabytes):
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (used + megabytes * MEGABYTE,) * 2)
 
 
+@pytest.mark.slow
 async def test_each_limit_holds_under_a_memory_cap(serve, fake, http):
     endless_frame = Answer([b"data: ", *[b"x" * MEGABYTE] * 500])
     squeezed = Answer(

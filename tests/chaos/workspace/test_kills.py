@@ -45,6 +45,7 @@ def content(path):
         return path.stat().st_mode, path.is_file() and path.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHIM_TEST_KILLS", "4"))))
 async def test_every_original_byte_outlives_a_signal(
     seed, command, pipeline, scenario, tmp_path, monkeypatch
