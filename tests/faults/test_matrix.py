@@ -211,13 +211,13 @@ def healthy():
     return {}
 
 
-@pytest.mark.parametrize("sources", ["simulator", pytest.param("replay live", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sources", [["simulator"], pytest.param(["replay", "live"], marks=pytest.mark.slow)])
 @pytest.mark.parametrize("format", CLIENTS)
 @pytest.mark.parametrize("name", PROMISES)
 async def test_a_fault_keeps_its_promise(proxy, fake, healthy, name, format, sources):
     promise, fault = PROMISES[name], registry()[name]
     engine = await proxy(await fake(Answer(rig.healthy)), observe=True, min_chars=20, stall=0.005)
-    for source, stream in product(sources.split(), (False, True)):
+    for source, stream in product(sources, (False, True)):
         case = (source, format, stream, promise.tools)
         recorded = rig.exchange(rig.request(format, not stream, tools=promise.tools))
         upstream = {"simulator": Simulator(rig.SCRIPT), "replay": Replay([recorded]), "live": None}[source]
