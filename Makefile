@@ -12,7 +12,7 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo docs test test-slow test-lowest test-codex test-ollama lint bench frameworks install pins lowest-pins
+.PHONY: demo docs test test-slow test-lowest test-codex test-ollama lint corpora bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
@@ -48,6 +48,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The labelled exchanges and conversations, which are not in this repository.
+CORPORA ?= ../shared
+corpora: $(VENV)/.dev
+	$(BIN)/python -m tests.corpora $(CORPORA)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m tests.recordings $(CORPORA)/conversations/expected.tsv
 
 # Writes the generated parts of docs/reference.
 docs: $(VENV)/.dev

@@ -3,8 +3,8 @@
 usage: python -m tests.traffic FILE...
 
 Each exchange goes twice: once from a provider that repeats it on every attempt, and once from one
-that answers soundly after the first. Exits 1 if a healthy exchange was retried or failed, or if
-damage reached the client without being recovered or reported.
+that answers soundly after the first. Names each healthy exchange that was retried or failed, and
+each whose damage reached the client without being recovered or reported. Exits 1 if there is any.
 """
 
 import asyncio
@@ -59,7 +59,8 @@ async def outcome(http, engine, upstream, exchange, heals):
 
 
 async def main(paths):
-    upstream, wrong = await Fake().start(), 0
+    upstream = await Fake().start()
+    sent = wrong = 0
     settings = Settings(listen="127.0.0.1:0", upstream=upstream.url, backoff=0)
     async with running(settings) as engine, aiohttp.ClientSession() as http:
         for path in paths:
@@ -73,16 +74,21 @@ async def main(paths):
                 ("degraded always", others, False),
             ]
             for name, group, heals in rounds:
-                counts = Counter(
-                    [await outcome(http, engine, upstream, exchange, heals) for exchange in group]
-                )
-                wrong += sum(count for what, count in counts.items() if what.isupper())
+                counts = Counter()
+                for exchange in group:
+                    what = await outcome(http, engine, upstream, exchange, heals)
+                    counts[what] += 1
+                    sent += 1
+                    if what.isupper():
+                        wrong += 1
+                        print(f"{exchange['id']}: {what} ({name})")
                 if counts:
                     print(
                         f"{path}: {len(group)} {name}:",
                         ", ".join(f"{n} {what}" for what, n in counts.most_common()),
                     )
     await upstream.stop()
+    print(f"handled right: {sent - wrong}/{sent}")
     return wrong > 0
 
 
