@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from shim.backends import Experiment as Experiment
 from shim.backends import SharedParts, journal_paths
-from shim.config.settings import Settings
+from shim.config.settings import DEFAULT, Settings
 from shim.errors import UsageError
 from shim.guard.parts import Listeners
 from shim.guard.routes import Routes
+from shim.guard.target import is_local
 from shim.guard.upstream import Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record
@@ -22,6 +23,7 @@ from shim.server.access import Access, token_for
 from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
 from shim.server.engine import Engine, Front
+from shim.server.outside import Outside
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
@@ -92,12 +94,14 @@ async def running(
     with_runs: bool = False,
     private: bool = False,
     confined: bool = False,
+    outside: Outside | None = None,
 ) -> AsyncIterator[Proxy]:
     """A listening proxy, with every part that the settings ask for.
 
     `intercept` and `read_recording` need mitmproxy, so the caller brings them. `via` is a proxy that every
     call must go through. A `private` port takes no token: it is for one program, whose SDKs could not send
-    one. For `confined`, see Routes. `with_runs` adds /_shim/runs.
+    one. For `confined`, see Routes. `with_runs` adds /_shim/runs. `outside` takes the traffic that comes
+    between experiments, which would otherwise be let through.
     """
     # The engine joins the stack last, so that calls which end while it drains are still reported.
     async with AsyncExitStack() as stack:
@@ -105,7 +109,7 @@ async def running(
         token = token_for(settings.listen, settings)
         access = Access("" if private else token)
         own_ports: set[int] = set()
-        provider = Provider(settings.upstream_ca, own_ports, via)
+        provider = Provider(settings.upstream_ca, own_ports, via, direct_loopback=confined)
         stack.push_async_callback(provider.close)
         routes = Routes(settings, confined)
         journals = _journals(settings, stack)
@@ -131,7 +135,9 @@ async def running(
 
         parts = SharedParts(provider, redactor, journals, listeners, toxiproxy, confined)
         new_source = _sources(settings, read_recording)
-        usual = Experiment(settings=settings, source=new_source(), scenario=_scenario(settings))
+        usual = Experiment(
+            settings=settings, source=new_source(), scenario=_scenario(settings), outside=outside
+        )
         baselines = Baselines(state, journals)
         switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
         files = list(journals.values())
@@ -194,7 +200,9 @@ def _run_routes(
     from shim.runs.setting import settings_for_runs
 
     settings = settings_for_runs(served)
-    routes = Routes(settings, confined=True)
+    routes = Routes(settings)
+    if DEFAULT not in routes.named or is_local(routes.named[DEFAULT]):  # a remote one asks for live runs
+        routes = Routes(settings, confined=True)
 
     def backend(scenario: "Scenario | None", calls: "Calls") -> Backend:
         own = Experiment(

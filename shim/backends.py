@@ -17,6 +17,7 @@ from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
 from shim.server.backend import Backend, RelayCheck
+from shim.server.outside import Outside
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
@@ -38,6 +39,7 @@ class Experiment:
     listeners: Sequence[Callable[[Record], None]] = ()
     starts: Sequence[Callable[[CallFacts], None]] = ()
     relay_checks: Sequence[RelayCheck] = ()
+    outside: Outside | None = None  # takes the traffic that is for no provider
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class SharedParts:
             baselines=baselines,
             keep_bodies=keep_bodies,
         )
-        return Backend(settings, routes, state, guard, self._lookups(own, routes), tuple(checks))
+        return Backend(settings, routes, state, guard, self._lookups(own, routes), tuple(checks), own.outside)
 
     def _lookups(self, own: Experiment, routes: Routes) -> Guard:
         """It shares no faults, policy or state with the calls, and only a recording hears it."""

@@ -9,11 +9,11 @@ from mitmproxy import connection, http, options
 from mitmproxy.tls import TlsData
 from yarl import URL
 
+from shim.config.hosts import ProviderHosts
 from shim.guard import shortage
 from shim.guard.delivery import TRY_AGAIN
 from shim.mitm_addons import bodies, handover
 from shim.mitm_addons.embedded.authority import authority
-from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.internals import Portless, ServerConnectionHookData
 from shim.mitm_addons.shortcut import Shortcut
 from shim.server.engine import Engine
@@ -25,7 +25,7 @@ log = logging.getLogger("shim")
 class Intercept:
     """Everything for a provider's host goes to the engine, which relays what is not an LLM call."""
 
-    def __init__(self, engine: Engine, hosts: Hosts) -> None:
+    def __init__(self, engine: Engine, hosts: ProviderHosts) -> None:
         self._engine = engine
         self._hosts = hosts
         self._admitted: WeakSet[connection.Client] = WeakSet()
@@ -90,7 +90,7 @@ class Intercept:
 
 
 class Embedded(Portless):
-    def __init__(self, engine: Engine, hosts: Hosts, onward: URL | None) -> None:
+    def __init__(self, engine: Engine, hosts: ProviderHosts, onward: URL | None) -> None:
         logging.getLogger("mitmproxy").setLevel(logging.ERROR)
         # HTTP/2 clients would share five connections to the engine.
         chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])

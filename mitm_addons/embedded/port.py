@@ -9,9 +9,8 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shim.guard.target import is_loopback
+from shim.config.hosts import ProviderHosts, is_loopback
 from shim.mitm_addons.embedded.authority import bundle, system_roots
-from shim.mitm_addons.hosts import Hosts
 from shim.server.engine import Engine, Front, Protocols
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class _Fork(asyncio.Protocol):
 @asynccontextmanager
 async def intercepting(engine: Engine) -> AsyncIterator[Front]:
     """Gives the front to listen with. mitmproxy takes a second to load, so it waits for its first client."""
-    hosts = Hosts(engine.settings)
+    hosts = ProviderHosts(engine.settings.intercept_host)
     loading = asyncio.Lock()
     open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
     master: Embedded | None = None
@@ -88,7 +87,7 @@ async def intercepting(engine: Engine) -> AsyncIterator[Front]:
 
 def proxy_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str]:
     """What makes a program use the proxy and trust its CA, with the roots that it trusted before."""
-    hosts = Hosts(engine.settings)
+    hosts = ProviderHosts(engine.settings.intercept_host)
     proxies = {"HTTPS_PROXY": engine.url, "NO_PROXY": _bypassed(hosts, environ)}
     if hosts.own:  # no well-known provider speaks plain HTTP
         proxies["HTTP_PROXY"] = engine.url
@@ -105,7 +104,7 @@ def proxy_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str
     return variables | {"NODE_EXTRA_CA_CERTS": str(extra), "NODE_USE_ENV_PROXY": "1"}
 
 
-def _bypassed(hosts: Hosts, environ: Mapping[str, str]) -> str:
+def _bypassed(hosts: ProviderHosts, environ: Mapping[str, str]) -> str:
     """Loopback and the user's own exceptions, less those that would let a provider's calls slip by."""
     listed = (environ.get("no_proxy") or environ.get("NO_PROXY", "")).replace(" ", "").split(",")
     local = any(is_loopback(host) for host, _ in hosts.own)

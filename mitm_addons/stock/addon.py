@@ -9,12 +9,12 @@ from mitmproxy import ctx, exceptions, http, tls
 from mitmproxy.addonmanager import Loader
 from multidict import CIMultiDict
 
+from shim.config.hosts import ProviderHosts
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.faults import library
 from shim.guard.recorded import Past
 from shim.mitm_addons import bodies, handover, internals
-from shim.mitm_addons.hosts import Hosts
 from shim.mitm_addons.shortcut import Shortcut
 from shim.mitm_addons.stock import marks, options
 from shim.mitm_addons.stock.service import Service, Setup
@@ -40,7 +40,7 @@ class Addon:
         self._service: Service | None = None
         self._running = False
         self._settings = Settings()
-        self._hosts = Hosts(self._settings)
+        self._hosts = ProviderHosts(self._settings.intercept_host)
         self._past = Past()
         self._last = Shortcut(f"{self.name}-last", self._last_word)
 
@@ -78,7 +78,7 @@ class Addon:
             settings = options.read(guard="shim-guard" in names, chaos="shim-chaos" in names)
             if settings.scenario:
                 library.load(settings.scenario)
-            self._hosts = Hosts(settings)
+            self._hosts = ProviderHosts(settings.intercept_host)
             self._settings = settings
         except UsageError as error:
             raise exceptions.OptionsError(f"shim: {error}") from None

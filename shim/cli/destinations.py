@@ -6,13 +6,14 @@ from collections import defaultdict
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.app import Proxy
 from shim.chaos.command import without_secrets
+from shim.config.hosts import ProviderHosts
 from shim.config.settings import BUILT_IN, Settings, flagged
 from shim.guard.addressing import joined
 from shim.guard.headers import shown
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
-from shim.mitm_addons.hosts import Hosts
 from shim.server import made_up, services
 from shim.server.engine import Engine
 from shim.server.environment import VARIABLES, base_urls, inherited_urls
@@ -35,6 +36,10 @@ def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
 
         environment |= proxy_variables(engine, environment)
     return environment
+
+
+def chaos_environment(proxy: Proxy, isolated: bool) -> dict[str, str]:
+    return child_environment(proxy.engine, proxy.routes)
 
 
 def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
@@ -101,7 +106,7 @@ def _unguarded(variables: dict[str, str], settings: Settings) -> list[str]:
         lines.append(
             f"{', '.join(dict.fromkeys([*names, 'codex']))} calls are not guarded without --intercept"
         )
-    hosts = Hosts(settings)
+    hosts = ProviderHosts(settings.intercept_host)
     for variable in left:
         own = services.inherited(variable, os.environ)
         if own and not (settings.intercepting and hosts.includes(own.host or "", own.port or 0)):

@@ -103,6 +103,8 @@ def _complaint(error: "ValidationError") -> str:
     if type(first["input"]) is tuple:
         value = " ".join(map(str, first["input"]))
     may_hold_a_secret = re.search("[@?]", value) or flag == "webhook"
+    if flag == "allow-host" and re.search("[^/]/[^/]", value):
+        may_hold_a_secret = True  # a webhook's URL has it in its path
     if may_hold_a_secret:
         value = "…"
     return f"--{flag} {value}: {why[0].lower()}{why[1:]}"

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from yarl import URL
 
-from shim.config.values import Duration, Model, Names, invalid
+from shim.config.hosts import AllowedHosts
+from shim.config.values import Duration, Listed, Model, Names, invalid
 from shim.judge import Contract, Kind
 from shim.judge.table import WARNINGS
 
@@ -67,6 +68,11 @@ def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"{pattern} is not a regular expression: {error}") from None
     return patterns
+
+
+def _allowed_host(text: str) -> str:
+    AllowedHosts([text])
+    return text
 
 
 def _actions(actions: dict[Kind, Action]) -> dict[Kind, Action]:
@@ -186,6 +192,8 @@ class Settings(Policy):
     """Names or shell-style patterns of the tools that a run must call, and send a result of."""
     intercept: bool = False
     intercept_host: Names = ()
+    allow_host: Listed[Annotated[str, AfterValidator(_allowed_host)]] = ()
+    """Hosts that `shim chaos` lets a run's traffic reach: HOST, HOST:PORT, a socket's path, or `*`."""
     toxiproxy_api: Address | None = None
     log: Literal["text", "json", "none"] = "text"
     webhook: Annotated[str, Field(pattern="^https?://.")] | None = None

@@ -1,7 +1,7 @@
 """Field types for files that people type by hand: durations, shares and names."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -13,6 +13,8 @@ from pydantic import (
     WithJsonSchema,
 )
 from pydantic_core import InitErrorDetails
+
+_Text = TypeVar("_Text", bound=str)
 
 _UNITS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "second": 1.0, "m": 60.0, "min": 60.0, "minute": 60.0}
 _UNITS |= {"h": 3600.0, "hour": 3600.0}
@@ -69,11 +71,12 @@ Share = Annotated[
         {"anyOf": [{"type": "number", "minimum": 0, "maximum": 1}, {"type": "string", "pattern": "%$"}]}
     ),
 ]
-Names = Annotated[
-    tuple[str, ...],
+Listed = Annotated[
+    tuple[_Text, ...],
     BeforeValidator(_listed),
     WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
 ]
+Names = Listed[str]
 
 
 def invalid(problems: list[tuple[tuple[str | int, ...], Any]], message: str) -> ValidationError:

@@ -20,6 +20,7 @@ from shim.guard import headers as header
 from shim.guard import sigv4
 from shim.guard.target import SIMULATOR_URL, Target, is_local, same_origin
 
+STAND_IN = "stand-in"  # the route of `Routes.stand_in`
 # Providers whose own paths start with a built-in route's name. Their keys must not take that route.
 _NAMESAKES = {
     "openai": (".groq.com", ".azure.com", ".amazonaws.com"),
@@ -32,6 +33,7 @@ class Routes:
 
     def __init__(self, settings: Settings, confined: bool = False) -> None:
         self._settings = settings
+        self.confined = confined
         self.named = {name: Target(name, URL(url), name) for name, url in BUILT_IN.items()}
         self.named |= {name: _target(name, name, upstream) for name, upstream in settings.upstreams.items()}
         if settings.upstream or settings.offline:
@@ -64,13 +66,14 @@ class Routes:
         self.asked_for = [self.named[name] for name in asked if name in self.named]
         default = self.named.get(DEFAULT, Target(SIMULATOR, SIMULATOR_URL))
         if not is_local(default):
-            return  # a remote upstream asks for a live run
+            default = Target(SIMULATOR, SIMULATOR_URL)  # it was named for itself, not for other providers
         self.stand_in = replace(default, stands_in=True)
         for name, target in self.named.items():
-            if not (target.url is SIMULATOR_URL or self._was_asked_for(target.url)):
+            if not (target.url is SIMULATOR_URL or self.was_asked_for(target.url)):
                 self.named[name] = replace(self.stand_in, route=name, fallback=target.fallback)
+        self.named.setdefault(STAND_IN, self.stand_in)
 
-    def _was_asked_for(self, url: URL) -> bool:
+    def was_asked_for(self, url: URL) -> bool:
         return any(same_origin(target.url, url) for target in self.asked_for)
 
     def _fallback(self, url: str) -> Target:
@@ -112,7 +115,7 @@ class Routes:
         return Target(url.host_port_subcomponent or origin, url, intercepted=True)
 
     def _stand_in_for(self, url: URL) -> Target | None:
-        if self._was_asked_for(url):
+        if self.was_asked_for(url):
             return None
         for target in filter(is_local, self.asked_for):
             if target.route in BUILT_IN and same_origin(URL(BUILT_IN[target.route]), url):

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.config.hosts import is_loopback
 from shim.config.settings import DEFAULT
 from shim.guard import headers as header
 from shim.guard import sigv4
@@ -76,13 +76,6 @@ class Target:
         headers = header.without_credentials(headers)
         headers[name] = template.format(self.key)
         return headers
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def is_local(target: Target) -> bool:

@@ -9,10 +9,10 @@ from typing import Final
 
 from yarl import URL
 
+from shim.config.hosts import is_loopback
 from shim.config.settings import Settings, address
 from shim.errors import UsageError
 from shim.guard.headers import Headers
-from shim.guard.target import is_loopback
 from shim.server.body import Rejected
 
 

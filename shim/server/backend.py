@@ -11,6 +11,7 @@ from shim.config.settings import Settings
 from shim.guard.guard import Guard
 from shim.guard.routes import Routes
 from shim.server.body import Rejected
+from shim.server.outside import Outside
 from shim.state.memory import State
 
 # Asked with its route before a request that is no LLM call is relayed. May raise Rejected or Broken.
@@ -28,6 +29,7 @@ class Backend:
     guard: Guard
     lookups: Guard  # for model lists, token counts and moderations, which it only answers and records
     relay_checks: tuple[RelayCheck, ...]
+    outside: Outside | None  # only an isolated chaos run sends us its other traffic
 
 
 class Lane:

@@ -17,10 +17,10 @@ from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.config.hosts import reaches_loopback
 from shim.errors import UsageError
 from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
-from shim.guard.target import is_loopback
 from shim.guard.upstream import Broken, Request, Response, Unreachable
 from shim.server.aiohttp_internals import AbortingResponse, ParseError
 from shim.server.signer import CannotSign, Signer
@@ -46,14 +46,20 @@ def _session(reuse: bool) -> aiohttp.ClientSession:
 
 class Provider:
     def __init__(
-        self, ca: Path | None = None, own_ports: Container[int] = (), via: URL | None = None
+        self,
+        ca: Path | None = None,
+        own_ports: Container[int] = (),
+        via: URL | None = None,
+        direct_loopback: bool = False,
     ) -> None:
         """`own_ports` are never a destination, or the proxy would call itself.
 
         `via` is for mitmproxy's upstream mode, which every call must obey whatever the environment says.
+        `direct_loopback` is for chaos, which makes the requests that a program made past any proxy.
         """
         self._own_ports = own_ports
         self._proxies = {"all": str(via)} if via else getproxies_environment()
+        self._direct_loopback = direct_loopback
         self._ca = ca
         self.signer = Signer()
         if ca:
@@ -95,6 +101,8 @@ class Provider:
         """What a call to this URL must go through. Raises Unreachable if it would come back here."""
         if self._is_self(url):
             raise Unreachable(f"{url.origin()} is this proxy itself")
+        if self._direct_loopback and reaches_loopback(url.host or ""):
+            return None
         via = self.onward(url.scheme)
         if via and not proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
             return via
@@ -122,7 +130,7 @@ class Provider:
     def _is_self(self, url: URL) -> bool:
         if url.port not in self._own_ports:
             return False
-        return is_loopback(url.host or "") or url.host in ("0.0.0.0", "::", socket.gethostname())
+        return reaches_loopback(url.host or "") or url.host == socket.gethostname()
 
     async def send(
         self,

@@ -28,13 +28,18 @@ async def relay(
             data = request.content
     client = Connected(request)
     async with await provider.send(request.method, url, headers, data, decompress=False) as response:
-        returned = end_to_end(response.headers)
-        if "Content-Length" in response.headers:
-            returned["Content-Length"] = response.headers["Content-Length"]
-        await client.start(response.status, returned)
+        await client.start(response.status, returned_headers(response))
         try:
             async for chunk in chunks(response):
                 await client.write(chunk)
         except Broken as error:
             client.abort(error.reset)
     return client.response
+
+
+def returned_headers(response: aiohttp.ClientResponse) -> CIMultiDict[str]:
+    """For a body that is passed on as it came."""
+    returned = end_to_end(response.headers)
+    if "Content-Length" in response.headers:
+        returned["Content-Length"] = response.headers["Content-Length"]
+    return returned

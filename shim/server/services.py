@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from yarl import URL
 
-from shim.guard.target import is_loopback
+from shim.config.hosts import is_loopback
 
 AWS_TOKEN = "AWS_BEARER_TOKEN_BEDROCK"
 _BOTO = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"

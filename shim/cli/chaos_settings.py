@@ -1,0 +1,108 @@
+"""The settings of `shim chaos`.
+
+Its shim.yaml may be the one that production uses. So only the command line can ask for a live provider,
+or name a file to write, and no fault reaches a deployment's replicas, alerts or traces.
+"""
+
+import os
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from yarl import URL
+
+from shim.config.file import split_route
+from shim.config.flags import load_settings
+from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, NamedUpstream, Policy, Settings, flagged
+from shim.errors import UsageError
+from shim.guard.target import same_origin
+from shim.server.environment import adopt_base_urls
+
+_WithFallback = TypeVar("_WithFallback", bound=Policy | NamedUpstream)
+_UNUSED_KEYS = ("journal", "record", "webhook", "state", "otel", "scenario", "toxiproxy_api")
+
+
+def chaos_settings(flags: dict[str, Any]) -> tuple[Settings, list[str]]:
+    """The settings, and the lines that say what of the file was set aside."""
+    shared = {name: flags[name] for name in flags.keys() & {*Settings.model_fields, "config"}}
+    intercept = not flags.get("no_intercept")
+    if flags.get("intercept_host") and not intercept:
+        raise UsageError("--intercept-host cannot go with --no-intercept")
+    loaded = load_settings(shared | {"listen": "127.0.0.1:0", "intercept": intercept})
+
+    unused = [key for key in _UNUSED_KEYS if getattr(loaded, key) and not flags.get(key)]
+    changes = {key: Settings.model_fields[key].default for key in unused}
+    if not intercept:
+        changes["intercept_host"] = ()
+    settings = loaded.model_copy(update=changes)
+    settings = _with_asked_upstream(settings, flags.get("upstream") or ())
+    settings = _with_simulated_fallbacks(settings, asked=bool(flags.get("fallback")))
+    settings = _without_unasked_keys(settings)
+
+    simulated = []
+    if loaded.upstream not in (settings.upstream, None, SIMULATOR):
+        simulated.append("upstream")
+    if _chains(loaded) != _chains(settings):
+        simulated.append("fallback")
+    return adopt_base_urls(settings, os.environ), _said(flags.get("config"), simulated, unused)
+
+
+def _with_asked_upstream(settings: Settings, words: Collection[str]) -> Settings:
+    if any(split_route(word)[0] == DEFAULT for word in words):
+        return settings
+    is_live = any(settings.upstreams[route].url != SIMULATOR for route in flagged(settings))
+    return settings.model_copy(update={"upstream": None if is_live or settings.replay else SIMULATOR})
+
+
+def _with_simulated_fallbacks(settings: Settings, asked: bool) -> Settings:
+    """`asked`: the top-level chain is that of `--fallback`."""
+    changes: dict[str, Any] = {
+        "rules": tuple(map(_falling_back_to_simulator, settings.rules)),
+        "upstreams": {name: _falling_back_to_simulator(each) for name, each in settings.upstreams.items()},
+    }
+    if not asked:
+        settings = _falling_back_to_simulator(settings)
+        changes["fallback_key_env"] = None
+    return settings.model_copy(update=changes)
+
+
+def _falling_back_to_simulator(owner: _WithFallback) -> _WithFallback:
+    if not owner.fallback:
+        return owner
+    return owner.model_copy(update={"fallback": (SIMULATOR,)})
+
+
+def _without_unasked_keys(settings: Settings) -> Settings:
+    """An upstream that will not be called needs no key. It keeps its URL, by which rules know it."""
+    asked = [*flagged(settings), *filter(None, [settings.upstream])]
+    live = [_url_of(name, settings) for name in asked]
+    upstreams = dict(settings.upstreams)
+    for name, upstream in settings.upstreams.items():
+        if name in asked or name in settings.fallback:
+            continue
+        changes: dict[str, Any] = {"key_env": None}
+        if upstream.key_env and any(same_origin(URL(upstream.url), url) for url in live):
+            changes["url"] = SIMULATOR  # or it would be live as well, and get the client's key
+        upstreams[name] = upstream.model_copy(update=changes)
+    return settings.model_copy(update={"upstreams": upstreams})
+
+
+def _url_of(upstream: str, settings: Settings) -> URL:
+    if upstream in settings.upstreams:
+        return URL(settings.upstreams[upstream].url)
+    return URL(BUILT_IN.get(upstream, upstream))
+
+
+def _chains(settings: Settings) -> list[tuple[str, ...] | None]:
+    owners: list[Policy | NamedUpstream] = [settings, *settings.rules, *settings.upstreams.values()]
+    return [owner.fallback for owner in owners]
+
+
+def _said(file: str | None, simulated: list[str], unused: list[str]) -> list[str]:
+    parts = []
+    if simulated:
+        parts.append(f"simulates its {' and '.join(simulated)}")
+    if unused:
+        parts.append(f"does not use its {', '.join(unused)}")
+    if not parts:
+        return []
+    return [f"{file}: chaos {', and '.join(parts)}"]
