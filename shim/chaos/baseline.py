@@ -37,9 +37,16 @@ def require_healthy(facts: Facts, source: Source) -> None:
         *(printable(f"  {line}") for line in failed),
         *(printable(f"  | {line}") for line in last_lines(facts.exit.output)),
     ]
-    if not failed and _may_have_choked(facts):
+    withheld = facts.withheld
+    lines += [printable(f"  {line}") for line in (*withheld.lines, *withheld.unreachable)]
+    if withheld.refused_lines:
+        fix = ""  # a refusal is the likelier cause, and other advice would hide it
+    elif not failed and _may_have_choked(facts):
         lines += _choking(facts, source)
-    raise UsageError("\n".join([*lines, noted(fix, indent="")]))
+    lines += map(printable, withheld.advice.splitlines())
+    if fix:
+        lines.append(noted(fix, indent=""))
+    raise UsageError("\n".join(lines))
 
 
 def difference(again: Facts, healthy: Facts, source: Source) -> str:

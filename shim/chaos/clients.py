@@ -91,9 +91,9 @@ CLIENTS = {
 
 
 @contextmanager
-def set_up(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+def set_up(environment: Mapping[str, str], within: Path) -> Iterator[dict[str, str]]:
     """The environment for one run. Its files are not in $SHIM_RUN_DIR, where they would pass for output."""
-    with TemporaryDirectory(prefix="shim-clients-", ignore_cleanup_errors=True) as root:
+    with TemporaryDirectory(prefix="clients-", dir=within, ignore_cleanup_errors=True) as root:
         variables = dict(environment)
         for name, client in CLIENTS.items():
             if client.key and not environment.get(client.key):

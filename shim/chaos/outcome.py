@@ -15,6 +15,7 @@ from shim.chaos.result import Basis, Outcome, Run, tokens_in
 from shim.chaos.trace.damage import Damage, answers, ask_of, reply_of
 from shim.chaos.trace.trail import STDOUT, Trail
 from shim.chaos.trace.work import Work
+from shim.chaos.withheld import Withheld
 from shim.guard.expected.expectations import Unmet
 from shim.offline.contracts import understood
 from shim.records.record import Record
@@ -47,12 +48,16 @@ class Facts:
     side_calls: tuple[str, ...] = ()
     unmet: list[Unmet] = field(default_factory=list)  # of --expect-call
     tools_called: str = ""
+    withheld: Withheld = field(default_factory=Withheld)
 
     @cached_property
     def trail(self) -> Trail:
         results = {STDOUT: self.exit.stdout} | self.written
         for output in self.outputs:
             results |= output.texts
+        for request in self.withheld.kept_back:
+            name = f"the {request.method} to {request.host}"
+            results[name] = f"{results.get(name, '')}{request.text}\n"
         return Trail(self.calls, results, self.side_calls)
 
     @property
@@ -101,6 +106,7 @@ def explain(run: Run, facts: Facts, healthy: Facts) -> None:
         for record in facts.calls
         if record.status >= 400 and not record.faults and record.action != "rejected"
     ][:1]
+    strays += facts.withheld.beyond(healthy.withheld).refused_lines
     # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
     if strays and run.outcome == "failed-loudly":
         run.summary = strays[0]

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from shim.chaos.plan import RUN_DIR
 from shim.chaos.trace.damage import Damage
 from shim.chaos.trace.text import name_pattern
-from shim.chaos.workspace.workspace import Workspace
+from shim.chaos.workspace.tree import written
+from shim.chaos.world import World
 from shim.records.record import Record
 from shim.text import counted
 
-RUN_DIR = "{run_dir}"
 _READ = 4 << 20  # of a larger file, this much of each end is searched
 
 
@@ -32,12 +33,16 @@ class Output:
     files: dict[Path, Written]
 
     @classmethod
-    def read(cls, name: str, run_dir: Path, workspace: Workspace) -> "Output":
+    def read(cls, name: str, run_dir: Path, world: World) -> "Output":
         path = Path(name.replace(RUN_DIR, str(run_dir))).expanduser()
-        if RUN_DIR not in name:
-            path = workspace.located(path)
-        places = sorted(workspace.written(path))
-        files = {place: _read(path / place, workspace.original(path / place)) for place in places}
+        if RUN_DIR in name:
+            files = {
+                place: _read(path / place, None) for place in sorted(written(path, {}, lambda *_: False))
+            }
+        else:
+            holder, path = world.located(path)
+            places = sorted(holder.written(path))
+            files = {place: _read(path / place, holder.original(path / place)) for place in places}
         return cls(name, path.exists(), files)
 
     @property

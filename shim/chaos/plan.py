@@ -9,6 +9,8 @@ from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
 from shim.records.redaction import Redactor
 
+RUN_DIR = "{run_dir}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -24,10 +26,16 @@ class Plan:
     must_survive: bool = False
     must_be_polite: bool = False
     flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
-    isolated: tuple[Path, ...] | None = None  # the watched paths, if runs take place in copies
+    watch: tuple[str, ...] = ()
+    in_place: bool = False
     jobs: int = 1
     preload: bool = False
     shard: tuple[int, int] = (1, 1)  # which share, of how many
+
+    @property
+    def watched(self) -> list[Path]:
+        """Outputs are watched too."""
+        return [Path(name).expanduser() for name in (*self.watch, *self.outputs) if RUN_DIR not in name]
 
     @property
     def share(self) -> list[str]:

@@ -11,6 +11,7 @@ import click
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.trace.damage import ask_of
+from shim.chaos.withheld import Withheld
 from shim.records.record import Record
 from shim.text import counted
 
@@ -53,6 +54,7 @@ class Run:
     token_multiple: float | None = None  # of the healthy run's; None if either is not known
     known: bool = False  # it passes only because its failure is accepted
     reason: str = ""  # for accepting it
+    withheld: Withheld = field(default_factory=Withheld)
 
     @property
     def mode(self) -> str:
@@ -136,7 +138,30 @@ class Result:
             warnings.append(f"{self.unjudged}. No fault was tried on that traffic, and no outcome covers it.")
         if idle := sum(run.ran and run.exit_code == 0 and not run.records for run in self.runs):
             warnings.append(f"{counted(idle, 'run')} made no call, unlike the healthy run. {_CACHED}")
+        if refused := [run for run in self.runs if run.withheld.beyond(self.healthy.withheld).refused_lines]:
+            first = refused[0].withheld.beyond(self.healthy.withheld).refusals
+            warnings.append(
+                f"in {counted(len(refused), 'run')} shim refused what the healthy run never tried, so a real"
+                f" run may end otherwise. In {self.title(refused[0])} it {first.refused_lines[0]};"
+                f" `{first.flags}` allows that."
+            )
         return warnings
+
+    @property
+    def withheld_lines(self) -> list[str]:
+        """What the healthy run was kept from doing, and then what only other runs tried."""
+        usual = self.healthy.withheld
+        lines = usual.lines
+        if usual.refused_lines:
+            lines.append(f"to allow what was refused, add: {usual.refusals.flags}")
+        titles: dict[str, list[str]] = {}
+        for run in self.runs:
+            for line in run.withheld.beyond(usual).kept_back_lines:
+                titles.setdefault(line, []).append(self.title(run))
+        for line, names in titles.items():
+            others = f" and {counted(len(names) - 1, 'other run')}" if names[1:] else ""
+            lines.append(f"{line}, in {names[0]}{others}")
+        return lines
 
     @property
     def not_run(self) -> list[str]:

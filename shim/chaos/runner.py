@@ -3,21 +3,20 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
 from shim.app import Experiment
 from shim.chaos.advice import FIXES, require_politeness
 from shim.chaos.baseline import difference, require_healthy
-from shim.chaos.command import Start, spawn
+from shim.chaos.command import Start
 from shim.chaos.forecast import Forecast
 from shim.chaos.jobs import Job, share
 from shim.chaos.once import HEALTHY_TIMEOUT, Once
 from shim.chaos.outcome import Facts, explain, hollow
-from shim.chaos.outputs import RUN_DIR
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
@@ -32,6 +31,8 @@ from shim.records.credentials import in_process
 from shim.server.unjudged import described
 
 Progress = Callable[[Result, Run, int], None]
+
+_MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,18 @@ class Runner:
     healthy: Facts  # once `begin` has returned
 
     def __init__(
-        self, jobs: list[Job], plan: Plan, source: Source, progress: Progress, forks: Forks | None = None
+        self, jobs: list[Job], plan: Plan, source: Source, progress: Progress, forks: Mapping[Job, Forks]
     ) -> None:
         proxy = jobs[0].proxy
-        self._jobs = jobs
+        self._jobs = [*jobs]
         self._proxy = proxy
         self._settings = proxy.engine.settings
         self._plan = plan
         self._source = source
         self._progress = progress
         self._forks = forks
-        self._start: Start = forks.watch if forks else spawn
+        self._is_preloaded = False
+        self._doors = jobs[0].world.doors
         ours = [self._settings.journal, self._settings.record, *map(Path, plan.outputs)]
         self._folder = Folder(Path.cwd(), filter(None, ours))
         self._redactor = proxy.parts.redactor
@@ -68,35 +70,62 @@ class Runner:
         """Make the healthy run. The result holds no other yet."""
         plan = self._plan
         timeout = plan.timeout or HEALTHY_TIMEOUT
-        healthy = await self._once(self._jobs[0], self._experiment(timeout, self._source.budget), timeout)
+        healthy = await self._healthy_run(timeout)
         if not healthy.records and (unjudged := self.unjudged()):
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self.healthy = healthy
         if self._forks:
-            await self._preload(self._forks)
+            await self._preload()
         result = Result(
             self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
         )
         result.hollow = hollow(healthy)
         return result
 
-    async def _preload(self, forks: Forks) -> None:
-        """Forks are used only if one, in another job's folder, does what the healthy run did."""
+    async def _healthy_run(self, timeout: float) -> Facts:
+        job = self._jobs[0]
+        recording = self._proxy.parts.journals.get(self._settings.record or Path())
+        for _ in range(_MOST_REPEATS):
+            with ExitStack() as stack:
+                recorded = stack.enter_context(recording.draft()) if recording else []
+                facts = await self._once(job, self._experiment(timeout, self._source.budget), timeout)
+                if not job.world.make_room():
+                    return facts
+                recorded.clear()
+        return await self._once(job, self._experiment(timeout, self._source.budget), timeout)
+
+    async def _preload(self) -> None:
+        """Forks are used only if one, in another job's world, does what the healthy run did."""
         timeout = self._timeout()
         experiment = self._experiment(timeout, self._source.budget)
         experiment = replace(experiment, settings=_unrecorded(experiment.settings))
-        self._start = forks.fork
+        watcher = self._forks[self._jobs[0]]
+        self._is_preloaded = True
+
+        async def preload(_: Job, job: Job) -> None:
+            await job.prepare()
+            with job.world.in_use():
+                await asyncio.to_thread(self._forks[job].preload, watcher)
+
         try:
-            await self._jobs[0].prepare()
-            await asyncio.to_thread(forks.preload)
+            await share(self._jobs, self._jobs, preload)
             forked = await self._once(self._jobs[-1], experiment, timeout)
             if found := difference(forked, self.healthy, self._source):
                 raise CannotPreload(f"in a fork, {found}")
         except CannotPreload as why:
-            self._start = spawn
-            self._forks = None
-            say(f"--preload is off, and each run starts anew: {self._redactor.text(str(why))}")
+            self._stop_preloading(str(why))
+
+    def _stop_preloading(self, why: str) -> None:
+        self._forks = {}
+        say(f"--preload is off, and each run starts anew: {self._redactor.text(why)}")
+
+    def _start(self, job: Job) -> Start:
+        if not self._forks:
+            return job.world.spawn
+        if self._is_preloaded:
+            return self._forks[job].fork
+        return self._forks[job].watch
 
     def _timeout(self) -> float:
         return self._plan.timeout or round(10 + 5 * self.healthy.exit.duration)
@@ -131,12 +160,14 @@ class Runner:
         return result
 
     async def _play_all(self, variants: list[_Variant], finished: Callable[[Run], None]) -> list[Run]:
-        """A run that times out beside others may only have been short of CPU, so it is repeated alone."""
         runs: dict[int, Run] = {}
 
-        async def play(job: Job, index: int, is_alone: bool) -> None:
+        async def play_beside_others(job: Job, index: int) -> None:
+            """A run that timed out may only have been short of CPU, and room is made only between runs."""
+            if self._doors.were_written:
+                return
             run, timed_out = await self._play(job, variants[index])
-            if is_alone or not timed_out:
+            if not (timed_out or run.withheld.beyond(self.healthy.withheld).writes):
                 runs[index] = run
                 finished(run)
 
@@ -144,11 +175,28 @@ class Runner:
         if len(self._jobs) > 1 and len(variants) > 1:
             # A stall takes long and needs no CPU, so it goes beside the others and not after them.
             stalls_first = sorted(indexes, key=lambda index: not has_stall(variants[index].scenario))
-            await share(self._jobs, stalls_first, partial(play, is_alone=False))
+            await share(self._jobs, stalls_first, play_beside_others)
+            if self._doors.were_written:
+                say("runs go one at a time, since they write to a watched path that they share")
+                del self._jobs[1:]
+                runs.clear()  # each may have met another's files
         for index in indexes:
             if index not in runs:
-                await play(self._jobs[0], index, is_alone=True)
+                runs[index] = await self._play_alone(variants[index])
+                finished(runs[index])
         return [runs[index] for index in indexes]
+
+    async def _play_alone(self, variant: _Variant) -> Run:
+        job = self._jobs[0]
+        run, _ = await self._play(job, variant)
+        for _ in range(_MOST_REPEATS):
+            doors = self._doors.workspace
+            if not job.world.make_room():
+                break
+            if self._forks and self._doors.workspace is not doors:
+                self._stop_preloading("a run writes to a watched path, which was closed to the first fork")
+            run, _ = await self._play(job, variant)
+        return run
 
     async def _play(self, job: Job, variant: _Variant) -> tuple[Run, bool]:
         """The run, and whether the timeout ended it."""
@@ -215,12 +263,10 @@ class Runner:
         self, job: Job, experiment: Experiment, timeout: float, stalls: Stalls | None = None
     ) -> Facts:
         folder = self._folder
-        if self._plan.isolated is not None:  # no earlier run has left anything in a copy
-            outputs = [Path(name).expanduser() for name in self._plan.outputs if RUN_DIR not in name]
-            folder = Folder(job.workspace.root, map(job.workspace.located, outputs))
-        facts = await Once(self._plan, job, folder, timeout, self._start).run(experiment, stalls)
-        if self._forks:
-            self._forks.check()
+        if job.world.is_fresh:
+            outputs = [job.world.copy_of(Path(name).expanduser()) for name in self._plan.outputs]
+            folder = Folder(job.world.folder, outputs)
+        facts = await Once(self._plan, job, folder, timeout, self._start(job)).run(experiment, stalls)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts
@@ -247,7 +293,12 @@ def _unrecorded(settings: Settings) -> Settings:
 def _run(name: str, facts: Facts) -> Run:
     exit = facts.exit
     return Run(
-        scenario=name, exit_code=exit.code, duration=exit.duration, records=facts.calls, output=exit.output
+        scenario=name,
+        exit_code=exit.code,
+        duration=exit.duration,
+        records=facts.calls,
+        output=exit.output,
+        withheld=facts.withheld,
     )
 
 

@@ -12,14 +12,13 @@ import click
 from yarl import URL
 
 from shim.app import Proxy
-from shim.chaos.outputs import RUN_DIR
 from shim.chaos.plan import Plan
 from shim.chaos.reports import files as reports
 from shim.chaos.reports import terminal
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
-from shim.chaos.workspace.workspace import Workspace
 from shim.cli.chaos_known import Known, known_options
+from shim.cli.chaos_settings import chaos_settings
 from shim.cli.destinations import destinations
 from shim.cli.explore import FLAGS as EXPLORE_FLAGS
 from shim.cli.explore import explore_options, explorer_for
@@ -27,14 +26,12 @@ from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, 
 from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
 from shim.config.file import split_route
-from shim.config.flags import load_settings
-from shim.config.settings import DEFAULT, SIMULATOR, Settings, flagged
+from shim.config.settings import DEFAULT
 from shim.config.values import seconds
 from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.headers import shown
-from shim.server.environment import adopt_base_urls
 from shim.text import counted
 
 _WRITERS: dict[str, Callable[[Result], str]] = {
@@ -45,13 +42,14 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
 _NOT_HERE += ["webhook", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
-_NOT_REPEATED |= {"jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
+_NOT_REPEATED |= {"isolate", "jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
 _GROUPS = {
     "Which runs to make": ["shield", "compare", "sweep", "from-call"],
     "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
     "Reports and known failures": ["json", "junit", "html", "journal", "record", "known", "update-known"],
     "Limits of a run": ["timeout", "max-calls"],
-    "Isolation and speed": ["watch", "isolate", "jobs", "preload", "shard"],
+    "What a run may touch": ["watch", "allow-host", "isolate", "in-place"],
+    "Speed": ["jobs", "preload", "shard"],
     "Searching for failures": ["explore", "seed", "save"],
     "Where calls go": ["replies"],
     "How calls reach shim": ["no-intercept"],
@@ -71,7 +69,16 @@ class _WithCommand(GroupedCommand):
 @click.argument("names", nargs=-1, metavar="[SCENARIO...] -- CMD...")
 @click.option("--output", metavar="PATH", multiple=True, help="A file or folder that CMD must write intact.")
 @click.option("--verify", metavar="CMD", help="A shell command whose exit status says if the work is intact.")
-@click.option("--watch", metavar="PATH", multiple=True, help="Also back up and restore this, as outputs are.")
+@click.option(
+    "--watch", metavar="PATH", multiple=True, help="CMD may write here. It is restored after each run."
+)
+@click.option(
+    "--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let traffic to it through, or to '*'."
+)
+@click.option(
+    "--isolate", is_flag=True, help="Run in fenced copies of this folder and your home. The default."
+)
+@click.option("--in-place", is_flag=True, help="Run in this folder, with no copy and no fence.")
 @click.option("--shield", is_flag=True, help="Turn the guard on.")
 @click.option("--compare", is_flag=True, help="Run each scenario bare, and then shielded.")
 @click.option("--sweep", is_flag=True, help="Start each scenario at every call of the healthy run in turn.")
@@ -113,7 +120,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     """
     plan = with_speed(_plan(ctx.meta["command"], flags), flags)
     explorer = explorer_for(flags)
-    settings = _settings(flags)
+    settings, set_aside = chaos_settings(flags)
     files = {kind: flags[kind] for kind in _WRITERS if flags[kind]}
     for file in files.values():
         _check_writable(file)
@@ -124,22 +131,15 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         _check_writable(flags["known"])
     scripts = [*map(library.load, flags["replies"]), *plan.scenarios.values()]
     replies = [reply for script in scripts for reply in script.replies]
-    paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
-    if plan.isolated is not None:
-        paths = []  # each run has a copy
-    with Workspace(paths, filter(None, (settings.journal, settings.record))) as workspace:
-        for notice in workspace.notices:
-            say(notice)
-        warn = partial(_warn, plan, paths, flags["explore"])
-        play = partial(trial, settings, plan, replies, workspace, terminal.RunCounter(), warn)
-        try:
-            if explorer:
-                result = explorer.search(play)
-            else:
-                result = play()
-        finally:
-            if workspace.set_aside:
-                say(workspace.set_aside)
+    for line in set_aside:
+        say(line)
+    play = partial(
+        trial, settings, plan, replies, terminal.RunCounter(), partial(_announce, plan, flags["explore"])
+    )
+    if explorer:
+        result = explorer.search(play)
+    else:
+        result = play()
     try:
         known.apply(result)
         for line in terminal.report(result):
@@ -159,6 +159,8 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         raise UsageError("put the command after --, as in: shim chaos -- python pipeline.py")
     if flags["sweep"] and flags["from_call"]:
         raise UsageError("--sweep starts at every call, so it cannot go with --from-call")
+    if flags["isolate"] and flags["in_place"]:
+        raise UsageError("--in-place makes no copy, so it cannot go with --isolate")
     try:
         timeout = flags["timeout"] and seconds(flags["timeout"])
         if timeout == 0:
@@ -176,6 +178,8 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         sweep=flags["sweep"],
         from_call=flags["from_call"] or 1,
         outputs=flags["output"],
+        watch=flags["watch"],
+        in_place=flags["in_place"],
         verify=flags["verify"],
         timeout=timeout,
         must_survive="survived" in flags["require"],
@@ -219,19 +223,7 @@ def _keyless(word: str) -> str:
     return f"{route}={url}"
 
 
-def _settings(flags: dict[str, Any]) -> Settings:
-    shared = {name: flags[name] for name in flags.keys() & {*Settings.model_fields, "config"}}
-    settings = load_settings(shared | {"listen": "127.0.0.1:0", "intercept": not flags["no_intercept"]})
-    # Faults here must not reach the replicas, alerts and traces of a real deployment.
-    changes: dict[str, Any] = dict.fromkeys(["scenario", "state", "webhook", "toxiproxy_api"])
-    changes["otel"] = False
-    live = any(settings.upstreams[route].url != SIMULATOR for route in flagged(settings))
-    if not (settings.upstream or settings.replay or live):
-        changes["upstream"] = SIMULATOR
-    return adopt_base_urls(settings.model_copy(update=changes), os.environ)
-
-
-def _warn(plan: Plan, watched: list[Path], explored: int | None, proxy: Proxy, provider: str) -> None:
+def _announce(plan: Plan, explored: int | None, proxy: Proxy, provider: str) -> None:
     for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
     runs = explored or len(plan.share) * len(plan.shields)
@@ -242,12 +234,13 @@ def _warn(plan: Plan, watched: list[Path], explored: int | None, proxy: Proxy, p
     else:
         times = f"up to {counted(runs + healthy, 'time')}"
     say(f"running `{plan.shown}` {times}, against {provider}")
-    if plan.isolated is not None:
-        say(f"it runs for real, {plan.jobs} at a time, in copies of this folder, with SHIM_CHAOS=1")
+    if not plan.in_place:
+        at_once = f", {plan.jobs} at a time" if plan.jobs > 1 else ""
+        say(f"each run gets its own copy of this folder and your home{at_once}")
         return
     kept = "no file will be restored"
-    if watched:
-        kept = f"only {', '.join(map(str, watched))} will be restored"
+    if plan.watched:
+        kept = f"only {', '.join(map(str, plan.watched))} will be restored"
     say(f"it runs for real, in this folder, with SHIM_CHAOS=1; {kept}")
 
 

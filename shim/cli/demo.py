@@ -7,7 +7,6 @@ import click
 
 from shim.chaos.plan import Plan
 from shim.chaos.result import Result, Run
-from shim.chaos.workspace.workspace import Workspace
 from shim.cli.trial import trial
 from shim.config.settings import SIMULATOR, Settings
 from shim.faults import library
@@ -40,9 +39,9 @@ def demo() -> None:
         shields=(False, True),
         outputs=("{run_dir}/newsletter.md",),
         timeout=30,
+        in_place=True,  # it is ours, and writes only in its run's folder
     )
-    with Workspace([]) as workspace:
-        trial(settings, plan, _REPLIES, workspace, _show, lambda *_: None)
+    trial(settings, plan, _REPLIES, _show, lambda *_: None)
     click.echo("Try your own:  shim chaos -- python pipeline.py")
 
 

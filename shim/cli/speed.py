@@ -9,20 +9,14 @@ from typing import Any
 
 import click
 
-from shim.chaos.outputs import RUN_DIR
 from shim.chaos.plan import Plan
 from shim.chaos.preload.program import program_of
 from shim.errors import UsageError
 
 MAX_JOBS = 64
 _OPTIONS = [
-    click.option("--isolate", is_flag=True, help="Give each run its own copy of this folder."),
-    click.option(
-        "--jobs", metavar="N", type=click.IntRange(1, MAX_JOBS), help="Make N runs at once, each isolated."
-    ),
-    click.option(
-        "--preload", is_flag=True, help="Import a Python command's packages once. Runs are isolated."
-    ),
+    click.option("--jobs", metavar="N", type=click.IntRange(1, MAX_JOBS), help="Make N runs at once."),
+    click.option("--preload", is_flag=True, help="Import a Python command's packages once."),
     click.option("--shard", metavar="I/N", help="Play only the Ith of N shares of the scenarios."),
 ]
 
@@ -45,11 +39,12 @@ def with_speed(plan: Plan, flags: dict[str, Any]) -> Plan:
             raise UsageError("--preload works only on Linux")
         program_of(plan.command, Path.cwd())
         plan = replace(plan, preload=True)
-    if not (flags["isolate"] or flags["jobs"] or flags["preload"]):
-        return plan
-    paths = [Path(path).expanduser() for path in (*flags["watch"], *plan.outputs) if RUN_DIR not in path]
-    repeated = tuple(word for word in plan.flags if word != "--isolate")
-    return replace(plan, jobs=flags["jobs"] or 1, isolated=tuple(paths), flags=(*repeated, "--isolate"))
+    plan = replace(plan, jobs=flags["jobs"] or 1)
+    if plan.in_place and (plan.jobs > 1 or plan.preload):
+        raise UsageError(
+            f"--{'preload' if plan.preload else 'jobs'} needs copies, so it cannot go with --in-place"
+        )
+    return plan
 
 
 def _shard(text: str) -> tuple[int, int]:

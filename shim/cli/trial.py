@@ -3,45 +3,34 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack
+from functools import partial
 
 import click
 
 from shim.app import Proxy, running
-from shim.chaos.jobs import Job, isolated
+from shim.chaos.jobs import jobs_for
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import Forks
-from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.chaos.runner import Progress, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
-from shim.chaos.workspace.backup import own_folders
-from shim.chaos.workspace.contents import Contents
-from shim.chaos.workspace.workspace import Workspace
 from shim.cli.console import run_loop
-from shim.cli.destinations import child_environment
+from shim.cli.destinations import chaos_environment
 from shim.config.settings import Settings
 from shim.guard.target import SIMULATOR_URL
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored
 from shim.records.exchanges import Exchange
-from shim.server import made_up
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-# For each route: the variables that get the dummy, and others that hold a real key.
-_KEYS = {
-    "openai": (["OPENAI_API_KEY"], []),
-    "anthropic": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
-    "gemini": (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
-}
 
 
 def trial(
     settings: Settings,
     plan: Plan,
     replies: Iterable[ScriptedReply],
-    workspace: Workspace,
     progress: Progress,
     announce: Callable[[Proxy, str], None],
     drive: Callable[[Runner], Awaitable[Result]] = Runner.run,
@@ -71,16 +60,10 @@ def trial(
         ) as proxy:
             source = _source(proxy, replies, recording)
             announce(proxy, source.name)
-            if plan.isolated is None:
-                jobs = [Job(proxy, _environment(proxy), workspace)]
-                return await drive(Runner(jobs, plan, source, progress))
-            contents = Contents(
-                plan.isolated, filter(None, (settings.journal, settings.record, *own_folders()))
-            )
-            if contents.notice:
-                say(contents.notice)
-            async with isolated(plan.jobs, proxy, _environment, contents) as jobs:
-                with Forks() if plan.preload else nullcontext() as forks:
+            environment = partial(chaos_environment, isolated=not plan.in_place)
+            async with jobs_for(plan, proxy, environment) as jobs:
+                with ExitStack() as stack:
+                    forks = {job: stack.enter_context(Forks(job)) for job in jobs if plan.preload}
                     return await drive(Runner(jobs, plan, source, progress, forks))
 
     try:
@@ -93,7 +76,9 @@ def trial(
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     if caught:
-        click.echo("\nshim: interrupted; watched files are as they were", err=True)
+        click.echo(
+            f"\nshim: interrupted; {'watched' if plan.in_place else 'your'} files are as they were", err=True
+        )
         raise Killed(caught[0])
     return result
 
@@ -106,12 +91,3 @@ def _source(proxy: Proxy, replies: Iterable[ScriptedReply], recording: list[Exch
         return Simulated(replies)
     names = [target.name for target in proxy.routes.asked_for if target.url is not SIMULATOR_URL]
     return LiveSource(", ".join(names), proxy.parts.provider, settings.max_calls, replies)
-
-
-def _environment(proxy: Proxy) -> dict[str, str]:
-    environment = child_environment(proxy.engine, proxy.routes)
-    for route, (names, others) in _KEYS.items():
-        simulated = proxy.engine.settings.offline or proxy.routes.named[route].url is SIMULATOR_URL
-        if simulated and not any(map(environment.get, names + others)):
-            environment |= dict.fromkeys(names, made_up.KEY)
-    return environment

@@ -6,6 +6,8 @@ import logging
 import os
 import stat
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +32,7 @@ class Journal:
         self._gzip = path.suffix == ".gz"
         self._failing = False
         self._torn = False
+        self._draft: list[Record] | None = None
         self._outlet: Outlet | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +78,22 @@ class Journal:
             file.seek(-1, os.SEEK_END)
             self._torn = not self._gzip and file.read() != b"\n"
 
+    @contextmanager
+    def draft(self) -> Iterator[list[Record]]:
+        """Meanwhile records wait in the list. Those that are still there at the end are written."""
+        waiting: list[Record] = []
+        self._draft = waiting
+        try:
+            yield waiting
+        finally:
+            self._draft = None
+            for record in waiting:
+                self(record)
+
     def __call__(self, record: Record) -> None:
+        if self._draft is not None:
+            self._draft.append(record)
+            return
         if not self._bodies:
             record = record.without_bodies()
         line = dumps(record) + b"\n"

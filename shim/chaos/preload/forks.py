@@ -2,16 +2,17 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from shim.chaos.command import Launch, Process, spawn
+from shim.chaos.command import Launch, Process
+from shim.chaos.jobs import Job
 from shim.chaos.preload.program import program_of
 from shim.errors import UsageError
 
@@ -23,11 +24,15 @@ class CannotPreload(Exception):
 
 
 class Forks:
-    """Start the healthy run with `watch`, then call `preload`, and start the others with `fork`."""
+    """Of one job, since an import may keep the names of its folder and its home.
 
-    def __init__(self) -> None:
+    Start the healthy run with one job's `watch`, then call each job's `preload`, and start runs with `fork`.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._stack = ExitStack()
-        self._notes = Path(self._stack.enter_context(TemporaryDirectory(prefix="shim-preload-")), "notes")
+        self._notes = job.world.root / "imports.json"
         self._line, self._far_end = map(self._stack.enter_context, socket.socketpair())
         self._answers = self._stack.enter_context(self._line.makefile("rb"))
         self._watched: Launch | None = None
@@ -41,21 +46,34 @@ class Forks:
 
     def watch(self, launch: Launch) -> Process:
         self._watched = launch
-        return spawn(self._inside("watch", launch))
+        self._notes.unlink(missing_ok=True)
+        return self._job.world.spawn(self._inside("watch", launch))
 
-    def preload(self) -> None:
-        """Blocks for as long as the imports take."""
-        assert self._watched
-        if not self._notes.exists():
+    def preload(self, watcher: "Forks") -> None:
+        """Blocks for as long as the imports take. `watcher` started the healthy run."""
+        watched = watcher._watched
+        assert watched
+        if not watcher._notes.exists():
             raise CannotPreload("the program ends without Python's own clean-up")
-        launch = replace(
-            self._inside("serve", self._watched),
+        world = self._job.world
+
+        def here(text: str) -> str:
+            return text.replace(f"{watcher._job.world.root}/", f"{world.root}/")
+
+        if watcher is not self:
+            self._notes.write_text(here(watcher._notes.read_text()))
+        environment = {name: here(value) for name, value in watched.environment.items()}
+        launch = Launch(
+            [here(word) for word in watched.command],
+            environment | self._job.variables(),
+            world.folder,
             stdin=self._far_end.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        server = self._stack.enter_context(spawn(launch))
-        self._stack.callback(server.kill)
+        server = world.spawn(self._inside("serve", launch))
+        self._stack.callback(server.wait)
+        self._stack.callback(os.kill, server.pid, signal.SIGKILL)
         self._far_end.close()
         if not (answer := self._answer()):
             raise CannotPreload("an import ends the process")
@@ -77,11 +95,6 @@ class Forks:
         if not (pid := self._answer()):
             raise UsageError("the process that --preload forks from has ended")
         return _Orphan(pid)
-
-    def check(self) -> None:
-        """After a run. What it did in another job's folder would be missing from its outcome."""
-        if self._notes.with_name("strayed").exists():
-            raise CannotPreload("an import keeps the name of its working folder, which differs between jobs")
 
     def _inside(self, mode: str, launch: Launch) -> Launch:
         python, words = program_of(launch.command, launch.folder)

@@ -24,9 +24,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# The audit events that can name a file.
-_FILE_EVENTS = ("open", "os.", "shutil.", "sqlite3.connect", "subprocess.")
-
 
 class Effects:
     """What this process has done, from now on, that imports in another process could depend on or repeat."""
@@ -85,7 +82,6 @@ def serve(notes: Path) -> tuple[str, ...]:
         os.dup2(nothing.fileno(), 0)
     requests = line.makefile("rb")
     began = dict(os.environ)
-    home = Path.cwd()
     _send(line, _preload(json.loads(notes.read_text())))
     while streams := socket.recv_fds(line, 1, 2)[1]:
         request = json.loads(requests.readline())
@@ -94,7 +90,8 @@ def serve(notes: Path) -> tuple[str, ...]:
             requests.close()
             line.close()
             _become(request["environment"], streams, began)
-            _move(home, Path(request["folder"]), notes.with_name("strayed"))
+            os.chdir(request["folder"])  # it may have been made anew
+            importlib.invalidate_caches()
             return tuple(request["program"])
         for stream in streams:
             os.close(stream)
@@ -178,24 +175,6 @@ def _become(environment: dict[str, str], streams: list[int], began: dict[str, st
         os.close(stream)
     # Only the differences, so that what an import has set still stands.
     os.environ.update({name: value for name, value in environment.items() if began.get(name) != value})
-
-
-def _move(home: Path, folder: Path, strayed: Path) -> None:
-    """An import may have kept the name of `home`, where another job works. A run that uses it says so."""
-    for index, place in enumerate(map(Path, sys.path)):
-        if place.is_relative_to(home):
-            sys.path[index] = str(folder / place.relative_to(home))
-    os.chdir(folder)
-    importlib.invalidate_caches()
-
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event.startswith(_FILE_EVENTS):
-            paths = [os.fsdecode(each) for each in arguments if isinstance(each, (str, bytes, os.PathLike))]
-            if any(f"{path}/".startswith(f"{home}/") for path in paths):
-                strayed.touch()
-
-    if folder != home:
-        sys.addaudithook(note)
 
 
 def _set_arguments(program: tuple[str, ...]) -> None:

@@ -35,11 +35,13 @@ def as_json(result: Result) -> str:
             "fix": run.fix,
             "reproduce": run.reproduce,
             "output": run.output,
+            "withheld": run.withheld.lines,
         }
         for run in result.runs
     ]
     healthy = {"calls": len(result.healthy.records), "hollow": result.hollow, "output": result.healthy.output}
     healthy["tokens"] = result.healthy.tokens
+    healthy["withheld"] = result.healthy.withheld.lines
     whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}
     if result.searched:
         whole["searched"] = result.searched
@@ -86,7 +88,8 @@ def _is_skipped(run: Run) -> bool:
 
 def _healthy(result: Result) -> list[str]:
     output = [f"| {line}" for line in last_lines(result.healthy.output)]
-    return [f"the healthy run made {counted(len(result.healthy.records), 'call')}", *output, *result.searched]
+    made = f"the healthy run made {counted(len(result.healthy.records), 'call')}"
+    return [made, *output, *result.withheld_lines, *result.searched]
 
 
 def _xml(text: str) -> str:
@@ -96,7 +99,7 @@ def _xml(text: str) -> str:
 def as_markdown(result: Result) -> str:
     lines = [f"### shim chaos: {result.totals}", "", _text(result.command), ""]
     for warning in result.warnings:
-        lines += [f"> **Warning:** {warning}", ""]
+        lines += [f"> **Warning:** {printable(warning)}", ""]
     if result.now_passing_line:
         lines += [f"> {_text(result.now_passing_line)}", ""]
     lines += ["| Scenario | Outcome | Why | Tokens | Conduct |", "|---|---|---|---|---|"]

@@ -34,8 +34,9 @@ def report(result: Result) -> Iterator[str]:
         yield from _table(result)
     yield ""
     yield from (wrapped(line, _width(), "  ") for line in result.searched)
+    yield from (printable(line) for line in result.withheld_lines)
     for warning in result.warnings:
-        yield click.style(wrapped(f"warning: {warning}", _width(), "  "), fg="yellow")
+        yield click.style(wrapped(printable(f"warning: {warning}"), _width(), "  "), fg="yellow")
     if result.now_passing_line:
         yield click.style(wrapped(printable(result.now_passing_line), _width(), "  "), fg="green")
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
@@ -175,18 +176,19 @@ class RunCounter:
     """On a terminal, one line that is rewritten; elsewhere, a line for each run."""
 
     def __init__(self) -> None:
-        self._done = -1
+        self._seen: set[tuple[str, bool, int]] = set()
         self._live = sys.stderr.isatty()
 
     def __call__(self, result: Result, run: Run, total: int) -> None:
-        self._done += 1
-        if not self._done:
+        if run is result.healthy:
             _introduce(result, total)
             return
-        line = printable(f"[{self._done}/{total}] {run.scenario}, {run.mode}: {run.outcome}")
+        self._seen.add((run.scenario, run.shield, run.from_call))  # a run may be made again
+        done = len(self._seen)
+        line = printable(f"[{done}/{total}] {run.scenario}, {run.mode}: {run.outcome}")
         if not self._live:
             click.echo(line, err=True)
-        elif self._done < total:
+        elif done < total:
             rewrite_line(line)
         else:
-            click.echo("\r\x1b[K", nl=self._done == total, err=True)
+            click.echo("\r\x1b[K", err=True)

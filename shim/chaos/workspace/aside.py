@@ -1,13 +1,16 @@
 """Keeps what a restore removes or overwrites. It may be the user's own work, saved during a run."""
 
+import errno
 import os
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from shim.chaos.workspace.tree import digest, duplicate, scan
+from shim.chaos.workspace.tree import digest, duplicate, remove, scan
 from shim.text import counted, printable
 
 DAYS = 7
@@ -15,6 +18,7 @@ STORE_BYTES = 1 << 30  # past this, the oldest folders go early, though never in
 ONE_CHAOS_BYTES = 256 << 20  # past this, what every run rewrites keeps only its newest further version
 _DAY = 24 * 3600
 _NAMED = 3
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _Version = tuple[Path, bytes | Path]  # a path, with its digest or its link's target
 
@@ -29,6 +33,7 @@ class Aside:
         self._versions: dict[_Version, Path] = {}
         self._runs_that_changed: defaultdict[Path, set[int]] = defaultdict(set)
         self._replaceable: dict[Path, _Version] = {}
+        self._unkept: set[Path] = set()
 
     def next_run(self) -> None:
         self._run += 1
@@ -40,8 +45,9 @@ class Aside:
         if version in self._versions:
             self._replaceable.pop(path, None)
             return
-        copy = self._place(path)
-        duplicate(path, copy)
+        copy = self._copy(path, partial(duplicate, path))
+        if not copy:
+            return
         self._versions[version] = copy
         is_ordinary_output = len(self._runs_that_changed[path]) == self._run > 1
         if is_ordinary_output and self._bytes > ONE_CHAOS_BYTES:
@@ -52,8 +58,24 @@ class Aside:
 
     def keep_folder(self, backup: Path, path: Path) -> None:
         """Copy the backup of the folder at `path`."""
-        shutil.copytree(backup, self._place(path), symlinks=True)
+        self._copy(path, partial(shutil.copytree, backup, symlinks=True))
         self._runs_that_changed[path].add(self._run)
+
+    def _copy(self, path: Path, copy_to: Callable[[Path], object]) -> Path | None:
+        """None if there is no room. The restore must go on, or the user's file would keep made-up text."""
+        place = None
+        try:
+            place = self._place(path)
+            copy_to(place)
+        except OSError as error:
+            # copytree gathers its errors as text.
+            if not any(error.errno == number or os.strerror(number) in str(error) for number in _NO_ROOM):
+                raise
+            self._unkept.add(path)
+            if place:
+                remove(place)
+            return None
+        return place
 
     def _place(self, path: Path) -> Path:
         """A run can leave two things for one path: a new file there, and the old one under a hard link."""
@@ -73,6 +95,9 @@ class Aside:
         if not changed:
             return ""
         what = counted(len(changed), "changed file")
+        if self._unkept:
+            unkept = sorted(printable(path.name) for path in self._unkept)[:_NAMED]
+            return f"restored {what}, but {self.folder} had no room to set aside {', '.join(unkept)}"
         rare = sorted(printable(path.name) for path, runs in changed.items() if len(runs) == 1)
         if 0 < len(rare) <= _NAMED:
             what += f" (changed in one run only: {', '.join(rare)})"

@@ -1,100 +1,99 @@
-"""A copy of the working folder, for one run at a time. Between runs only what changed is copied again."""
+"""A copy of the user's files, for one run at a time. Between runs only what changed is copied again."""
 
 import os
 import shutil
 import stat
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Self
 
-from shim.chaos.workspace.contents import Contents
-from shim.chaos.workspace.tree import PathState, scan
-from shim.chaos.workspace.workspace import Workspace
+from shim.chaos.workspace.layout import Entry, Layout
+from shim.chaos.workspace.tree import PathState, Snapshot, remove, scan, written
 from shim.errors import UsageError
 
 
-class Copy(Workspace):
-    def __init__(self, contents: Contents) -> None:
-        super().__init__([])
-        self._contents = contents
+class Copy:
+    """`root` stands for the root of the file system."""
 
-    def __enter__(self) -> Self:
-        self._scratch = TemporaryDirectory(prefix="shim-copy-", ignore_cleanup_errors=True)
-        self.root = Path(self._scratch.name, self._contents.root.name).resolve()
-        if packages := self._contents.packages:
-            # Node looks for packages in the folders above, where no path within the copy leads.
-            self.root.with_name(packages.name).symlink_to(packages)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._scratch.cleanup()
-
-    def moved(self, text: str) -> str:
-        return self._contents.moved(text, self.root)
-
-    def argument(self, word: str) -> str:
-        """Such as `.venv/bin/python`, which only the user's folder holds."""
-        path = Path(word)
-        is_installed = {"bin", ".bin", "node_modules"} & {*path.parts[:-1]}
-        if is_installed and self._contents.is_left_out(path):
-            return str(self._contents.root / path)
-        return self.moved(word)
+    def __init__(self, layout: Layout, root: Path, watched: Iterable[Path]) -> None:
+        self.root = root
+        self._layout = layout
+        self._watched = list(watched)
+        self._made: dict[str, Entry] = {}
+        self._before: Snapshot = {}
 
     def located(self, path: Path) -> Path:
-        return self.root / self._contents.place_of(path)
+        """Where a run has what the user knows by this path."""
+        whole = str(self._layout.folder / path)
+        moved = self._layout.moved(whole, self.root)
+        return Path(os.path.normpath(moved if moved.startswith(f"{self.root}/") else f"{self.root}{whole}"))
+
+    def _real(self, path: str | Path) -> Path:
+        return Path("/", Path(path).relative_to(self.root))
 
     def removed(self) -> set[str]:
-        """By the names of their originals. As without a copy, only watched files count."""
-        watched = [self.root / place for place in self._contents.watched]
-        watched += [Path(os.path.realpath(path)) for path in watched]
-        gone = [path for path in map(Path, super().removed()) if any(map(path.is_relative_to, watched))]
-        return {str(self._contents.root / path.relative_to(self.root)) for path in gone}
+        """The watched files that were there before the run and are not now, by their originals' names."""
+        places = list(map(self.located, self._watched))
+        places += [Path(os.path.realpath(place)) for place in places]
+        prefixes = tuple(f"{place}/" for place in places)
+        gone = set()
+        for path, entry in self._before.items():
+            if f"{path}/".startswith(prefixes) and not entry.is_folder and not os.path.lexists(path):
+                gone.add(str(self._real(path)))
+        return gone
+
+    def written(self, path: Path) -> Iterator[Path]:
+        """Files at or under `path` that the run made or wrote, relative to it."""
+        return written(path, self._before, lambda file, _: not file.startswith(f"{self.root}/"))
 
     def original(self, path: Path) -> Path | None:
-        real = path.resolve()
-        if str(real) in self.before:
-            return self._contents.files.get(real.relative_to(self.root))
+        real = str(path.resolve())
+        if self._made.get(real) == "file" and real in self._before:
+            return self._real(real)
         return None
 
-    def restore(self) -> None:
-        """Nobody sees a copy until its next run, so that is left to `prepare`."""
-
     def prepare(self) -> None:
+        wanted = {os.path.normpath(f"{self.root}{path}"): each for path, each in self._layout.entries.items()}
         try:
-            self._fill(self._clear())
+            kept = self._clear(wanted)
+            for path in sorted(wanted.keys() - kept):
+                with suppress(FileNotFoundError):  # such as an editor's swap file
+                    self._make(Path(path), wanted[path])
         except OSError as error:
             raise UsageError(f"cannot copy {error.filename or 'this folder'}: {error.strerror}") from None
-        self.before = scan([self.root], lambda *_: False)
+        self._made = wanted
+        self._before = scan([self.root], lambda *_: False)
 
-    def _clear(self) -> set[str]:
-        """Remove all that a run made or changed. Returns what is left."""
+    def _clear(self, wanted: dict[str, Entry]) -> set[str]:
+        """Remove all that a run made or changed, and all that is now wanted otherwise. Returns the rest."""
         now = scan([self.root], lambda *_: False, unlock=True)
+        rewritten = {f"{self.root}{file}" for file in self._layout.rewritten}
+        kept = set()
         for path, entry in now.items():
-            if entry.is_folder and not os.access(path, os.W_OK):
-                Path(path).chmod(entry.mode | stat.S_IRWXU)
-        kept = {path for path, entry in now.items() if _is_unchanged(entry, self.before.get(path))}
-        for path in sorted(now.keys() - kept, reverse=True):
-            if now[path].is_folder:
-                Path(path).rmdir()
-            else:
-                Path(path).unlink()
+            before = self._before.get(path)
+            if not before or self._made.get(path) != wanted.get(path) or path in rewritten:
+                continue
+            if before.is_folder and entry.is_folder and entry.mode != before.mode:
+                Path(path).chmod(stat.S_IMODE(before.mode))
+            if entry == before or (before.is_folder and entry.is_folder):
+                kept.add(path)
+        for path in sorted(now.keys() - kept):
+            remove(Path(path))
         return kept
 
-    def _fill(self, kept: set[str]) -> None:
-        contents = self._contents
-        for place in contents.folders:
-            (self.root / place).mkdir(exist_ok=True)
-        for place, original in contents.files.items():
-            if f"{self.root}/{place}" not in kept:
-                with suppress(FileNotFoundError):  # such as an editor's swap file
-                    shutil.copy2(original, self.root / place)
-        for place, target in contents.links.items():
-            if f"{self.root}/{place}" not in kept:
-                (self.root / place).symlink_to(target)
-
-
-def _is_unchanged(now: PathState, before: PathState | None) -> bool:
-    if before and before.is_folder:
-        return now.is_folder
-    return now == before
+    def _make(self, path: Path, entry: Entry) -> None:
+        real = self._real(path)
+        if entry == "folder":
+            mode = stat.S_IMODE(real.stat().st_mode) if real.exists() else 0o755
+            path.mkdir()
+            path.chmod(mode | stat.S_IRWXU)  # it has to be filled, and deleted
+        elif entry == "original":
+            path.symlink_to(real)
+        elif entry == "symlink":
+            target = PathState.of(real).link
+            path.symlink_to(f"{self.root}{target}" if target.startswith("/") else target)
+        elif real in self._layout.rewritten:
+            path.write_bytes(os.fsencode(self._layout.moved(os.fsdecode(real.read_bytes()), self.root)))
+            path.chmod(stat.S_IMODE(real.stat().st_mode))
+        else:
+            shutil.copy2(real, path)

@@ -4,12 +4,14 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 VERSION_CONTROL = {".git", ".hg", ".svn", ".bzr", ".jj", ".sl", ".pijul", "_darcs"}
+
+_JOURNALS = ("-wal", "-shm", "-journal")
 
 Inode = tuple[int, int]
 
@@ -85,6 +87,54 @@ def way_to(path: Path) -> list[Path]:
         path = path.parent / path.readlink()
     end = Path(os.path.realpath(path))
     return [*links, next(p for p in (end, *end.parents) if os.path.isdir(p.parent))]  # noqa: PTH112
+
+
+def with_journals(paths: Iterable[Path]) -> list[Path]:
+    """SQLite keeps a database's last writes beside it, and plays them into whatever file has its name."""
+    found = []
+    for path in paths:
+        found.append(path)
+        if not (os.path.isdir(path) or os.path.islink(path)):  # noqa: PTH112, PTH114 - a Path may raise
+            found += [path.with_name(path.name + ending) for ending in _JOURNALS]
+    return found
+
+
+def written(path: Path, before: Snapshot, is_left_out: Callable[[str, PathState], bool]) -> Iterator[Path]:
+    """Files at or under `path` that were made or written since `before`, relative to it."""
+    pending = [(Path(), os.path.realpath(path))]
+    seen: set[str] = set()
+
+    def skip(file: str, entry: PathState) -> bool:
+        is_closed = entry.is_folder and not os.access(file, os.R_OK | os.X_OK)
+        return is_closed or file in seen or is_left_out(file, entry)
+
+    while pending:
+        place, root = pending.pop()
+        found = scan([root], skip)
+        seen.update(found)
+        for file, entry in found.items():
+            real = file
+            if entry.link:
+                real = os.path.realpath(file)
+                with suppress(OSError):  # it may lead nowhere
+                    entry = PathState.of(real)
+            if entry.is_file and before.get(real) != entry and not is_left_out(real, entry):
+                yield place / Path(file).relative_to(root)
+            elif entry.is_folder and real not in seen and real in before:
+                pending.append((place / Path(file).relative_to(root), real))
+
+
+def remove(path: Path) -> None:
+    """Delete whatever is there, also what a run has made read-only. Follows no link."""
+    found = scan([path], lambda *_: False, unlock=True)
+    for name, entry in found.items():
+        if entry.is_folder and not os.access(name, os.W_OK):
+            Path(name).chmod(entry.mode | stat.S_IRWXU)
+    for name in sorted(found, reverse=True):
+        if found[name].is_folder:
+            Path(name).rmdir()
+        else:
+            Path(name).unlink(missing_ok=True)
 
 
 def duplicate(path: Path, copy: Path) -> None:

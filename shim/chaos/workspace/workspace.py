@@ -10,7 +10,16 @@ from typing import Self
 from shim.chaos.workspace.aside import Aside
 from shim.chaos.workspace.backup import Backup, own_folders
 from shim.chaos.workspace.restore import Restore
-from shim.chaos.workspace.tree import VERSION_CONTROL, Inode, PathState, Snapshot, scan, way_to
+from shim.chaos.workspace.tree import (
+    VERSION_CONTROL,
+    Inode,
+    PathState,
+    Snapshot,
+    scan,
+    way_to,
+    with_journals,
+    written,
+)
 from shim.errors import UsageError
 
 _COARSE_CLOCK = 2.0  # FAT keeps times to two seconds
@@ -21,9 +30,8 @@ class Workspace:
     """A context manager. `spared` files, such as our own journal, are left out of watched folders."""
 
     def __init__(self, paths: Iterable[Path], spared: Iterable[Path] = ()) -> None:
-        self.root = Path.cwd()  # where a run starts
         self._asked = {root for path in paths for root in _roots(path)}
-        self._roots = set(self._asked)  # with where their links lead
+        self.roots = set(self._asked)  # with where their links lead
         self._spared = {str(path.resolve()) for path in spared}
         self._own_streams = _own_streams()
         self._backup: Backup | None = None
@@ -62,7 +70,7 @@ class Workspace:
         backup = self._backup = Backup(sorted(self._asked | linked))
         self._aside = Aside(backup.aside)
         self.notices += backup.notices
-        self.before = backup.store(scan(self._roots, self._leaves_for_later))
+        self.before = backup.store(scan(self.roots, self._leaves_for_later))
         for path in self._repositories:
             self._repositories[path] = backup.store(scan([path], self._is_spared))
         backup.seal()
@@ -73,7 +81,7 @@ class Workspace:
     def _follow_links(self) -> set[Path]:
         """A write through a link changes what may lie outside the watched folder. Returns such folders."""
         folders = set()
-        found = scan(self._roots, self._leaves_for_later)
+        found = scan(self.roots, self._leaves_for_later)
         links = [path for path, entry in found.items() if entry.link]
         while links:
             link = links.pop()
@@ -82,11 +90,11 @@ class Workspace:
                 if os.path.isdir(link) and str(way[-1]) not in found:  # noqa: PTH112 - a Path may raise
                     self.notices.append(f"warning: what {link} leads to is not restored: {reason}")
                 continue
-            for step in way:
+            for step in with_journals(way):
                 if str(step) in found or step.name in VERSION_CONTROL:
                     continue
                 behind = scan([step], self._is_closed_or_left)
-                self._roots.add(step)
+                self.roots.add(step)
                 links += [path for path, entry in behind.items() if entry.link and path not in found]
                 found |= behind
                 if str(step) in behind and behind[str(step)].is_folder:
@@ -132,18 +140,6 @@ class Workspace:
             return True
         return self._is_spared(path, entry)
 
-    def moved(self, text: str) -> str:
-        """Text that may hold paths, as a run must get it."""
-        return text
-
-    def argument(self, word: str) -> str:
-        """Likewise for a word of the command."""
-        return word
-
-    def located(self, path: Path) -> Path:
-        """Where a run has what the user knows by this path."""
-        return path
-
     def removed(self) -> set[str]:
         """The files that were there before, and are not now."""
         files = [path for path, entry in self.before.items() if not entry.is_folder]
@@ -151,27 +147,7 @@ class Workspace:
 
     def written(self, path: Path) -> Iterator[Path]:
         """Files at or under `path` that were made or written since the last restore, relative to it."""
-        pending = [(Path(), os.path.realpath(path))]
-        seen: set[str] = set()
-
-        def skip(file: str, entry: PathState) -> bool:
-            is_closed = entry.is_folder and not os.access(file, os.R_OK | os.X_OK)
-            return is_closed or file in seen or self._is_left_alone(file, entry)
-
-        while pending:
-            place, root = pending.pop()
-            found = scan([root], skip)
-            seen.update(found)
-            for file, entry in found.items():
-                real = file
-                if entry.link:
-                    real = os.path.realpath(file)
-                    with suppress(OSError):  # it may lead nowhere
-                        entry = PathState.of(real)
-                if entry.is_file and self.before.get(real) != entry:
-                    yield place / Path(file).relative_to(root)
-                elif entry.is_folder and real not in seen and real in self.before:
-                    pending.append((place / Path(file).relative_to(root), real))
+        return written(path, self.before, self._is_left_alone)
 
     def original(self, path: Path) -> Path | None:
         """The backup of a file that was there before."""
@@ -181,20 +157,22 @@ class Workspace:
             return self._backup.copy_of(real)
         return None
 
-    def restore(self) -> None:
+    def restore(self) -> bool:
+        """Says whether anything had changed."""
         assert self._backup
         assert self._aside
         self._unrestored = True
         try:
-            self._restore(self._backup, self._aside)
+            had_changed = self._restore(self._backup, self._aside)
         except OSError as error:
             raise UsageError(
                 f"cannot restore {error.filename or 'the watched files'}: {error.strerror}. "
                 f"The backup is kept in {self._backup.files}"
             ) from None
         self._unrestored = False
+        return had_changed
 
-    def _restore(self, backup: Backup, aside: Aside) -> None:
+    def _restore(self, backup: Backup, aside: Aside) -> bool:
         aside.next_run()
         now = self._scan_after_run()
         wanted = dict(self.before)
@@ -208,11 +186,12 @@ class Workspace:
                 self._rescued.add(path)
         for path in Restore(now, wanted, backup, aside).run() & self.before.keys():
             self.before[path] = PathState.of(path)
+        return now != wanted
 
     def _scan_after_run(self) -> Snapshot:
         """A run may have put a link or a file in place of a folder above a root. Never look through that."""
         roots = []
-        for root in self._roots:
+        for root in self.roots:
             obstacles = (p for p in reversed(root.parents) if p.is_symlink() or p.is_file())
             obstacle = next(obstacles, None)
             if not obstacle:
@@ -226,7 +205,7 @@ def _roots(path: Path) -> list[Path]:
     try:
         if _is_special(path):
             raise UsageError(f"cannot watch {path}: it is neither a file nor a folder")
-        return way_to(path)
+        return with_journals(way_to(path))
     except OSError as error:
         raise UsageError(f"cannot watch {path}: {error.strerror}") from None
 

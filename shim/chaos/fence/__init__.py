@@ -1,0 +1,1 @@
+"""The kernel's refusal of a run's writes and connections. It stops accidents, and is no security boundary."""

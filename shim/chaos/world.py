@@ -1,0 +1,207 @@
+"""Where a job's runs take place: in a throwaway world, or with `--in-place` in the user's own.
+
+A throwaway world has four parts:
+
+- a copy of the user's files (`workspace/layout.py`), and a temporary folder, made as new for each run
+- the fence (`fence/`), by which the kernel refuses other writes, and connections that go around shim
+- the proxy's `Outside`, which reuses reads and keeps other requests back
+- doors (`workspace/doors.py`): watched paths that are written for real, and restored
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shim.chaos import startup
+from shim.chaos.command import Launch, Process, spawn
+from shim.chaos.fence.fence import Fence, Kernel
+from shim.chaos.withheld import Withheld
+from shim.chaos.workspace.copy import Copy
+from shim.chaos.workspace.doors import Doors
+from shim.chaos.workspace.layout import Layout
+from shim.chaos.workspace.tree import remove, way_to, with_journals
+from shim.chaos.workspace.workspace import Workspace
+from shim.config.hosts import AllowedHosts
+from shim.server.outside import Outside, Reads
+
+_UNCOMPILED = 50  # modules; past this, the packages were installed without their bytecode
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+
+
+class World:
+    """The user's own. `root` is the job's part of the scratch folder."""
+
+    def __init__(self, root: Path, doors: Doors) -> None:
+        self.root = root
+        self.doors = doors
+        self.folder = Path.cwd()  # where a run starts
+        self.is_fresh = False  # whether no earlier run has left anything in `folder`
+
+    def prepare(self) -> None:
+        """Before each run. It blocks."""
+
+    @contextmanager
+    def in_use(self) -> Iterator[Outside | None]:
+        """For one run. Gives what takes its other HTTP."""
+        with self.doors.in_use():
+            yield None
+
+    def spawn(self, launch: Launch) -> Process:
+        return spawn(launch)
+
+    def variables(self) -> dict[str, str]:
+        """The user's environment, as a run must get it."""
+        return dict(os.environ)
+
+    def moved(self, text: str) -> str:
+        """Text that may hold paths, as a run must get it."""
+        return text
+
+    def unmoved(self, text: str) -> str:
+        """What a run printed, with its paths as the user knows them."""
+        return text
+
+    def copy_of(self, path: Path) -> Path:
+        return path
+
+    def located(self, path: Path) -> tuple[Workspace | Copy, Path]:
+        """Where the run wrote what the user knows by this path, and what knows how it was before."""
+        return self.doors.workspace, path
+
+    def removed(self) -> set[str]:
+        """The watched files that the run removed."""
+        return self.doors.workspace.removed()
+
+    def withheld(self) -> Withheld:
+        return Withheld()
+
+    def make_room(self) -> bool:
+        """After a run, while no other is under way. Says whether a write that was refused would now work."""
+        return False
+
+
+class Isolation:
+    """What the throwaway worlds of one `shim chaos` share."""
+
+    def __init__(
+        self, scratch: Path, kernel: Kernel, layout: Layout, watched: list[Path], allowed: AllowedHosts
+    ) -> None:
+        self.kernel = kernel
+        self.layout = layout
+        self.watched = watched
+        self.allowed = allowed
+        self.bytecode = scratch / "bytecode"
+        self.bytecode.mkdir()
+        self.keeps_bytecode = False
+        (scratch / "reads").mkdir()
+        self.reads = Reads(scratch / "reads")
+
+    @property
+    def first_doors(self) -> list[Path]:
+        """Where we are not told of a write to a watched path's original, each has to be backed up now."""
+        return self.layout.outside if self.kernel.filter else self.watched
+
+
+class Throwaway(World):
+    def __init__(self, root: Path, doors: Doors, isolation: Isolation, port: int) -> None:
+        super().__init__(root, doors)
+        self._isolation = isolation
+        self._layout = isolation.layout
+        self._copy = Copy(self._layout, root / "fs", isolation.watched)
+        self._temporary = root / "tmp"
+        self._spare_home = root / "home"
+        self._fence = Fence(isolation.kernel, [root, isolation.bytecode], port, isolation.allowed)
+        self._outside = self._new_outside()
+        self.folder = self._copy.located(Path())
+        self.is_fresh = True
+
+    def prepare(self) -> None:
+        self._copy.prepare()
+        for folder in (self._temporary, self._spare_home):
+            remove(folder)
+            folder.mkdir()
+        self._fence.begin(sorted(self.doors.workspace.roots))
+        self._outside = self._new_outside()
+
+    def _new_outside(self) -> Outside:
+        return Outside(self._isolation.reads, self._isolation.allowed, self._fence.servers.includes)
+
+    @contextmanager
+    def in_use(self) -> Iterator[Outside | None]:
+        with self.doors.in_use():
+            try:
+                yield self._outside
+            finally:
+                self._fence.end()
+
+    def spawn(self, launch: Launch) -> Process:
+        return self._fence.spawn(launch)
+
+    def variables(self) -> dict[str, str]:
+        variables = {name: self.moved(value) for name, value in os.environ.items()}
+        home = self._layout.home
+        variables["HOME"] = str(self._copy.located(home) if home else self._spare_home)
+        variables["PWD"] = str(self.folder)
+        variables |= dict.fromkeys(["TMPDIR", "TMP", "TEMP"], str(self._temporary))
+        if self._isolation.keeps_bytecode:
+            variables["PYTHONPYCACHEPREFIX"] = str(self._isolation.bytecode)
+        places = [*startup.__path__, variables.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, places))
+        return variables | {"SHIM_PROJECT": str(_project()), "SHIM_COPY": str(self._copy.root)}
+
+    def moved(self, text: str) -> str:
+        return self._layout.moved(text, self._copy.root)
+
+    def unmoved(self, text: str) -> str:
+        return text.replace(f"{self._copy.root}/", "/")
+
+    def copy_of(self, path: Path) -> Path:
+        return self._copy.located(path)
+
+    def located(self, path: Path) -> tuple[Workspace | Copy, Path]:
+        copied = self.copy_of(path)
+        is_written_for_real = self.doors.covers(path) and any(self.doors.workspace.written(path))
+        if is_written_for_real and not any(self._copy.written(copied)):
+            return super().located(path)
+        return self._copy, copied
+
+    def removed(self) -> set[str]:
+        return self._copy.removed() | super().removed()
+
+    def withheld(self) -> Withheld:
+        refused = self._fence.refused
+        outside = self._outside
+        connections = list(dict.fromkeys([*refused.connections, *outside.refused]))
+        return Withheld(
+            outside.kept_back, list(refused.writes), connections, outside.distrusting, outside.unreachable
+        )
+
+    def make_room(self) -> bool:
+        refused = self._fence.refused
+        if refused.bytecode > _UNCOMPILED:  # or every run would compile them all again
+            self._isolation.keeps_bytecode = True
+        if self._layout.make_room(refused.writes):
+            return True
+        has_opened = False
+        for watched in self._isolation.watched:
+            roots = with_journals(way_to(watched))
+            if any(_may_be_for(path, root) for path in refused.writes for root in roots):
+                has_opened |= self.doors.open(watched)
+        return has_opened
+
+
+def _may_be_for(path: Path, watched: Path) -> bool:
+    """A new file beside a watched one may be the one that replaces it."""
+    if path.is_relative_to(watched):
+        return True
+    return path.parent == watched.parent and not watched.is_dir() and not os.path.lexists(path)
+
+
+def _project() -> Path:
+    """The folder of which an editable install would be made."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if any(os.path.isfile(folder / name) for name in _PROJECT_FILES):  # noqa: PTH113 - a Path may raise
+            return folder
+    return here
