@@ -4,15 +4,18 @@ Each has a test in tests/mitm_addons/test_internals.py, so a release that change
 """
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mitmproxy import connection, ctx, http, options
 from mitmproxy.addons import core, next_layer, proxyserver, tlsconfig, upstream_auth
 from mitmproxy.certs import CertStore
 from mitmproxy.master import Master
-from mitmproxy.proxy import server
-from mitmproxy.proxy.mode_servers import ServerInstance
+from mitmproxy.proxy import layers, server
+from mitmproxy.proxy.layer import NextLayer as NextLayer
+from mitmproxy.proxy.layers.http import HTTPMode
+from mitmproxy.proxy.mode_servers import ProxyConnectionHandler, ServerInstance
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData as ServerConnectionHookData
 from yarl import URL
@@ -83,6 +86,19 @@ def upstream_proxy() -> URL | None:
     return proxy
 
 
+def read_as(undecided: NextLayer, protocol: Literal["tls", "http", "bytes"]) -> None:
+    """In the `next_layer` hook, say what a tunnel carries, whatever `allow_hosts` holds."""
+    context = undecided.context
+    if protocol == "tls":
+        secured = layers.ServerTLSLayer(context)
+        secured.child_layer = layers.ClientTLSLayer(context)
+        undecided.layer = secured
+    elif protocol == "http":
+        undecided.layer = layers.HttpLayer(context, HTTPMode.transparent)
+    else:
+        undecided.layer = layers.TCPLayer(context, ignore=True)
+
+
 def make_authority(folder: Path) -> None:
     """Write a new CA under the names that mitmproxy looks for in its `confdir`."""
     CertStore.from_store(folder, "mitmproxy", 2048)
@@ -113,6 +129,24 @@ class Portless:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await self._server.handle_stream(reader, writer)
+
+    async def serve_tunnel(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        address: tuple[str, int],
+        begins: Callable[[connection.Client], None],
+    ) -> None:
+        """Serve a connection whose CONNECT to `address` has been answered already."""
+        handler = ProxyConnectionHandler(
+            self._master, reader, writer, self._master.options, self._server.mode
+        )
+        context = handler.layer.context
+        context.server.address = address
+        handler.layer = layers.modes.TransparentProxy(context)
+        begins(context.client)
+        with self._server.manager.register_connection(context.client.id, handler):
+            await handler.handle_client()
 
     async def stop(self) -> None:
         await self._master.done()

@@ -12,12 +12,12 @@ from yarl import URL
 
 from shim.config.file import split_route
 from shim.config.flags import load_settings
-from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, NamedUpstream, Policy, Settings, flagged
+from shim.config.settings import BUILT_IN, DEFAULT, SIMULATOR, NamedUpstream, Policy, Rule, Settings, flagged
 from shim.errors import UsageError
 from shim.guard.target import same_origin
 from shim.server.environment import adopt_base_urls
 
-_WithFallback = TypeVar("_WithFallback", bound=Policy | NamedUpstream)
+_WithFallback = TypeVar("_WithFallback", Settings, Rule, NamedUpstream)
 _UNUSED_KEYS = ("journal", "record", "webhook", "state", "otel", "scenario", "toxiproxy_api")
 
 

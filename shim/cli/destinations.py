@@ -14,23 +14,27 @@ from shim.guard.addressing import joined
 from shim.guard.headers import shown
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
-from shim.server import made_up, services
+from shim.server import clouds, made_up, services
 from shim.server.engine import Engine
 from shim.server.environment import VARIABLES, base_urls, inherited_urls
 from shim.text import printable
 
 _KEYLESS = ", without the client's key"
+_CLOUD_HOSTS = {
+    "bedrock": (".amazonaws.com", ".api.aws"),
+    "anthropic-vertex": ("aiplatform.googleapis.com", ".rep.googleapis.com", "claude.googleapis.com"),
+}
+# For each base URL: the variables that get a made-up key, and others that hold a real one.
+_KEYS = {
+    "OPENAI_BASE_URL": (["OPENAI_API_KEY"], []),
+    "ANTHROPIC_BASE_URL": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
+    "GOOGLE_GEMINI_BASE_URL": (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
+}
 
 
 def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
     """This process's environment, with the SDKs pointed at the engine."""
-    environment = os.environ | base_urls(engine.url, engine.settings, os.environ)
-    if _is_stood_in_for("bedrock", engine.settings, routes):
-        environment |= made_up.for_aws(environment)
-    if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
-        environment |= made_up.for_google(engine.url, environment)
-    if engine.settings.offline:
-        environment.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
+    environment = _pointed_at(engine, routes)
     if engine.settings.intercepting:
         from shim.mitm_addons.embedded.port import proxy_variables
 
@@ -39,7 +43,46 @@ def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
 
 
 def chaos_environment(proxy: Proxy, isolated: bool) -> dict[str, str]:
-    return child_environment(proxy.engine, proxy.routes)
+    """The same for a chaos run. An `isolated` one sends all of its HTTP through the proxy."""
+    engine, routes = proxy.engine, proxy.routes
+    settings = engine.settings
+    if isolated and settings.intercepting:
+        from shim.mitm_addons.embedded.port import all_traffic_variables
+
+        environment = _pointed_at(engine, routes)
+        environment |= all_traffic_variables(engine, environment)
+    else:
+        environment = child_environment(engine, routes)
+        environment |= clouds.uncaught(engine.url, settings, routes, environment)
+    if environment.get(clouds.FOUNDRY_URL):
+        environment.pop(clouds.FOUNDRY_RESOURCE, None)
+    if _is_stood_in_for("bedrock", settings, routes):
+        environment.pop(services.AWS_TOKEN, None)  # as when offline
+    for base_url, (names, others) in _KEYS.items():
+        target, _ = routes.find(environment[base_url].removeprefix(engine.url), CIMultiDict())
+        assert target
+        is_simulated = settings.offline or target.url is SIMULATOR_URL
+        if is_simulated and not any(map(environment.get, names + others)):
+            environment |= dict.fromkeys(names, made_up.KEY)
+    return environment
+
+
+def _pointed_at(engine: Engine, routes: Routes) -> dict[str, str]:
+    environment = os.environ | _base_urls(engine.url, engine.settings, routes)
+    if _is_stood_in_for("bedrock", engine.settings, routes):
+        environment |= made_up.for_aws(environment)
+    if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
+        environment |= made_up.for_google(engine.url, environment)
+    if engine.settings.offline:
+        environment.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
+    return environment
+
+
+def _base_urls(url: str, settings: Settings, routes: Routes) -> dict[str, str]:
+    variables = base_urls(url, settings, os.environ)
+    if routes.confined:
+        variables |= clouds.taken_over(url, routes, os.environ | variables)
+    return variables
 
 
 def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
@@ -47,13 +90,16 @@ def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
         return True
     if service in flagged(settings):
         return routes.named[service].url is SIMULATOR_URL
+    for target in routes.asked_for:
+        if (target.url.host or "").endswith(_CLOUD_HOSTS[service]):
+            return False  # the program needs its real credentials
     return settings.intercepting and routes.stand_in is not None
 
 
 def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
     """Each base URL is followed through the proxy's own routes, so that this cannot differ from them."""
     inherited = inherited_urls(os.environ)
-    variables = base_urls(url, settings, os.environ)
+    variables = _base_urls(url, settings, routes)
     places: dict[str, str] = {}  # by who calls
     warnings = []
     for name, (route, _) in VARIABLES.items():
@@ -84,7 +130,7 @@ def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
 def _services(url: str, variables: dict[str, str], settings: Settings, routes: Routes) -> dict[str, str]:
     """By service, and by variable for one that goes elsewhere than the first of its service."""
     places: dict[str, str] = {}
-    for variable in services.VARIABLES:
+    for variable in (*services.VARIABLES, *(cloud.variable for cloud in clouds.CLOUDS)):
         if variable.name not in variables:
             continue
         target, rest = routes.find(variables[variable.name].removeprefix(url), CIMultiDict())

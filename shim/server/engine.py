@@ -1,14 +1,17 @@
 """The server: accepts a request, and hands it to the guard, the relay or our own routes."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from typing import Final
 
 from aiohttp import web
 from yarl import URL
 
+from shim.config.hosts import ProviderHosts, reaches_loopback
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
 from shim.guard import shortage, sigv4
@@ -29,6 +32,8 @@ from shim.server.backend import Backend, Switch
 from shim.server.body import Rejected
 from shim.server.client import Collected, Connected
 from shim.server.control import Control
+from shim.server.llm_requests import is_for_a_provider
+from shim.server.outside import Outside
 from shim.server.provider import MAX_HEADER, Provider
 from shim.server.refusals import DRAINING, refusal, try_again
 from shim.server.relay import relay
@@ -39,6 +44,7 @@ Protocols = Callable[[], asyncio.Protocol]
 # Gets the HTTP protocol factory and gives the listener's, so that an addon can share the port.
 Front = Callable[[Protocols], Protocols]
 
+_WHOLE_URL = re.compile(r"(https?://[^/?]+)/?(.*)", re.DOTALL)  # as a request to a proxy has it
 _QUIET_TURNS = 5  # of the event loop, which takes a few to accept a connection and read from it
 
 
@@ -81,6 +87,18 @@ class Engine:
     def url(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://{host_and_port(host, self.port)}"
+
+    @property
+    def outside(self) -> Outside | None:
+        """If there is one, all of a program's HTTP comes here, and not only that for providers."""
+        return self._switch.current.outside
+
+    @cached_property
+    def provider_hosts(self) -> ProviderHosts:
+        return ProviderHosts(self.settings.intercept_host)
+
+    def listens_at(self, host: str, port: int) -> bool:
+        return port == self.port and reaches_loopback(host)
 
     @asynccontextmanager
     async def listening(self, front: Front | None) -> AsyncIterator[None]:
@@ -164,6 +182,8 @@ class Engine:
             return None
         if backend.settings.observe or self.draining:
             return None
+        if backend.outside and not self._is_provider(URL(origin), backend.outside):
+            return None
         self._redactor.learn(path, given)
         target = backend.routes.intercepted(origin)
         path, headers = target.admit(path, given)
@@ -218,16 +238,26 @@ class Engine:
         given = request.headers
         path = request.raw_path
         self._redactor.learn(path, given)
+        origin = self.access.hop_origin(given)
+        body = None
+        if backend.outside:
+            if not origin:
+                origin, path = self._addressed(path)
+            if origin:
+                url = URL(origin + path, encoded=True)
+                is_llm, body = await self._is_llm_traffic(request, url, backend.outside, backend)
+                if not is_llm:
+                    return await backend.outside.answer(request, url, body, self.provider, self._redactor)
         if not path.startswith("/"):
             raise Rejected(
                 400, "not_intercepting", "this is a base URL; start it with --intercept to use it as a proxy"
             )
-        if origin := self.access.hop_origin(given):
+        if origin:
             target: Target | None = backend.routes.intercepted(origin)
         else:
             if not path.startswith("/_shim"):
                 self.access.check(given, False, backend.routes.spends_keys(given))
-            elif in_lane := self._enter_lane(request):
+            elif in_lane := self._enter_lane(request, path):
                 backend, path = in_lane
             else:
                 self.access.check(given, own_route=True, holds_keys=False)
@@ -238,16 +268,15 @@ class Engine:
             raise Rejected(404, "no_route", f"nothing is behind /; use {names}, or start with --upstream URL")
         path, headers = target.admit(path, given)
         url = joined(target.url, path)
-        body = None
         if request.method == "POST" and format_of(url.raw_path):
-            body = await bodies.read(request)
+            body = body or await bodies.read(request)
             if ask := await self._asks.read(url, given, body, backend.settings.offline):
                 asked = _client_request(given, Request(url, headers, body, ask), path, target)
                 return backend.guard.handle(asked, client)
         offline = backend.settings.offline or target.url is SIMULATOR_URL
         side = side_of(request.method, url.raw_path_qs, given)
         if side and "Upgrade" not in given and (side.guarded or offline or backend.settings.record):
-            body = await bodies.read(request)
+            body = body or await bodies.read(request)
             ask = await self._asks.read_side(side, url, given, body)
             # With no model it may be some other API's request, which must not be judged or repeated.
             if ask and (ask.model or offline or not side.guarded):
@@ -268,8 +297,38 @@ class Engine:
         self._redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))
         return response
 
-    def _enter_lane(self, request: web.BaseRequest) -> tuple[Backend, str] | None:
-        lane, path = self._switch.lane_of(request.raw_path)
+    def _addressed(self, target: str) -> tuple[str | None, str]:
+        """The origin and the path in a request line. Our own origin counts as none.
+
+        Some clients ignore a port in NO_PROXY, and so ask us for our own URLs as they would ask a proxy.
+        """
+        if not (whole := _WHOLE_URL.fullmatch(target)):
+            return None, target
+        path = f"/{whole[2]}"
+        try:
+            url = URL(whole[1]).origin()
+        except ValueError:
+            raise Rejected(400, "bad_request", "the request's URL has no usable host and port") from None
+        if self.listens_at(url.raw_host or "", url.port or 0):
+            return None, path
+        return str(url), path
+
+    def _is_provider(self, url: URL, outside: Outside) -> bool:
+        host, port = url.raw_host or "", url.port or 0
+        return self.provider_hosts.includes(host, port) and not outside.is_own(host, port)
+
+    async def _is_llm_traffic(
+        self, request: web.BaseRequest, url: URL, outside: Outside, backend: Backend
+    ) -> tuple[bool, bytes | None]:
+        """Also gives the body, if it had to be read. A server of the run's own keeps its calls."""
+        if self._is_provider(url, outside):
+            return True, None
+        if outside.is_own(url.raw_host or "", url.port or 0):
+            return False, None
+        return await is_for_a_provider(request, url, backend.routes, self._asks)
+
+    def _enter_lane(self, request: web.BaseRequest, path: str) -> tuple[Backend, str] | None:
+        lane, path = self._switch.lane_of(path)
         if not lane:
             return None
         # Only the token's holder was told the lane's id. It stands for the token, which few SDKs can send.

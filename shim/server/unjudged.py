@@ -16,6 +16,7 @@ _ENDPOINTS = {
     "bedrock-invoke": r"/model/.+/invoke(-with-response-stream)?",
     "vertex-raw-predict": r"(?<!/count-tokens):(streamR|r)awPredict",
 }
+DISTINCTIVE = ("bedrock-invoke", "vertex-raw-predict")  # no other sort of service has such a path
 _PATTERNS = {name: re.compile(f"({ending})/?$") for name, ending in _ENDPOINTS.items()}
 
 

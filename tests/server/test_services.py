@@ -9,9 +9,8 @@ import pytest
 
 from shim.cli.destinations import child_environment, destinations
 from shim.config.flags import load_settings
-from shim.config.settings import Settings
+from shim.config.hosts import ProviderHosts
 from shim.guard.routes import Routes
-from shim.mitm_addons.hosts import Hosts
 from shim.server.environment import adopt_base_urls, base_urls
 from tests.fake import Answer
 
@@ -117,7 +116,7 @@ async def test_only_an_offline_run_gets_made_up_credentials(proxy, monkeypatch):
 
 
 def test_the_clouds_model_hosts_are_intercepted_and_their_others_are_not():
-    hosts = Hosts(Settings())
+    hosts = ProviderHosts([])
     models = """bedrock-runtime.eu-west-3.amazonaws.com bedrock-runtime-fips.us-east-1.api.aws chatgpt.com
         bedrock-mantle.us-east-1.api.aws eu.api.openai.com us-east5-aiplatform.googleapis.com
         aiplatform.eu.rep.googleapis.com cloudcode-pa.googleapis.com""".split()
