@@ -92,3 +92,30 @@ async def test_a_mitmproxy_with_our_authority_and_no_port_serves_a_connection(fa
         await http.close()
     await portless.stop()
     assert hooks == ["first", "last"]
+
+
+@pytest.mark.parametrize("protocol", ["http", "bytes"])
+async def test_a_tunnel_that_we_answered_is_read_as_we_say(fake, http, tmp_path, protocol):
+    clients, read = [], []
+
+    class First:
+        def next_layer(self, undecided):
+            assert undecided.context.client in clients
+            internals.read_as(undecided, protocol)
+
+        def request(self, flow):
+            read.append(flow.request.port)
+
+    def serve(reader, writer):
+        return portless.serve_tunnel(reader, writer, ("127.0.0.1", provider.port), clients.append)
+
+    internals.make_authority(tmp_path)
+    provider = await fake(Answer(b"hello"))
+    portless = internals.Portless(options.Options(confdir=str(tmp_path)), First(), object(), None)
+    await portless.start()
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as port:
+        async with http.get(f"http://127.0.0.1:{port.sockets[0].getsockname()[1]}") as response:
+            assert await response.read() == b"hello"
+        await http.close()
+    await portless.stop()
+    assert read == ([provider.port] if protocol == "http" else [])
