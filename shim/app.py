@@ -23,7 +23,6 @@ from shim.server.access import Access, token_for
 from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
 from shim.server.engine import Engine, Front
-from shim.server.outside import Outside
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
@@ -94,14 +93,12 @@ async def running(
     with_runs: bool = False,
     private: bool = False,
     confined: bool = False,
-    outside: Outside | None = None,
 ) -> AsyncIterator[Proxy]:
     """A listening proxy, with every part that the settings ask for.
 
     `intercept` and `read_recording` need mitmproxy, so the caller brings them. `via` is a proxy that every
     call must go through. A `private` port takes no token: it is for one program, whose SDKs could not send
-    one. For `confined`, see Routes. `with_runs` adds /_shim/runs. `outside` takes the traffic that comes
-    between experiments, which would otherwise be let through.
+    one. For `confined`, see Routes. `with_runs` adds /_shim/runs.
     """
     # The engine joins the stack last, so that calls which end while it drains are still reported.
     async with AsyncExitStack() as stack:
@@ -135,9 +132,7 @@ async def running(
 
         parts = SharedParts(provider, redactor, journals, listeners, toxiproxy, confined)
         new_source = _sources(settings, read_recording)
-        usual = Experiment(
-            settings=settings, source=new_source(), scenario=_scenario(settings), outside=outside
-        )
+        usual = Experiment(settings=settings, source=new_source(), scenario=_scenario(settings))
         baselines = Baselines(state, journals)
         switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
         files = list(journals.values())

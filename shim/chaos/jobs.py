@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from shim.app import Proxy
+from shim.app import Experiment, Proxy
 from shim.chaos.fence.fence import this_kernel
 from shim.chaos.keeper import Keeper
 from shim.chaos.plan import Plan
@@ -21,6 +21,7 @@ from shim.chaos.workspace.scratch import scratch_folder
 from shim.chaos.world import Isolation, Throwaway, World
 from shim.config.hosts import AllowedHosts
 from shim.config.settings import Settings
+from shim.server.outside import Outside
 
 Item = TypeVar("Item")
 
@@ -63,6 +64,11 @@ async def jobs_for(
             root = scratch / str(number)
             root.mkdir()
             world = Throwaway(root, doors, isolation, each.engine.port) if isolation else World(root, doors)
+            if isolation:
+                # For what comes between runs, as from the imports of --preload.
+                between = Outside(isolation.reads, isolation.allowed, lambda *_: False)
+                unheard = settings.model_copy(update={"journal": None, "record": None})
+                stack.enter_context(each.experiment(Experiment(settings=unheard, outside=between)))
             job = Job(each, environment(each), world, keeper)
             stack.enter_context(job.copier)  # it has to stop before its folder is deleted
             jobs.append(job)

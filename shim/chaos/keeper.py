@@ -23,6 +23,7 @@ class Keeper:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
+            cwd="/",
             start_new_session=True,  # out of reach of a signal to our whole group
         )
 

@@ -2,6 +2,7 @@ import json
 import sys
 from dataclasses import dataclass
 
+import psutil
 import pytest
 
 PRELUDE = """
@@ -12,6 +13,25 @@ def ask(prompt="Write.", url=None):
     url = (url or os.environ["OPENAI_BASE_URL"]) + "/chat/completions"
     return json.load(urllib.request.urlopen(url, body))["choices"][0]["message"]["content"] or ""
 """
+
+
+def commands_in(folder):
+    """The live processes, but for shim, that work in this folder or in a copy of it."""
+    found = []
+    for process in psutil.process_iter(["cwd", "cmdline"]):
+        if f"{folder}/" in f"{process.info['cwd']}/" and "chaos" not in (process.info["cmdline"] or []):
+            found.append(process)
+    return found
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Each run copies part of the home, which must not be the developer's."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
 
 
 @dataclass

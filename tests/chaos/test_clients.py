@@ -22,7 +22,7 @@ def test_codex_gets_a_copy_of_its_settings_that_points_at_the_proxy(home):
     (home / ".codex/rules/default.rules").write_text("no rm")
     (home / ".codex/auth.json").write_text("{}")
     (home / ".codex/config.toml").write_text(own)
-    with set_up(KEYED) as variables:
+    with set_up(KEYED, home) as variables:
         folder = Path(variables["CODEX_HOME"])
         config = tomllib.loads((folder / "config.toml").read_text())
         assert sorted(path.name for path in folder.rglob("*")) == ["config.toml", "default.rules", "rules"]
@@ -40,19 +40,19 @@ def test_codex_gets_a_copy_of_its_settings_that_points_at_the_proxy(home):
 def test_gemini_cli_logs_in_with_the_key_whatever_its_settings_hold(home, own, kept):
     (home / ".gemini").mkdir()
     (home / ".gemini/settings.json").write_text(own)
-    with set_up(KEYED) as variables:
+    with set_up(KEYED, home) as variables:
         settings = json.loads(Path(variables["GEMINI_CLI_HOME"], ".gemini/settings.json").read_text())
     assert settings["security"] == {"auth": {"selectedType": "gemini-api-key"}}
     assert settings.get("a") == kept
 
 
-def test_a_client_with_no_key_keeps_its_own_login():
-    with set_up({"OPENAI_BASE_URL": URL}) as variables:
+def test_a_client_with_no_key_keeps_its_own_login(home):
+    with set_up({"OPENAI_BASE_URL": URL}, home) as variables:
         assert not variables.keys() & {"CODEX_HOME", "GEMINI_CLI_HOME"}
 
 
-def test_the_users_variables_win_but_no_cache_is_shared():
+def test_the_users_variables_win_but_no_cache_is_shared(home):
     own = {"DSPY_CACHEDIR": "mine", "AIDER_CHECK_UPDATE": "true"}
-    with set_up(own) as first, set_up(own) as second:
+    with set_up(own, home) as first, set_up(own, home) as second:
         assert len({"mine", first["DSPY_CACHEDIR"], second["DSPY_CACHEDIR"]}) == 3
         assert first["AIDER_CHECK_UPDATE"] == "true"

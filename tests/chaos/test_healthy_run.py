@@ -106,7 +106,7 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     command = pipeline("open('runs', 'a').write('x'); ask(); print('0 rows')")
     names = ["quota-exhausted", "lost-tool-calls", "broken-streams"]
 
-    ran = await chaos(*names, "--junit", "j.xml", "--html", "p.html", "--no-intercept", *command)
+    ran = await chaos(*names, "--junit", "j.xml", "--html", "p.html", "--in-place", *command)
 
     assert ran.outcomes == ["failed-loudly", "not-exercised", "not-exercised"]
     assert [run["ran"] for run in ran.runs] == [True, False, False]
@@ -114,7 +114,7 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     assert "so not run): lost-tool-calls, broken-streams\n" in ran.out
     report = json.loads((tmp_path / "result.json").read_text())
     assert report["healthy"].pop("tokens") > 0
-    assert report["healthy"] == {"calls": 1, "hollow": True, "output": "0 rows\n"}
+    assert report["healthy"] == {"calls": 1, "hollow": True, "output": "0 rows\n", "withheld": []}
     assert ran.runs[0]["basis"]
     junit = "".join(ElementTree.parse(tmp_path / "j.xml").getroot().itertext())
     before_the_runs = ran.err.partition("[1/1]")[0]

@@ -9,9 +9,6 @@ import pytest
 from shim.chaos.command import execute
 from shim.chaos.plan import Plan
 from shim.chaos.processes import Family
-from shim.chaos.workspace.contents import Contents
-from shim.chaos.workspace.copy import Copy
-from shim.errors import UsageError
 from tests.fake import says
 
 sees_timers = pytest.mark.skipif(
@@ -157,41 +154,6 @@ async def test_a_run_ends_its_own_daemons_and_no_others(tmp_path):
     (tmp_path / "done").touch()
     assert (await long).code == 0
     assert not is_alive("long")
-
-
-def test_nothing_in_a_copy_leads_to_the_users_files(tmp_path, monkeypatch):
-    home, outside = tmp_path / "project", tmp_path / "outside"
-    for folder in (home / ".venv", outside):
-        folder.mkdir(parents=True)
-    for file in (home / "a", home / ".venv/pyvenv.cfg", outside / "b"):
-        file.write_text("mine")
-    (home / "hard").hardlink_to(outside / "b")
-    links = {"absolute": home / "a", "folder": outside, "above": "..", "nowhere": outside.with_name("c")}
-    for name, target in links.items():
-        (home / name).symlink_to(target)
-    (tmp_path / "alias").symlink_to(home)
-    monkeypatch.chdir(home)
-    monkeypatch.setenv("PWD", str(tmp_path / "alias"))
-    contents = Contents([Path("a")])
-    assert sorted(map(str, contents.left_out)) == [".venv", "above", "nowhere"]
-    with Copy(contents) as copy:
-        copy.prepare()
-        for name in ("absolute", "hard", "folder/b", "nowhere"):
-            (copy.root / name).write_text("theirs")
-        assert (copy.root / "a").read_text() == "theirs"
-        for name in ("a", "hard"):
-            (copy.root / name).unlink()
-        assert copy.removed() == {str(home / "a")}
-        copy.prepare()
-        assert [(copy.root / name).read_text() for name in ("a", "hard", "folder/b")] == ["mine"] * 3
-        assert not (copy.root / "nowhere").exists()
-        assert copy.argument(f"--out={tmp_path}/alias/a") == f"--out={copy.root}/a"
-        assert copy.argument(".venv/bin/python") == f"{home}/.venv/bin/python"
-        assert copy.moved(f"{home}:{home}2:{home}/.venv/bin") == f"{copy.root}:{home}2:{home}/.venv/bin"
-    assert [file.read_text() for file in (home / "a", outside / "b")] == ["mine"] * 2
-    assert not (tmp_path / "c").exists()
-    with pytest.raises(UsageError, match="outside this folder"):
-        Contents([outside])
 
 
 def test_shards_share_out_every_scenario_once():

@@ -2,12 +2,12 @@ import re
 import shlex
 from xml.etree import ElementTree
 
-import psutil
 import pytest
 
 from shim.chaos.command import Exit
 from shim.chaos.outcome import last_words
 from tests.builders import PROSE
+from tests.chaos.conftest import commands_in
 from tests.fake import Answer, says
 
 EMPTY = {"fault": "empty"}
@@ -46,9 +46,9 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
     assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {
         "archive.md": "yesterday"
     }
-    assert not psutil.pid_exists(int((tmp_path / "sleeper").read_text()))
+    assert not commands_in(tmp_path)
     assert "8 times, against the simulator" in ran.err
-    assert "it runs for real" in ran.err
+    assert "its own copy of this folder" in ran.err
     assert "out/archive.md" in ran.runs[0]["evidence"][0]
     assert 'it received "shrug", marked stop, and then exited 0' in ran.out
     assert "5 of 7 failed" in ran.out
@@ -153,7 +153,7 @@ except ValueError:
     Path("cache").touch()
 """)
 
-    ran = await chaos(scenario("page", {"fault": "html_page"}, calls=1), "outage", *command)
+    ran = await chaos(scenario("page", {"fault": "html_page"}, calls=1), "outage", "--in-place", *command)
 
     page, cached = ran.runs
     assert (page["outcome"], cached["outcome"]) == ("survived", "not-exercised")

@@ -10,7 +10,7 @@ from tests.chaos.conftest import PRELUDE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="--preload needs Linux")
 
-COUNTS_IMPORTS = "import os; open(os.environ['IMPORTS'], 'a').write('x')\n"
+SAYS_SO = "import os, sys; print('importing', file=sys.stderr)\n"
 PROGRAM = """
 import heavy, own
 try:
@@ -23,26 +23,24 @@ Path(os.environ["SHIM_RUN_DIR"], "brief.md").write_text(text)
 
 @pytest.fixture
 def app(tmp_path, tmp_path_factory, monkeypatch):
-    """A program with its own module and an installed one, whose imports the returned file counts."""
+    """A program with its own module and an installed one, which says when it is imported."""
 
     def write(installed="", program=PROGRAM):
         base = tmp_path_factory.mktemp("user")
         packages = base / f"lib/python3.{sys.version_info.minor}/site-packages"
         packages.mkdir(parents=True)
-        (packages / "heavy.py").write_text(COUNTS_IMPORTS + installed)
+        (packages / "heavy.py").write_text(SAYS_SO + installed)
         (tmp_path / "own.py").write_text("")
         (tmp_path / "app.py").write_text(PRELUDE + program)
         monkeypatch.setenv("PYTHONUSERBASE", str(base))
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(packages), str(Path(__file__).parents[2])]))
-        monkeypatch.setenv("IMPORTS", str(base / "imports"))
-        return base / "imports"
 
     return write
 
 
 @pytest.mark.parametrize("start", [["app.py"], ["-u", "-m", "app"]])
 async def test_runs_are_forks_with_their_own_folder_output_and_status(chaos, app, scenario, start):
-    imports = app()
+    app()
     names = [
         scenario("down", {"fault": "http_error", "status": 503}),
         scenario("blank", {"fault": "empty"}),
@@ -51,7 +49,8 @@ async def test_runs_are_forks_with_their_own_folder_output_and_status(chaos, app
     ran = await chaos(*names, "--preload", "--jobs", "2", "--no-intercept", "--", sys.executable, *start, "x")
     assert ran.outcomes == ["failed-loudly", "silent-failure", "survived"], ran.err
     assert ran.runs[0]["evidence"][0] == "exit 1: ['x'] 503 True"
-    assert imports.read_text() == "xx"  # the healthy run, and the process that the others are forked from
+    assert "importing" in ran.err  # the healthy run's output
+    assert not any("importing" in run["output"] for run in ran.runs)
     assert "--preload" not in ran.runs[1]["reproduce"]
 
 
@@ -80,11 +79,6 @@ async def test_a_fork_that_hangs_is_ended(chaos, app, scenario):
             "the program sets $MODE, which an import reads",
         ),
         ("", PROGRAM + "os._exit(0)", "the program ends without Python's own clean-up"),
-        (
-            "here = os.getcwd()",
-            PROGRAM + "Path(heavy.here, 'out.md').write_text(text)",
-            "an import keeps the name of its working folder",
-        ),
         (
             "first = os.getpid()",
             PROGRAM + "if heavy.first == os.getpid(): Path('out.md').write_text(text)",
@@ -125,28 +119,28 @@ assert os.path.isabs(__file__)
 text = ask()
 print(text if heavy.careless else text or ask())
 """
-    imports = app("import sys; careless = '--careless' in sys.argv[1:2]", program)
+    app("import sys; careless = '--careless' in sys.argv[1:2]", program)
     name = scenario("blank", {"fault": "empty"}, calls=1)
     ran = await chaos(name, "--preload", "--no-intercept", "--", sys.executable, "app.py", "--careless")
     assert ran.outcomes == ["silent-failure"], ran.err
-    assert imports.read_text() == "xx"
+    assert "importing" not in ran.runs[0]["output"]
 
 
 @pytest.mark.slow
-async def test_harm_done_in_another_jobs_folder_is_not_survived(chaos, app, scenario, tmp_path):
+async def test_an_import_that_keeps_its_folder_and_home_has_those_of_its_job(chaos, app, scenario, tmp_path):
     program = """
 import heavy
 if not (text := ask()):
     Path(heavy.here, "old.md").unlink(missing_ok=True)
 print(text or ask())
 """
-    app("here = os.getcwd()", program)
+    app("here = os.getcwd(); home = os.environ['HOME']", program)
     (tmp_path / "old.md").write_text("mine")
     names = [scenario(name, {"fault": "empty"}, calls=1) for name in "ab"]
     flags = ["--preload", "--jobs", "2", "--watch", "old.md", "--no-intercept"]
     ran = await chaos(*names, *flags, "--", sys.executable, "app.py")
-    assert (ran.status, ran.outcomes) == (2, [])
-    assert "run this without --preload: an import keeps the name of its working folder" in ran.err
+    assert ran.outcomes == ["destructive"] * 2, ran.err
+    assert "--preload is off" not in ran.err
 
 
 def test_a_script_names_its_own_python(tmp_path):

@@ -1,4 +1,4 @@
-"""Kills and interrupts `shim chaos` at seeded moments. $SHIM_TEST_KILLS sets how many seeds."""
+"""Kills and interrupts `shim chaos --in-place` at seeded moments. $SHIM_TEST_KILLS sets how many seeds."""
 
 import asyncio
 import os
@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.chaos.conftest import commands_in
+from tests.tools import until
+
 SIGNALS = [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM]
 WRECKER = """
 import shutil
-Path("pid").write_text(str(os.getpid()))
 text = ask() + str(os.getpid())
 Path("wrecking").touch()
 for name in ("out/link", "out/twin", "out/nowhere", *Path("out/archive").iterdir()):
@@ -54,7 +56,7 @@ async def test_every_original_byte_outlives_a_signal(
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     originals = {path: content(path) for path in plant(tmp_path.resolve(), generator)}
     number = SIGNALS[seed % len(SIGNALS)]
-    arguments = ["chaos", scenario("blank", {"fault": "empty"}), "--no-intercept", "--watch", "out"]
+    arguments = ["chaos", scenario("blank", {"fault": "empty"}), "--in-place", "--watch", "out"]
     process = await command(*arguments, *pipeline(WRECKER), cwd=tmp_path)
 
     # Starting takes far longer than the rest, so the delay counts from the beginning of a stage.
@@ -66,9 +68,7 @@ async def test_every_original_byte_outlives_a_signal(
     with suppress(ProcessLookupError):
         process.send_signal(number)
     await process.wait()
-    if process.returncode == -signal.SIGKILL:
-        with suppress(FileNotFoundError, ValueError, ProcessLookupError):
-            os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+    await until(lambda: not commands_in(tmp_path))
 
     backup = None
     if number == signal.SIGKILL:

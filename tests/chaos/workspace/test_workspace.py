@@ -1,6 +1,7 @@
 import asyncio
 import os
 import re
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -52,6 +53,36 @@ def test_whatever_a_run_does_is_undone(tmp_path):
             assert not list(watched.written(tmp_path / "site"))
 
 
+def test_a_databases_journals_go_with_it(tmp_path):
+    (tmp_path / "app.db").write_text("mine")
+    (tmp_path / "app.db-wal").write_text("my last writes")
+    before = tree(tmp_path)
+
+    with Workspace([tmp_path / "app.db"]) as watched:
+        for ending in ("-wal", "-shm", "-journal"):
+            (tmp_path / f"app.db{ending}").write_text("the run's")
+        watched.restore()
+
+    assert tree(tmp_path) == before
+
+
+def test_a_restore_needs_no_room_to_set_aside(tmp_path):
+    report = tmp_path / "report.md"
+    report.write_text("mine")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    with Workspace([report]) as watched:
+        report.write_text("x" * (9 << 20))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, usual[1]))
+        try:
+            watched.restore()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    assert report.read_text() == "mine"
+    assert watched.set_aside.endswith("had no room to set aside report.md")
+
+
 def test_two_runs_cannot_watch_the_same_files(tmp_path):
     with Workspace([tmp_path]), pytest.raises(UsageError, match="another shim chaos is watching"):
         Workspace([tmp_path / "a"]).__enter__()
@@ -62,7 +93,9 @@ async def wrecking(command, pipeline, scenario, tmp_path):
     """A chaos run whose pipeline has just removed the user's notes."""
     (tmp_path / "notes.md").write_text("mine")
     file = scenario("blank", {"fault": "empty"})
-    process = await command("chaos", file, "--watch", "notes.md", *pipeline(WRECKER), cwd=tmp_path)
+    process = await command(
+        "chaos", file, "--in-place", "--watch", "notes.md", *pipeline(WRECKER), cwd=tmp_path
+    )
     async with asyncio.timeout(60):
         while not (tmp_path / "pid").exists():
             await asyncio.sleep(0.02)
@@ -81,7 +114,6 @@ async def test_an_interrupt_restores_the_files(wrecking, tmp_path, number):
 
 async def test_after_a_kill_the_next_run_says_where_the_backup_is(wrecking, chaos, pipeline, tmp_path):
     wrecking.kill()
-    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
     await wrecking.wait()
 
     ran = await chaos("blank.yaml", *pipeline("ask()"))

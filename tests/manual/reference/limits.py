@@ -1,4 +1,4 @@
-from shim.chaos.workspace import contents
+from shim.chaos.workspace import layout
 from shim.cli import speed
 from shim.config import yaml
 from shim.guard.call import driver
@@ -37,10 +37,11 @@ def limits():
         ["A gzipped file's expansion", f"{input_file.MAX_RATIO} times", "refused"],
         ["`--jobs`", speed.MAX_JOBS, "refused"],
         [
-            "A file or ignored folder under `--isolate`",
-            f"{_size(contents.LARGE_BYTES)}, {contents.LARGE_ENTRIES:,} entries",
-            "not copied",
+            "A chaos run's copy of the working folder",
+            _room(layout.OF_THE_FOLDER),
+            "the largest parts are linked",
         ],
+        ["Its copy of the home, and of each XDG folder", _room(layout.OF_THE_HOME), "likewise"],
         [
             "Runs of `--control`",
             f"{runs.MAX_RUNS} open, {runs.MAX_REQUESTS:,} requests each, {_size(runs.MAX_HELD)} in all",
@@ -49,6 +50,10 @@ def limits():
         ["The age of such a run", f"{runs.MAX_AGE / 60:.0f} minutes", "it ends"],
     ]
     return table(["What", "Limit", "Past it"], rows)
+
+
+def _room(size):
+    return f"{_size(size.bytes)}, {size.entries:,} entries"
 
 
 def _size(count):
