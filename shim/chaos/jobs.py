@@ -82,7 +82,7 @@ def _isolation(plan: Plan, settings: Settings, scratch: Path, spared: list[Path]
     layout = Layout(plan.watched, spared, kernel.refuses_writes)
     if layout.notice:
         say(layout.notice)
-    return Isolation(scratch, kernel, layout, plan.watched, AllowedHosts(settings.allow_host))
+    return Isolation(scratch, kernel, layout, plan, AllowedHosts(settings.allow_host))
 
 
 async def share(jobs: list[Job], items: Iterable[Item], do: Callable[[Job, Item], Awaitable[None]]) -> None:

@@ -16,6 +16,8 @@ from pathlib import Path
 from shim.chaos import startup
 from shim.chaos.command import Launch, Process, spawn
 from shim.chaos.fence.fence import Fence, Kernel
+from shim.chaos.plan import Plan
+from shim.chaos.project import project_variables
 from shim.chaos.withheld import Withheld
 from shim.chaos.workspace.copy import Copy
 from shim.chaos.workspace.doors import Doors
@@ -26,7 +28,6 @@ from shim.config.hosts import AllowedHosts
 from shim.server.outside import Outside, Reads
 
 _UNCOMPILED = 50  # modules; past this, the packages were installed without their bytecode
-_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 class World:
@@ -85,11 +86,12 @@ class Isolation:
     """What the throwaway worlds of one `shim chaos` share."""
 
     def __init__(
-        self, scratch: Path, kernel: Kernel, layout: Layout, watched: list[Path], allowed: AllowedHosts
+        self, scratch: Path, kernel: Kernel, layout: Layout, plan: Plan, allowed: AllowedHosts
     ) -> None:
         self.kernel = kernel
         self.layout = layout
-        self.watched = watched
+        self.watched = plan.watched
+        self.project_variables = project_variables(plan.command)
         self.allowed = allowed
         self.bytecode = scratch / "bytecode"
         self.bytecode.mkdir()
@@ -148,7 +150,7 @@ class Throwaway(World):
             variables["PYTHONPYCACHEPREFIX"] = str(self._isolation.bytecode)
         places = [*startup.__path__, variables.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, places))
-        return variables | {"SHIM_PROJECT": str(_project()), "SHIM_COPY": str(self._copy.root)}
+        return self._isolation.project_variables | variables | {"SHIM_COPY": str(self._copy.root)}
 
     def moved(self, text: str) -> str:
         return self._layout.moved(text, self._copy.root)
@@ -196,12 +198,3 @@ def _may_be_for(path: Path, watched: Path) -> bool:
     if path.is_relative_to(watched):
         return True
     return path.parent == watched.parent and not watched.is_dir() and not os.path.lexists(path)
-
-
-def _project() -> Path:
-    """The folder of which an editable install would be made."""
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        if any(os.path.isfile(folder / name) for name in _PROJECT_FILES):  # noqa: PTH113 - a Path may raise
-            return folder
-    return here

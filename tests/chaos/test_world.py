@@ -158,6 +158,16 @@ sys.meta_path.append(Finder)
     assert not (tmp_path / "src/app/out").exists()
 
 
+async def test_a_project_manager_is_told_the_projects_own_environment(chaos, pipeline, blank, tmp_path):
+    pipeline("print(os.environ['VIRTUAL_ENV'], os.environ['UV_NO_SYNC']); ask()")
+    write(tmp_path / ".venv/pyvenv.cfg")
+    script = f'#!/bin/sh\n[ $1 = env ] && echo "/envs/$(pwd -P | cksum)" || {sys.executable} pipeline.py'
+    write(tmp_path / "poetry", script).chmod(0o700)
+    own = subprocess.run(["./poetry", "env"], cwd=tmp_path, capture_output=True, text=True).stdout.strip()
+    ran = await chaos(*blank, "--", "./poetry", "run")
+    assert ran.runs[0]["output"] == f"{own} 1\n", ran.err
+
+
 async def test_a_run_has_its_own_servers_and_processes(chaos, pipeline, scenario):
     command = pipeline("""
 import http.server, multiprocessing, socket, threading

@@ -50,9 +50,7 @@ class Exploration:
         self._begun(self._result)
         await self._search.run()
         if self._outcomes.keys() <= {"not-exercised"}:
-            raise UsageError(
-                "nothing was tested: no fault fired. If a cache answered, name it with --watch to restore it"
-            )
+            raise UsageError("nothing was tested: no fault fired. If a cache answered, switch it off")
         self._result.unjudged = runner.unjudged()
         return self._result
 
