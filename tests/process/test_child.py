@@ -81,7 +81,7 @@ async def test_at_a_terminal_the_command_reads_is_interrupted_and_is_suspended(s
     assert "Stopped" not in await shell("\x04", "no LLM call came through")
 
 
-@pytest.mark.parametrize("front", [RUN, [*SHIM, "chaos", "empty-replies", "--no-intercept", "--"]])
+@pytest.mark.parametrize("front", [RUN, [*SHIM, "chaos", "empty-replies", "--in-place", "--"]])
 async def test_ctrl_c_stops_a_loop(shell, tmp_path, front):
     job = shlex.join([*front, "sh", "-c", "echo >> started; exec sleep 60"])
     (tmp_path / "loop.sh").write_text(f"for i in 1 2; do {job}; done")
