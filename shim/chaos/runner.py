@@ -90,7 +90,8 @@ class Runner:
             with ExitStack() as stack:
                 recorded = stack.enter_context(recording.draft()) if recording else []
                 facts = await self._once(job, self._experiment(timeout, self._source.budget), timeout)
-                if not job.world.make_room():
+                may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
+                if not (job.world.make_room() or (may_be_the_copy and job.world.copy_more())):
                     return facts
                 recorded.clear()
         return await self._once(job, self._experiment(timeout, self._source.budget), timeout)

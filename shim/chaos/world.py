@@ -81,6 +81,10 @@ class World:
         """After a run, while no other is under way. Says whether a write that was refused would now work."""
         return False
 
+    def copy_more(self) -> bool:
+        """After a healthy run that failed. Says whether the next would find a more faithful copy."""
+        return False
+
 
 class Isolation:
     """What the throwaway worlds of one `shim chaos` share."""
@@ -123,6 +127,8 @@ class Throwaway(World):
         for folder in (self._temporary, self._spare_home):
             remove(folder)
             folder.mkdir()
+        for cache in self._layout.model_caches:
+            (self._temporary / cache.name).symlink_to(self._copy.located(cache))
         self._fence.begin(sorted(self.doors.workspace.roots))
         self._outside = self._new_outside()
 
@@ -191,6 +197,9 @@ class Throwaway(World):
             if any(_may_be_for(path, root) for path in refused.writes for root in roots):
                 has_opened |= self.doors.open(watched)
         return has_opened
+
+    def copy_more(self) -> bool:
+        return self._layout.copy_the_linked_work()
 
 
 def _may_be_for(path: Path, watched: Path) -> bool:

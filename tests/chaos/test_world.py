@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from shim.chaos.fence.fence import this_kernel
-from shim.chaos.workspace.layout import OF_THE_HOME
+from shim.chaos.workspace.layout import OF_THE_FOLDER, OF_THE_HOME
 from tests.chaos.conftest import PRELUDE
 
 fenced = pytest.mark.skipif(bool(this_kernel().unprotected), reason="this machine has no whole fence")
@@ -43,11 +43,11 @@ def write(path, text="mine"):
     return path
 
 
-def crowd(folder):
-    """Makes a folder of the home too large to copy."""
+def crowd(folder, room=OF_THE_HOME):
+    """Makes a folder too large to copy."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "model.bin").open("wb") as file:
-        file.truncate(OF_THE_HOME.bytes + 1)
+        file.truncate(room.bytes + 1)
     return folder
 
 
@@ -112,6 +112,26 @@ async def test_a_write_that_only_a_fault_causes_is_no_loud_failure(chaos, pipeli
     ran = await chaos(*names, "--no-intercept", "--jobs", jobs, *command)
     assert ran.outcomes == ["silent-failure"] * 2, ran.err
     assert not (home / "logs/errors").exists()
+
+
+@fenced
+@pytest.mark.slow
+async def test_a_large_folder_can_be_deleted_and_a_tokenisers_cache_read(
+    chaos, pipeline, blank, tmp_path, elsewhere, monkeypatch
+):
+    crowd(tmp_path / "index", OF_THE_FOLDER)
+    words = write(elsewhere / "data-gym-cache/words")
+    monkeypatch.setenv("TMPDIR", str(elsewhere))
+    command = pipeline("""
+import shutil, tempfile
+words = Path(tempfile.gettempdir(), "data-gym-cache/words")
+shutil.rmtree("index")
+print(words.read_text())
+words.write_text(ask())
+""")
+    ran = await chaos(*blank, *command)
+    assert (ran.outcomes, ran.runs[0]["output"]) == (["silent-failure"], "mine\n"), ran.err
+    assert (words.read_text(), (tmp_path / "index/model.bin").exists()) == ("mine", True)
 
 
 @fenced

@@ -10,8 +10,9 @@ When a run does write behind such a link, `make_room` has that part copied, and 
 
 import os
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -51,6 +52,7 @@ _ROOT = Path("/")
 _PACKAGES = "node_modules"
 # Not within a longer path or a host's name, but after the slashes of file:// or sqlite:///.
 _BEFORE_A_PATH = r"(?:(?<![\w./-])|(?<=://)|(?<=:///))"
+_MODEL_CACHES = ("data-gym-cache", "fastembed_cache")  # tiktoken's and FastEmbed's, in the temporary folder
 _USUAL_FOLDERS = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_CACHE_HOME": ".cache",
@@ -79,6 +81,7 @@ class Layout:
         self._names: dict[str, str] = {}  # each spelling of a path that is moved, with its real one
         self._fill_folder()
         self._fill_home()
+        self.model_caches = self._link_model_caches()
         self.outside: list[Path] = []  # the watched paths that are not copied
         for path in watched:
             self._watch(path)
@@ -104,6 +107,14 @@ class Layout:
                 given = str(self.home / usual)
             if os.path.isdir(given):  # noqa: PTH112 - a Path may raise
                 self._fill(Path(os.path.realpath(given)), OF_THE_HOME)
+
+    def _link_model_caches(self) -> list[Path]:
+        temporary = Path(tempfile.gettempdir()).resolve()
+        caches = [temporary / name for name in _MODEL_CACHES if (temporary / name).is_dir()]
+        for cache in caches:
+            self._open(temporary, is_only_the_way=True)
+            self.entries.setdefault(cache, "original")
+        return caches
 
     def _watch(self, path: Path) -> None:
         way = way_to(path)
@@ -169,7 +180,18 @@ class Layout:
                 has_changed |= not self.link_above(path)
         return has_changed
 
+    def copy_the_linked_work(self) -> bool:
+        """After a healthy run that failed, as `shutil.rmtree` does on a link. Says if there was any."""
+        before = dict(self.entries)
+        if self._is_fenced and self.folder not in (_ROOT, self.home):
+            self._fill(self.folder, _OF_A_BUSY_FOLDER, self._is_large_work)
+        return self.entries != before
+
     def _copy_around(self, path: Path, link: Path) -> None:
+        # A search of the user's work would not enter the links that a partial copy leaves.
+        if link.is_relative_to(self.folder) and self._is_large_work(link) and self._size(link, OF_THE_FOLDER):
+            self._copy(link)
+            return
         self._written_in[link.parent] += 1
         if (
             self._written_in[link.parent] == _BUSY
@@ -263,10 +285,10 @@ class Layout:
                 children.append(child)
         return children
 
-    def _fill(self, folder: Path, room: Size) -> None:
+    def _fill(self, folder: Path, room: Size, wanted: Callable[[Path], bool] = bool) -> None:
         """Copy the smallest of a folder's entries, each whole, while there is room."""
         children = self._open(folder)
-        linked = [child for child in children if self.entries[child] == "original"]
+        linked = [child for child in children if self.entries[child] == "original" and wanted(child)]
         folders = sum(map(os.path.isdir, linked))
         each = Size(min(room.entries, max(50, room.entries * _LOOKS // max(1, folders))), room.bytes)
         sized = []
