@@ -10,9 +10,9 @@ import click
 from shim.app import running
 from shim.cli import codex
 from shim.cli.console import announce, call_logs, run_loop
-from shim.cli.destinations import child_environment, destinations
+from shim.cli.destinations import child_environment, destinations, routes_taken
 from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
-from shim.cli.run_summary import HID_A_FAILURE, RunCalls, RunSummary
+from shim.cli.run_summary import RunCalls, RunSummary
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.guard.parts import Listeners
@@ -27,18 +27,19 @@ from shim.text import printable
 
 @click.command(
     cls=GroupedCommand,
-    groups={"How the run is judged": ["side-call", "expect-call"]},
+    groups={"How the run is judged": ["side-call", "expect-call", "min-calls"]},
     context_settings={"allow_interspersed_args": False},
 )
 @side_call_option
 @expect_call_option
+@click.option("--min-calls", metavar="N", help="The run fails if fewer calls than this come through.")
 @proxy_options("listen")
 @click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
 def run(command: tuple[str, ...], **flags: Any) -> None:
     """Run CMD behind the guard, with the SDKs' base URLs pointed at it.
 
-    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never recovered, or an
-    expected tool was not called.
+    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never recovered, an
+    expected tool was not called, or too few calls came through. With --observe it is always CMD's.
     """
     if not is_ignored(signal.SIGINT):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
@@ -53,9 +54,7 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
         raise Killed(-status)
     if child.interrupted_late:
         raise Killed(signal.SIGINT)
-    if calls.left_work_undone and not status:
-        sys.exit(HID_A_FAILURE)
-    sys.exit(status)
+    sys.exit(calls.exit_status(status))
 
 
 async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) -> tuple[Child, int, list[str]]:
@@ -69,6 +68,7 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         intercept=intercept,
         read_recording=read_recording,
         private=True,
+        command=command,
     ) as proxy:
         engine = proxy.engine
         for line in destinations(proxy.url, engine.settings, proxy.routes):
@@ -82,9 +82,12 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         status = await child.wait()
         await engine.outlast_clients()
         if proxy.incidents and calls.left_work_undone and not status:
-            proxy.incidents.run_failed(HID_A_FAILURE, calls.expectations.unmet, calls.ledger.never_recovered)
+            unmet = calls.expectations.unmet
+            undone = calls.ledger.never_recovered
+            proxy.incidents.run_failed(calls.exit_status(status), unmet, undone, calls.too_few)
     for log in logs:
         log.flush()  # the summary comes last
     summary = RunSummary(calls, described(engine.unjudged, settings.offline), status)
+    lines = [*routes_taken(proxy.routes), *summary.lines()]
     # A key can show in one call before another makes it known.
-    return child, status, list(map(proxy.parts.redactor.text, summary.lines()))
+    return child, status, list(map(proxy.parts.redactor.text, lines))

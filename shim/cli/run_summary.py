@@ -11,6 +11,8 @@ from shim.text import counted
 
 HID_A_FAILURE = 3
 _SHOWN = 5
+# What is no failure, but no whole answer either, by kind.
+_SHORT_OF_AN_ANSWER = {"refused": "refused", "truncated": "cut short", "cancelled": "cancelled"}
 _NO_CALL = "no LLM call came through. If the command hard-codes its URL, add --intercept"
 
 
@@ -22,6 +24,8 @@ class RunCalls:
         self.ledger = Ledger(settings.side_call)
         self.expectations = Expectations(settings.expect_call)
         self.unretried: dict[str, str] = {}  # the budget or pause that refused a retry, by the call's id
+        self.observing = settings.observe
+        self._min_calls = settings.min_calls
         self._open: dict[str, CallFacts] = {}
 
     def began(self, call: CallFacts) -> None:
@@ -38,8 +42,21 @@ class RunCalls:
         self.expectations.ended(record)
 
     @property
+    def too_few(self) -> str:
+        """The complaint, if fewer calls came through than were demanded."""
+        if len(self.records) >= self._min_calls:
+            return ""
+        return f"{counted(len(self.records), 'call')} came through, and --min-calls is {self._min_calls:,}"
+
+    @property
     def left_work_undone(self) -> bool:
-        return bool(self.expectations.unmet or self.ledger.never_recovered)
+        return bool(self.too_few or self.expectations.unmet or self.ledger.never_recovered)
+
+    def exit_status(self, status: int) -> int:
+        """shim's own, given the command's."""
+        if status or self.observing or not self.left_work_undone:
+            return status
+        return HID_A_FAILURE
 
 
 class RunSummary:
@@ -56,10 +73,17 @@ class RunSummary:
     def lines(self) -> Iterator[str]:
         yield from self._totals()
         yield from self._warnings()
+        yield from self._short_answers()
         yield from self._failures()
-        yield from self._refusals()
+        yield from self._stops()
         yield from self._expectations()
-        if self._calls.left_work_undone and not self._status:
+        if self._calls.too_few:
+            yield self._calls.too_few
+        if self._status or not self._calls.left_work_undone:
+            return
+        if self._calls.observing:
+            yield f"that work was left undone: without --observe, the exit status would be {HID_A_FAILURE}"
+        else:
             yield f"the command exited 0 with that work undone, so the exit status is {HID_A_FAILURE}"
 
     def _totals(self) -> Iterator[str]:
@@ -77,6 +101,7 @@ class RunSummary:
             "stopped by a budget": sum(record.stopped_by == "budget" for record in records),
             "stopped by a pause": sum(record.stopped_by == "paused" for record in records),
             "never recovered": len(self._undone),
+            **{word: len(self._ended_as(kind)) for kind, word in _SHORT_OF_AN_ANSWER.items()},
             "with warnings": sum(bool(_warnings_of(record)) for record in records),
         }
         yield ", ".join(
@@ -93,6 +118,14 @@ class RunSummary:
         for name, records in fired.items():
             yield f"warning {name}: {counted(len(records), 'call')}, from {self._named(records[0])}"
 
+    def _ended_as(self, kind: str) -> list[Record]:
+        return [record for record in self._records if record.kind == kind and not left_undone(record)]
+
+    def _short_answers(self) -> Iterator[str]:
+        for kind, word in _SHORT_OF_AN_ANSWER.items():
+            if records := self._ended_as(kind):
+                yield f"{word}: {counted(len(records), 'call')}, from {self._named(records[0])}"
+
     def _failures(self) -> Iterator[str]:
         failed = [record for record in self._undone if not record.stopped_by]
         for record in failed[:_SHOWN]:
@@ -103,7 +136,7 @@ class RunSummary:
         if len(failed) > _SHOWN:
             yield f"and {len(failed) - _SHOWN:,} more"
 
-    def _refusals(self) -> Iterator[str]:
+    def _stops(self) -> Iterator[str]:
         """One line for each budget or pause, however many calls it turned away."""
         by_reason: dict[str, list[Record]] = {}
         stopped = [record for record in self._records if record.stopped_by]

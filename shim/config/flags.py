@@ -57,7 +57,7 @@ GROUPS = {
         "journal": ("FILE", "Append each call's verdict."),
         "record": ("FILE", "Append each call's verdict and bodies."),
         "log": ("text|json|none", "How each call is logged. Default text."),
-        "webhook": ("URL", "Gets a POST for a degraded upstream, a spent budget, or exit status 3 of `run`."),
+        "webhook": ("URL", "Gets a POST for failing calls, a spent budget, or exit status 3 of `run`."),
         "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
         "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
     },

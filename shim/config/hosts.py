@@ -6,6 +6,7 @@ In both, a name may have a port, and `*` for any text.
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from ipaddress import ip_address
 
 from yarl import URL
@@ -21,6 +22,7 @@ WELL_KNOWN = """api.openai.com *.openai.azure.com *.services.ai.azure.com *.cogn
     bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-runtime.*.api.aws
     bedrock-runtime-fips.*.api.aws bedrock-mantle.*.api.aws api.cohere.com api.cohere.ai""".split()
 _NAME = re.compile(r"[\w*][\w*.-]*|[0-9a-f:.]*:[0-9a-f:.]*")  # the second is IPv6
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ALLOWABLE = "expected a host such as db.example.com or localhost:5432, a socket's absolute path, or '*'"
 
 
@@ -77,6 +79,16 @@ def is_loopback(host: str) -> bool:
 def reaches_loopback(host: str) -> bool:
     """As a destination, the address that means "any" to a listener is loopback too."""
     return is_loopback(host.removeprefix("::ffff:")) or host in ("0.0.0.0", "::")
+
+
+def fits_host(pattern: str, host: str) -> bool:
+    """Whether a rule's shell-style pattern fits a host. One that fits loopback does so in every spelling."""
+    pattern = pattern.lower()
+    if fnmatchcase(host, pattern):
+        return True
+    if not reaches_loopback(host):
+        return False
+    return reaches_loopback(pattern.strip("[]")) or any(fnmatchcase(name, pattern) for name in _LOOPBACK)
 
 
 def _one_spelling(host: str) -> str:

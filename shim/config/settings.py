@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from yarl import URL
 
-from shim.config.hosts import AllowedHosts
+from shim.config.hosts import AllowedHosts, fits_host
 from shim.config.values import Duration, Listed, Model, Names, invalid
 from shim.judge import Contract, Kind
 from shim.judge.table import WARNINGS
@@ -92,6 +92,8 @@ class NamedUpstream(Model):
     """The variable that holds its key, which replaces the client's."""
     key_header: str | None = None
     """The header for that key, if not the format's own. Azure wants api-key."""
+    forward_login: bool = False
+    """Let it have a subscription's login token, such as Claude Code's or Codex's."""
     model: str | None = None
     """The model to ask for in place of the client's."""
     fallback: Names | None = None
@@ -146,7 +148,7 @@ class Match(Model):
     host: str = "*"
 
     def fits(self, model: str, host: str) -> bool:
-        return fnmatchcase(model.lower(), self.model.lower()) and fnmatchcase(host, self.host.lower())
+        return fnmatchcase(model.lower(), self.model.lower()) and fits_host(self.host, host)
 
 
 class Rule(Policy):
@@ -190,6 +192,8 @@ class Settings(Policy):
     """A call whose prompt holds one of these texts cannot fail a run."""
     expect_call: Annotated[Names, AfterValidator(_phrases)] = ()
     """Names or shell-style patterns of the tools that a run must call, and send a result of."""
+    min_calls: NonNegativeInt = 0
+    """`shim run` fails if fewer calls than this come through."""
     intercept: bool = False
     intercept_host: Names = ()
     allow_host: Listed[Annotated[str, AfterValidator(_allowed_host)]] = ()

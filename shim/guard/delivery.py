@@ -1,6 +1,7 @@
 """What the client gets at the end of a call, given the attempt that it ends with."""
 
 import logging
+from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from shim.guard.headers import about_the_call
 from shim.guard.upstream import Unreachable
 from shim.records.record import Action
 from shim.wire import Ask, Event, Failure, Role, content_type, read_reply
+from shim.wire.causes import final_status
 from shim.wire.jsonish import dumps
 
 TRY_AGAIN = {"Retry-After": "1"}  # with a 503 of our own
@@ -69,6 +71,9 @@ def _error(attempt: Attempt, streaming: bool) -> Delivery:
     status = 504 if verdict.kind == "stalled" else 502
     own = Failure(status, f"shim: {verdict.kind}: {verdict.evidence}", f"shim_{verdict.kind}")
     failure = attempt.reply.failure or own
+    if attempt.accepted and failure.status >= 500:  # the status is ours to choose, and SDKs retry a 5xx
+        deserved = final_status(failure.code, failure.native, failure.message)
+        failure = replace(failure, status=deserved or failure.status)
     delivery = failing(ask, failure)
     if streaming:
         return delivery._replace(data=_last_events(attempt, failure))

@@ -13,6 +13,7 @@ from shim.judge import Verdict
 from shim.judge.recognition.lineage import Turn
 from shim.records.redaction import Redactor
 from shim.wire import Failure
+from shim.wire.model import Overdue
 
 _ID = istr("x-shim-id")
 _ATTEMPTS = istr("x-shim-attempts")
@@ -22,7 +23,7 @@ _VERDICT = istr("x-shim-verdict")
 class AddressedAttempt(Attempt):
     """An attempt, with the request that was sent and where it went."""
 
-    __slots__ = ("request", "target")
+    __slots__ = ("request", "target", "timed_out")
 
     def __init__(
         self, request: Request, target: Target, handling: Handling, now: float, deadline: Deadline
@@ -30,6 +31,14 @@ class AddressedAttempt(Attempt):
         super().__init__(request.ask, handling, now, deadline)
         self.request = request
         self.target = target
+        self.timed_out = False  # its client did, while it was silent
+
+    def on_timeout(self, now: float, overdue: Overdue | None) -> None:
+        """In place of `on_cancel`. The limit that has passed is the client's, and none of ours."""
+        self.timed_out = True
+        self.on_stall(now)
+        for choice in (self.reply, *self.reply.others.values()):
+            choice.overdue = overdue
 
 
 class CallFacts:

@@ -6,6 +6,9 @@ from shim.records.prompt import Prompt
 from shim.records.record import Record
 from shim.wire import Ask
 
+_ANSWERED = ("ok", "truncated", "refused")
+_COPED_WITHIN = 100  # later failures. To search long prompts costs too much to do for a whole night's.
+
 
 def left_undone(record: Record) -> bool:
     """An honest cut or a refusal is no failure, unless the guard gave the client an error in its place."""
@@ -33,11 +36,10 @@ class Ledger:
         if went_wrong:
             self._open.append((record, prompt))
         elif record.kind == "ok":
-            self._open = [
-                (failed, asked)
-                for failed, asked in self._open
-                if failed.chat != record.chat or not _recovers(prompt, failed, asked)
-            ]
+            self._open = [each for each in self._open if not _recovers(record, prompt, *each)]
+        if not went_wrong and record.kind in _ANSWERED:
+            latest = self._open[-_COPED_WITHIN:]
+            self._open[-_COPED_WITHIN:] = [each for each in latest if not _copes(record, prompt, *each)]
 
     @property
     def never_recovered(self) -> list[Record]:
@@ -47,8 +49,19 @@ class Ledger:
         return sorted(lost, key=lambda record: record.time)
 
 
-def _recovers(prompt: Prompt, failed: Record, asked: Prompt) -> bool:
+def _recovers(record: Record, prompt: Prompt, failed: Record, asked: Prompt) -> bool:
     """Agents share instructions and tool results, so one that goes on does not stand for a stopped one."""
     if failed.stopped_by and not prompt.messages[0].extends(asked.messages[0]):
         return False
-    return prompt.asks_again(asked)
+    return failed.chat == record.chat and prompt.asks_again(asked)
+
+
+def _copes(record: Record, prompt: Prompt, failed: Record, asked: Prompt) -> bool:
+    """The same request would fail again, so a program that copes sends another."""
+    if not failed.cause or failed.chat != record.chat:
+        return False
+    if prompt.asks_again(asked) or prompt.asks_without(asked):
+        return True
+    if failed.cause != "overflow":
+        return False
+    return prompt.shortens(asked) or (record.compacted and record.conversation == failed.conversation)

@@ -1,13 +1,16 @@
 """What a recorded call asked for, in a form that can be compared with another call's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
 
+from shim.judge.conversation.compaction import SUMMARY
 from shim.records.record import Record
+from shim.records.shortened import is_cut_from
 from shim.wire import Ask, read_ask
 from shim.wire.jsonish import dumps, objs
 from shim.wire.terms import Message
@@ -30,6 +33,24 @@ _HOUSEKEEPING = re.compile(
         ]
     )
 )
+# What differs between two sendings of one request. A date alone or a plain number may name the work.
+_CLOCK = re.compile(
+    r"""(?<!\d)(?:
+        \d\d?:\d\d:\d\d | \d\d:\d\d | \d:\d\d(?=\s?[AaPp][Mm])
+        | 1[6-9]\d{8}(?:\d{3}){0,3}  # Unix time
+    )(?:\.\d+)?(?!\d)""",
+    re.VERBOSE,
+)
+_CLOCK_DRIFT = 8  # characters by which two readings of a clock can differ in length
+_RANDOM_ID = re.compile(
+    r"""(?<![a-z0-9])(?:
+        [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
+        | (?=\d*[a-f])[0-9a-f]{8,}
+        | (?=[a-z0-9]{8})[a-z]*(?:\d+[a-z]+){2,}\d*
+        | 0\.\d{8,}
+    )(?![a-z0-9])""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def ask_of(record: Record) -> Ask | None:
@@ -45,6 +66,17 @@ class PromptMessage(NamedTuple):
 
     def extends(self, other: "PromptMessage") -> bool:
         return (self.role, self.media) == (other.role, other.media) and _adds_to(self.text, other.text)
+
+    def stands_for(self, other: "PromptMessage") -> bool:
+        """In a history, which clients stamp with the time, and prune."""
+        if self == other or self.extends(other):
+            return True
+        if self.role != other.role:
+            return False
+        if self.role == "tool" and is_cut_from(self.text, other.text):
+            return True
+        is_as_long = abs(len(self.text) - len(other.text)) <= _CLOCK_DRIFT
+        return is_as_long and _CLOCK.sub("#", self.text) == _CLOCK.sub("#", other.text)
 
 
 @dataclass(frozen=True)
@@ -71,16 +103,67 @@ class Prompt:
         """Of all messages, because an image can stand in a message of its own before the question."""
         return [digest for message in self.messages for digest in message.media]
 
+    @cached_property
+    def _steady_instructions(self) -> str:
+        return _RANDOM_ID.sub("#", _CLOCK.sub("#", self.instructions))
+
+    @cached_property
+    def _text(self) -> str:
+        return "\n".join([self._steady_instructions, *(message.text for message in self.messages)])
+
     def asks_again(self, failed: "Prompt") -> bool:
-        """Whether it has the same instructions and whole last message, or extends the failed request."""
-        if not _adds_to(self.instructions, failed.instructions):
+        """Whether it is the failed request again, perhaps with a nudge, or with another clock or id.
+
+        Another document before the same last message is other work, and so is "page 12" after "page 1".
+        """
+        if self.media != failed.media or not self._has_instructions_of(failed):
             return False
-        if self.last == failed.last and self.media == failed.media:
-            return True
         *history, question = failed.messages
-        if len(self.messages) <= len(history) or self.media != failed.media:
+        size = len(history)
+        goes_on = len(self.messages) > size and self.messages[size].extends(question)
+        if goes_on and _is_within(self.messages[:size], history):
+            return True
+        if self.last != question:
             return False
-        return [*self.messages[: len(history)]] == history and self.messages[len(history)].extends(question)
+        earlier = self.messages[:-1]
+        return _is_within(earlier, history) or _is_within(history, earlier) or self._compacts(failed)
+
+    def asks_without(self, refused: "Prompt") -> bool:
+        """Whether it asks the same with a feature left out, such as an image, a system role or a schema.
+
+        The words may then move to another message, and gain some that stand in for the feature.
+        """
+        if not set(self.media) <= set(refused.media):
+            return False
+        texts = [message.text for message in refused.messages]
+        if self.instructions:
+            texts.append(refused._steady_instructions)
+        return any(texts) and all(_holds(self._text, text) for text in texts)
+
+    def shortens(self, overflowed: "Prompt") -> bool:
+        """Whether it is what is left of a request that was too long."""
+        if not set(self.media) <= set(overflowed.media):
+            return False
+        if is_cut_from(self._text, overflowed._text):
+            return True
+        if len(self._text) >= len(overflowed._text) or not self._has_instructions_of(overflowed):
+            return False
+        if len(self.messages) == len(overflowed.messages):
+            pairs = zip(self.messages, overflowed.messages, strict=True)
+            return all(new.stands_for(old) or is_cut_from(new.text, old.text) for new, old in pairs)
+        return self._compacts(overflowed) or _is_within(self.messages, overflowed.messages)
+
+    def _has_instructions_of(self, other: "Prompt") -> bool:
+        return _adds_to(self._steady_instructions, other._steady_instructions)
+
+    def _compacts(self, longer: "Prompt") -> bool:
+        """Whether it is that conversation in fewer turns. The items of a batch all have as many."""
+        has_replies = any(message.role == "assistant" for message in longer.messages)
+        if not has_replies or len(self.messages) >= len(longer.messages):
+            return False
+        if self.last == longer.last or self.messages[0] == longer.messages[0]:
+            return True
+        return any(SUMMARY.search(message.text[:_OPENING]) for message in self.messages[:2])
 
     def holds_any(self, texts: Iterable[str]) -> bool:
         parts = [self.instructions, *(message.text for message in self.messages)]
@@ -101,6 +184,12 @@ def _compared(message: Message) -> PromptMessage:
     return PromptMessage(message.role, message.text, tuple(media))
 
 
+def _is_within(messages: Sequence[PromptMessage], others: Sequence[PromptMessage]) -> bool:
+    """Whether each message stands for one of the others, in the same order."""
+    left = iter(others)
+    return all(any(message.stands_for(other) for other in left) for message in messages)
+
+
 def _digest(value: object) -> bytes:
     return blake2b(dumps(value), digest_size=8).digest()
 
@@ -109,11 +198,25 @@ def _plain(text: str) -> str:
     return " ".join(text.lower().split())
 
 
+def _holds(text: str, part: str) -> bool:
+    """As whole words."""
+    start = text.find(part)
+    while part and start >= 0:
+        end = start + len(part)
+        if not (_is_in_a_word(text, start) or _is_in_a_word(text, end)):
+            return True
+        start = text.find(part, start + 1)
+    return not part
+
+
+def _is_in_a_word(text: str, place: int) -> bool:
+    return 0 < place < len(text) and text[place - 1 : place + 1].isalnum()
+
+
 def _adds_to(text: str, original: str) -> bool:
     """Whether it is the original, perhaps with words before or after. "page 12" does not add to "page 1"."""
     if text == original or not original:
         return text == original
-    size = len(original)
     if text.startswith(original):
-        return not text[size - 1 : size + 1].isalnum()
-    return text.endswith(original) and not text[-size - 1 :][:2].isalnum()
+        return not _is_in_a_word(text, len(original))
+    return text.endswith(original) and not _is_in_a_word(text, len(text) - len(original))

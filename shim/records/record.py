@@ -99,7 +99,8 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     duration: float
     attempts: list[Try]
     stream: bool = False
-    failed: bool = False  # the work was not done; refusals, honest limits and client errors aside
+    failed: bool = False  # the work was not done, whoever was to blame; refusals and honest limits aside
+    cause: str = ""  # of an error that no repeat can help: see wire/causes.py
     damaged: bool = False  # an injected fault's damage reached the client
     first_token: float | None = None
     chars: int = 0
@@ -117,7 +118,9 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def kind(self) -> str:
         """The verdict's kind, unless the call was never judged to its end."""
-        if self.action in NO_VERDICT:
+        if (
+            self.action in NO_VERDICT and self.verdict.kind != "stalled"
+        ):  # a client that timed out has left too
             return self.action
         return self.verdict.kind
 

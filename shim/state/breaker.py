@@ -39,13 +39,16 @@ class Breaker:
         return await self._state.claim(_key(upstream, model), self._settings.cooldown)
 
     async def count(self, upstream: str, model: str, verdict: Verdict, failed: bool) -> None:
-        """Both steps are atomic, so of all who share the state exactly one sees each change."""
+        """Give it a failure or a usable reply, and nothing that is silent on the upstream's health.
+
+        Both steps are atomic, so of all who share the state exactly one sees each change.
+        """
         key = _key(upstream, model)
         threshold = self._settings.failures
         if failed:
             changed = await self._state.strike(key, threshold, self._settings.cooldown) == threshold
         else:
-            changed = verdict.kind == "ok" and await self._state.take(key) >= threshold
+            changed = await self._state.take(key) >= threshold
         if not changed:
             return
         for listener in self._listeners:

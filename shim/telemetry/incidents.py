@@ -1,4 +1,4 @@
-"""The webhook's events about the user's own job: a spent budget, a listed warning, a failed run.
+"""The webhook's events about the user's own job: calls that keep failing, a budget, a warning, a failed run.
 
 They hold names, ids and counts. Evidence stays out, because it can quote a prompt or a key.
 """
@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from shim.config.settings import Settings
 from shim.guard.expected.expectations import Unmet
 from shim.guard.facts import CallFacts
-from shim.records.record import Record
+from shim.records.record import NO_VERDICT, Record
 from shim.state.bounds import BudgetSpent
 from shim.telemetry.labels import label
 from shim.telemetry.throttle import Throttle
@@ -18,6 +18,14 @@ from shim.text import counted
 from shim.wire.jsonish import Json
 
 _MOST_LISTED = 10
+_MOST_STREAKS = 1000
+_MEANINGS = {
+    "overflow": "the request is too long",
+    "request": "the request is not accepted",
+    "key": "the key is refused",
+    "account": "the account is spent",
+    "model": "the model is not there",
+}
 # By unit, and by whether each conversation has its own.
 _BUDGET_KEYS = {
     ("calls", False): "max_calls",
@@ -39,6 +47,9 @@ class Incidents:
         self._calls: WeakValueDictionary[str, CallFacts] = WeakValueDictionary()
         self._budgets: dict[str, Throttle] = {}
         self._warnings = {name: Throttle(partial(self._warning, name)) for name in settings.alert_on}
+        self._streaks: dict[tuple[str, str], int] = {}  # of final errors, by upstream and model
+        self._long_streak = settings.breaker.failures
+        self._failing = Throttle(self._tell_of_streak)
 
     def began(self, call: CallFacts) -> None:
         self._calls[call.id] = call
@@ -47,20 +58,29 @@ class Incidents:
         call = self._calls.pop(record.id, None)
         if call and isinstance(call.rejection, BudgetSpent):
             self._note_budget(call.rejection, record)
+        if record.cause:
+            self._lengthen_streak(record)
+        elif self._streaks and not record.failed and record.kind not in NO_VERDICT:
+            self._streaks.pop((record.upstream, record.model), None)
         for signal in record.verdict.signals:
             if throttle := self._warnings.get(signal.name):
                 throttle.note(record.conversation or record.id, record)
 
     def flush(self) -> None:
-        for throttle in (*self._budgets.values(), *self._warnings.values()):
+        for throttle in (self._failing, *self._budgets.values(), *self._warnings.values()):
             throttle.flush()
 
-    def run_failed(self, status: int, unmet: Sequence[Unmet], undone: Sequence[Record]) -> None:
+    def run_failed(
+        self, status: int, unmet: Sequence[Unmet], undone: Sequence[Record], too_few: str = ""
+    ) -> None:
+        """`status` is 0 if the run is only observed."""
         self.flush()  # so that the verdict on the run is the last word
         reasons = [each.sentence + _lead(each.record) for each in unmet]
         if undone:
             causes = ", ".join(dict.fromkeys(map(_cause, undone)))
             reasons.append(f"{counted(len(undone), 'call')} never recovered: {causes}{_lead(undone[0])}")
+        if too_few:
+            reasons.append(too_few)
         facts = {
             "status": status,
             "unmet": [
@@ -69,7 +89,24 @@ class Incidents:
             "never_recovered": len(undone),
             "calls": [{"cause": _cause(record), **_place(record)} for record in undone[:_MOST_LISTED]],
         }
-        self._tell("run-failed", f"the run exits {status}: {'; '.join(reasons)}", facts)
+        outcome = f"the run exits {status}" if status else "the run would fail without --observe"
+        self._tell("run-failed", f"{outcome}: {'; '.join(reasons)}", facts)
+
+    def _lengthen_streak(self, record: Record) -> None:
+        """One such error is no news, since programs probe and compact. No breaker opens for a dead key."""
+        key = record.upstream, record.model
+        streak = self._streaks.pop(key, 0) + 1
+        self._streaks[key] = streak
+        if len(self._streaks) > _MOST_STREAKS:
+            del self._streaks[next(iter(self._streaks))]
+        if streak == self._long_streak:
+            self._failing.note(record.id, record)
+
+    def _tell_of_streak(self, record: Record, more: int) -> None:
+        calls = counted(self._long_streak, "call")
+        who = f"{record.upstream} (model {label(record.model)})"
+        text = f"{calls} in a row to {who} failed: {_MEANINGS[record.cause]}"
+        self._tell_of_call("failing", text, {"cause": record.cause}, record, more)
 
     def _note_budget(self, spent: BudgetSpent, record: Record) -> None:
         key = _BUDGET_KEYS[spent.unit, spent.of_conversation]
@@ -101,10 +138,10 @@ class Incidents:
 
 
 def _cause(record: Record) -> str:
-    """The verdict's kind, or why the request was never sent."""
+    """That of a final error, why the request was never sent, or else the verdict's kind."""
     if record.action == "rejected":
         return record.verdict.signals[0].name
-    return record.kind
+    return record.cause or record.kind
 
 
 def _place(record: Record | None) -> Json:

@@ -76,7 +76,7 @@ def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
     warnings = counter("warnings", "Warnings on attempts, by signal.", "signal")
     silent = counter("silent_failures", "Attempts that failed under a 2xx without admitting it.")
     recovered = counter("recovered_calls", "Calls that a later attempt saved.")
-    failed = counter("failed_calls", "Calls whose work the provider left undone.")
+    failed = counter("failed_calls", "Calls whose work was left undone, whoever was to blame.")
     tokens = counter("tokens", "Tokens, estimated where usage was missing.", "direction", "estimated")
     chars = histogram("output_chars", "Characters of text and tool arguments in each 2xx attempt.")
     first = histogram("time_to_first_token_seconds", "From a streamed attempt's start to its first output.")

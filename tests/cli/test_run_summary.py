@@ -8,7 +8,7 @@ from shim.cli.run_summary import RunCalls, RunSummary
 from shim.config.settings import Settings
 from tests.builders import PROSE
 from tests.cli.test_serve_and_run import PIPELINE
-from tests.fake import HANG, HEALTHY, Answer, says
+from tests.fake import HANG, HEALTHY, Answer, fails, says
 
 EXITS_3 = "the command exited 0 with that work undone, so the exit status is 3"
 
@@ -19,6 +19,7 @@ def run(fake, proxy):
         calls = RunCalls(Settings(**settings))
         shim = await proxy(await fake(*answers), listeners=[calls.ended], starts=[calls.began], **settings)
         shim.summary = lambda status=0: list(RunSummary(calls, "", status).lines())
+        shim.exit_status = calls.exit_status
         return shim
 
     return start
@@ -35,12 +36,50 @@ async def test_an_honest_ending_fails_the_run_only_if_it_was_made_an_error(run, 
     strict = await run(says(text=PROSE, ending=ending), HEALTHY, actions={kind: "error"})
     for shim in (lenient, strict):
         await post(shim, stream=stream)
-    assert lenient.summary() == ["1 call"]
+    word = {"truncated": "cut short", "refused": "refused"}[kind]
+    totals, named = lenient.summary()
+    assert totals == f"1 call, 1 {word}" and named.startswith(f"{word}: 1 call, from call 1 (")
     totals, failure, last = strict.summary()
     assert (totals, last) == ("1 call, 1 failed, 1 never recovered", EXITS_3)
     assert failure.startswith(f"call 1 to m: {kind}: ")
     await post(strict, stream=stream)
     assert strict.summary() == ["2 calls, 1 failed"]
+
+
+@pytest.mark.parametrize("error", [fails(401), fails(402), fails(404), fails(400, "prompt is too long")])
+async def test_a_swallowed_final_error_fails_the_run(run, post, error):
+    shim = await run(error, HEALTHY)
+    await post(shim, prompt=f"Summarise: {PROSE}")
+    await post(shim, prompt="Summarise: On plums.")
+    assert (shim.summary()[0], shim.exit_status(0)) == ("2 calls, 1 failed, 1 never recovered", 3)
+
+
+@pytest.mark.parametrize("format", ["openai-chat", "anthropic", "gemini", "ollama"])
+@pytest.mark.parametrize(
+    ("message", "again"),
+    [("no tools here", f"Use no tools. {PROSE} Reply in JSON."), ("prompt is too long", PROSE[:60])],
+)
+async def test_a_program_that_copes_is_no_failure(run, post, format, message, again):
+    shim = await run(fails(400, message), HEALTHY)
+    await post(shim, format, prompt=PROSE, tools=True)
+    await post(shim, format, prompt=again)
+    assert (shim.summary(), shim.exit_status(0)) == (["2 calls, 1 failed"], 0)
+
+
+async def test_too_few_calls(run, post):
+    shim = await run(min_calls=2)
+    await post(shim)
+    assert shim.summary() == ["1 call", "1 call came through, and --min-calls is 2", EXITS_3]
+    assert (shim.exit_status(0), shim.exit_status(5)) == (3, 5)
+    await post(shim)
+    assert shim.exit_status(0) == 0
+
+
+async def test_an_observed_run_keeps_its_status(run, post):
+    shim = await run(says(text=""), observe=True)
+    await post(shim)
+    assert shim.summary()[-1] == "that work was left undone: without --observe, the exit status would be 3"
+    assert (shim.exit_status(0), shim.exit_status(5)) == (0, 5)
 
 
 async def test_warnings_are_named(run, post):

@@ -1,6 +1,8 @@
 """Whether a reply that was cut is worth asking for again, and with what limit on output tokens."""
 
 from shim.guard.attempt.machine import Attempt
+from shim.guard.attempt.repeats import blames_request
+from shim.judge.decide import was_cut
 from shim.judge.signals.explained import wants_no_whole_answer
 from shim.judge.signals.reading import reached_limit
 from shim.wire import Ending, Reply
@@ -28,7 +30,7 @@ def higher_limit(attempt: Attempt, ceiling: int, is_last_chance: bool) -> int:
 
 
 def _may_ask_again(attempt: Attempt) -> bool:
-    if attempt.verdict.kind != "truncated" or attempt.untouched or attempt.gate.opened:
+    if not was_cut(attempt.verdict) or blames_request(attempt) or attempt.untouched or attempt.gate.opened:
         return False
     return attempt.ask.repeatable and not wants_no_whole_answer(attempt.ask, attempt.reply)
 

@@ -7,6 +7,7 @@ from shim.guard.upstream import Unreachable
 from shim.judge.conversation.warnings import ABOUT_THE_REQUEST
 from shim.judge.signals.reading import reached_limit
 from shim.records.record import is_own_trouble
+from shim.wire.causes import Cause, named_cause, refusal_cause
 
 
 def is_failure(attempt: Attempt) -> bool:
@@ -17,6 +18,33 @@ def is_failure(attempt: Attempt) -> bool:
     if failure := attempt.reply.failure:
         return failure.transient
     return verdict.silent or verdict.kind != "truncated"
+
+
+def cause_of(attempt: Attempt) -> Cause | None:
+    """Why it ended in an error that the same request would meet again. A redirect is no error."""
+    failure = attempt.reply.failure
+    if not failure or failure.transient or failure.status < 400 or attempt.cancelled:
+        return None
+    named = named_cause(failure.code, failure.message, failure.native)
+    return named or refusal_cause(failure.status, failure.code, failure.message)
+
+
+def is_lost(attempt: Attempt) -> bool:
+    """Whether its work was not done, whoever was to blame."""
+    return is_failure(attempt) or is_own_trouble(attempt.verdict) or cause_of(attempt) is not None
+
+
+def is_unavailable(attempt: Attempt) -> bool:
+    """Whether only another upstream could do the work. A refused key is not let in by another door."""
+    return cause_of(attempt) in ("account", "model")
+
+
+def is_usable(attempt: Attempt) -> bool:
+    """Whether it shows that the upstream works. An admitted cut or a refusal does."""
+    if attempt.unjudged:
+        return attempt.accepted and attempt.reply.end == "complete" and not attempt.cancelled
+    kind = attempt.verdict.kind
+    return kind == "ok" or (kind in ("refused", "truncated") and not is_lost(attempt))
 
 
 def is_transient_error(attempt: Attempt) -> bool:

@@ -16,6 +16,9 @@ _RETRY_MARKS = {
 _TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")  # in seconds
 _LONGEST_SILENCE = 300.0  # Node gives up then, whatever its SDK asks for
 _AWS_TIMEOUT = 60.0  # boto3's default, which it does not send
+_UNDECLARED_TIMEOUT = 30.0  # a shorter wait cannot be told from a user's change of mind
+_EARLY = 0.1  # of a timeout, or
+_HEAD_START = 0.25  # seconds: the client's clock starts before ours
 
 
 def is_retry(headers: Headers) -> bool:
@@ -31,6 +34,16 @@ def timeout(headers: Headers) -> float:
     if "amz-sdk-request" in headers:
         return _AWS_TIMEOUT
     return inf
+
+
+def has_timed_out(headers: Headers, silence: float, had_output: bool) -> bool:
+    """Whether a client that left after so long a silence gave up. If not, it no longer wanted the answer."""
+    limit = timeout(headers)
+    if limit == inf and not had_output:
+        limit = _UNDECLARED_TIMEOUT
+    limit = min(limit, _LONGEST_SILENCE)
+    margin = max(limit * _EARLY, min(_HEAD_START, limit / 4))
+    return silence >= limit - margin
 
 
 def waits_for_status(headers: Headers) -> float:

@@ -6,7 +6,7 @@ from shim.config.settings import Policy
 from shim.guard.call.answer import break_off, final_answer
 from shim.guard.call.context import ConversationContext
 from shim.guard.call.keep_alive import KeepAlive
-from shim.guard.call.recording import publish
+from shim.guard.call.recording import record_call
 from shim.guard.call.recovery import Recovery
 from shim.guard.call.sending import Sender
 from shim.guard.call.targets import healthy_first
@@ -63,7 +63,7 @@ class GuardedCall:
                 await Recovery(call, policy, self._client, shared.settings).run(sender.attempt)
         except asyncio.CancelledError:
             if not (self._stopped and call.attempts):
-                self._record_departure()
+                await self._record_departure()
                 raise
         finally:
             keep_alive.stop()
@@ -81,16 +81,16 @@ class GuardedCall:
         self._call.request_verdict = verdict
         return True
 
-    def _record_departure(self) -> None:
+    async def _record_departure(self) -> None:
         if not self._call.attempts:
             note_answer(self._call, self._shared.recogniser, None)
             return
         last = self._call.attempts[-1]
         note_answer(self._call, self._shared.recogniser, last)
         action: Action = "cancelled"
-        if self._policy.observe and not last.cancelled:
+        if self._policy.observe and not (last.cancelled or last.timed_out):
             action = "observed"
-        publish(self._shared, self._call, last, last.verdict, action, self._client.status)
+        await record_call(self._shared, self._call, last, last.verdict, action, self._client.status)
 
     async def _finish(self) -> None:
         client = self._client
@@ -100,7 +100,7 @@ class GuardedCall:
         status = client.status or delivery.status
         note_answer(self._call, self._shared.recogniser, attempt)
         # Before the last bytes, so that a client that has its answer can also find its record.
-        publish(self._shared, self._call, attempt, verdict, delivery.action, status)
+        await record_call(self._shared, self._call, attempt, verdict, delivery.action, status)
         if delivery.abort:
             await break_off(client, answer)
         else:

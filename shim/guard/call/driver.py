@@ -9,10 +9,14 @@ from shim.config.settings import STREAM_STALL, Policy
 from shim.guard import shortage
 from shim.guard.attempt.handling import Handling
 from shim.guard.attempt.machine import Attempt
-from shim.guard.facts import AddressedAttempt
+from shim.guard.call.timing import note_departure
+from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.upstream import Broken, Upstream
 
 MAX_JUDGED = 128 << 20
+# Seconds between finding an attempt late and calling it stalled: as long as we were held up, within these.
+_LEAST_GRACE = 0.02
+_MOST_GRACE = 5.0
 
 Send = Callable[[bytes], Awaitable[None]]
 
@@ -30,7 +34,7 @@ def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
     )
 
 
-async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> None:
+async def drive(call: CallFacts, attempt: AddressedAttempt, upstream: Upstream, send: Send) -> None:
     """One coroutine, because each chunk of a stream wakes every coroutine above its reader."""
     timer = _StallTimer(attempt)
     try:
@@ -58,10 +62,14 @@ async def drive(attempt: AddressedAttempt, upstream: Upstream, send: Send) -> No
     except MemoryError:
         attempt.on_break(shortage.out_of_memory(), monotonic())
     except asyncio.CancelledError:
-        if attempt.stopped or not timer.owns_cancellation():
+        if not attempt.stopped and timer.owns_cancellation():
+            attempt.on_stall(monotonic())
+            return
+        if attempt.stopped or timer.client_is_slow:  # then the silence is not the provider's
             attempt.on_cancel(monotonic())
-            raise
-        attempt.on_stall(monotonic())
+        else:
+            note_departure(call, attempt, monotonic())
+        raise
     finally:
         timer.cancel()
         if attempt.running:
@@ -87,7 +95,7 @@ class _StallTimer:
             self.cancel()
             self.due = due
             self._task = self._task or asyncio.current_task()
-            self._handle = asyncio.get_running_loop().call_later(self.due - monotonic(), self._check)
+            self._handle = asyncio.get_running_loop().call_later(self.due - monotonic(), self._wake)
 
     def cancel(self) -> None:
         if self._handle:
@@ -98,6 +106,11 @@ class _StallTimer:
     def owns_cancellation(self) -> bool:
         """Whether the CancelledError in hand is ours alone, and so may be swallowed."""
         return self._fired and self._task is not None and self._task.uncancel() == 0
+
+    def _wake(self) -> None:
+        """Our own pause is no stall. Timers run before sockets are read, so what came gets its turn first."""
+        grace = min(max(monotonic() - self.due, _LEAST_GRACE), _MOST_GRACE)
+        self._handle = asyncio.get_running_loop().call_later(grace, self._check)
 
     def _check(self) -> None:
         assert self._task

@@ -8,7 +8,7 @@ from math import isfinite
 
 from shim.config.settings import SILENCE, Policy, Settings
 from shim.guard.attempt.machine import Attempt
-from shim.guard.attempt.repeats import is_transient_error
+from shim.guard.attempt.repeats import cause_of, is_transient_error, retry_could_help
 from shim.guard.call import caller
 from shim.guard.call.timing import has_time_to_retry
 from shim.guard.client import Client
@@ -105,6 +105,8 @@ class Recovery:
         last = self._call.latest_at(target)
         if last is None:
             return 0
+        if cause_of(last) and not retry_could_help(last):
+            return None
         now = time.monotonic()
         asked = _ready_at(last) - now
         if asked > MAX_RETRY_AFTER:

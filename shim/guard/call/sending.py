@@ -1,6 +1,7 @@
 """Makes one attempt: within the budgets, to the right upstream, judged and counted."""
 
 import logging
+from dataclasses import replace
 from time import monotonic
 
 from shim.config.settings import Policy
@@ -8,7 +9,14 @@ from shim.guard import sigv4
 from shim.guard.addressing import addressed
 from shim.guard.attempt.actions import steps_for
 from shim.guard.attempt.limits import higher_limit
-from shim.guard.attempt.repeats import blames_request, is_failure, may_repeat, retry_could_help
+from shim.guard.attempt.repeats import (
+    blames_request,
+    is_failure,
+    is_unavailable,
+    is_usable,
+    may_repeat,
+    retry_could_help,
+)
 from shim.guard.call.context import ConversationContext
 from shim.guard.call.driver import Send, drive, handling_of
 from shim.guard.call.targets import is_misconfigured_fallback
@@ -17,6 +25,7 @@ from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.parts import SharedByCalls
 from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Request
+from shim.judge import Verdict
 from shim.state.bounds import tokens_of
 from shim.wire import TooBig
 
@@ -54,7 +63,7 @@ class Sender:
         for listener in shared.listeners.starts:
             listener(call)
         try:
-            await drive(attempt, upstream, self._send)
+            await drive(call, attempt, upstream, self._send)
         finally:
             await self._judge_and_count(attempt)
         if attempt.verdict.kind == "ok":
@@ -72,9 +81,12 @@ class Sender:
         if shared.bounds.counts_tokens and attempt.ask.format.chat:
             used = tokens_of(attempt.ask, attempt.reply)
             await shared.bounds.spend(call.conversation, used, call.may_be_single)
-        if not attempt.unjudged:
+        if attempt.timed_out:
+            attempt.verdict = _with_timeout(attempt.verdict, attempt.finish - call.start)
+        usable = is_usable(attempt)
+        if usable or (not attempt.unjudged and (is_failure(attempt) or is_unavailable(attempt))):
             model = call.redactor.name(attempt.ask.model)
-            await shared.breaker.count(attempt.target.name, model, attempt.verdict, is_failure(attempt))
+            await shared.breaker.count(attempt.target.name, model, attempt.verdict, failed=not usable)
 
     def _raises_limit(self, attempt: AddressedAttempt) -> bool:
         call = self._call
@@ -101,7 +113,17 @@ class Sender:
             return False  # a 403 would hide what went wrong, and the client's own retry is signed anew
         if is_misconfigured_fallback(attempt, call) and may_repeat(attempt):
             return True
-        return "retry" in steps_for(attempt, self._policy) and retry_could_help(attempt)
+        if "retry" not in steps_for(attempt, self._policy):
+            return False
+        return retry_could_help(attempt) or (is_unavailable(attempt) and may_repeat(attempt))
+
+
+def _with_timeout(verdict: Verdict, waited: float) -> Verdict:
+    if verdict.kind != "stalled":
+        return verdict
+    first, *others = verdict.signals
+    first = replace(first, detail=f"{first.detail}; the client timed out after {waited:.1f} s")
+    return replace(verdict, signals=(first, *others))
 
 
 def _signature_expired(attempt: AddressedAttempt, call: CallFacts) -> bool:
