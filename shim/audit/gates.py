@@ -38,12 +38,19 @@ class Gates:
             return
         for audit in audits:
             cannot = f"{audit.name}: {flags} cannot check"
+            if audit.restarts:
+                yield (
+                    f"{cannot} call {printable(audit.restarts[0])}, which starts over: it is a new run, or a "
+                    "compaction that keeps nothing. Give each run its own x-shim-conversation"
+                )
             if audit.encrypted:
                 yield f"{cannot} {counted(audit.encrypted, 'encrypted compaction')}"
             if audit.at_provider:
                 yield f"{cannot} {counted(audit.at_provider, 'compaction')} done at the provider"
             elif audit.remote:
                 yield f"{cannot} {counted(audit.remote, 'call')} whose history is kept at the provider"
+            if self.min_retention is not None and audit.compactions and audit.lowest_retention is None:
+                yield f"{audit.name}: --min-retention found nothing to track in what was compacted"
         for phrase in self.must_survive:
             if all(phrase in audit.never_seen for audit in audits):
                 yield f'--must-survive cannot check "{printable(phrase)}": no request holds it'

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from shim.audit.artifacts import ACTIONS
 from shim.audit.items import Item, is_done, is_overruled, remembered
 from shim.audit.provider import compact_call_tokens
+from shim.audit.restarts import link_restarts
 from shim.audit.result import Audit, Compaction, Fate, Rework, Spend, Tally
 from shim.audit.steps import Step, StepReader, Turn
 from shim.audit.survival import Context, declared_state, holds
@@ -47,10 +48,12 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
     if not steps:
         raise UsageError(f"{name} holds no chat call in a format that shim reads")
     link(steps)
+    link_restarts(steps)
     audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
     audit.remote = sum(step.remote for step in steps)
     audit.encrypted = len({seal for step in steps for seal in step.sealed})
     audit.at_provider = sum(step.compacted_unseen for step in steps)
+    audit.restarts = [step.id for step in steps if step.may_compact]
     sent = [turn for step in steps for turn in step.fresh]
     audit.never_seen = [phrase for phrase in must_survive if not any(holds(turn, phrase) for turn in sent)]
     tasks = _tasks(steps, audit.tokens)

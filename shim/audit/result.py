@@ -151,6 +151,7 @@ class Audit:
     at_provider: int = 0  # compactions that the provider reported, and whose result no request shows
     provider_compaction: Spend = field(default_factory=Spend)  # a part of `tokens`
     never_seen: list[str] = field(default_factory=list)  # declared phrases that no request holds
+    restarts: list[str] = field(default_factory=list)  # calls that may be compactions that keep nothing
     judge_tokens: Spend | None = None
 
     @property

@@ -108,6 +108,7 @@ class Step:
     sequel: list[Turn] = field(default_factory=list)  # the reply that the client went on with, and results
     retry: bool = False  # it repeats its parent's request
     compacts: bool = False  # its history is a compaction of its parent's
+    may_compact: bool = False  # it starts over, as both a compaction and a new run would
     written: list[Turn] = field(default_factory=list)  # what that compaction put in
     summariser: "Step | None" = None  # the call that wrote it
     summarises: bool = False
@@ -131,15 +132,13 @@ class StepReader:
         said += [self._turn("call", call.text, call.name, call.id) for call in reply.calls]
         context = self._context(ask)
         if exchange.record:
-            label = exchange.record.given_name
             spent = [attempt.tokens for attempt in exchange.record.attempts]
         else:
-            label = ""
             spent = [tokens_of(ask, reply)]
         step = Step(
             number=len(self.steps),
             id=exchange.id,
-            label=label,
+            label=exchange.conversation,
             model=ask.model,
             tools=frozenset(ask.tools),
             system=[turn for turn in context if turn.role == "system"],

@@ -73,7 +73,7 @@ class _Threads:
         summariser, summary = self._summariser(step, base)
         own = _with_retries(summariser)
         for earlier, end in self._anchors(step, base):
-            if earlier not in own and _same_agent(earlier, step):
+            if earlier not in own and same_agent(earlier, step):
                 had = {turn.key for turn in earlier.context + earlier.reply}
                 step.written = [turn for turn in step.system + step.turns[:end] if turn.key not in had]
                 compacts = _drops(earlier, step, summary)
@@ -93,7 +93,7 @@ class _Threads:
             if earlier not in own
             and not earlier.summarises
             and all(child in own for child in earlier.children)
-            and _same_agent(earlier, step)
+            and same_agent(earlier, step)
         ]
         if not summariser:
             found = summaries.described(summary, step, candidates)
@@ -196,7 +196,7 @@ def _echoes(step: Step, base: Step) -> bool:
 def _asked_in(summariser: Step, step: Step) -> Step | None:
     """A summary that was asked for in the conversation itself stands for that conversation."""
     parent = summariser.parent
-    if parent and _same_agent(parent, step):
+    if parent and same_agent(parent, step):
         return parent
     return None
 
@@ -222,7 +222,7 @@ def _overlap(earlier: list[Turn], later: list[Turn]) -> int:
     return len(run) + len(set(_keys(earlier)) & set(_keys(later)))
 
 
-def _same_agent(earlier: Step, step: Step) -> bool:
+def same_agent(earlier: Step, step: Step) -> bool:
     """Instructions may change, by a date or by the summary itself, so their opening is what counts."""
     if earlier.label != step.label or earlier.remote:
         return False

@@ -7,22 +7,24 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
+from msgspec.structs import replace
 
 from shim.cli.options import GroupedCommand, judging_options
 from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.guard.attempt.saved import read_saved
+from shim.guard.attempt.saved import read_judged, read_saved
 from shim.guard.recorded import Past
-from shim.judge import KINDS, Verdict
+from shim.judge import KINDS, Contract, Verdict
+from shim.judge.decide import contract_in, enforced
 from shim.mitm_addons.flows import read_flows
 from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem
 from shim.records.input_file import opened
-from shim.records.record import NO_VERDICT, is_own_trouble
+from shim.records.record import NO_VERDICT, Record, is_own_trouble
 from shim.text import counted, printable
-from shim.wire import Ask, Reply, format_of, read_ask
+from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode, dumps
 
 _ID_WIDTH = 28
@@ -36,10 +38,11 @@ _ID_WIDTH = 28
 def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any) -> None:
     """Judge recorded traffic: exchange files, journals, HAR files, mitmproxy flows and VCR cassettes.
 
-    A FILE of - is standard input. The exit status is 1 if any failure was silent, and otherwise 2 if
-    some input was unusable.
+    A FILE of - is standard input. A journal keeps the verdicts that the proxy gave, unless an option says
+    how to judge. The exit status is 1 if any failure was silent, even one that a retry recovered, and
+    otherwise 2 if some input was unusable.
     """
-    run = Check(load_settings(flags), as_json, everything)
+    run = Check(load_settings(flags), as_json, everything, asks_anew(flags))
     try:
         for file in files:
             run.read(file)
@@ -55,47 +58,98 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
         sys.exit(2)
 
 
+def asks_anew(flags: dict[str, Any]) -> bool:
+    """Whether any option says how to judge. With none, a journal keeps the verdicts that the proxy gave."""
+    return any(value is not False and value not in (None, ()) for value in flags.values())
+
+
+def is_judged(exchange: Exchange) -> bool:
+    """Whether it is a call for chat or embeddings."""
+    if record := exchange.record:
+        return record.chat or record.embeds
+    return bool(format_of(exchange.url) or read_judged(exchange.url, exchange.request or {}))
+
+
+def record_of(exchange: Exchange, settings: Settings, past: Past, anew: bool) -> Record:
+    """A journal's record, as `check` and `report` both count it."""
+    record = exchange.record
+    assert record
+    if not anew:
+        return record
+    verdict = verdict_of(exchange, settings, past)
+    attempts = list(record.attempts)
+    for index in reversed(range(len(attempts))):
+        if attempts[index].verdict == record.verdict:  # the one that the client was given
+            attempts[index] = replace(attempts[index], verdict=verdict)
+            break
+    return replace(record, verdict=verdict, attempts=attempts)
+
+
 def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     """`past` follows a run of exchanges. Raises ValueError if there is nothing to judge by."""
     record = exchange.record
-    if record and (is_own_trouble(record.verdict) or not record.chat):
+    if not record:
+        return judged(exchange, settings, past)[2]
+    if is_own_trouble(record.verdict) or not exchange.status or record.kind in NO_VERDICT:
         return record.verdict
-    if record and (exchange.body is None or not exchange.status or record.kind in NO_VERDICT):
-        if record.baseline:
-            past.learn(*record.baseline)
-        return record.verdict
-    return judged(exchange, settings, past)[2]
+    if exchange.body is not None:
+        return judged(exchange, settings, past)[2]
+    if record.baseline:
+        past.learn(*record.baseline)
+    contract = _contract(settings, record.model, exchange.url)
+    if record.chat:
+        _refuse_what_needs_bodies(contract)
+    return enforced(record.verdict, contract_in(record.chat, contract))
 
 
-def _is_failed_embedding(exchange: Exchange) -> bool:
-    """Sound ones are skipped, or an index of any size would drown the chat calls in the totals."""
-    record = exchange.record
-    return record is not None and record.embeds and record.failed
+def _refuse_what_needs_bodies(contract: Contract) -> None:
+    given = {
+        "--min-chars": contract.min_chars,
+        "--expect-json": contract.expect_json,
+        "--must-survive": contract.must_survive,
+    }
+    if flags := " and ".join(flag for flag in given if given[flag]):
+        raise UsageError(
+            f"{flags} cannot be applied to a journal that keeps no bodies; use --record, not --journal"
+        )
+
+
+def _contract(settings: Settings, model: str, url: str) -> Contract:
+    return settings.contract_for(settings.policy_for(model, urlsplit(url).hostname or ""))
 
 
 def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Reply, Verdict]:
+    if exchange.original:  # no verdict may depend on redaction
+        original, redacted = exchange.original
+        ask, reply, verdict = judged(original, settings, past)
+        shown = read_judged(exchange.url, exchange.request or {})
+        ask.model = shown.model if shown else ""
+        return ask, reply, redacted(verdict)
     if exchange.body is None and 200 <= exchange.status < 300:
         raise ValueError("the response's body was not saved")
-    ask = read_ask(exchange.url, exchange.request or {})
-    assert ask
+    ask = read_judged(exchange.url, exchange.request or {})
+    if not ask:
+        raise ValueError("the request's body was not saved")
     ask.limit = exchange.raised_limit or ask.limit
     reply = read_saved(ask, exchange.body or b"", exchange.status, exchange.end)
-    contract = settings.contract_for(settings.policy_for(ask.model, urlsplit(exchange.url).hostname or ""))
-    return ask, reply, past.judge(ask, reply, contract, exchange.record)
+    contract = _contract(settings, ask.model, exchange.url)
+    return ask, reply, past.judge(ask, reply, contract, exchange.record, exchange.conversation)
 
 
 class Check:
     """Prints each row as it is judged and keeps only counts, so a file may be of any length."""
 
-    def __init__(self, settings: Settings, as_json: bool, everything: bool) -> None:
+    def __init__(self, settings: Settings, as_json: bool, everything: bool, anew: bool = False) -> None:
         self.kinds: Counter[str] = Counter()
         self.silent = 0
+        self.recovered = 0
         self.warned = 0
         self.skipped = 0
         self.unusable = 0
         self.rows = 0
         self.progress = ProgressLine()
         self._settings = settings
+        self._anew = anew
         self._past = Past()
         self._as_json = as_json
         self._everything = everything
@@ -105,7 +159,7 @@ class Check:
         try:
             with opened(file) as source:
                 for exchange in inputs.read(source, self._problem, read_flows):
-                    if format_of(exchange.url) or _is_failed_embedding(exchange):
+                    if is_judged(exchange):
                         calls += 1
                         self._take(exchange)
                     else:
@@ -118,39 +172,51 @@ class Check:
             self._say(str(error))
 
     def _take(self, exchange: Exchange) -> None:
+        kind: str
         try:
-            verdict = verdict_of(exchange, self._settings, self._past)
+            if exchange.record:
+                record = record_of(exchange, self._settings, self._past, self._anew)
+                kind, verdict = record.kind, record.verdict
+                tried = [attempt.verdict for attempt in record.attempts]
+            else:
+                verdict = verdict_of(exchange, self._settings, self._past)
+                kind = verdict.kind
+                tried = [verdict]
         except (ValueError, RecursionError) as error:
             return self._problem(Problem(exchange.id, f"not judged: {error}"))
-        record = exchange.record
-        kind: str = verdict.kind
-        if record and record.kind in NO_VERDICT:
-            kind = record.kind
+        silent = [each for each in tried if each.silent]
         warned = any(signal.level == "warning" for signal in verdict.signals)
         self.kinds[kind] += 1
-        self.silent += verdict.silent
+        self.silent += bool(silent)
+        self.recovered += bool(silent) and kind == "ok"
         self.warned += warned
         if self._as_json:
-            self._print(decode(dumps({"id": exchange.id} | verdict.to_dict() | {"kind": kind})))
+            line = {"id": exchange.id} | verdict.to_dict() | {"kind": kind}
+            if len(tried) > 1:
+                line["attempts"] = [each.to_dict() for each in tried]
+            self._print(decode(dumps(line)))
+        elif silent and not verdict.silent:
+            evidence = f"an attempt was silently {silent[0].kind}: {silent[0].evidence}"
+            self._row(exchange.id, f"{kind}, retried", "yellow", evidence)
         elif self._everything or warned or kind != "ok":
-            self._row(exchange.id, kind, verdict)
+            self._row(exchange.id, *_label(kind, verdict), verdict.evidence)
         return None
 
-    def _row(self, id: str, kind: str, verdict: Verdict) -> None:
+    def _row(self, id: str, label: str, colour: str, evidence: str) -> None:
         if not self.rows:
             self._print(click.style(f"{'ID':<{_ID_WIDTH}}  {'VERDICT':<20}  EVIDENCE", bold=True))
         self.rows += 1
-        label, colour = _label(kind, verdict)
         cells = click.style(f"{label:<20}", fg=colour)
         id = printable(id)
         if len(id) > _ID_WIDTH and sys.stdout.isatty():
             self._print(id)  # whole, so that it can be searched for
             id = ""
-        self._print(f"{id:<{_ID_WIDTH}}  {cells}  {_wrapped(printable(verdict.evidence))}".rstrip())
+        self._print(f"{id:<{_ID_WIDTH}}  {cells}  {_wrapped(printable(evidence))}".rstrip())
 
     def totals(self) -> str:
         kinds = [f"{self.kinds[k]:,} {k}" for k in ("ok", *KINDS[:-1], *NO_VERDICT) if self.kinds[k]]
         notes = {
+            "of them recovered": self.recovered,
             "with warnings": self.warned,
             "skipped (not LLM calls)": self.skipped,
             "unusable (see above)": self.unusable,

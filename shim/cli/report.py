@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from shim.cli.check import judged
+from shim.cli.check import asks_anew, is_judged, judged, record_of
 from shim.cli.options import GroupedCommand, judging_options
 from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
@@ -26,7 +26,7 @@ from shim.records.input_file import opened
 from shim.records.record import VERSION, Answered, Asked, Record, Try
 from shim.state.bounds import tokens_of
 from shim.text import counted, printable
-from shim.wire import Ask, Reply, format_of
+from shim.wire import Ask, Reply
 
 
 @click.command(cls=GroupedCommand)
@@ -37,14 +37,14 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
     """Turn a journal into one HTML page that needs no network.
 
     JOURNAL may be any file that `shim check` reads, or - for standard input. A journal keeps the verdicts
-    that the proxy gave; other exchanges are judged now, with the options below.
+    that the proxy gave, unless an option says how to judge. Other exchanges are judged now.
     """
     path = None
     if output is not None and output != "-":
         path = Path(output)
     if path and path.exists() and Path(journal).exists() and path.samefile(journal):
         raise UsageError(f"-o {output} would overwrite the journal")
-    made = _read(journal, load_settings(flags))
+    made = _read(journal, load_settings(flags), asks_anew(flags))
     html = made.html("standard input" if journal == "-" else Path(journal).name).encode()
     try:
         if path:
@@ -64,7 +64,7 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
         click.echo(printable(f"shim: wrote {path}: {found}"), err=True)
 
 
-def _read(journal: str, settings: Settings) -> Report:
+def _read(journal: str, settings: Settings, anew: bool) -> Report:
     made = Report()
     past = Past()
     progress = ProgressLine()
@@ -76,11 +76,12 @@ def _read(journal: str, settings: Settings) -> Report:
     try:
         with opened(journal) as source:
             for exchange in inputs.read(source, problem, read_flows):
+                if not is_judged(exchange):
+                    continue
                 try:
-                    if record := exchange.record:
-                        if record.chat or record.embeds:
-                            made.add(_timed(record))
-                    elif format_of(exchange.url):
+                    if exchange.record:
+                        made.add(_timed(record_of(exchange, settings, past, anew)))
+                    else:
                         made.add(_observed(exchange, *judged(exchange, settings, past)))
                 except (ValueError, RecursionError) as error:
                     problem(Problem(exchange.id, f"left out: {error}"))

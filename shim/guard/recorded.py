@@ -15,10 +15,15 @@ class Past:
         self._conversations = Conversations()
         self._sizes: dict[str, list[int]] = {}
 
-    def judge(self, ask: Ask, reply: Reply, contract: Contract, record: Record | None = None) -> Verdict:
+    def judge(
+        self, ask: Ask, reply: Reply, contract: Contract, record: Record | None = None, name: str = ""
+    ) -> Verdict:
+        """`name` is the client's own for the conversation."""
+        if not ask.format.chat:
+            return judge(ask, reply, contract)
         signals: list[Signal] = []
         if ask.body:  # with no request saved, everything would seem to be missing from it
-            signals = self._conversations.asked(ask, contract, record.given_name if record else "")
+            signals = self._conversations.asked(ask, contract, name)
         if contract.must_survive:
             self._conversations.survivors.answered(reply, contract)
         site, sample = _sample(ask, reply, record)

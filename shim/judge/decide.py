@@ -7,13 +7,22 @@ from typing import Any
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import FAULTS, HINTS, PLAIN_FAULTS, PLAIN_HINTS, SIDE_FAULTS, SIDE_HINTS
+from shim.judge.table import (
+    FAULTS,
+    HINTS,
+    PLAIN_FAULTS,
+    PLAIN_HINTS,
+    SIDE_FAULTS,
+    SIDE_HINTS,
+    VECTOR_WARNINGS,
+)
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
 
 NO_CONTRACT = Contract()
 _ADMISSIONS = (Ending.LENGTH, Ending.CONTENT_FILTER, Ending.ERROR)
+_CUTS = [name for kind, name, _ in FAULTS if kind == "truncated"]
 # The kind of an enforced warning; any other one is `malformed`.
 _ENFORCED: dict[str, Kind] = {
     "output-shrank": "tiny",
@@ -54,8 +63,7 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    if not ask.format.chat:
-        contract = NO_CONTRACT  # the user's contract is about answers in words
+    contract = contract_in(ask.format.chat, contract)
     reading = Reading(ask, reply, contract)
     if not ask.format.chat:
         fault_rows, hint_rows = SIDE_FAULTS, SIDE_HINTS
@@ -74,17 +82,39 @@ def judge_choice(
                 found = _with_claim(found, reply)
             kind = row_kind
             signals.append(found.signal(name, "fault"))
-    hints = [found.signal(name, level) for level, name, check in hint_rows if (found := check(reading))]
-    for signal in (*hints, *context):
-        if signal.name in contract.enforce and kind == "ok":
-            kind = _ENFORCED.get(signal.name, "malformed")
-            signal = replace(signal, level="fault")
-        signals.append(signal)
+    signals += [found.signal(name, level) for level, name, check in hint_rows if (found := check(reading))]
+    signals += context
     if not (signals or reply.quirks) and len(reply.claimed or "") < 40:
         return _sound(reply.claimed)
     signals += [Signal(name, "note", detail) for name, detail in reply.quirks.items()]
     admitted = kind in ("ok", "error", "refused") or reply.ending in _ADMISSIONS or not reply.status
-    return Verdict(kind, reply.claimed, not admitted, tuple(signals))
+    return enforced(Verdict(kind, reply.claimed, not admitted, tuple(signals)), contract)
+
+
+def contract_in(chat: bool, contract: Contract) -> Contract:
+    """All of the user's contract but the warnings on vectors is about answers in words."""
+    if chat:
+        return contract
+    return Contract(enforce=contract.enforce.intersection(VECTOR_WARNINGS))
+
+
+def enforced(verdict: Verdict, contract: Contract) -> Verdict:
+    """Make a fault of an enforced warning, if the reply would otherwise be passed on: whole, or as a cut."""
+    for signal in verdict.signals:
+        if signal.name not in contract.enforce or verdict.kind not in ("ok", "truncated"):
+            continue
+        kind = _ENFORCED.get(signal.name, "malformed")
+        if kind == verdict.kind:
+            continue
+        # An ending that admits a cut does not admit this. The first fault is the verdict's evidence.
+        others = [other for other in verdict.signals if other is not signal]
+        verdict = Verdict(kind, verdict.claimed, True, (replace(signal, level="fault"), *others))
+    return verdict
+
+
+def was_cut(verdict: Verdict) -> bool:
+    """Whether it is `truncated`, or was before a warning was enforced."""
+    return verdict.kind == "truncated" or any(map(verdict.has, _CUTS))
 
 
 @lru_cache(maxsize=32)
@@ -94,11 +124,11 @@ def _sound(claimed: str | None) -> Verdict:
 
 def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None:
     """The verdict on a request that has an enforced warning before it is even sent."""
-    enforced = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
-    if not enforced:
+    faults = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
+    if not faults:
         return None
     others = [signal for signal in context if signal.name not in contract.enforce]
-    return Verdict("malformed", signals=(*enforced, *others))
+    return Verdict("malformed", signals=(*faults, *others))
 
 
 def _with_claim(found: Finding, reply: Reply) -> Finding:

@@ -13,6 +13,7 @@ from shim.judge.signals import (
     calls,
     endings,
     json_text,
+    leaks,
     marks,
     midway,
     models,
@@ -44,7 +45,7 @@ FAULTS: list[tuple[Kind, str, Check]] = [
     ("truncated", "said-truncated", endings.said_truncated),
     ("malformed", "unreadable", body.unreadable),
     ("malformed", "broken-arguments", calls.broken_arguments),
-    ("malformed", "leaked-call", calls.leaked_call),
+    ("malformed", "leaked-call", leaks.leaked_call),
     ("malformed", "missing-call", calls.missing_call),
     ("malformed", "broken-json", json_text.broken_json),
     ("empty", "no-output", text.no_output),
@@ -57,6 +58,7 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("warning", "deliberate-silence", text.deliberate_silence),
     ("warning", "unread-content", body.unread_content),
     ("warning", "unknown-tool", calls.unknown_tool),
+    ("warning", "forced-call-ignored", calls.forced_call_ignored),
     ("warning", "schema-violation", schemas.schema_violation),
     ("warning", "repeated-call", calls.repeated_call),
     ("warning", "unfinished-json", json_text.unfinished_json),
@@ -66,6 +68,9 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("warning", "model-changed", models.model_changed),
     ("warning", "error-as-text", notices.error_as_text),
     ("warning", "replacement-characters", marks.replacement_characters),
+    ("warning", "control-characters", marks.control_characters),
+    ("warning", "undecoded-tokens", marks.undecoded_tokens),
+    ("warning", "leaked-reasoning", marks.leaked_reasoning),
     ("warning", "unclosed-reasoning", marks.unclosed_reasoning),
     ("warning", "truncation-marker", marks.truncation_marker),
     ("warning", "markup-in-arguments", marks.markup_in_arguments),
@@ -93,7 +98,14 @@ SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
     ("malformed", "unreadable", body.unreadable),
     ("malformed", "missing-row", rows.missing_row),
     ("malformed", "zero-vector", rows.zero_vector),
+    ("malformed", "broken-vector", rows.broken_vector),
 ]
-SIDE_HINTS: list[tuple[Level, str, Check]] = [("warning", "unread-content", rows.unread_rows)]
+VECTOR_HINTS: list[tuple[Level, str, Check]] = [
+    ("warning", "same-vector", rows.same_vector),
+    ("warning", "wrong-dimensions", rows.wrong_dimensions),
+    ("warning", "repeated-index", rows.repeated_index),
+]
+SIDE_HINTS: list[tuple[Level, str, Check]] = [("warning", "unread-content", rows.unread_rows), *VECTOR_HINTS]
 
-WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [*conversation.NAMES]
+VECTOR_WARNINGS = [name for _, name, _ in VECTOR_HINTS]
+WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [*VECTOR_WARNINGS, *conversation.NAMES]

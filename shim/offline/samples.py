@@ -6,9 +6,9 @@ from fractions import Fraction
 from math import ceil, floor
 from random import Random
 from typing import Any
-from urllib.parse import unquote
 from uuid import UUID
 
+from shim.judge.signals.schemas import referred
 from shim.offline import harmless
 from shim.offline.patterns import matching
 from shim.offline.prose import NOUNS, coined, phrase, prose
@@ -104,14 +104,7 @@ class Sampler:
         return harmless.run_as(name, string(schema.get("description")), self._tool)
 
     def _resolve(self, ref: str) -> Json:
-        found: Any = self._root if ref else {}
-        for step in unquote(ref).partition("#")[2].split("/")[1:]:
-            step = step.replace("~1", "/").replace("~0", "~")
-            if type(found) is list:
-                found = dict(enumerate(found)).get(_whole(step, -1))
-            else:
-                found = obj(found).get(step)
-        return _camel(obj(found))
+        return _camel(referred(self._root if ref else {}, ref))
 
     def _object(self, schema: Json, path: tuple[str, ...], lean: bool) -> Json:
         properties = obj(schema.get("properties"))

@@ -3,19 +3,20 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
 
 from shim.errors import UsageError
+from shim.judge import Verdict
 from shim.judge.decide import as_bytes
 from shim.records.captures import unbase64
 from shim.records.input_file import MAX_LINE, InputFile
 from shim.records.record import VERSION, Record
 from shim.text import printable
 from shim.wire import Ask, End, Json, Reply, format_of, read_ask, read_reply
-from shim.wire.jsonish import TooDeep, loads
+from shim.wire.jsonish import TooDeep, loads, string
 
 GIVE_UP_AFTER = 1000  # bad lines, if no good one came before them
 _JOURNAL_LINE = re.compile(rb'\{"id":"[0-9a-f]{16}","version":')
@@ -34,6 +35,9 @@ class Exchange:
     body: bytes | None = None
     end: End = "complete"
     record: Record | None = None
+    conversation: str = ""  # the name that its client gave to it
+    # Where keys were taken out: the exchange as it was, and what takes them out of a verdict on that.
+    original: "tuple[Exchange, Callable[[Verdict], Verdict]] | None" = field(default=None, repr=False)
 
     @property
     def raised_limit(self) -> int:
@@ -56,7 +60,15 @@ class Exchange:
         body = answered.data
         request = request_body(asked.url, asked.body)
         return cls(
-            record.id, asked.url, request, answered.status, answered.content_type, body, answered.end, record
+            record.id,
+            asked.url,
+            request,
+            answered.status,
+            answered.content_type,
+            body,
+            answered.end,
+            record,
+            record.given_name,
         )
 
 
@@ -171,6 +183,7 @@ class _Line(msgspec.Struct):
     request: _Request
     response: _WrittenResponse
     id: str | int | None = None
+    conversation: Any = None
 
 
 def from_json(data: Any, place: str) -> Exchange:
@@ -192,6 +205,7 @@ def from_json(data: Any, place: str) -> Exchange:
         response.content_type or "",
         _response_body(response),
         response.end or "complete",
+        conversation=string(line.conversation),
     )
 
 

@@ -1,9 +1,13 @@
 """Embeddings through the guard and the faults."""
 
 import json
+from base64 import b64encode
+from math import inf, nan
+from struct import pack
 
 import pytest
 
+from shim import classify
 from shim.faults import library
 from shim.faults.authoring.preview import preview
 from shim.faults.scenario import Scenario
@@ -28,6 +32,11 @@ def rows(*vectors, **more):
     return json.dumps({"data": data, **more}, indent=1).encode()
 
 
+def packed(layout, *numbers):
+    return b64encode(pack("<" + layout, *numbers)).decode()
+
+
+FOUR = [0.5, -0.5, 0.25, 0.125]
 SOUND = rows([0.0, 0.5], [-0.0, 1e-05])
 
 
@@ -35,7 +44,7 @@ SOUND = rows([0.0, 0.5], [-0.0, 1e-05])
     ("asked", "body", "kind", "signals"),
     [
         ({}, SOUND, "ok", []),
-        ({}, rows("AAAAAAAAgD8=", "AACAPw==", cost=1), "ok", []),
+        ({}, rows("AAAAAAAAgD8=", "AACAPwAAAAA=", cost=1), "ok", []),
         ({}, rows([1], [2], [3]), "ok", []),
         ({"input": [5, 6, 7]}, rows([1]), "ok", []),
         ({"input": [{"text": "a cat"}, {"image": "cat.png"}]}, rows([1]), "ok", []),
@@ -55,6 +64,24 @@ SOUND = rows([0.0, 0.5], [-0.0, 1e-05])
         ({"input": [[5], [6]]}, rows([1]), "malformed", ["missing-row"]),
         ({}, rows([1, 0], [0.0, -0.0]), "malformed", ["zero-vector"]),
         ({}, rows("AACAPw==", "AAAAAA=="), "malformed", ["zero-vector"]),
+        ({}, rows([1, 0], [None, None]), "malformed", ["broken-vector"]),
+        ({}, rows([1, 0], [0.5, None]), "malformed", ["broken-vector"]),
+        ({}, rows([1, 0], [nan, 0.5]), "malformed", ["broken-vector"]),
+        ({}, rows([1, 0], [0.5, -inf]), "malformed", ["broken-vector"]),
+        ({}, rows([1, 0], ["NaN", "NaN"]), "malformed", ["broken-vector"]),
+        ({}, rows(packed("2f", 1, 0), packed("2f", 0.5, nan)), "malformed", ["broken-vector"]),
+        ({"dimensions": 8}, rows(packed("8b", 1, 2, -1, -1, 5, 6, 7, -9), packed("8b", *[-7] * 8)), "ok", []),
+        ({"input": ["one", ""]}, rows([1], [None]), "ok", []),
+        ({}, rows(FOUR, FOUR), "ok", ["same-vector"]),
+        ({}, rows(packed("4f", *FOUR), packed("4f", *FOUR)), "ok", ["same-vector"]),
+        ({"input": ["One.", "one"]}, rows(FOUR, FOUR), "ok", []),
+        ({"input": ["long " * 500 + "a", "long " * 500 + "b"]}, rows(FOUR, FOUR), "ok", []),
+        ({"dimensions": 2}, SOUND, "ok", []),
+        ({"dimensions": 3}, SOUND, "ok", ["wrong-dimensions"]),
+        ({"dimensions": 2}, rows(packed("2f", 1, 0), packed("4f", *FOUR)), "ok", ["wrong-dimensions"]),
+        ({}, rows([1], [1, 2]), "ok", ["wrong-dimensions"]),
+        ({"dimensions": 16, "output_dtype": "ubinary"}, SOUND, "ok", []),
+        ({}, SOUND.replace(b'"index": 1', b'"index": 0'), "ok", ["repeated-index"]),
         ({}, b"<!DOCTYPE html><p>Back soon", "malformed", ["unreadable"]),
         ({}, b'{"error": {"message": "busy"}}', "error", ["provider-error"]),
     ],
@@ -63,6 +90,24 @@ def test_verdicts(asked, body, kind, signals):
     ask = read_side(side_of("POST", PATH), PATH, TWO | asked)
     verdict = judge(ask, read_saved(ask, body, 200))
     assert (verdict.kind, [signal.name for signal in verdict.signals]) == (kind, signals)
+
+
+@pytest.mark.parametrize(
+    ("path", "asked", "answer"),
+    [
+        ("/api/embed", {"model": "e", "input": "one"}, {"embeddings": [[None, None]]}),
+        ("/v1beta/models/e:embedContent", ONE, {"embedding": {"values": ["NaN", "NaN"]}}),
+        ("/v1beta/models/e:batchEmbedContents", {"requests": [ONE]}, {"embeddings": [{"values": [1, None]}]}),
+    ],
+)
+def test_classify_judges_every_provider_s_vectors(path, asked, answer):
+    assert classify(path, asked, answer).has("broken-vector")
+
+
+async def test_a_warning_on_vectors_can_be_enforced(proxy, fake, http):
+    provider = await fake(Answer(rows(FOUR, FOUR)), Answer(SOUND))
+    shim = await proxy(provider.url, enforce=["same-vector"])
+    assert await (await http.post(shim.url + PATH, json=TWO)).read() == SOUND
 
 
 def test_a_cut_anywhere_is_seen():
@@ -157,7 +202,7 @@ async def test_embedding_a_question_is_not_answering_it(proxy, http):
     assert shim.records[0].turn != shim.records[1].turn
 
 
-async def test_check_counts_only_those_that_failed(proxy, fake, http, post, cli, tmp_path):
+async def test_check_counts_them(proxy, fake, http, post, cli, tmp_path):
     journal = tmp_path / "calls.jsonl"
     shim = await proxy("simulator", record=journal, observe=True)
     shim.play(Scenario(phases=[{"calls": 1, "faults": [{"fault": "missing_row"}]}]))
@@ -168,4 +213,4 @@ async def test_check_counts_only_those_that_failed(proxy, fake, http, post, cli,
     status, out, _ = await cli("check", journal)
     assert status == 1
     assert "vectors came for 1 of 2 inputs" in out
-    assert "2 exchanges: 1 ok, 1 malformed\n1 silent failure, 2 skipped" in out
+    assert "3 exchanges: 2 ok, 1 malformed\n1 silent failure, 1 skipped" in out

@@ -6,10 +6,11 @@ import pytest
 
 import shim
 from shim.judge import judge
+from shim.records.exchanges import from_json
 from shim.wire import Part, read_ask, read_reply
 from tests.builders import FORMATS, PROSE, ask, body, cases, request
 
-FIELD = cases("field")
+FIELD = cases("field", "more-reports")
 EVERY = [(format, stream) for format in (*FORMATS, "ollama", "bedrock-converse") for stream in (False, True)]
 OF_A_CONVERSATION = ("empty-summary", "cut-json-in-prompt")
 TOOLS = {"tools": True}
@@ -24,13 +25,16 @@ def writes(text):
     return {"call": json.dumps({"path": "a", "text": text})}
 
 
-def test_field_cases():
-    for id, case in FIELD.items():
-        asked, answered, expect = case["request"], case["response"], case["expect"]
-        found = shim.classify(asked["url"], asked["body"], answered["body"], answered["status"])
-        assert found.kind in expect["kind"], id
-        if "warning" in expect and expect["warning"] not in OF_A_CONVERSATION:
-            assert found.has(expect["warning"]), id
+@pytest.mark.parametrize("id", FIELD)
+def test_field_cases(id):
+    exchange = from_json(FIELD[id], id)
+    expect = FIELD[id]["expect"]
+    found = shim.classify(exchange.url, exchange.request, exchange.body, exchange.status)
+    assert found.kind in expect["kind"]
+    assert found.silent == expect.get("silent", found.silent)
+    assert not found.has(expect.get("no_warning"))
+    if "warning" in expect and expect["warning"] not in OF_A_CONVERSATION:
+        assert found.has(expect["warning"])
 
 
 @pytest.mark.parametrize(
@@ -46,6 +50,27 @@ def test_field_cases():
         ("unclosed-reasoning", {}, {"text": "<thinking>They want trees."}),
         (None, {}, {"text": "<thinking>Trees.</thinking> Dig."}),
         (None, {}, {"text": "Models write <think> first."}),
+        ("control-characters", {}, {"text": "Troms\x00f8 is north."}),
+        ("control-characters", TOOLS, writes("Troms\x00f8")),
+        ("control-characters", TOOLS, writes("$\beta$")),
+        ("control-characters", {"wants_json": True}, {"text": writes("Troms\x00f8")["call"]}),
+        (None, {}, {"text": "\x1b[1mBold\x1b[0m\tand\r\nplain."}),
+        (None, TOOLS, writes("split('\\u0000') and \\frac")),
+        (None, {**TOOLS, "prompt": "Join them with a NUL."}, writes("a\x00b")),
+        ("undecoded-tokens", {}, {"text": "DigĠaĠhole."}),
+        ("undecoded-tokens", {}, {"text": "▁Dig▁a▁hole."}),
+        ("undecoded-tokens", {}, {"text": "Dig.<0x0A>Plant."}),
+        ("undecoded-tokens", {}, {"text": "Dig a hole.<|im_end|>"}),
+        ("undecoded-tokens", TOOLS, writes("DigĠaĠhole.")),
+        (None, {}, {"text": "Il-Ġimgħa mmur Ċirkewwa ma' Ġanni."}),
+        (None, {}, {"text": "Rain: ▁▁▃▇▁▁."}),
+        (None, {}, {"text": "It ends in `<|im_end|>`."}),
+        (None, {"prompt": "Tokenize: Dig a hole"}, {"text": "DigĠaĠhole."}),
+        ("leaked-reasoning", {}, {"text": "They want trees.[/THINK]Dig."}),
+        ("leaked-reasoning", {}, {"text": "analysisThey want trees.assistantfinalDig."}),
+        ("leaked-reasoning", {}, {"text": "<|channel|>analysis<|message|>Trees."}),
+        (None, {}, {"text": "Split at `</think>` first."}),
+        (None, {"prompt": "What follows <think>?"}, {"text": "A </think> does."}),
         ("error-as-text", {}, {"text": "[Error] 429: Too many requests."}),
         (None, {}, {"text": "Mind the rate limit."}),
         (None, {"prompt": "Write an error message."}, {"text": "Error: rate limit reached."}),
@@ -100,6 +125,15 @@ def test_model_changed(asked, answered, changed):
         ("degenerate", {}, {"text": PROSE, "claimed": "repetition"}),
         ("degenerate", {"limit": 40}, {"text": "!" * 40}),
         ("degenerate", {"limit": 40}, {"text": "\n" + "G" * 80}),
+        ("degenerate", {}, {"text": "!" * 256, "tokens": None}),
+        ("degenerate", {}, {"text": "G" * 31}),
+        ("degenerate", {}, {"text": "." * 3000}),
+        ("degenerate", {}, {"text": "First, dig" + "!" * 900}),
+        ("ok", {}, {"text": "-" * 80}),
+        ("ok", {}, {"text": "Dig.\n" + "=" * 120}),
+        ("ok", {}, {"text": "1" + "0" * 1000}),
+        ("ok", {"prompt": "Give me 64 x."}, {"text": "x" * 64}),
+        ("ok", {"prompt": "Draw a long line of stars."}, {"text": "*" * 300}),
         ("truncated", {"limit": 40, "prompt": "Write 500 zeros."}, {"text": "0" * 80}),
         ("malformed", TOOLS, {"text": '<｜｜DSML｜｜ invoke name="write_file">'}),
         ("malformed", TOOLS, {"text": "<|tool_call>call:write_file{}"}),

@@ -11,6 +11,7 @@ from shim.judge import Verdict, judge
 from shim.judge.conversation.warnings import Conversations, answered
 from shim.judge.decide import NO_CONTRACT, as_bytes
 from shim.wire import Ask, End, Reply, read_ask
+from shim.wire.formats.side import read_side, side_of
 
 _OBSERVING = Handling(observe=True, keep_text=True)
 
@@ -32,20 +33,35 @@ def read_saved(ask: Ask, body: bytes, status: int, end: End = "complete") -> Rep
     return attempt.reply
 
 
+def read_judged(url: str, body: Any) -> Ask | None:
+    """Read a request for chat or embeddings. None for any other; ValueError if the body is not JSON."""
+    if ask := read_ask(url, body):
+        return ask
+    side = side_of("POST", url)
+    if not side or not side.guarded:
+        return None
+    if not isinstance(body, dict):
+        body = as_bytes(body)
+    return read_side(side, url, body)
+
+
 def classify(url: str, request_body: Any, response_body: Any, status: int = 200) -> Verdict:
     """Judge one exchange. Each body is text, bytes or parsed JSON; a stream is its raw text or bytes.
 
     Raises ValueError if the URL's path is in no format that shim reads, or the request is not JSON.
     """
     try:
-        ask = read_ask(str(url), request_body or {})
+        ask = read_judged(str(url), request_body or {})
     except (ValueError, TypeError) as error:
         raise ValueError(f"the request body is not JSON: {error}") from None
     if not ask:
         endpoint = str(url).partition("?")[0]
         raise ValueError(
-            f"{endpoint} is not a Chat, Responses, Messages, Gemini, Converse or Ollama endpoint"
+            f"{endpoint} is not a Chat, Responses, Messages, Gemini, Converse or Ollama endpoint, "
+            "or a request for embeddings"
         )
     reply = read_saved(ask, as_bytes(response_body), status)
+    if not ask.format.chat:
+        return judge(ask, reply)
     warnings, _ = answered(Conversations().sent(ask, NO_CONTRACT), ask, reply)
     return judge(ask, reply, context=warnings)

@@ -1,23 +1,11 @@
-"""Tool calls: their arguments, their names, and calls that did not come as calls."""
+"""Tool calls: their arguments, their names, and calls that did not come."""
 
-import re
 from collections import Counter
 
 from shim.judge.finding import Finding
+from shim.judge.signals.explained import follows_a_result
 from shim.judge.signals.reading import Reading
 from shim.wire import Ending
-from shim.wire.jsonish import obj, parse
-
-_QUOTED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
-
-_CALL_MARKUP = re.compile(
-    # Models drift from their templates, so a tag may have a prefix, extra bars or spaces.
-    r"<[^<>/\w]{0,4}(?:\w{1,12}[:_|｜]+ ?)?"
-    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use)(?:[ |｜]*>|[_▁]| name=)"
-    r"|(?:invoke|function) +name ?=|function ?=)"
-    r"|\[TOOL_(?:CALLS?|REQUEST)\]|<\|(?:python_tag|action_start)\|>|\bto=functions\."
-)
-_JSON_CALL = re.compile(r'\[?\s*\{\s*"name"')
 
 
 def cut_arguments(reading: Reading) -> Finding | None:
@@ -79,11 +67,7 @@ def missing_call(reading: Reading) -> Finding | None:
     announced = reading.reply.ending is Ending.TOOL_CALLS and not (
         "hosted" in reading.kinds and reading.answer
     )
-    forced = (
-        reading.ask.tool_choice in ("required", "named")
-        and reading.ask.tools
-        and "hosted" not in reading.kinds
-    )
+    forced = _is_forced(reading) and not _answers_a_result(reading)
     if not (announced or forced) or reading.answers_otherwise:
         return None
     if announced:
@@ -93,31 +77,25 @@ def missing_call(reading: Reading) -> Finding | None:
     return Finding("the request forces a call to a tool and none came")
 
 
-def leaked_call(reading: Reading) -> Finding | None:
-    """A call to an offered tool comes as text."""
-    tools = reading.ask.tools
-    if not tools or reading.calls or reading.ask.tool_choice == "none" or reading.owes_json:
+def forced_call_ignored(reading: Reading) -> Finding | None:
+    """Text follows a tool's result, though a call is still forced.
+
+    Apps leave `tool_choice` as it was, and rely on servers that ignore it to end their loop.
+    """
+    if reading.calls or not _is_forced(reading) or not _answers_a_result(reading):
         return None
-    if _JSON_CALL.match(reading.answer):
-        value = parse(reading.answer).value
-        if type(value) is list:
-            value = value[0]
-        call = obj(value)
-        if str(call.get("name")) in tools and call.keys() - {"name"} in ({"arguments"}, {"parameters"}):
-            return Finding("a call to {tool} came as {place}", tool=str(call["name"]), place="text")
-    if reading.answer:
-        place = "text"
-        text = _QUOTED.sub("", reading.answer)
-    else:
-        place = "reasoning"
-        text = reading.reply.reasoning
-    for markup in _CALL_MARKUP.finditer(text):
-        words = re.findall(r"[\w-]+", text[markup.end() : markup.end() + 120])
-        if name := next((word for word in words if word in tools), None):
-            return Finding(
-                "a call to {tool} came as {place}: {markup}", tool=name, place=place, markup=markup[0]
-            )
-    return None
+    return Finding("the request still forces a call after a tool's result, and text came")
+
+
+def _is_forced(reading: Reading) -> bool:
+    ask = reading.ask
+    return ask.tool_choice in ("required", "named") and bool(ask.tools) and "hosted" not in reading.kinds
+
+
+def _answers_a_result(reading: Reading) -> bool:
+    if not reading.answer or reading.reply.ending is Ending.TOOL_CALLS:
+        return False
+    return follows_a_result(reading.ask)
 
 
 def unknown_tool(reading: Reading) -> Finding | None:

@@ -12,8 +12,9 @@ _ONE_TOKEN = 64  # characters, at the very most
 
 def wants_no_whole_answer(ask: Ask, reply: Reply) -> bool:
     """A prewarm, a probe of 0 or 1 tokens, or the tail of an earlier reply."""
-    # To some hosts a limit of 0 means none.
     probes = ask.limit is not None and ask.limit <= 1 and reply.chars < _ONE_TOKEN
+    if ask.limit == 0 and reply.ending is Ending.TOOL_CALLS:
+        probes = False  # to some hosts a limit of 0 means none
     return probes or ask.resumes or not ask.wants_answer
 
 
@@ -41,3 +42,24 @@ def stop_sequence_cut(ask: Ask, reply: Reply, text: str) -> bool:
     if said_stop_sequence(reply):
         return bool(ask.stops)
     return any(parse(text + stop).state == "whole" for stop in ask.stops[:16])
+
+
+def given(ask: Ask) -> list[str]:
+    """The texts that the model was given. Its own earlier damage excuses nothing."""
+    return [message.text for message in ask.messages if message.role != "assistant"]
+
+
+def task(ask: Ask) -> str:
+    """The end of what the user last said, which tool results may have followed."""
+    for message in reversed(ask.messages):
+        if message.role == "user" and message.text:
+            return message.text[-4000:]
+    return ""
+
+
+def follows_a_result(ask: Ask) -> bool:
+    """Whether a tool's result came since the model last spoke. Clients may add a reminder after it."""
+    for message in reversed(ask.messages):
+        if message.role in ("tool", "assistant"):
+            return message.role == "tool"
+    return False

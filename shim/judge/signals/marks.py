@@ -4,11 +4,34 @@ import re
 from typing import Any
 
 from shim.judge.finding import Finding
-from shim.judge.signals.reading import Reading
+from shim.judge.signals.explained import given
+from shim.judge.signals.reading import Reading, unquoted
 from shim.wire import Ask
+from shim.wire.jsonish import obj
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _SPEAKS_OF_DECODING = re.compile(r"\ufffd|fffd|replacement char|mojibake", re.IGNORECASE)
+
+# Tabs, line ends and a terminal's escape sequences are text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
+_ESCAPED_CONTROL = re.compile(r"\\(?:u00(?i:(?:0[0-8bcef]|1[0-9ac-f]))|[bf])")
+_SPEAKS_OF_CONTROLS = re.compile(
+    r"control char|ctrl[-+]|\bnul\b|null[- ](?:byte|char|termin)|form feed|backspace|\\(?:x|u00)[01]|\\0",
+    re.IGNORECASE,
+)
+
+# Byte-level vocabularies write a space and a newline as these two letters, which in Maltese only start a
+# word. SentencePiece writes a space as a low block, which in a chart is not followed by a letter.
+_SPACE_MARK = re.compile(r"(?<=[a-z.,:!?])[ĠĊ]|▁(?=[^\W\d_])")
+_FEWEST_SPACE_MARKS = 2
+_RAW_TOKEN = re.compile(
+    r"<0x[0-9A-F]{2}>|<unused\d+>|<(?:start|end)_of_turn>|<｜(?:begin|end)▁of▁sentence｜>"
+    r"|<\|(?:im_start|im_end|eot_id|eom_id|endoftext|end_of_text|start_header_id|reserved_special_token_\d+)\|>"
+)
+_SPEAKS_OF_TOKENS = re.compile(
+    r"tokeni[sz]|\bbpe\b|sentencepiece|chatml|(?:chat|prompt) (?:template|format)|(?:special|stop|eos) token",
+    re.IGNORECASE,
+)
 
 _REASONING_TAGS = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
@@ -16,6 +39,12 @@ _REASONING_TAGS = {
     "◁think▷": "◁/think▷",
 }
 _REASONING_OPENINGS = tuple(_REASONING_TAGS)
+_REASONING_OPENED_BY = {closing: opening for opening, closing in _REASONING_TAGS.items()}
+_REASONING_CLOSING = re.compile("|".join(map(re.escape, _REASONING_OPENED_BY)))
+# gpt-oss and Gemma reason in a channel. A server that drops special tokens leaves only the channels' names.
+_REASONING_CHANNEL = re.compile(
+    r"<\|channel\|?>(?:analysis|thought)|analysis(?=[A-Z].*assistantfinal)", re.DOTALL
+)
 
 _MARKER = re.compile(
     r"[\[(<][ .…]*(?:(?:\d[\d,]*|more|rest|of|the|output|content|text|response|message|remaining"
@@ -45,9 +74,88 @@ def replacement_characters(reading: Reading) -> Finding | None:
         text = call.text
         if _REPLACEMENT in text or "\\u" in text:
             count += text.count(_REPLACEMENT) + text.replace("\\\\", "").lower().count("\\ufffd")
-    if not count or any(map(_SPEAKS_OF_DECODING.search, _given(reading.ask))):
+    if not count or any(map(_SPEAKS_OF_DECODING.search, given(reading.ask))):
         return None
     return Finding("the output has {size:characters} of U+FFFD, and the request has none", size=count)
+
+
+def control_characters(reading: Reading) -> Finding | None:
+    """The output holds control characters such as NUL, and the request does not."""
+    found = _CONTROL.search(reading.answer)
+    if not found and reading.owes_json:
+        found = _escaped_control(reading.answer)
+    for call in reading.calls:
+        if call.freeform:
+            found = found or _CONTROL.search(call.text)
+        else:
+            found = found or _escaped_control(call.text)
+    if not found:
+        return None
+    for text in given(reading.ask):
+        if _CONTROL.search(text) or _SPEAKS_OF_CONTROLS.search(text):
+            return None
+    shown = found[0]
+    if len(shown) == 1:
+        shown = f"\\u{ord(shown):04x}"
+    return Finding("the output has the control character {code}, and the request has none", code=shown)
+
+
+def _escaped_control(json: str) -> re.Match[str] | None:
+    return _ESCAPED_CONTROL.search(json.replace("\\\\", ""))
+
+
+def undecoded_tokens(reading: Reading) -> Finding | None:
+    """The output holds a tokenizer's own marks, such as `Ġ` for a space."""
+    mark = _token_mark(reading.answer)
+    for _, parsed in reading.arguments:
+        for value in obj(parsed.value).values():
+            # An argument may be a whole file about tokens, so only one with no real space counts.
+            if not mark and type(value) is str and " " not in value:
+                mark = _token_mark(value)
+    if (
+        not mark
+        or _request_holds(reading.ask, mark)
+        or any(map(_SPEAKS_OF_TOKENS.search, given(reading.ask)))
+    ):
+        return None
+    return Finding("the output has the tokenizer's mark {mark}, and the request has none", mark=mark)
+
+
+def _token_mark(text: str) -> str | None:
+    if "<" in text and (token := _RAW_TOKEN.search(unquoted(text))):
+        return token[0]
+    if "Ġ" not in text and "Ċ" not in text and "▁" not in text:
+        return None
+    marks: list[str] = _SPACE_MARK.findall(unquoted(text))
+    if len(marks) < _FEWEST_SPACE_MARKS:
+        return None
+    return marks[0]
+
+
+def leaked_reasoning(reading: Reading) -> Finding | None:
+    """The text starts with reasoning that no tag opens, or with a reasoning channel.
+
+    Many templates put the opening tag in the prompt, so only the closing one is in the reply.
+    """
+    answer = reading.answer
+    if channel := _REASONING_CHANNEL.match(answer):
+        return Finding("the text starts with the reasoning channel {tag}", tag=channel[0])
+    if "/" not in answer or not _REASONING_CLOSING.search(answer):
+        return None
+    text = unquoted(answer)
+    closing = _REASONING_CLOSING.search(text)
+    if not closing:
+        return None
+    opening = _REASONING_OPENED_BY[closing[0]]
+    if opening[:-1] in reading.ask.prefill + text[: closing.start()]:
+        return None
+    if _request_holds(reading.ask, opening) or _request_holds(reading.ask, closing[0]):
+        return None
+    return Finding("the text closes {tag}, which nothing opened", tag=closing[0])
+
+
+def _request_holds(ask: Ask, mark: str) -> bool:
+    return any(mark in text for text in given(ask))
 
 
 def unclosed_reasoning(reading: Reading) -> Finding | None:
@@ -107,7 +215,7 @@ def markup_in_arguments(reading: Reading) -> Finding | None:
         if "<" not in text and "\\u003" not in text:
             continue
         markup = _stray_markup(_unescaped(text), call.text)
-        if markup and not any(markup in given for given in _given(reading.ask)):
+        if markup and not _request_holds(reading.ask, markup):
             return Finding("arguments of {tool} hold call markup: {markup}", tool=call.name, markup=markup)
     return None
 
@@ -125,8 +233,3 @@ def _stray_markup(edges: str, whole: str) -> str | None:
 def _unescaped(arguments: str) -> str:
     """Hosts written in Go escape angle brackets."""
     return arguments.replace("\\u003c", "<").replace("\\u003e", ">").replace('\\"', '"')
-
-
-def _given(ask: Ask) -> list[str]:
-    """A model's own earlier damage excuses nothing."""
-    return [message.text for message in ask.messages if message.role != "assistant"]

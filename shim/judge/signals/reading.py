@@ -9,6 +9,7 @@ from shim.wire import Ask, Ending, Part, Reply
 from shim.wire.jsonish import Parsed, obj, parse, string
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n?")
+_QUOTED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 # Hosts differ by a token or two in what they count. Far past the limit, it was not enforced.
 _LIMIT_SLACK = 2
 
@@ -94,6 +95,11 @@ def unfenced(text: str) -> str:
     if opening := _FENCE.match(text):
         return text[opening.end() :].rstrip("`").strip()
     return text
+
+
+def unquoted(text: str) -> str:
+    """The text without its code blocks and spans, in which any markup may be shown."""
+    return _QUOTED.sub("", text)
 
 
 def arguments(call: Part) -> Parsed:

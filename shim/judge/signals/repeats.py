@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from shim.judge.signals.explained import given, task
 from shim.wire import Ask
 
 _REPEATS = 8  # fewer is no loop, however long
@@ -24,6 +25,11 @@ _ASKS_FOR_UNIFORM_DATA = re.compile(
     r"\b(?:zero|blank|empty|identical|uniform|repeat|duplicate|placeholder|padd|fill(?:ed|er))"
     r"|\ball[- ](?:white|black)"
     r"|\d\s*(?:x|\N{MULTIPLICATION SIGN}|by)\s*\d|\d\d\s*(?:rows|lines|entries|elements|items|bytes)\b",
+    re.IGNORECASE,
+)
+_ASKS_FOR_A_RUN = re.compile(
+    r"\b(?:repeat|times|copies|characters?|letters?|symbols?|marks|signs|divider|separator|ruler?|underline"
+    r"|(?:line|row|string|run|wall) of|mask|redact|censor|scream|spam|base64|encode|decode|unary)",
     re.IGNORECASE,
 )
 
@@ -86,6 +92,14 @@ class RequestedRepetition:
             self._holds[key] = self._supplies_repetition or self._holds_phrase(_bare(unit))
         return self._holds[key]
 
+    def explains_run(self, character: str, length: int) -> bool:
+        """Whether a run of one character, which the model ended by itself, may be the answer."""
+        if _ASKS_FOR_A_RUN.search(self._task) or str(length) in self._task.replace(",", ""):
+            return True
+        if any(character * _REPEATS in text for text in given(self._ask)):
+            return True
+        return self.explains(character, as_data=True)
+
     @cached_property
     def supplies_whitespace(self) -> bool:
         return any(unit.isspace() for unit in self._supplied_units)
@@ -105,32 +119,27 @@ class RequestedRepetition:
 
     @cached_property
     def _task(self) -> str:
-        """The end of what the user last said, which tool results may have followed."""
-        for message in reversed(self._ask.messages):
-            if message.role == "user" and message.text:
-                return message.text[-4000:]
-        return ""
+        return task(self._ask)
 
     @cached_property
     def _given(self) -> str:
-        """A model's own earlier loop excuses nothing."""
-        return " ".join(_bare(message.text) for message in self._ask.messages if message.role != "assistant")
+        return " ".join(map(_bare, given(self._ask)))
 
     def _holds_phrase(self, phrase: str) -> bool:
         """Whether the request repeats the phrase itself, or has it beside a count."""
-        given = self._given
+        text = self._given
         half = len(phrase) // 2
-        if not phrase or not (phrase[:half] in given or phrase[half:] in given):
+        if not phrase or not (phrase[:half] in text or phrase[half:] in text):
             return False
-        if phrase * max(_REPEATS // 2, 2 * _PROBE // len(phrase)) in given:
+        if phrase * max(_REPEATS // 2, 2 * _PROBE // len(phrase)) in text:
             return True
         if not _WORD.search(phrase):
             return False  # a digit or two can be found in any request
         for shift in range(min(len(phrase), 200)):
-            at = given.rfind(phrase[shift:] + phrase[:shift])
+            at = text.rfind(phrase[shift:] + phrase[:shift])
             if at < 0:
                 continue
-            around = given[max(0, at - _NEAR) : at] + " " + given[at + len(phrase) : at + len(phrase) + _NEAR]
+            around = text[max(0, at - _NEAR) : at] + " " + text[at + len(phrase) : at + len(phrase) + _NEAR]
             if _COUNT.search(around):
                 return True
         return False

@@ -20,6 +20,9 @@ EXPLAINED = 262_144  # the request asked for it or supplied it
 AT_LIMIT = 800  # output that also ran into the limit has a second signal against it
 _FLOOD = 32  # at the limit, a part that is nothing but one character
 _FLOOD_TOKENS = 16  # under a lower limit, it may be the start of a ruled line
+# With a normal ending. Ollama gives up on a model after about 30 equal tokens, and no answer looks like that.
+_ENDED_FLOOD = 30
+_ENDED_RULE = 200  # of a character that draws lines or writes numbers
 _SPANS = (WHITESPACE, PROSE, ENCLOSED, DATA, EXPLAINED)
 _LOOKS_PER_SPAN = 4
 
@@ -54,12 +57,27 @@ class Loops:
         if at_limit and size >= AT_LIMIT:
             spans.append(AT_LIMIT)
         elif at_limit and self._is_flood(part.text.strip()):
-            flood = Finding("a flood of {unit!r}", unit=part.text.strip()[0], whitespace=False)
-            return _place(part).followed_by(flood)
+            return _flood(part)
         for span in spans:
             if found := self._loop(part, size, span, at_limit):
                 return found
         return None
+
+    def ended_flood(self, part: Part) -> Finding | None:
+        """Describe a text that is one character over and over, or that drowns in one, whatever its ending."""
+        text = part.text.strip()
+        character = text[-1]
+        before = text.rstrip(character)
+        length = len(text) - len(before)
+        if before:
+            # Numbers and base64 end in long runs for good reasons.
+            if length < AT_LIMIT or character in "0123456789A" or self._is_enclosed(part, len(before)):
+                return None
+        elif length < _shortest_flood(character):
+            return None
+        if self._request.explains_run(character, length):
+            return None
+        return _flood(part)
 
     def _is_flood(self, text: str) -> bool:
         if len(text) < _FLOOD or text.strip(text[0]) or (self._ask.limit or _FLOOD_TOKENS) < _FLOOD_TOKENS:
@@ -125,6 +143,19 @@ def _place(part: Part) -> Finding:
     return Finding("the {place} ends in ", place=part.kind)
 
 
+def _shortest_flood(character: str) -> int:
+    if character.isalpha() or character in "!@\ufffd":
+        return _ENDED_FLOOD
+    if character.isascii():
+        return _ENDED_RULE
+    return AT_LIMIT  # emoji are counted out, and piled up for effect
+
+
+def _flood(part: Part) -> Finding:
+    flood = Finding("a flood of {unit!r}", unit=part.text.rstrip()[-1], whitespace=False)
+    return _place(part).followed_by(flood)
+
+
 def runaway(ask: Ask, part: Part, at_limit: bool = False) -> Finding | None:
     """Describe the loop in a finished part, if it has one."""
     if len(part.text) < (_FLOOD if at_limit else WHITESPACE):
@@ -139,6 +170,10 @@ def repetition(reading: Reading) -> Finding | None:
     for part in reading.reply.parts:
         if found := runaway(reading.ask, part, at_limit):
             return found
+    answer = reading.answer
+    may_flood = answer and not at_limit and not reading.calls and answer.endswith(answer[-1] * _ENDED_FLOOD)
+    if may_flood and (found := Loops(reading.ask).ended_flood(Part("text", [answer]))):
+        return found
     if reading.reply.ending is Ending.LENGTH and names_a_loop(reading.reply.claimed):
         return Finding("the provider stopped a loop", whitespace=False)
     return None

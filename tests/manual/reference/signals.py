@@ -1,6 +1,6 @@
 from shim.judge.conversation import tool_turns
 from shim.judge.conversation import warnings as watched
-from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS
+from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS, VECTOR_HINTS
 from shim.judge.verdict import MEANINGS
 from tests.manual.reference import table
 
@@ -38,7 +38,9 @@ def verdicts():
 
 
 def warnings():
-    return _table("Warning", {name: check for level, name, check in HINTS if level == "warning"})
+    return _table(
+        "Warning", {name: check for level, name, check in HINTS + VECTOR_HINTS if level == "warning"}
+    )
 
 
 def conversations():

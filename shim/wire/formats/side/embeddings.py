@@ -54,6 +54,10 @@ class Embeddings(Side):
         options = [string(value) for key, value in body.items() if key not in ("input", "model")]
         return any(option.endswith(("binary", "int8")) for option in options)
 
+    def keeps_size(self, body: Json) -> bool:
+        """Whether each vector is owed in one size, which we can count: bits and half floats are packed."""
+        return not self.is_quantised(body) and body.get("embed_dtype", "float32") == "float32"
+
     def understands(self, ask: Ask) -> bool:
         return bool(self.inputs(ask.body))
 
@@ -111,7 +115,7 @@ class OpenAIEmbeddings(Embeddings):
         return {"model": "text-embedding-3-small", "input": ["one text", "another"], "dimensions": 2}
 
     def asked_size(self, body: Json) -> Any:
-        return body.get("dimensions")
+        return body.get("dimensions", body.get("output_dimension"))  # the second is Mistral's and Voyage's
 
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
         written: list[Any] = vectors
@@ -161,6 +165,11 @@ class GeminiEmbeddings(GeminiEmbedding):
 
     def requests(self, body: Json) -> list[Json]:
         return objs(body.get("requests"))
+
+    def keeps_size(self, body: Json) -> bool:
+        """Each request of a batch has its own."""
+        sizes = {as_text(self.asked_size({"requests": [request]})) for request in self.requests(body)}
+        return len(sizes) == 1
 
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
         return {"embeddings": [{"values": numbers} for numbers in vectors]}

@@ -1,6 +1,9 @@
 """Reads a response of embeddings without parsing its numbers, of which there can be millions."""
 
 import re
+from array import array
+from binascii import a2b_base64
+from math import isfinite
 from typing import cast
 
 import msgspec
@@ -10,7 +13,7 @@ from shim.wire import endings
 from shim.wire.formats.side.base import SideReader
 from shim.wire.framing import WHOLE, Event, Framer
 from shim.wire.jsonish import count, loads, obj
-from shim.wire.model import End, Row, Usage
+from shim.wire.model import End, Row, Usage, Vector
 from shim.wire.terms import Terms
 
 _Fields = dict[str, Raw]
@@ -20,7 +23,11 @@ _read_rows = msgspec.json.Decoder(list[Raw] | _Fields).decode
 # These stop at a sound vector's first digits.
 _ZERO = re.compile(rb'\[[\s,.0-]*+\]|"A++=*"')
 _ABSENT = re.compile(rb'null|\[\s*\]|""')
-_FLAT = re.compile(rb'\[\s*[-\d]|"')
+_FLAT = re.compile(rb'\[\s*(?:[-\d]|null|"(?:NaN|-?Infinity)")')
+# Python and C write these though JSON has no such words.
+_BARE_NAN = re.compile(rb"(?<=[\[,\s])-?(?:NaN|nan|Infinity|inf)(?=\s*[,\]])")
+# The last byte of a 32-bit float holds its sign and most of its exponent. These are under 131,072.
+_MODEST = bytes([*range(0x48), *range(0x80, 0xC8)])
 _PAGE = re.compile(rb"\s*<(!doctype|html|head|body)", re.IGNORECASE)
 _BOOKKEEPING = ("object", "index", "id", "model", "usage", "usageMetadata", "error")
 _SMALL = 64  # bytes of an unknown field, which is then no vector
@@ -39,7 +46,7 @@ class _Unparsed(Framer):
 
 
 class RowsReader(SideReader):
-    """Sets `reply.rows`, unless the answer is in a shape that we don't know."""
+    """Sets `reply.vectors`, unless the answer is in a shape that we don't know."""
 
     rows_key: str
     vector_key: str  # in a row that is an object
@@ -51,13 +58,13 @@ class RowsReader(SideReader):
 
     def take(self, event: Event) -> Event:
         try:
-            fields = _read_fields(event.raw)
+            fields = _read_document(event.raw)
         except (ValueError, RecursionError) as error:
             self._take_unreadable(event, _was_cut(event.raw, str(error)))
             return event
         self.finish_document(event)
-        self.reply.rows = self._rows(fields)
-        if self.reply.rows:
+        self.reply.vectors = self._rows(fields)
+        if self.reply.vectors:
             self._count(fields)
         elif len(event.raw) < _ERROR_SIZE and (failure := endings.failure_in(loads(event.raw))):
             self.fail(event, failure)
@@ -74,7 +81,7 @@ class RowsReader(SideReader):
         if self._foreign and end == "complete":  # only the connection can tell that such a body is whole
             self.reply.terminated = True
 
-    def _rows(self, fields: _Fields) -> list[Row] | None:
+    def _rows(self, fields: _Fields) -> list[Vector] | None:
         if self.rows_key not in fields or _holds_more(fields, self.rows_key):
             return None
         if _ABSENT.fullmatch(fields[self.rows_key]):
@@ -89,29 +96,67 @@ class RowsReader(SideReader):
             states = [self._row(fields[self.rows_key])]
         if None in states:
             return None
-        return cast(list[Row], states)
+        return cast(list[Vector], states)
 
-    def _row(self, vector: Raw) -> Row | None:
+    def _row(self, vector: Raw) -> Vector | None:
+        place = None
         if memoryview(vector)[0] == ord("{"):
             fields = _read_fields(vector)
             if self.vector_key not in fields:
                 return None
             vector = fields[self.vector_key]
+            place = count(loads(bytes(fields.get("index", b"null"))))
             is_blank = _ABSENT.fullmatch(vector) or _ZERO.fullmatch(vector)
             if is_blank and fields.keys() - {self.vector_key, *_BOOKKEEPING}:
                 return None  # a sparse vector, say, stands beside it
         if _ABSENT.fullmatch(vector):
-            return "absent"
-        if _ZERO.fullmatch(vector):
-            return "zero"
-        if _FLAT.match(vector):
-            return "sound"
-        return None
+            return Vector("absent", place=place)
+        written = bytes(vector)
+        if written.startswith(b'"'):
+            state, size = _packed(written)
+        elif _FLAT.match(written):
+            state, size = _listed(written)
+        else:
+            return None
+        if _ZERO.fullmatch(written):
+            state = "zero"
+        return Vector(state, size, hash(written), place)
 
     def _count(self, fields: _Fields) -> None:
         usage = obj(loads(bytes(fields.get("usage", b"{}"))))
         if tokens := count(usage.get("prompt_tokens") or usage.get("total_tokens")):
             self.reply.usage = Usage(tokens, 0)
+
+
+def _read_document(body: bytes) -> _Fields:
+    try:
+        return _read_fields(body)
+    except ValueError:
+        return _read_fields(_BARE_NAN.sub(b"null", body))
+
+
+def _listed(written: bytes) -> tuple[Row, int]:
+    """No number has an N, but null, NaN and Infinity each have one."""
+    size = written.count(b",") + 1
+    if b"n" in written or b"N" in written:
+        return "not-numbers", size
+    return "sound", size
+
+
+def _packed(written: bytes) -> tuple[Row, int]:
+    """Base64 may hold small integers or bits, so it is read as floats only if it looks like them."""
+    try:
+        data = a2b_base64(loads(written))
+    except ValueError:
+        return "sound", 0
+    if len(data) % 4:
+        return "sound", 0
+    huge = data[3::4].translate(None, _MODEST)
+    if not huge:
+        return "sound", len(data) // 4
+    if huge.strip(b"\x7f\xff") or sum(not isfinite(number) for number in array("f", data)) < len(huge):
+        return "sound", 0
+    return "not-numbers", len(data) // 4
 
 
 def _was_cut(body: bytes, error: str) -> bool:
