@@ -1,7 +1,8 @@
 """The one place that puts a proxy together. What only some settings need is imported only then."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from shim.backends import Experiment as Experiment
 from shim.backends import SharedParts, journal_paths
 from shim.config.settings import DEFAULT, Settings
 from shim.errors import UsageError
+from shim.guard.detours import Detours
 from shim.guard.parts import Listeners
 from shim.guard.routes import Routes
 from shim.guard.target import is_local
@@ -23,6 +25,7 @@ from shim.server.access import Access, token_for
 from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
 from shim.server.engine import Engine, Front
+from shim.server.environment import detours_for
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
@@ -93,12 +96,14 @@ async def running(
     with_runs: bool = False,
     private: bool = False,
     confined: bool = False,
+    command: Sequence[str] = (),
 ) -> AsyncIterator[Proxy]:
     """A listening proxy, with every part that the settings ask for.
 
     `intercept` and `read_recording` need mitmproxy, so the caller brings them. `via` is a proxy that every
     call must go through. A `private` port takes no token: it is for one program, whose SDKs could not send
-    one. For `confined`, see Routes. `with_runs` adds /_shim/runs.
+    one. For `confined`, see Routes. `with_runs` adds /_shim/runs. The calls of a `command` follow its own
+    `.env` files and profiles.
     """
     # The engine joins the stack last, so that calls which end while it drains are still reported.
     async with AsyncExitStack() as stack:
@@ -108,7 +113,11 @@ async def running(
         own_ports: set[int] = set()
         provider = Provider(settings.upstream_ca, own_ports, via, direct_loopback=confined)
         stack.push_async_callback(provider.close)
-        routes = Routes(settings, confined)
+        detours = None
+        if command:
+            detours = Detours(detours_for(command, settings, os.environ))
+            stack.callback(detours.close)
+        routes = Routes(settings, confined, detours)
         journals = _journals(settings, stack)
         redactor = Redactor([token])
         _redact_logs(redactor, stack)

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -9,20 +10,32 @@ from yarl import URL
 from shim.app import Proxy
 from shim.chaos.command import without_secrets
 from shim.config.hosts import ProviderHosts
-from shim.config.settings import BUILT_IN, Settings, flagged
+from shim.config.settings import BUILT_IN, DEFAULT, Settings, flagged
 from shim.guard.addressing import joined
+from shim.guard.detours import Detour
 from shim.guard.headers import shown
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
 from shim.server import clouds, made_up, services
 from shim.server.engine import Engine
-from shim.server.environment import VARIABLES, base_urls, inherited_urls
+from shim.server.environment import VARIABLES, base_urls, by_detours, inherited_urls
 from shim.text import printable
+
+_Followed = dict[str, tuple[Target, str]]  # by variable: its route, and the rest of its path
 
 _KEYLESS = ", without the client's key"
 _CLOUD_HOSTS = {
     "bedrock": (".amazonaws.com", ".api.aws"),
     "anthropic-vertex": ("aiplatform.googleapis.com", ".rep.googleapis.com", "claude.googleapis.com"),
+}
+# For each service that is not redirected unasked: its base URL, and the variables that show it is in use.
+_IN_USE = {
+    "bedrock": ("ANTHROPIC_BEDROCK_BASE_URL", ["CLAUDE_CODE_USE_BEDROCK", services.AWS_TOKEN]),
+    "anthropic-vertex": (
+        "ANTHROPIC_VERTEX_BASE_URL",
+        ["CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_PROJECT_ID"],
+    ),
+    "google-vertex": ("GOOGLE_VERTEX_BASE_URL", ["GOOGLE_GENAI_USE_VERTEXAI"]),
 }
 # For each base URL: the variables that get a made-up key, and others that hold a real one.
 _KEYS = {
@@ -68,7 +81,8 @@ def chaos_environment(proxy: Proxy, isolated: bool) -> dict[str, str]:
 
 
 def _pointed_at(engine: Engine, routes: Routes) -> dict[str, str]:
-    environment = os.environ | _base_urls(engine.url, engine.settings, routes)
+    variables = _base_urls(engine.url, engine.settings, routes)
+    environment = os.environ | by_detours(engine.url, _detours(routes), variables)
     if _is_stood_in_for("bedrock", engine.settings, routes):
         environment |= made_up.for_aws(environment)
     if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
@@ -97,94 +111,185 @@ def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
 
 
 def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
-    """Each base URL is followed through the proxy's own routes, so that this cannot differ from them."""
-    inherited = inherited_urls(os.environ)
+    """What to say before the command starts: only of the routes that the user or shim has changed.
+
+    Each base URL is followed through the proxy's own routes, so that this cannot differ from them.
+    """
     variables = _base_urls(url, settings, routes)
-    places: dict[str, str] = {}  # by who calls
-    warnings = []
+    followed = {}
+    for name in _callers():
+        if name in variables:
+            target, rest = routes.find(variables[name].removeprefix(url), CIMultiDict())
+            assert target
+            followed[name] = target, rest
+    lines = _by_place(_changed_places(followed, settings, routes), settings, routes)
+    lines += _from_files(routes)
+    if fallbacks := dict.fromkeys(_shown(target.url) for target in routes.all_fallbacks):
+        lines.append(f"a failed call can fall back to {', '.join(fallbacks)}")
+    lines += _unguarded(variables, settings, routes)
+    lines += _overridden(followed, settings, routes)
+    return [printable(without_secrets(line)) for line in lines]
+
+
+def routes_taken(routes: Routes) -> list[str]:
+    """What to say after the command: the other hosts that got calls, and the keys that were withheld."""
+    settings = routes.settings
+    if settings.offline:
+        return []
+    lines = []
+    names = {variable.route: variable.service for variable in services.VARIABLES}
+    for route in sorted(routes.used - _chosen_routes(settings) - {DEFAULT}):
+        lines.append(f"{names.get(route, route)} calls went to {_place(settings, routes.named[route])}")
+    announced = [detour.usual for detour in _detours(routes)]
+    for (route, url), choice in routes.followed.items():
+        if not any(usual and (usual.url, usual.file) == (url, choice.file) for usual in announced):
+            lines.append(
+                f"{route} calls went to {_shown(url)}, as ${choice.variable} in {choice.source} says"
+            )
+    if not (routes.used or routes.followed or settings.intercepting):
+        lines += _gone_around(routes)
+    lines += [f"warning: {sentence}" for sentence in routes.withheld]
+    return [without_secrets(line) for line in dict.fromkeys(lines)]
+
+
+def _gone_around(routes: Routes) -> list[str]:
+    """The likely reason that no call came."""
+    lines = []
+    for detour in _detours(routes):
+        usual = detour.usual
+        if usual and usual.url and usual.file and not (usual.file.is_profile or detour.is_left_alone):
+            lines.append(
+                f"warning: if {usual.source} is loaded with override, its calls go around shim;"
+                f" add --intercept-host {usual.url.host_port_subcomponent}"
+            )
+    return lines
+
+
+def _callers() -> dict[str, str]:
+    """What the clients of each variable are called."""
+    callers = {name: route for name, (route, _) in VARIABLES.items()}
+    for variable in (*services.VARIABLES, *(cloud.variable for cloud in clouds.CLOUDS)):
+        callers[variable.name] = variable.service
+    return callers
+
+
+def _detours(routes: Routes) -> Sequence[Detour]:
+    return routes.detours.all if routes.detours else ()
+
+
+def _chosen_routes(settings: Settings) -> set[str]:
+    """Those that the user pointed somewhere, by a flag, a variable, or a setting that a variable leads to."""
+    chosen = set(flagged(settings))
     for name, (route, _) in VARIABLES.items():
-        if name not in variables:
+        if os.environ.get(name) or (route in BUILT_IN and route in settings.upstreams):
+            chosen.add(route)
+    return chosen | {variable.route for variable in services.VARIABLES if os.environ.get(variable.name)}
+
+
+def _changed_places(followed: _Followed, settings: Settings, routes: Routes) -> dict[str, str]:
+    """By who calls. A variable that goes elsewhere than the first of its service is named itself."""
+    chosen = _chosen_routes(settings) | {DEFAULT}
+    callers = _callers()
+    places: dict[str, str] = {}
+    for name, (target, rest) in followed.items():
+        if not (target.route in chosen or target.stands_in or settings.offline):
             continue
-        target, rest = routes.find(variables[name].removeprefix(url), CIMultiDict())
-        assert target
         place = _place(settings, target, rest)
-        if name != "OPENAI_API_BASE" or place != places["openai"]:
-            places[route] = place
-        if name in inherited and not _still_reaches(settings, target, rest, inherited[name]):
-            was = _shown(inherited[name])
-            warnings.append(f"warning: ${name} ({was}) is overridden: its calls{_fate(settings, target)}")
-    places |= _services(url, variables, settings, routes)
-    said = {*places, "openai-api-base", *(variable.route for variable in services.VARIABLES)}
-    for name in settings.upstreams:
-        if name not in said:
+        if name == "OPENAI_API_BASE" and place == places.get("openai"):
+            continue
+        if places.setdefault(callers[name], place) != place:
+            places[f"${name}"] = place
+    for name in flagged(settings):
+        if name not in places and name != "openai-api-base":
             places[f"/{name}"] = _place(settings, routes.named[name])
     if settings.intercepting:
         places |= _intercepted(settings, routes)
-    lines = _by_place(places)
-    if fallbacks := dict.fromkeys(_shown(target.url) for target in routes.all_fallbacks):
-        lines.append(f"a failed call can fall back to {', '.join(fallbacks)}")
-    lines += _unguarded(variables, settings)
-    return [printable(without_secrets(line)) for line in lines + warnings]
-
-
-def _services(url: str, variables: dict[str, str], settings: Settings, routes: Routes) -> dict[str, str]:
-    """By service, and by variable for one that goes elsewhere than the first of its service."""
-    places: dict[str, str] = {}
-    for variable in (*services.VARIABLES, *(cloud.variable for cloud in clouds.CLOUDS)):
-        if variable.name not in variables:
-            continue
-        target, rest = routes.find(variables[variable.name].removeprefix(url), CIMultiDict())
-        assert target
-        place = _place(settings, target, rest)
-        if places.setdefault(variable.service, place) != place:
-            places[f"${variable.name}"] = place
     return places
 
 
-def _unguarded(variables: dict[str, str], settings: Settings) -> list[str]:
-    """The clients that no variable brings here. Only interception can."""
-    left = [variable for variable in services.VARIABLES if variable.name not in variables]
+def _from_files(routes: Routes) -> list[str]:
+    lines = []
+    for detour in _detours(routes):
+        usual = detour.usual
+        if usual and usual.url and not (detour.is_overridden or detour.is_left_alone):
+            place = _shown(usual.url)
+            lines.append(f"{detour.route} calls go to {place}, if the command reads {usual.source}")
+    return list(dict.fromkeys(lines))
+
+
+def _overridden(followed: _Followed, settings: Settings, routes: Routes) -> list[str]:
+    before = {name: (f"${name}", url) for name, url in inherited_urls(os.environ).items()}
+    for detour in _detours(routes):
+        usual = detour.usual
+        if detour.is_overridden and usual and usual.url:
+            before[detour.variable] = f"${detour.variable} in {usual.source}", usual.url
+    lines = []
+    for name, (setting, was) in before.items():
+        if name in followed and not _still_reaches(settings, *followed[name], was):
+            fate = _fate(settings, followed[name][0])
+            lines.append(f"warning: {setting} ({_shown(was)}) is overridden: its calls{fate}")
+    return lines
+
+
+def _unguarded(variables: dict[str, str], settings: Settings, routes: Routes) -> list[str]:
+    """The clients in use that no variable brings here. Only interception can."""
     lines = []
     if not settings.intercepting:
-        names = [variable.service for variable in left if variable.service != "ollama"]
-        if "GOOGLE_VERTEX_BASE_URL" not in variables:
-            names.append("google-vertex")
-        lines.append(
-            f"{', '.join(dict.fromkeys([*names, 'codex']))} calls are not guarded without --intercept"
-        )
+        for service, (variable, signs) in _IN_USE.items():
+            if variable not in variables and any(map(_is_on, signs)):
+                lines.append(f"{service} calls are not guarded without --intercept")
+    left: list[tuple[str, URL | None]] = []
+    for each in services.VARIABLES:
+        own = services.inherited(each, os.environ)
+        if own and each.name not in variables:
+            left.append((f"${each.name}", own))
+    for detour in _detours(routes):
+        if detour.is_left_alone and detour.usual:
+            left.append((f"${detour.variable} in {detour.usual.source}", detour.usual.url))
     hosts = ProviderHosts(settings.intercept_host)
-    for variable in left:
-        own = services.inherited(variable, os.environ)
-        if own and not (settings.intercepting and hosts.includes(own.host or "", own.port or 0)):
+    for setting, own in left:
+        if not own:
             lines.append(
-                f"warning: ${variable.name} ({_shown(own)}) is left as it is, so its calls are not guarded;"
+                f"warning: {setting} is no URL that shim can read, so its calls are not guarded; export it"
+            )
+        elif not (settings.intercepting and hosts.includes(own.host or "", own.port or 0)):
+            lines.append(
+                f"warning: {setting} ({_shown(own)}) is left as it is, so its calls are not guarded;"
                 f" add --intercept-host {own.host_port_subcomponent}"
             )
     return lines
 
 
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false")
+
+
 def _intercepted(settings: Settings, routes: Routes) -> dict[str, str]:
-    usual = "the hosts that they name"
-    if settings.offline:
-        return {"intercepted": _stand_in(settings)}
-    if routes.stand_in:
-        usual = _place(settings, routes.stand_in)
+    if not routes.stand_in:
+        return {}  # offline nothing is an exception, and under `run` they go where they went
+    usual = _place(settings, routes.stand_in)
     places = {}
     for origin in [*BUILT_IN.values(), *(str(target.url.origin()) for target in routes.asked_for)]:
         target = routes.intercepted(origin)
-        is_exception = target.stands_in or routes.stand_in
-        if is_exception and _place(settings, target) != usual and origin.startswith("https:"):
+        if _place(settings, target) != usual and origin.startswith("https:"):
             places[f"intercepted {URL(origin).host}"] = _place(settings, target)
-    if not places:
-        return {"intercepted": usual}
     return places | {"other intercepted": usual}
 
 
-def _by_place(places: dict[str, str]) -> list[str]:
+def _by_place(places: dict[str, str], settings: Settings, routes: Routes) -> list[str]:
     callers = defaultdict(list)
     for caller, place in places.items():
         callers[place].append(caller)
-    return [f"{', '.join(names)} calls go to {place}" for place, names in callers.items()]
+    # What answers for all the rest needs no list of providers that the command may never call.
+    rest = None
+    if settings.offline:
+        rest = _stand_in(settings)
+    elif routes.stand_in:
+        rest = _place(settings, routes.stand_in)
+    lines = [f"{', '.join(names)} calls go to {place}" for place, names in callers.items() if place != rest]
+    if rest in callers:
+        lines.append(f"{'other calls' if lines else 'calls'} go to {rest}")
+    return lines
 
 
 def _place(settings: Settings, target: Target, rest: str = "") -> str:

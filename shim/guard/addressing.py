@@ -50,6 +50,7 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
         url = url.without_query_params("key")
     request = Request(url, target.sign(headers, format.key_header), asked.body, asked.ask, target.route)
     request.resign = target.resigns(asked.headers, elsewhere)
+    request.refusal = target.refusal
     if not (model and format.chat):  # an upstream's `model` is a chat model
         return request
     path, body = format.with_model(url.raw_path, asked.ask.body, model)

@@ -1,5 +1,6 @@
 """Where a request goes: its route's upstream, and the fallbacks behind that."""
 
+import logging
 import os
 from dataclasses import replace
 
@@ -18,7 +19,12 @@ from shim.config.settings import (
 from shim.errors import UsageError
 from shim.guard import headers as header
 from shim.guard import sigv4
+from shim.guard.detours import Choice, Detour, Detours
+from shim.guard.keys import Key, keys_in, route_for
 from shim.guard.target import SIMULATOR_URL, Target, is_local, same_origin
+from shim.wire import Failure
+
+log = logging.getLogger("shim")
 
 STAND_IN = "stand-in"  # the route of `Routes.stand_in`
 # Providers whose own paths start with a built-in route's name. Their keys must not take that route.
@@ -26,14 +32,26 @@ _NAMESAKES = {
     "openai": (".groq.com", ".azure.com", ".amazonaws.com"),
     "anthropic": (".azure.com", ".deepseek.com", ".moonshot.ai", ".moonshot.cn", ".minimax.io"),
 }
+_DEFAULT_HOSTS = frozenset(URL(url).host for url in BUILT_IN.values())
+
+
+class Inherited(NamedUpstream):
+    """One that the client would have called without shim."""
 
 
 class Routes:
-    """`confined` is for chaos, which must reach no provider that the user did not ask for."""
+    """`confined` is for chaos, which must reach no provider that the user did not ask for.
 
-    def __init__(self, settings: Settings, confined: bool = False) -> None:
-        self._settings = settings
+    `detours` are those of the command under `shim run`.
+    """
+
+    def __init__(self, settings: Settings, confined: bool = False, detours: Detours | None = None) -> None:
+        self.settings = settings
         self.confined = confined
+        self.detours = detours
+        self.used: set[str] = set()  # the routes that a request took
+        self.followed: dict[tuple[str, URL], Choice] = {}  # by route and URL
+        self.withheld: list[str] = []  # a sentence for each sort of key that was kept from a host
         self.named = {name: Target(name, URL(url), name) for name, url in BUILT_IN.items()}
         self.named |= {name: _target(name, name, upstream) for name, upstream in settings.upstreams.items()}
         if settings.upstream or settings.offline:
@@ -62,7 +80,7 @@ class Routes:
         return bool(sigv4.signature(given)) and any(target.resigns(given) for target in self._targets)
 
     def _confine(self) -> None:
-        asked = [*flagged(self._settings), DEFAULT]
+        asked = [*flagged(self.settings), DEFAULT]
         self.asked_for = [self.named[name] for name in asked if name in self.named]
         default = self.named.get(DEFAULT, Target(SIMULATOR, SIMULATOR_URL))
         if not is_local(default):
@@ -77,8 +95,8 @@ class Routes:
         return any(same_origin(target.url, url) for target in self.asked_for)
 
     def _fallback(self, url: str) -> Target:
-        key_env = self._settings.fallback_key_env
-        model = self._settings.fallback_model
+        key_env = self.settings.fallback_key_env
+        model = self.settings.fallback_model
         target = _target("", "", NamedUpstream(url=url, key_env=key_env, model=model))
         # Breakers go by name, and a fallback on the same host must not close its upstream's.
         twins = sum(
@@ -91,12 +109,86 @@ class Routes:
     def find(self, path: str, headers: header.Headers) -> tuple[Target | None, str]:
         """A path's route, and the rest of the path with its query."""
         name, slash, rest = path[1:].partition("/")
+        if self.detours and name in self.detours.by_name:
+            return self._by_detour(self.detours.by_name[name], slash + rest, headers)
         if name in self.named and not (name in _NAMESAKES and self._is_namesake(name, rest, headers)):
             return self.named[name], slash + rest
         return self.named.get(DEFAULT), path
 
+    def _by_detour(self, detour: Detour, path: str, headers: header.Headers) -> tuple[Target | None, str]:
+        assert self.detours
+        choice = self.detours.choose(detour, path, headers)
+        if not choice:
+            return self.find(path, headers)
+        if not choice.url:
+            usual, rest = self.find(path, headers)
+            assert usual
+            why = (
+                f"shim: ${choice.variable} in {choice.source} is no URL that shim can read; export it instead"
+            )
+            keys = tuple(key.text for key in keys_in(path, headers))
+            return replace(usual, withheld=keys, refusal=Failure(401, why, "shim_wrong_host")), rest
+        self.followed[detour.route, choice.url] = choice
+        host = choice.url.with_path("").with_query(None)
+        target = Target(host.host_port_subcomponent or "", host, detour.route, inherited=True)
+        return target, choice.url.raw_path.rstrip("/") + path.removeprefix(detour.place or "")
+
+    def screened(self, target: Target, path: str, headers: header.Headers) -> Target:
+        """The target for one request, told which of that request's keys are not for it."""
+        is_route = target is self.named.get(target.route)
+        if not (target.key or target.stands_in or target.url is SIMULATOR_URL or self.settings.offline):
+            target = self._without_strays(target, path, headers)
+        if is_route and not target.refusal:
+            self.used.add(target.route)
+        return target
+
+    def _without_strays(self, target: Target, path: str, headers: header.Headers) -> Target:
+        keys = keys_in(path, headers)
+        strays = [key for key in keys if self._is_stray(key, target, path, headers)]
+        if not strays or target.refusal:
+            return target
+        route = route_for(path, headers) if target.route == DEFAULT else target.route
+        sentences = [_withheld(key, target, route) for key in strays]
+        for sentence in sentences:
+            self._tell(sentence)
+        refusal = None
+        if target.url.host in _DEFAULT_HOSTS and len(strays) == len(keys):
+            refusal = Failure(401, f"shim: {sentences[0]}", "shim_wrong_host")  # nor is the prompt for it
+        return replace(target, withheld=tuple(key.text for key in strays), refusal=refusal)
+
+    def _is_stray(self, key: Key, target: Target, path: str, headers: header.Headers) -> bool:
+        host = target.url.host or ""
+        if not key.issuer or key.issuer.owns(host):
+            return False
+        if host in _DEFAULT_HOSTS:
+            return True
+        if target.inherited or target.forward_login:
+            return False
+        # Whoever points a client at `shim serve` addresses its upstream. Otherwise we did the pointing.
+        was_redirected = target.route == DEFAULT and (self.confined or self.detours is not None)
+        if not (key.is_login or (was_redirected and key.issuer.domains)):
+            return False
+        return not self._was_meant_for(target, key, path, headers)
+
+    def _was_meant_for(self, target: Target, key: Key, path: str, headers: header.Headers) -> bool:
+        """Whether the client's own settings name this host, or the user named it for the client's route."""
+        route = route_for(path, headers)
+        urls = self.detours.leads_to(route, path, headers) if self.detours else []
+        for name in (route, f"{route}-api-base"):
+            named = self.named.get(name)
+            if named and (named.inherited or named.forward_login or not key.is_login):
+                urls.append(named.url)
+        return any(same_origin(url, target.url) for url in urls)
+
+    def _tell(self, sentence: str) -> None:
+        if sentence in self.withheld:
+            return
+        self.withheld.append(sentence)
+        if not self.detours:  # `run` leaves stderr to its command, and says it at the end
+            log.warning("%s", sentence)
+
     def _is_namesake(self, name: str, rest: str, headers: header.Headers) -> bool:
-        if name in self._settings.upstreams:
+        if name in self.settings.upstreams:
             return False
         default = self.named.get(DEFAULT)
         if default and default.url.raw_path == "/" and (default.url.host or "").endswith(_NAMESAKES[name]):
@@ -128,7 +220,7 @@ class Routes:
         Routes share a chain, so it can name the target itself. Each upstream gets one turn in a round.
         """
         names = policy.fallback
-        if target.fallback is not None and not self._settings.ruled(policy, "fallback"):
+        if target.fallback is not None and not self.settings.ruled(policy, "fallback"):
             names = target.fallback
         if not names:
             return []
@@ -153,4 +245,21 @@ def _target(name: str, route: str, upstream: NamedUpstream) -> Target:
         key = os.environ.get(upstream.key_env, "").strip()
     if key == "":
         raise UsageError(f"the key for {name} should be in ${upstream.key_env}, which is not set")
-    return Target(name, url, route, key, upstream.key_header, upstream.model, upstream.fallback)
+    target = Target(name, url, route, key, upstream.key_header, upstream.model, upstream.fallback)
+    return replace(target, inherited=isinstance(upstream, Inherited), forward_login=upstream.forward_login)
+
+
+def _withheld(key: Key, target: Target, route: str) -> str:
+    """What was kept from whom, and how to allow it."""
+    assert key.issuer
+    owner = key.issuer.name
+    host = target.url.host_port_subcomponent
+    if target.url.host in _DEFAULT_HOSTS:
+        return f"a key of {owner}'s was not sent to {host}. Name its own host with --upstream {route}=URL"
+    url = header.shown(target.url).rstrip("/")
+    if key.is_login:
+        return (
+            f"your {owner} login token was withheld from {host}. Give the client that host's own key, or"
+            f" allow it in --config with `upstreams: {{{route}: {{url: {url}, forward_login: true}}}}`"
+        )
+    return f"a key of {owner}'s was withheld from {host}. To allow it, add --upstream {route}={url}"

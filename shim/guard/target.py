@@ -9,8 +9,9 @@ from yarl import URL
 from shim.config.hosts import is_loopback
 from shim.config.settings import DEFAULT
 from shim.guard import headers as header
-from shim.guard import sigv4
+from shim.guard import keys, sigv4
 from shim.records.credentials import harmless_query
+from shim.wire import Failure
 
 SIMULATOR_URL = URL("http://simulator.invalid")
 # What a provider puts before an endpoint, as in /api/paas/v4 and /openai/deployments/NAME.
@@ -30,11 +31,18 @@ class Target:
     fallback: tuple[str, ...] | None = None
     stands_in: bool = False  # for another host, which the client addressed
     intercepted: bool = False  # the client addressed this very host
+    inherited: bool = False  # the client's own settings name this host
+    forward_login: bool = False
+    withheld: tuple[str, ...] = ()  # the keys of one request that it must not see
+    refusal: Failure | None = None  # the answer to one request that it must not get at all
 
     def admit(self, path: str, given: header.Headers) -> tuple[str, CIMultiDict[str]]:
         """What it may see of a request's path and headers. A stand-in gets none of the other host's keys."""
         if not self.stands_in:
-            return path, self._passed_on(given)
+            headers = self._passed_on(given)
+            for key in self.withheld:
+                path, headers = keys.without(key, path, headers)
+            return path, headers
         path, _, query = path.partition("?")
         if prefix := _OWN_PREFIX.match(path):
             path = "/v1" + path[prefix.end() :]

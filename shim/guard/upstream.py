@@ -61,13 +61,16 @@ class Request:
     resign: Scope | None = None  # set where the proxy signs it for AWS in the client's place
     sealed: bool = False  # a provider will check the client's signature of this very body
     raised_from: Ask | None = None  # what the client asked, where the guard has raised its limit
+    refusal: Failure | None = None  # given in the provider's place, because it was meant for another
 
     def with_body(self, body: Json, url: URL | None = None) -> "Request":
         url = url or self.url
         headers = self.headers.copy()
         headers.popall("Content-Encoding", None)
         ask = read_ask(url.raw_path_qs, body) or self.ask
-        return Request(url, headers, dumps(body), ask, self.route, self.injected, self.resign)
+        return Request(
+            url, headers, dumps(body), ask, self.route, self.injected, self.resign, refusal=self.refusal
+        )
 
     def with_limit(self, limit: int) -> "Request":
         raised = self.with_body(self.ask.format.with_limit(self.ask.body, limit))

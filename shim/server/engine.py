@@ -263,6 +263,8 @@ class Engine:
                 self.access.check(given, own_route=True, holds_keys=False)
                 return await self._control(request)
             target, path = backend.routes.find(path, given)
+            if target:
+                target = backend.routes.screened(target, path, given)
         if target is None:
             names = ", ".join(f"/{name}" for name in backend.routes.named)
             raise Rejected(404, "no_route", f"nothing is behind /; use {names}, or start with --upstream URL")
@@ -286,7 +288,11 @@ class Engine:
                 return backend.lookups.handle(asked, client)
             if offline:
                 raise Rejected(400, "bad_request", f"the body is not a JSON request that {url.path} takes")
-        self._admit_unjudged(request, url, offline)
+        if target.refusal:
+            return refusal(request, target.refusal)
+        if unjudged.needs_body(request.method, url.path):
+            body = body or await bodies.read(request)
+        self._admit_unjudged(request, url, body, offline)
         for check in backend.relay_checks:
             check(target.route)
         headers = target.sign(headers, _key_header(request))
@@ -337,9 +343,9 @@ class Engine:
         lane.enter(request.content_length or 0)
         return lane.backend, path
 
-    def _admit_unjudged(self, request: web.BaseRequest, url: URL, offline: bool) -> None:
+    def _admit_unjudged(self, request: web.BaseRequest, url: URL, body: bytes | None, offline: bool) -> None:
         """Count a request that the guard will not see, and raise Rejected if it is not to be relayed."""
-        endpoint = unjudged.endpoint_of(request.method, url.path)
+        endpoint = unjudged.endpoint_of(request.method, url.path, body)
         if websocket.is_handshake(request.headers):
             if offline or websocket.falls_back(url.path, request.headers):
                 raise Rejected(426, "use_http", "a WebSocket cannot be judged or simulated; call over HTTP")

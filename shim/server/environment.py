@@ -1,11 +1,14 @@
 """The variables that point SDKs at a proxy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from yarl import URL
 
+from shim.config.client_files import ClientFile, anthropic_profiles, env_files
 from shim.config.settings import BUILT_IN, NamedUpstream, Settings, flagged
 from shim.errors import UsageError
+from shim.guard.detours import Choice, Detour
+from shim.guard.routes import Inherited
 from shim.server import services
 from shim.server.services import Variable
 
@@ -19,6 +22,10 @@ VARIABLES = {
     "AZURE_OPENAI_ENDPOINT": ("azure-openai", ""),
     "GOOGLE_VERTEX_BASE_URL": ("google-vertex", ""),
 }
+# What a client reads if the first is unset, and the provider whose key shows that it does not.
+# LangChain leaves the choice to OpenAI's SDK. LiteLLM knows the old name, but that SDK does not.
+_OTHER_NAME = {"OPENAI_API_BASE": ("OPENAI_BASE_URL", ""), "OPENAI_BASE_URL": ("OPENAI_API_BASE", "OpenAI")}
+_ANY_PROXY = "http://127.0.0.1"
 
 
 def adopt_base_urls(settings: Settings, environ: Mapping[str, str]) -> Settings:
@@ -27,9 +34,7 @@ def adopt_base_urls(settings: Settings, environ: Mapping[str, str]) -> Settings:
     for variable in services.VARIABLES:
         if url := _adoptable(variable, environ):
             urls[variable.route] = url
-    adopted = {
-        route: NamedUpstream(url=str(url.with_path("").with_query(None))) for route, url in urls.items()
-    }
+    adopted = {route: Inherited(url=str(url.with_path("").with_query(None))) for route, url in urls.items()}
     return settings.model_copy(update={"upstreams": adopted | settings.upstreams})
 
 
@@ -57,6 +62,67 @@ def base_urls(proxy: str, settings: Settings, environ: Mapping[str, str]) -> dic
             variables[variable.name] = proxy + place
     bypass = _no_proxy(proxy, environ)
     return variables | {"NO_PROXY": bypass, "no_proxy": bypass}
+
+
+def detours_for(command: Sequence[str], settings: Settings, environ: Mapping[str, str]) -> list[Detour]:
+    """One for each variable that the command's own files set, and the environment does not."""
+    routes = {name: route for name, (route, _) in VARIABLES.items()} | {"OPENAI_API_BASE": "openai"}
+    routes |= {variable.name: variable.service for variable in services.VARIABLES}
+    files = env_files(command, routes) + anthropic_profiles(environ, BUILT_IN["anthropic"])
+    places = base_urls(_ANY_PROXY, settings, environ)
+    detours = []
+    for name, route in routes.items():
+        if environ.get(name):
+            continue
+        choices = list(_choices(name, files, environ))
+        if not choices:
+            continue
+        place = places[name].removeprefix(_ANY_PROXY) if name in places else None
+        is_overridden = place is not None and not _is_as_before(place, settings)
+        detours.append(Detour(name, route, place, choices, is_overridden))
+    return detours
+
+
+def by_detours(proxy: str, detours: Sequence[Detour], variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables`, with those that have a detour pointed at it."""
+    pointed = dict(variables)
+    for detour in detours:
+        if detour.is_left_alone:
+            pointed.pop(detour.variable, None)
+        elif not detour.is_overridden:
+            pointed[detour.variable] = f"{proxy}/{detour.name}{detour.place}"
+    return pointed
+
+
+def _choices(name: str, files: Sequence[ClientFile], environ: Mapping[str, str]) -> Iterator[Choice]:
+    for file in files:
+        if name in file.variables:
+            yield Choice(name, _url_in(file.variables, name), file)
+    if name not in _OTHER_NAME:
+        return
+    other, unless_key_of = _OTHER_NAME[name]
+    if not environ.get(other):
+        for file in files:
+            if other in file.variables:
+                yield Choice(other, _url_in(file.variables, other), file, unless_key_of)
+    elif unless_key_of:
+        yield Choice(other, _url_in(environ, other), None, unless_key_of)
+
+
+def _url_in(variables: Mapping[str, str], name: str) -> URL | None:
+    if "$" in variables[name]:
+        return None  # for dotenv-expand, or a shell
+    return services.inherited(Variable(name, ""), variables)
+
+
+def _is_as_before(place: str, settings: Settings) -> bool:
+    """Whether a variable with this path leads where its client would have gone by itself."""
+    route = place[1:].partition("/")[0]
+    if settings.offline:
+        return False
+    if route in settings.upstreams:
+        return isinstance(settings.upstreams[route], Inherited)
+    return route in BUILT_IN
 
 
 def _adoptable(variable: Variable, environ: Mapping[str, str]) -> URL | None:

@@ -161,6 +161,8 @@ class Provider:
             raise broken(url, error) from None
 
     async def __call__(self, request: Request) -> Response:
+        if request.refusal:
+            return Response.refusal(request.ask, request.refusal)
         method = request.ask.format.method
         sent = request.headers
         if request.resign:

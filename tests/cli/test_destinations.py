@@ -49,14 +49,16 @@ async def sealed(stack):
             {"ANTHROPIC_BASE_URL": "https://me:pw@z.invalid/api/", "OPENAI_API_BASE": "https://y.invalid/v1"},
             False,
             [
-                "openai calls go to https://api.openai.com",
                 "anthropic calls go to https://z.invalid/api",
-                "gemini calls go to https://generativelanguage.googleapis.com",
                 "openai-api-base calls go to https://y.invalid",
-                "ollama calls go to http://127.0.0.1:11434",
-                "code-assist calls go to https://cloudcode-pa.googleapis.com",
-                "intercepted calls go to the hosts that they name",
             ],
+        ),
+        ({}, {"OPENAI_API_KEY": KEY}, False, []),
+        (
+            {},
+            {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_USE_VERTEX": "0"},
+            False,
+            ["bedrock calls are not guarded without --intercept"],
         ),
         (
             {"upstream": ["https://u.invalid/v1?key=secret", "gemini=https://g.invalid", "x=simulator"]},
@@ -65,10 +67,7 @@ async def sealed(stack):
             [
                 "openai, anthropic calls go to https://u.invalid/v1",
                 "gemini calls go to https://g.invalid",
-                "ollama calls go to http://127.0.0.1:11434",
-                "code-assist calls go to https://cloudcode-pa.googleapis.com",
                 "/x calls go to the simulator",
-                "bedrock, anthropic-vertex, google-vertex, codex calls are not guarded without --intercept",
                 "warning: $ANTHROPIC_BASE_URL (https://z.invalid) is overridden:"
                 " its calls and their key go to https://u.invalid/v1",
             ],
@@ -78,8 +77,7 @@ async def sealed(stack):
             {},
             True,
             [
-                "openai, anthropic, gemini, ollama, bedrock, anthropic-vertex, code-assist, intercepted"
-                " calls go to the recording calls.jsonl",
+                "calls go to the recording calls.jsonl",
                 "a failed call can fall back to https://f.invalid",
             ],
         ),
@@ -89,8 +87,7 @@ async def sealed(stack):
             True,
             [
                 "openai, intercepted api.openai.com calls go to https://api.openai.com",
-                "anthropic, gemini, azure-openai, ollama, code-assist, other intercepted"
-                " calls go to the simulator",
+                "other calls go to the simulator",
                 "warning: $AZURE_OPENAI_ENDPOINT (https://a.invalid) is overridden:"
                 " its calls go to the simulator",
             ],
@@ -141,7 +138,7 @@ async def test_chaos_sends_intercepted_calls_to_a_loopback_upstream_without_thei
     paths = [seen.path for seen in local.seen[:3]]
     assert paths == ["/v1/chat/completions", "/v1/messages", "/v1/embeddings"], out + err
     assert not any(KEY in str(seen.headers) for seen in local.seen)
-    assert f"intercepted calls go to {local.url}, without the client's key" in " ".join(err.split())
+    assert f"other calls go to {local.url}, without the client's key" in " ".join(err.split())
 
 
 async def test_chaos_simulates_the_routes_that_were_not_named(fake, cli, sealed, tmp_path):

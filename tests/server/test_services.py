@@ -44,9 +44,7 @@ def said(monkeypatch):
     ],
 )
 def test_ollama_host_is_read_as_its_clients_read_it(said, value, url):
-    lines = said({"OLLAMA_HOST": value})
-    assert f"ollama calls go to {url}" in lines
-    assert "$OLLAMA_API_BASE calls go to http://127.0.0.1:11434" in lines  # LiteLLM ignores the other
+    assert said({"OLLAMA_HOST": value}) == [f"ollama calls go to {url}"]
 
 
 @pytest.mark.parametrize(
