@@ -28,8 +28,8 @@ def tokens_of(ask: Ask, reply: Reply) -> Tokens:
         return Tokens(0, 0)
     input = output = 0
     if reply.usage:
-        input = reply.usage.input or 0
-        output = reply.usage.output or 0
+        input = reply.usage.spent_input
+        output = reply.usage.spent_output
     if input and (output or not reply.size):
         return Tokens(input, output)
     return Tokens(input or _estimate(ask.chars), output or _estimate(reply.size), True)

@@ -9,12 +9,16 @@ from time import monotonic
 from typing import Any, Self
 
 from shim.errors import UsageError
+from shim.process.waiting import settled
 from shim.state.bounds import OVERALL
 from shim.state.memory import MAX_KEYS, Budget, State
-from shim.state.redis_link import Link, settled
+from shim.state.redis_link import Link
 
 _BEAT = 1.0  # seconds between looks at the server, and between tries to reach it
 _PAUSED = "paused"
+_CLOCK = "clock"  # redis_script explains these two
+_CHANGED = "changed"
+_PER_LOOK = 1000  # counters that are brought up to date at once
 _MAX_AMOUNT = 1 << 40  # a provider can claim more tokens than the server's integers hold
 
 log = logging.getLogger("shim")
@@ -38,6 +42,9 @@ class SharedState(State):
         self._link = Link(url, self._lost)
         self._trouble = ""
         self._server: str | None = None
+        self._looked = 0  # when the copy was last brought up to date, by the server's clock
+        self._unchecked: list[str] = []  # the counters whose turn for that is still to come
+        self._fell: dict[str, int] = {}  # when a counter was last found to have been reset
         self._owed: OrderedDict[str, _Owed] = OrderedDict()
         self._owed_pauses: dict[str, bool] = {}
         self._keeper: asyncio.Task[None] | None = None
@@ -90,18 +97,24 @@ class SharedState(State):
             log.warning("the shared state is back", extra={"event": "state-back"})
 
     async def _catch_up(self, server: str) -> None:
-        """Tell the server what it missed, ahead of any other call. A new server may have lost everything."""
-        pauses = self._owed_pauses
-        lost: dict[str, int] = {}
+        """Tell the server what it missed, ahead of any other call.
+
+        A new server is also offered the copy, and takes it if that is newer than what it has kept.
+        """
+        self._send("meet", [_CLOCK, _CHANGED], _bytes(server))
+        copy: dict[str, int] = {}
         if server != self._server:
-            pauses = dict.fromkeys(self._paused, True) | pauses
-            lost = self._counts
+            self._send("restore", [_PAUSED, _CHANGED, _CLOCK], self._looked, *map(_bytes, self._paused))
+            copy = self._counts
+        pauses = self._owed_pauses
         told = {name: self._tell_pause(name, paused) for name, paused in pauses.items()}
         merged = {}
-        for key in {*self._owed, *lost}:
+        for key in {*self._owed, *copy}:
             owed = self._owed.pop(key, None) or _Owed()
-            floor = max(owed.streak, lost.get(key, 0) - owed.added)
-            merged[key] = owed, self._send("merge", [key], int(owed.reset), floor, owed.added)
+            terms = [int(owed.reset), owed.streak, owed.added, 0, 0, 0]
+            if key in copy:
+                terms[3:] = self._looked, copy[key] - owed.added, self._fell.get(key, 0)
+            merged[key] = owed, self._send("merge", [key, _CHANGED, _CLOCK], *terms)
         self._owed_pauses = {}
         await settled(self._send("get", OVERALL[:1]))  # answers come in order
         for name, answer in told.items():
@@ -113,6 +126,14 @@ class SharedState(State):
                 self._owed[key] = owed
         if self._link.up:
             self._server = server
+
+    def _put(self, key: str, total: int) -> int:
+        self._note_fall(key, total)
+        return super()._put(key, total)
+
+    def _note_fall(self, key: str, total: int) -> None:
+        if total < self._counts.get(key, 0):
+            self._fell[key] = self._looked
 
     def _owing(self, key: str) -> _Owed:
         if key not in self._owed and len(self._owed) >= MAX_KEYS:
@@ -201,20 +222,41 @@ class SharedState(State):
         await super().remember(key, value, keep)
 
     async def paused(self) -> set[str]:
-        if answer := await self._ask("look", [_PAUSED, *OVERALL]):
-            self._paused = set(map(_text, answer[0]))
-            for key, total in zip(OVERALL, answer[1], strict=True):
+        """Also brings the copy up to date, so that it holds no count that someone has since deleted."""
+        lasting = [_CLOCK, _PAUSED, *OVERALL]
+        checked = self._next_to_check()
+        answer = await self._ask("look", lasting + checked, len(lasting))
+        if not answer:
+            return self._paused
+        looked, paused, totals = answer
+        self._looked = int(looked)
+        self._paused = set(map(_text, paused))
+        for key, total in zip([*OVERALL, *checked], map(int, totals.split()), strict=True):
+            if key in OVERALL:
                 self._put(key, total)
+            elif key in self._counts:
+                self._note_fall(key, total)
+                self._counts[key] = total  # to be looked at is not to be used
         return self._paused
+
+    def _next_to_check(self) -> list[str]:
+        """The counters take turns, the most recently used first."""
+        if not self._unchecked:
+            self._unchecked = list(self._counts)
+            self._fell = {key: when for key, when in self._fell.items() if key in self._counts}
+        keys = self._unchecked[-_PER_LOOK:]
+        del self._unchecked[-_PER_LOOK:]
+        return keys
 
     async def set_paused(self, names: set[str], paused: bool) -> None:
         for name, answer in [(name, self._tell_pause(name, paused)) for name in names]:
             if await settled(answer) is None:
                 self._owed_pauses[name] = paused
         await super().set_paused(names, paused)
+        await self.paused()  # so that this copy is newer than any that lacks the change
 
     def _tell_pause(self, name: str, paused: bool) -> "asyncio.Future[Any]":
-        return self._send("pause" if paused else "resume", [_PAUSED], _bytes(name))
+        return self._send("pause" if paused else "resume", [_PAUSED, _CHANGED], _bytes(name))
 
 
 def _bytes(text: str) -> bytes:

@@ -114,23 +114,3 @@ def _raise_first(results: list[Any]) -> None:
     for result in results:
         if isinstance(result, ResponseError):
             raise result
-
-
-async def settled(answer: "asyncio.Future[Any]") -> Any:
-    """Wait for an answer, and put off any cancellation until the task next waits for something else.
-
-    A client that leaves must not lose us the count of its tokens, or the one sight of a change of health.
-    The link's timeout bounds the delay.
-    """
-    task = asyncio.current_task()
-    cancellations = 0
-    assert task
-    while not answer.done():
-        try:
-            await asyncio.shield(answer)
-        except asyncio.CancelledError:
-            task.uncancel()
-            cancellations += 1
-    for _ in range(cancellations):
-        task.cancel()
-    return answer.result()

@@ -270,3 +270,63 @@ async def test_a_missing_extra_is_named(proxy, monkeypatch, module, option, extr
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(UsageError, match=rf"pip install 'provider-shim\[{extra}\]'"):
         await proxy(**option)
+
+
+async def restart(redis, *states):
+    """The replicas catch up in the order given."""
+    await redis.stop()
+    for state in states:
+        await state.get("calls")  # it finds the server gone
+    await redis.start()
+    for state in states:
+        await state._keep_up()
+
+
+@pytest.fixture
+async def idle(proxy, redis, monkeypatch):
+    """Two replicas' states, which look at the server only when a test says so."""
+    monkeypatch.setattr("shim.state.redis._BEAT", 600)
+    return [(await proxy(state=redis.url)).app.state for _ in range(2)]
+
+
+@pytest.mark.parametrize("saves", ["after", "before", "never"])
+async def test_a_restart_does_not_undo_a_reset(idle, redis, saves):
+    one, _ = idle
+    for key in ("calls:reset", "calls:kept"):
+        await one.add(key, 3)
+    if saves == "before":
+        await redis("SAVE")
+    await one.add("calls:kept", 2)
+    await redis("DEL", "shim:calls:reset")
+    if saves == "after":
+        await redis("SAVE")
+    else:
+        await one.paused()  # as it does every second
+    await restart(redis, one)
+    assert await redis("MGET", "shim:calls:reset", "shim:calls:kept") == [None, "5"]
+
+
+@pytest.mark.parametrize("stale_first", [True, False])
+@pytest.mark.parametrize("saves", ["after", "before", "never"])
+async def test_a_restart_does_not_bring_back_a_pause_that_was_lifted(idle, redis, saves, stale_first):
+    one, stale = idle
+    await one.set_paused({"lifted", "held"}, True)
+    assert await stale.paused() == {"lifted", "held"}
+    if saves == "before":
+        await redis("SAVE")
+    await one.set_paused({"lifted"}, False)
+    await one.set_paused({"new"}, True)
+    if saves == "after":
+        await redis("SAVE")
+    await restart(redis, *([stale, one] if stale_first else [one, stale]))
+    assert [await state.paused() for state in idle] == [{"held", "new"}] * 2
+
+
+async def test_a_pause_lifted_during_an_outage_stays_lifted_whoever_returns_last(idle, redis):
+    one, other = idle
+    await one.set_paused({"lifted"}, True)
+    await other.paused()
+    await redis.stop()
+    await one.set_paused({"lifted"}, False)
+    await restart(redis, one, other)
+    assert await other.paused() == set()
