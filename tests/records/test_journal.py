@@ -1,5 +1,7 @@
+import gzip
 import json
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -42,3 +44,57 @@ async def test_a_full_disk_does_not_stop_traffic(fake, proxy, post, http, caplog
     assert [PROSE.encode() in (await post(shim)).data for _ in range(3)] == [True] * 3
     assert caplog.text.count("No space left") == 1
     assert (await (await http.get(f"{shim.url}/_shim/health")).json())["unrecorded"] == 3
+
+
+def ids_in(path):
+    return [exchange.id for exchange in exchanges(path, read_flows=read_flows)]
+
+
+@pytest.mark.parametrize("name", ["calls.jsonl", "calls.jsonl.gz"])
+@pytest.mark.parametrize("then", ["nothing", "create", "delete"])
+async def test_a_file_that_is_rotated_by_renaming_is_begun_again(fake, proxy, post, tmp_path, name, then):
+    path, old = tmp_path / "log" / name, tmp_path / "old"
+    shim = await proxy(await fake(), record=path)
+    first = (await post(shim)).headers["x-shim-id"]
+    path.rename(old)
+    if then == "create":
+        path.touch(0o644)
+    elif then == "delete":
+        path.parent.rmdir()
+    later = [(await post(shim)).headers["x-shim-id"] for _ in range(2)]
+    assert (ids_in(old), ids_in(path)) == ([first], later)
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.read_bytes().startswith(b"\x1f\x8b") == name.endswith(".gz")
+
+
+async def test_a_journal_that_cannot_be_begun_again_says_so(fake, proxy, post, http, tmp_path, caplog):
+    path, old = tmp_path / "calls.jsonl", tmp_path / "old"
+    shim = await proxy(await fake(), journal=path)
+    path.rename(old)
+    path.mkdir()
+    kept = (await post(shim)).headers["x-shim-id"]
+    assert ids_in(old) == [kept]
+    old.unlink()
+    assert (await post(shim)).status == 200
+    assert "traffic goes on unrecorded" in caplog.text
+    assert (await (await http.get(f"{shim.url}/_shim/health")).json())["unrecorded"] == 1
+    path.rmdir()
+    last = (await post(shim)).headers["x-shim-id"]
+    assert ids_in(path) == [last]
+
+
+async def test_a_slow_write_of_a_large_call_holds_up_no_other_and_keeps_its_place(
+    fake, proxy, post, stack, tmp_path, monkeypatch
+):
+    path, may_go_on, compress = tmp_path / "calls.jsonl.gz", threading.Event(), gzip.compress
+
+    def slowly(*arguments):
+        assert may_go_on.wait(20)
+        return compress(*arguments)
+
+    monkeypatch.setattr(gzip, "compress", slowly)
+    shim = await proxy(await fake(), record=path)
+    ids = [(await post(shim, prompt=prompt)).headers["x-shim-id"] for prompt in (PROSE * 5000, "Short?")]
+    may_go_on.set()
+    await stack.aclose()
+    assert ids_in(path) == ids
