@@ -160,12 +160,14 @@ def _without_keys(exchange: Exchange, redactor: Redactor) -> Exchange:
         redactor.learn_body(ask)
     base, _, query = exchange.url.partition("?")
     url = f"{re.sub('(?<=//)[^/]*@', '', base)}?{harmless_query(query)}".removesuffix("?")
-    if not redactor.knows_any:
-        return replace(exchange, url=url)
-    return replace(
+    exchange = replace(exchange, url=url)
+    clean = replace(
         exchange,
         url=redactor.name(url),
         request=redactor.request(exchange.request),
         body=exchange.body and with_text(exchange.body, redactor.body),
         record=exchange.record and redactor.record(exchange.record),
     )
+    if clean == exchange:
+        return exchange
+    return replace(clean, original=(exchange, redactor.verdict))

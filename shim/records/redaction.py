@@ -1,8 +1,13 @@
-"""Remembers the credentials that pass, and takes them out of whatever is logged, stored or shown."""
+"""Remembers the credentials that pass, and takes them out of whatever is logged, stored or shown.
 
+`credentials` says what a key is, `fragments` finds one in text, and `body_text` says what of a body is text.
+Nothing else changes: a number stays a number, and JSON stays JSON. Whatever is judged is judged first.
+"""
+
+import asyncio
 import logging
 import re
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -11,8 +16,11 @@ from typing import Any
 from msgspec.structs import replace as changed
 
 from shim.judge import Signal, Verdict
+from shim.process.waiting import settled
 from shim.records import credentials
-from shim.records.fragments import PIECE, Fragments, Span, bare
+from shim.records.body_text import find_in_text
+from shim.records.fragments import PIECE, Fragments, Run
+from shim.records.quotes import Quotes
 from shim.records.record import Answered, Asked, Record
 from shim.text import without_keys
 from shim.wire import Ask
@@ -23,7 +31,7 @@ MARK = "[redacted]"
 ROOM = 100_000  # characters of credentials that are remembered, and as many again of cookies
 _LONGEST = 16_384
 _IN_BODY = 10  # a body is long and must replay, so a chance match is likelier there and costs more
-_MEMBER = re.compile(r'"(\w{1,40})": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)')
+_AT_ONCE = 1 << 16  # bytes of bodies that are redacted in a few milliseconds
 _BEFORE_CUT = re.compile(r"(?<![\w+/-])[\w+/-]{4,12}(?=[…';]|$)")
 _JOINER = re.compile(r"(?:[-_.+=~]|\\*/|%\w\w|\\+u00(?:2[bBdDeEfF]|3[dD]|5[fF]))*")
 
@@ -33,7 +41,6 @@ class Redactor:
 
     def __init__(self, own: Iterable[str] = ()) -> None:
         self._fragments = Fragments()
-        self._short: Counter[str] = Counter()  # too short to be found by their parts
         # Apart, because some providers set a new cookie with every response.
         self._seen: dict[bool, OrderedDict[str, list[str]]] = {False: OrderedDict(), True: OrderedDict()}
         self._size: Counter[bool] = Counter()
@@ -41,10 +48,6 @@ class Redactor:
         self._own: set[str] = set()
         self.name = lru_cache(maxsize=256)(self._name)
         self.keep(own)
-
-    @property
-    def knows_any(self) -> bool:
-        return bool(self._fragments or self._short or self._set_cookies)
 
     def keep(self, keys: Iterable[str]) -> None:
         for key in set(keys) - self._own:
@@ -61,7 +64,7 @@ class Redactor:
 
     def learn_body(self, ask: Ask) -> None:
         for name, value in credentials.in_body(ask.body):
-            self._learn(name, value)
+            self._learn("cookie" if name.lower() == "cookie" else "authorization", value)
         for value in ask.secrets:
             self._learn("authorization", value)
 
@@ -69,18 +72,19 @@ class Redactor:
         self._set_cookies.extend(set_cookies)
 
     def _learn(self, name: str, value: str) -> None:
-        """`name` is that of a header or a field, and empty for a URL."""
+        """`name` is that of a header, and empty for a URL."""
         is_cookie = name.lower().endswith("cookie")
         value = value[:_LONGEST]
         seen = self._seen[is_cookie]
-        if value in seen:
-            seen.move_to_end(value)
+        entry = f"{name} {value}"  # what is a key under one name is a label under another
+        if entry in seen:
+            seen.move_to_end(entry)
             return
         if name:
-            seen[value] = self._add(credentials.in_header(name, value))
+            seen[entry] = self._add(credentials.in_header(name, value))
         else:
-            seen[value] = self._add(credentials.in_url(value))
-        self._size[is_cookie] += len(value)
+            seen[entry] = self._add(credentials.in_url(value))
+        self._size[is_cookie] += len(entry)
         while self._size[is_cookie] > ROOM:
             oldest, keys = seen.popitem(last=False)
             self._size[is_cookie] -= len(oldest)
@@ -90,85 +94,63 @@ class Redactor:
         keys = [key for key in offered if not credentials.is_placeholder(key)]
         for key in keys:
             self._fragments.add(key)
-            if len(bare(key)) < _IN_BODY:
-                self._short[key] += 1
             self.name.cache_clear()
         return keys
 
     def _remove(self, keys: list[str]) -> None:
         for key in keys:
             self._fragments.remove(key)
-            if key in self._short:
-                self._short -= Counter([key])
 
     def _read_cookies(self) -> None:
         while self._set_cookies:
             self._learn("set-cookie", self._set_cookies.popleft())
 
+    def _find(self, text: str) -> list[Run]:
+        """In what must stay as it is unless it holds a key."""
+        return self._fragments.find(text, _IN_BODY) + _url_passwords(text, examples=False)
+
     def _name(self, text: str) -> str:
         """A model, a conversation or a URL. Every call has them, so `name` caches this."""
-        return self._without(text, self._fragments.find(text, _IN_BODY))
+        return _without(text, self._find(text))
 
     def text(self, text: str) -> str:
         """Evidence, a log line or a program's output. Keys of well-known shapes go too, seen or not."""
         self._read_cookies()
-        return without_keys(self._without(text, self._fragments.find(text, PIECE)))
+        runs = self._fragments.find(text, PIECE) + _url_passwords(text, examples=True)
+        return without_keys(_without(text, runs))
 
     def body(self, body: str) -> str:
-        """A body in any framing, whole or cut. JSON stays JSON, and all else stays as it was."""
+        """A body in any framing, whole or cut."""
         self._read_cookies()
-        # First, while each delta is still whole enough to be joined with its neighbours.
-        body = self._without(body, self._across_events(body))
-        return self._without(body, self._fragments.find(body, _IN_BODY))
+        return self._body(body)
 
-    def _across_events(self, body: str) -> list[list[Span]]:
-        """A stream spells a key out over many events, in members of the same name."""
-        members: dict[str, list[Span]] = defaultdict(list)
-        for member in _MEMBER.finditer(body):
-            members[member[1]].append(member.span(2))
-        runs = []
-        for spans in members.values():
-            if found := self._fragments.find("".join([body[a:b] for a, b in spans]), _IN_BODY):
-                origin = [at for a, b in spans for at in range(a, b)]
-                places = [[(origin[a], origin[b - 1] + 1) for a, b in run] for run in found]
-                runs += [[(a, b) for a, b in run if '"' not in body[a:b]] for run in places]
-        return sorted(runs)
-
-    def _without(self, text: str, runs: list[list[Span]]) -> str:
-        """Each run becomes one mark. Its line breaks and the JSON around its parts stay."""
-        cuts = sorted((a, b, (a, b) == run[0]) for run in runs for a, b in run if '"' not in text[a:b])
-        kept = []
-        done = 0
-        for start, end, first in cuts:
-            if first:
-                kept += [text[done:start], MARK]
-            else:
-                kept.append(_between_parts(text[done:start]))
-            done = end
-        text = "".join(kept) + text[done:]
-        for key in list(self._short):
-            text = text.replace(key, MARK)
-        return text
+    def _body(self, body: str) -> str:
+        if not self._fragments and "@" not in body:
+            return body
+        return _without(body, find_in_text(body, self._find))
 
     def request(self, body: Any) -> Any:
         """A parsed body. It is the same object unless it held a key."""
         self._read_cookies()
+        return self._request(body)
+
+    def _request(self, body: Any) -> Any:
         text = as_text(body)
-        clean = self._without(text, self._fragments.find(text, _IN_BODY))
+        clean = self._body(text)
         if clean == text:
             return body
         if isinstance(body, str):
             return clean
-        try:
-            return loads(clean)
-        except ValueError:  # the key stood there as a number
-            return loads(re.sub(r"(?<=[:,\[])[-\d.]*\[redacted\][\d.]*(?=[,}\]])", "0", clean))
+        return loads(clean)
 
-    def verdict(self, verdict: Verdict) -> Verdict:
+    def verdict(self, verdict: Verdict, ask: Ask | None = None) -> Verdict:
+        """With `ask`, what the provider quoted of that request goes too."""
         claimed = verdict.claimed and self.name(verdict.claimed)
         if not verdict.signals and claimed == verdict.claimed:
             return verdict
         signals = tuple(map(self._signal, verdict.signals))
+        if ask:
+            signals = tuple(map(Quotes(ask).left_out, signals))
         return replace(verdict, claimed=claimed, signals=signals)
 
     def _signal(self, signal: Signal) -> Signal:
@@ -187,25 +169,38 @@ class Redactor:
 
         return _BEFORE_CUT.sub(hidden, self.text(detail))
 
-    def response(self, response: Answered) -> Answered:
+    def _response(self, response: Answered) -> Answered:
         if response.body_base64:
-            return changed(response, body_base64=with_text(response.body_base64, self.body))
+            return changed(response, body_base64=with_text(response.body_base64, self._body))
         if not response.body:
             return response
-        return changed(response, body=self.body(response.body))
+        return changed(response, body=self._body(response.body))
+
+    def _bodies(self, record: Record) -> Record:
+        """It only reads what is known, so any thread may run it."""
+        return changed(
+            record,
+            request=Asked(record.request.url, self._request(record.request.body)),
+            response=self._response(record.response),
+            attempts=[changed(tried, response=self._response(tried.response)) for tried in record.attempts],
+        )
+
+    async def bodies(self, record: Record, request_size: int) -> Record:
+        """The record with its bodies redacted. Large ones go to a thread, so that other calls flow on."""
+        self._read_cookies()
+        if request_size + _size_of_responses(record) <= _AT_ONCE:
+            return self._bodies(record)
+        return await settled(asyncio.get_running_loop().run_in_executor(None, self._bodies, record))
 
     def record(self, record: Record) -> Record:
         """For one that was made before all of its keys were known."""
-        attempts = [
-            changed(tried, verdict=self.verdict(tried.verdict), response=self.response(tried.response))
-            for tried in record.attempts
-        ]
+        self._read_cookies()
+        record = self._bodies(record)
         return changed(
             record,
-            request=Asked(self.name(record.request.url), self.request(record.request.body)),
-            response=self.response(record.response),
+            request=Asked(self.name(record.request.url), record.request.body),
             verdict=self.verdict(record.verdict),
-            attempts=attempts,
+            attempts=[changed(tried, verdict=self.verdict(tried.verdict)) for tried in record.attempts],
         )
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -223,6 +218,41 @@ class Redactor:
                 record.exc_text = clean
                 record.fields = {**getattr(record, "fields", {}), "traceback": clean}
         return True
+
+
+def _size_of_responses(record: Record) -> int:
+    responses = [record.response, *(tried.response for tried in record.attempts)]
+    return sum(len(response.body or response.body_base64 or "") for response in responses)
+
+
+def _url_passwords(text: str, examples: bool) -> list[Run]:
+    """A password in a URL is known by its place, even if it was never seen before."""
+    if "@" not in text:
+        return []
+    runs = []
+    for url in credentials.URL_PASSWORD.finditer(text):
+        if examples or not credentials.is_example_password(url[2]):
+            runs.append([(at, at + 1) for at in range(*url.span(2))])
+    return runs
+
+
+def _without(text: str, runs: list[Run]) -> str:
+    """Each run becomes one mark. Its line breaks and the JSON around its parts stay."""
+    cuts = []
+    for run in runs:
+        places = [(start, end) for start, end in run if '"' not in text[start:end]]
+        cuts += [(start, end, index > 0) for index, (start, end) in enumerate(places)]
+    kept = []
+    done = 0
+    for start, end, goes_on in sorted(cuts):
+        if start < done:  # two runs overlap
+            pass
+        elif goes_on:
+            kept.append(_between_parts(text[done:start]))
+        else:
+            kept += [text[done:start], MARK]
+        done = max(done, end)
+    return "".join(kept) + text[done:]
 
 
 def _between_parts(gap: str) -> str:

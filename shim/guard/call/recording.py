@@ -4,13 +4,13 @@ import logging
 import zlib
 from time import monotonic
 
-from shim.guard.attempt.repeats import is_failure
+from shim.guard.attempt.repeats import cause_of, is_lost
 from shim.guard.call.recovery import retry_after
 from shim.guard.facts import AddressedAttempt, CallFacts
 from shim.guard.headers import shown
 from shim.guard.parts import SharedByCalls
 from shim.judge import Verdict
-from shim.records.record import VERSION, Action, Answered, Asked, Record, Try, is_own_trouble
+from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
 from shim.state.bounds import tokens_of
 from shim.wire import Ask
@@ -19,7 +19,7 @@ from shim.wire.jsonish import encode
 log = logging.getLogger("shim")
 
 
-def publish(
+async def record_call(
     shared: SharedByCalls,
     call: CallFacts,
     given: AddressedAttempt | None,
@@ -27,11 +27,15 @@ def publish(
     action: Action,
     status: int,
 ) -> None:
-    """A failure here never breaks the call, and one listener's does not keep the record from the others."""
+    """A failure here never breaks the call, and one listener's does not keep the record from the others.
+
+    It waits only while large bodies are redacted, and no cancellation lands inside it.
+    """
     try:
         record = _record_of(call, given, verdict, action, status)
-        if shared.keep_bodies and not given:  # the request is the evidence for refusing it
-            record.request.body = call.redactor.request(call.asked.ask.body)
+        if shared.keep_bodies:
+            record.request.body = call.asked.ask.body
+            record = await call.redactor.bodies(record, len(call.asked.body))
     except Exception:
         log.exception("the call could not be recorded")
         return
@@ -45,6 +49,7 @@ def publish(
 def _record_of(
     call: CallFacts, given: AddressedAttempt | None, verdict: Verdict, action: Action, status: int
 ) -> Record:
+    """Its bodies are still to be redacted."""
     ask = call.asked.ask
     redactor = call.redactor
     for attempt in call.attempts:
@@ -91,7 +96,8 @@ def _add_answer(record: Record, call: CallFacts, given: AddressedAttempt) -> Non
     record.chars = chosen.chars
     record.damaged = chosen.damaged
     if given.verdict.kind != "ok":
-        record.failed = record.action != "cancelled" and (is_failure(given) or is_own_trouble(given.verdict))
+        record.failed = given.timed_out or (record.action != "cancelled" and is_lost(given))
+        record.cause = cause_of(given) or ""
         if given.verdict.has("late-start"):  # a fallback is not named for time that others took
             record.upstream = call.target.name
     if record.status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
@@ -99,7 +105,6 @@ def _add_answer(record: Record, call: CallFacts, given: AddressedAttempt) -> Non
     if chosen.first_token is not None:
         record.first_token = _seconds(chosen.start + chosen.first_token)
     if given.body is not None:
-        record.request.body = call.redactor.request(call.asked.ask.body)
         chosen.response = chosen.response.with_data(None)
 
 
@@ -121,14 +126,14 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
     end = "aborted" if attempt.cancelled else reply.end
     response = Answered(attempt.status, attempt.headers.get("Content-Type", ""), None, end)
     if attempt.body is not None:
-        response = redactor.response(response.with_data(b"".join(attempt.body)))
+        response = response.with_data(b"".join(attempt.body))
     raised_limit = 0
     if request.ask.limit != call.asked.ask.limit:
         raised_limit = request.ask.limit or 0
     return Try(
         upstream=attempt.target.name,
         model=redactor.name(request.ask.model[:200]),
-        verdict=redactor.verdict(attempt.verdict),
+        verdict=redactor.verdict(attempt.verdict, request.ask),
         response=response,
         tokens=tokens_of(request.ask, reply),
         start=_seconds(attempt.start - call.start),
