@@ -88,7 +88,7 @@ async def test_run_takes_a_config_and_is_quiet_about_what_was_recovered(fake, cl
     status, _, err = await cli(
         "run", "--config", tmp_path / "shim.yaml", "--", sys.executable, "-c", PIPELINE, "a"
     )
-    assert (status, err.splitlines()[3:]) == (0, ["shim: 1 call, 1 recovered"])
+    assert (status, err.splitlines()[1:]) == (0, ["shim: 1 call, 1 recovered"])
     assert json.loads((tmp_path / "calls.jsonl").read_text())["verdict"]["kind"] == "ok"
 
 
