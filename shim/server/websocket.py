@@ -36,6 +36,7 @@ class _Handshake:
 
     def __init__(self) -> None:
         self.headers: CIMultiDict[str] = CIMultiDict()
+        self.transport: asyncio.BaseTransport | None = None
 
     async def __call__(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
@@ -43,6 +44,8 @@ class _Handshake:
         response = await handler(request)
         self.headers = _without_negotiation(end_to_end(response.headers))
         if response.status == 101:
+            if response.connection:
+                self.transport = response.connection.transport
             return response
         async with response:
             body = await response.read()
@@ -79,8 +82,13 @@ async def relay_socket(
             near = web.WebSocketResponse(protocols=[*filter(None, [far.protocol])], max_msg_size=MAX_BODY)
             near.headers.extend(handshake.headers)
             await near.prepare(request)
-            # A client's close frame is followed at once by our cancellation; the provider is still owed it.
-            await asyncio.shield(asyncio.gather(_pump(near, far), _pump(far, near)))
+            pumps = asyncio.gather(_pump(near, far, handshake.transport), _pump(far, near, request.transport))
+            try:
+                await asyncio.shield(pumps)
+            except asyncio.CancelledError:
+                if not request.transport:  # the client has left, and the provider is still to learn how
+                    await pumps
+                raise
     return near
 
 
@@ -99,9 +107,8 @@ def _session(usual: aiohttp.ClientSession, handshake: _Handshake) -> aiohttp.Cli
     )
 
 
-async def _pump(source: Socket, sink: Socket) -> None:
-    code = aiohttp.WSCloseCode.GOING_AWAY
-    reason = ""
+async def _pump(source: Socket, sink: Socket, sink_transport: asyncio.BaseTransport | None) -> None:
+    """The sink ends as the source did. Clients take a close frame for the end of a whole reply."""
     with suppress(ConnectionError):
         while True:
             message = await source.receive()
@@ -112,6 +119,7 @@ async def _pump(source: Socket, sink: Socket) -> None:
             else:
                 break
         if message.type is aiohttp.WSMsgType.CLOSE:
-            code = message.data or aiohttp.WSCloseCode.OK
             reason = message.extra or ""
-    await sink.close(code=code, message=reason.encode())
+            await sink.close(code=message.data or aiohttp.WSCloseCode.OK, message=reason.encode())
+    if sink_transport and not sink.closed:
+        sink_transport.close()  # what was written still goes out

@@ -66,6 +66,11 @@ def names_another_cut(claimed: str | None) -> bool:
     return (claimed or "").lower() in _OTHER_CUTS
 
 
+def guardrail_intervened(data: Json) -> bool:
+    """Outside Converse, Bedrock leaves the model's own finish reason on a guardrail's stock text."""
+    return data.get("amazon-bedrock-guardrailAction") == "INTERVENED"
+
+
 def failure(error: Any) -> Failure:
     """Read an error object, or a bare message."""
     fields = obj(error)

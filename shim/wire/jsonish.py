@@ -11,6 +11,8 @@ Json = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # to str.splitlines, and so to httpx
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class TooDeep(ValueError):
@@ -35,6 +37,22 @@ def dumps(value: Any) -> bytes:
     except UnicodeEncodeError:
         # backslashreplace writes a lone surrogate as \udXXX, which is its JSON escape.
         return encode(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":")))
+
+
+def dumps_line(value: Any) -> bytes:
+    """JSON that every client takes for one line."""
+    return _escaping(_LINE_BREAKS, dumps(value))
+
+
+def in_ascii(data: bytes) -> bytes:
+    """The same JSON, with an escape for each character beyond ASCII."""
+    return _escaping(_BEYOND_ASCII, data)
+
+
+def _escaping(characters: re.Pattern[str], data: bytes) -> bytes:
+    if data.isascii():
+        return data
+    return encode(characters.sub(lambda found: json.dumps(found[0])[1:-1], decode(data)))
 
 
 def decode(data: bytes) -> str:

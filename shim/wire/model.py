@@ -16,7 +16,7 @@ CHARS_PER_TOKEN = 4  # where a provider gave no count
 # an image or a block type from the future; it counts as an answer.
 # `bookkeeping`, such as a compaction, does not.
 PartKind = Literal["text", "reasoning", "refusal", "call", "hosted", "opaque", "bookkeeping"]
-Row = Literal["sound", "zero", "absent"]  # what an embedding call gave for one input
+Row = Literal["sound", "zero", "not-numbers", "absent"]  # what an embedding call gave for one input
 
 
 class Ending(StrEnum):
@@ -44,6 +44,15 @@ class Overdue(NamedTuple):
     limit: Literal["stall", "first-token", "deadline"]
     seconds: float
     taken: float = 0.0  # by earlier attempts, of a deadline
+
+
+class Vector(NamedTuple):
+    """One row of an embedding call, without its numbers."""
+
+    state: Row
+    size: int = 0  # its dimensions; 0 if its encoding does not tell
+    digest: int = 0
+    place: int | None = None  # the index that the provider gave it
 
 
 @dataclass(slots=True, eq=False)
@@ -86,16 +95,39 @@ class Part:
 
 @dataclass(slots=True)
 class Usage:
-    """Token counts. `input` includes the cache, and `output` includes `reasoning`."""
+    """Token counts. `input` includes the cache, and `output` includes `reasoning`.
+
+    The extra tokens were reported for work beside the prompt and the reply, such as a hosted tool's results
+    or a compaction. They are spent like any others, but say nothing of a limit or of the prompt's size.
+    """
 
     input: int | None = None
     output: int | None = None
     reasoning: int = 0
     native: Json | None = None
+    extra_input: int = 0
+    extra_output: int = 0
+
+    @property
+    def spent_input(self) -> int:
+        return (self.input or 0) + self.extra_input
+
+    @property
+    def spent_output(self) -> int:
+        return (self.output or 0) + self.extra_output
 
     @property
     def total(self) -> int:
-        return (self.input or 0) + (self.output or 0)
+        return self.spent_input + self.spent_output
+
+    def reach(self, total: int | None) -> "Usage":
+        """Count what a provider reports only in its total. Beside a prompt, that is hidden reasoning."""
+        rest = max(0, (total or 0) - self.total)
+        if self.input is None:
+            self.extra_input += rest
+        else:
+            self.extra_output += rest
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +150,7 @@ class Failure:
     @property
     def final(self) -> bool:
         """Whether the error names a cause that waiting does not change, whatever its status."""
-        return final_status(self.code, self.native) is not None
+        return final_status(self.code, self.native, self.message) is not None
 
     @property
     def retry_after(self) -> float:
@@ -147,7 +179,11 @@ class Reply:
     beside: Json = field(default_factory=dict)  # those beside the message, such as logprobs
     unread: Unread = field(default_factory=Unread)
     others: dict[int, "Reply"] = field(default_factory=dict)  # by index
-    rows: list[Row] | None = None  # of embeddings, if they could be read
+    vectors: list[Vector] | None = None  # of embeddings, if they could be read
+
+    @property
+    def rows(self) -> list[Row]:
+        return [vector.state for vector in self.vectors or ()]
 
     def of(self, kind: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 from shim.wire import endings
+from shim.wire.escaping import Escaper, escaped
 from shim.wire.framing import DONE, WHOLE, Event, Framer, Role
-from shim.wire.jsonish import Json, as_text, decode, obj, parse, string
+from shim.wire.jsonish import Json, as_text, decode, obj, objs, parse, string
 from shim.wire.model import End, Ending, Failure, Part, PartKind, Reply, Slot
 from shim.wire.terms import Terms
 from shim.wire.unread import Unread
@@ -36,6 +37,8 @@ class Reader:
         self.others: dict[int, Self] = {}  # the readers of further choices
         # Slots keep their events alive, which prose never needs.
         self.keep_text = keep_text or ask.wants_json
+        self._escapers: dict[Part | None, Escaper] = {}  # one for each call, and one for all the text
+        self._guardrail = False  # it intervened, which any event may say
 
     def read(self, event: Event, data: Json) -> None:
         """Read one event, or one whole body."""
@@ -79,6 +82,8 @@ class Reader:
     def settle(self, end: End, events: list[Event]) -> None:
         """Note how the body ended. An error status is a failure even if its body names none."""
         self.reply.end = end
+        if self._guardrail and (self.reply.ending or end == "complete"):
+            self.reply.ending = Ending.CONTENT_FILTER
         for other in self.reply.others.values():
             other.end = end
             other.terminated = self.reply.terminated
@@ -92,6 +97,7 @@ class Reader:
         if event.problem and not _is_aside(event, self.event_names):
             self._note_problem(event)
         if reply.terminated or reply.failure:
+            self._guardrail |= endings.guardrail_intervened(obj(data))
             return event  # SDKs read no further
         if type(data) is dict:
             if event.framing is WHOLE:
@@ -106,6 +112,7 @@ class Reader:
                 event.grew = True
                 return event
             self.read(event, data)
+            self._guardrail |= endings.guardrail_intervened(data)
             if found := endings.failure_in(data):
                 self.fail(event, found)
             elif not event.grew or event.role is Role.ENDING:
@@ -123,6 +130,27 @@ class Reader:
         """An answer that streams in a field unknown to us is progress like any other."""
         if self.reply.unread.keep(data, self.reply.size):
             self.progress(event, Part("opaque"))
+
+    def note_unread(self, event: Event, field: str) -> None:
+        self.reply.unread.note(field)
+        self.progress(event, Part("opaque"))
+
+    def note_if_not_text(self, event: Event, holder: Json, key: str) -> None:
+        """Some hosts give demanded JSON as a value, where its text belongs."""
+        value = holder.get(key)
+        if type(value) in (int, float) or (value and type(value) is not str):
+            self.note_unread(event, key)
+
+    def blocks(self, event: Event, holder: Json, key: str) -> list[Json]:
+        """The list in holder[key]. A value of another shape may be the answer itself."""
+        value = holder.get(key)
+        if type(value) is not list:
+            self.note_if_not_text(event, holder, key)
+            return []
+        blocks = objs(value)
+        if len(blocks) < len(value) and any(item and type(item) not in (dict, str) for item in value):
+            self.note_unread(event, key)
+        return blocks
 
     def _note_problem(self, event: Event) -> None:
         if event.problem == "framing":
@@ -173,9 +201,13 @@ class Reader:
         """Append holder[key] to a part."""
         text = holder.get(key)
         if type(text) is not str:
+            if part.kind == "text":
+                self.note_if_not_text(event, holder, key)
             return
         if part.kind == "call" or (self.keep_text and part.kind == "text"):
             part.slots.append(Slot(event, holder, key))
+            if self.holds_json(part):
+                text = self.escape(event, self._escaper(part), holder, key)
         self.latest = part
         if text:
             part.chunks.append(text)
@@ -183,11 +215,42 @@ class Reader:
             if self.started or not text.isspace():
                 self.progress(event, part)
 
+    def holds_json(self, part: Part) -> bool:
+        """Whether a part is meant to be JSON from its first character. The rest of an earlier one is not."""
+        if self.ask.resumes:
+            return False
+        if part.kind == "text":
+            return self.keep_text and not self.ask.prefill
+        return part.kind == "call" and not part.freeform
+
+    def escape(self, event: Event, escaper: Escaper, holder: Json, key: str) -> str:
+        """Repair the piece of JSON in holder[key], and give it."""
+        piece = string(holder.get(key))
+        repaired = escaper.feed(piece)
+        if repaired != piece:
+            holder[key] = repaired
+            self.quirk(event, "unescaped-character", "a JSON string has a raw control character")
+        return repaired
+
+    def _escaper(self, part: Part) -> Escaper:
+        owner = part if part.kind == "call" else None
+        if owner not in self._escapers:
+            self._escapers[owner] = Escaper()
+        return self._escapers[owner]
+
+    def withdraw(self, part: Part) -> None:
+        """The provider took a part back. It keeps its place in the list, which the gate counts by."""
+        if part.kind == "text":
+            self._escapers.pop(None, None)
+        part.kind = "bookkeeping"
+        part.native = {}
+        self.latest = None
+
     def whole_input(self, event: Event, part: Part, call: Json) -> None:
         """Read the arguments of a call that holds them as an object, in `input`."""
         part.text = as_text(call.get("input", {}))
         self.reply.size += len(part.text)
-        if type(call.get("input")) is str and type(members := parse(part.text).value) is dict:
+        if type(call.get("input")) is str and type(members := parse(escaped(part.text)).value) is dict:
             call["input"] = members
             self.quirk(event, "double-encoded-arguments", f"arguments of {part.name[:64]} came as a string")
 

@@ -98,12 +98,18 @@ class Terms:
     unlisted_tools: bool = False  # the model may call names that `tools` does not hold
     repeatable: bool = True  # false if sending it again could run something twice
     remote_history: bool = False  # part of the conversation lives at the provider
+    background: bool = False  # the work outlives the connection, and the response's id is the handle on it
     skips_errors: bool = False  # its client reads past an error in a stream
     turns: int = 0  # the length of the history, where a reader derives ids from it
 
     @property
     def stream(self) -> bool:
         return self.framing.streams
+
+    @property
+    def prefill(self) -> str:
+        """The start of the reply, if the client wrote that itself."""
+        return ""
 
     @property
     def style(self) -> str:

@@ -26,16 +26,19 @@ _BOOKKEEPING = re.compile(
     r"|annotations?|metadata|ratings|feedback|error|warnings?|notice|msg|debug|trace|reasoning|thinking"
     r"|thoughts?|instructions|prompt|user|tools|format|container|conversation)$"
     r"|^(?:encrypted|reasoning|thinking|prompt|safety|finish|stop|error|context|search|related|x_groq)(?:_|$)"
-    r"|filter|tool_choice|venice_parameters|executable_code|code_execution|^tool_response$"
+    r"|filter|tool_choice|venice_parameters|executable_code|code_execution|^(?:tool|function)_response$"
 )
 _NAMED_LIKE_AN_ANSWER = re.compile(
-    r"(?:^|_)(?:answer|text|content|output|result|reply|response|completion|parsed|transcript|arguments|args)"
-    r"(?:_v?\d)?$"
+    r"(?:^|_)(?:answer|text|content|output|result|reply|response|completion|parsed|transcript|arguments|args"
+    r"|generation)(?:_v?\d)?$"
 )
 # Blocks that are known to be no answer, whatever fields they have.
 _ASIDE = re.compile(
     r"reasoning|thinking|compaction|reminder|server_tool|_tool_result|mcp_|_search_|code_interpreter"
+    r"|_call_output$|^program(?:_output)?$|^multi_agent_call$|^agent_message$"
 )
+# Whatever they hold is an answer, however short.
+_STRUCTURED = frozenset(["parsed", "json", "structured_output", "structuredOutput"])
 _WORDS = re.compile(r'\s|[{\[]"|[^\x00-\x7f]')
 
 
@@ -47,9 +50,10 @@ class _Place(NamedTuple):
 class Unread:
     """Takes the events that seemed to hold nothing. They are searched only when that could matter."""
 
-    __slots__ = ("_idle", "_values", "_waiting", "_worded")
+    __slots__ = ("_idle", "_odd", "_values", "_waiting", "_worded")
 
     def __init__(self) -> None:
+        self._odd: str | None = None
         self._waiting: list[Json] = []
         self._values: dict[_Place, list[str]] = {}
         self._worded: set[_Place] = set()
@@ -68,8 +72,14 @@ class Unread:
             return False
         return self._search()
 
+    def note(self, field: str) -> None:
+        """Take a field in which the answer belongs, and whose value a reader could not use."""
+        self._odd = self._odd or field
+
     def answer(self, read: str, tools: Collection[str]) -> str | None:
         """The name of a field that could hold the answer. `read` is the text that a reader did take."""
+        if self._odd:
+            return self._odd
         self._search()
         for place, values in self._values.items():
             if any(value in tools for value in values):
@@ -105,7 +115,7 @@ def _could_answer(place: _Place, values: list[str]) -> bool:
     text = "".join(values)
     if text.isspace():
         return False
-    if _NAMED_LIKE_AN_ANSWER.search(_snake(place.keys[-1])) or place.keys[-2:-1] == ("parsed",):
+    if _NAMED_LIKE_AN_ANSWER.search(_snake(place.keys[-1])) or not _STRUCTURED.isdisjoint(place.keys):
         return True
     if len(values) > 1 and len(set(values)) == 1:
         return False  # the same in every event
@@ -117,7 +127,7 @@ def _could_answer(place: _Place, values: list[str]) -> bool:
 def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     if type(value) is str and value:
         yield keys, value[: 4 * _BLOB]
-    elif type(value) in (int, float) and "parsed" in keys:
+    elif type(value) in (int, float) and not _STRUCTURED.isdisjoint(keys):
         yield keys, str(value)
     elif type(value) is list and len(keys) < _DEPTH:
         for item in value[:_VALUES]:
@@ -125,11 +135,14 @@ def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
                 yield from _leaves(item, keys)
     elif type(value) is dict and len(keys) < _DEPTH and not _is_aside(value):
         for key, inner in value.items():
-            if not _is_bookkeeping(key[:80]) and not _is_notice(key, inner, keys):
+            is_piece = key == "token" and type(inner) is dict  # how Hugging Face's servers stream text
+            if (is_piece or not _is_bookkeeping(key[:80])) and not _is_notice(key, inner, keys):
                 yield from _leaves(inner, (*keys, key[:80]))
 
 
 def _is_aside(block: Json) -> bool:
+    if "toolType" in block:  # Gemini's call to a tool that it runs itself
+        return True
     return bool(block.get("thought") or _ASIDE.search(str(block.get("type", ""))[:80]))
 
 

@@ -94,6 +94,20 @@ async def test_the_metrics_and_the_page_count_by_endpoint(proxy, fake, http):
     assert said in view["notes"] and "unjudged" in view["headline"] and "unjudged" not in before["headline"]
 
 
+async def test_batches_and_conversations_are_counted_where_they_generate(proxy, fake, http):
+    provider = await fake(Answer(b"{}"))
+    shim = await proxy(provider)
+    paths = """/v1/batches /openai/batches /v1/messages/batches /v1/batch/jobs /model-invocation-job
+        /v1beta/models/g:batchGenerateContent /v1/projects/p/locations/l/batchPredictionJobs
+        /v1/batches/b/cancel /v1/threads/runs /v1/threads/t/runs
+        /v1/conversations /v1/conversations/c /v1/conversations/c/restart""".split()
+    for path in paths:
+        await http.post(shim.url + path, json={"inputs": "Hello"})
+    await http.post(shim.url + "/v1/conversations", json={"items": []})  # OpenAI's, which only stores them
+    assert shim.unjudged == {"batches": 7, "assistants": 2, "mistral-conversations": 3}
+    assert [seen.json for seen in provider.seen[-2:]] == [{"inputs": "Hello"}, {"items": []}]
+
+
 async def test_the_summary_of_run_counts_them(fake, cli):
     upstream = await fake(HEALTHY, Answer(b"{}"))
     _, _, err = await cli("run", "--upstream", upstream.url, *CALL, "/chat/completions", "/completions")

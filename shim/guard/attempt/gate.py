@@ -42,6 +42,8 @@ class Gate:
             self.freed_at = now
             return event.encode() if event.edited else event.raw
         held.append(event)
+        if not self.opened and self._names_a_job(event):
+            return self._release(len(held), now)
         if self._hold == "full" or event.framing is not self._reader.ask.framing:
             return b""
         self.waiting_since = min(self.waiting_since, now)
@@ -93,6 +95,14 @@ class Gate:
         if self.held:
             self.waiting_since = self._ending_since = ending_since
         return freed
+
+    def _names_a_job(self, event: Event) -> bool:
+        """The client needs a background job's id to cancel it, or to find it again if the stream drops."""
+        ask = self._reader.ask
+        if not ask.background or event.role is not Role.IDLE or event.framing is not ask.framing:
+            return False
+        reply = self._reader.reply
+        return reply.status < 300 and not reply.parts and bool(reply.envelope.get("id"))
 
     def _ready(self) -> int:
         """How many of the held events come before the first thing that is not whole yet."""

@@ -60,9 +60,21 @@ def read_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
     input = count(usage.get(input_key))
     output = count(usage.get(output_key))
     reasoning = count(obj(usage.get(f"{output_key}_details")).get("reasoning_tokens"))
-    if input is None and output is None:
+    total = count(usage.get("total_tokens"))
+    if input is None and output is None and not total:
         return None
-    return Usage(input, output, reasoning or 0, usage)
+    return Usage(input, output, reasoning or 0, usage).reach(total)
+
+
+def names_an_agent(body: Json) -> bool:
+    """A Foundry agent keeps its instructions and its tools at the provider. Older SDKs send `agent`."""
+    return bool(body.get("agent_reference")) or obj(body.get("agent")).get("type") == "agent_reference"
+
+
+def note_agent(ask: Ask) -> None:
+    """The provider may run tools that the request does not show, and no other provider has them."""
+    ask.repeatable = False
+    ask.remote_history = True
 
 
 def openai_error(failure: Failure) -> Json:

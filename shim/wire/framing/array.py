@@ -6,8 +6,8 @@ An element's `raw` starts with the `[` or `,` before it. The closing `]` is DONE
 import re
 from typing import Any
 
-from shim.wire.framing.base import DONE, Event, Framing, Splitter, parsed
-from shim.wire.jsonish import dumps
+from shim.wire.framing.base import DONE, Event, Framing, Splitter, escaped_like, parsed
+from shim.wire.jsonish import dumps_line
 
 _STRUCTURE = re.compile(rb'[][{}"]')
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -73,7 +73,7 @@ class Array(Framing):
         return head.startswith(b"[")
 
     def frame(self, data: Any, name: str = "") -> bytes:
-        return b",\r\n" + dumps(data)
+        return b",\r\n" + dumps_line(data)
 
     def body(self, frames: list[tuple[Any, str]]) -> bytes:
         return b"[" + super().body(frames).removeprefix(b",\r\n") + b"]"
@@ -89,7 +89,7 @@ class Array(Framing):
         return b"]"
 
     def rewritten(self, event: Event) -> bytes:
-        return event.raw[: event.raw.find(b"{")] + dumps(event.data)
+        return event.raw[: event.raw.find(b"{")] + escaped_like(event, dumps_line(event.data))
 
     def repeated(self, event: Event) -> bytes:
         return event.raw + b"," + event.raw[event.raw.find(b"{") :]

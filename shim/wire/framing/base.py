@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from enum import Enum
 from typing import Any, Literal
 
-from shim.wire.jsonish import loads
+from shim.wire.jsonish import in_ascii, loads
 
 MAX_FRAME = 64 << 20
 DONE = "[DONE]"
@@ -114,7 +114,7 @@ class Framing(ABC):
 
     def rewritten(self, event: Event) -> bytes:
         """An event whose data was edited."""
-        return self.frame(event.data, event.name)
+        return escaped_like(event, self.frame(event.data, event.name))
 
     def repeated(self, event: Event) -> bytes:
         """An event twice over."""
@@ -127,6 +127,13 @@ class Framing(ABC):
     def mislabelled(self, content_type: str) -> bool:
         """Whether a Content-Type would make a client expect another framing."""
         return "event-stream" in content_type and "event-stream" not in self.content_type
+
+
+def escaped_like(event: Event, frame: bytes) -> bytes:
+    """A provider that writes only ASCII has clients that need it: `requests` takes a stream for Latin-1."""
+    if event.raw.isascii():
+        return in_ascii(frame)
+    return frame
 
 
 def parsed(event: Event, payload: bytes) -> Event:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shim.wire.framing.base import BOM, Event, Framing, Splitter, parsed
-from shim.wire.jsonish import dumps
+from shim.wire.jsonish import dumps_line
 
 
 class NdjsonSplitter(Splitter):
@@ -46,7 +46,7 @@ class Ndjson(Framing):
         return head.startswith((b'{"', b'{ "'))
 
     def frame(self, data: Any, name: str = "") -> bytes:
-        return dumps(data) + b"\n"
+        return dumps_line(data) + b"\n"
 
     def rewritten(self, event: Event) -> bytes:
         if event.data is None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from shim.wire.framing.base import BOM, DONE, Event, Framing, Splitter, parsed
-from shim.wire.jsonish import decode, dumps, loads
+from shim.wire.jsonish import decode, dumps_line, loads
 
 _FIELDS = (b":", b"data:", b"event:", b"id:", b"retry:")
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?=[^\n])){2}")
@@ -110,7 +110,7 @@ class Sse(Framing):
         if data == DONE:
             payload = DONE.encode()
         else:
-            payload = dumps(data)
+            payload = dumps_line(data)
         frame = b"data: " + payload + b"\n\n"
         if name:
             return f"event: {name}\n".encode() + frame

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from shim.wire.escaping import escaped
 from shim.wire.framing.base import BOM, Event, Framing, Splitter, parsed
-from shim.wire.jsonish import decode, dumps
+from shim.wire.jsonish import decode, dumps_line
 
 
 class WholeSplitter(Splitter):
@@ -31,7 +32,7 @@ class Whole(Framing):
         return head.startswith(b"{")
 
     def frame(self, data: Any, name: str = "") -> bytes:
-        return dumps(data)
+        return dumps_line(data)
 
 
 WHOLE = Whole()
@@ -41,10 +42,13 @@ def _read_document(event: Event) -> None:
     if not parsed(event, event.raw.removeprefix(BOM)).problem:
         return
     text = decode(event.raw.removeprefix(BOM)).lstrip()
+    text = escaped(text)
     try:
         value, end = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError):
         return
-    if text[end:].lstrip().startswith("data:"):  # a gateway appended its stream ending
+    rest = text[end:].lstrip()
+    # A raw line break was all that was wrong, or a gateway appended its stream ending.
+    if not rest or rest.startswith("data:"):
         event.data = value
         event.problem = "framing"

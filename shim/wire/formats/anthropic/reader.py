@@ -13,6 +13,7 @@ _KINDS: dict[str, PartKind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
     "tool_use": "call",
+    "container_upload": "hosted",
     "compaction": "bookkeeping",
     "fallback": "bookkeeping",
     "mcp_tool_listing": "bookkeeping",
@@ -22,6 +23,7 @@ _DELTAS: dict[str, tuple[PartKind, str]] = {
     "thinking_delta": ("reasoning", "thinking"),
     "input_json_delta": ("call", "partial_json"),
 }
+_OWN_ITERATIONS = ("message", "fallback_message")  # the others are never in the top-level counts
 
 
 class AnthropicReader(Reader):
@@ -40,6 +42,7 @@ class AnthropicReader(Reader):
         super().__init__(ask, status, keep_text)
         self._blocks: dict[int | None, tuple[int, Part]] = {}
         self._opened = 0  # blocks
+        self._incomplete: Part | None = None  # the block that has just been left out of the content
         self._reopened = False  # message_start came again with the same id, which alone does no harm
 
     def read(self, event: Event, data: Json) -> None:
@@ -52,12 +55,17 @@ class AnthropicReader(Reader):
         elif type == "content_block_start":
             if self._reopened and count(data.get("index")) in self._blocks:
                 self.spliced(event)
+            if self._incomplete:  # a fallback model has taken over. Otherwise, it shows where a cut fell
+                self.withdraw(self._incomplete)
+                self._incomplete = None
             part = self._block(event, obj(data.get("content_block")))
             self._blocks[count(data.get("index"))] = self._opened, part
             self._opened += 1
             self._renumber(event, data)
         elif type == "content_block_stop" and (found := self._renumber(event, data)):
             found.closed = True
+            if data.get("incomplete") is True:
+                self._leave_out(found)
             if found.kind == "call":
                 found.text = found.text or as_text(found.native.get("input", {}))
                 event.role = Role.CALL
@@ -73,12 +81,18 @@ class AnthropicReader(Reader):
         elif type == "message_stop":
             self.finish_document(event)
 
+    def _leave_out(self, part: Part) -> None:
+        """Clients delete the block from their list, so the next one takes its place."""
+        self._incomplete = part
+        self._blocks = {index: known for index, known in self._blocks.items() if known[1] is not part}
+        self._opened -= 1
+
     def _message(self, event: Event, message: Json) -> None:
         self.reply.envelope = message
         usage = obj(message.get("usage"))
         # The opening count of output tokens is a placeholder.
         self._usage(usage if event.framing is WHOLE else {**usage, "output_tokens": None})
-        for block in objs(message.get("content")):
+        for block in self.blocks(event, message, "content"):
             part = self._block(event, block)
             part.closed = True
             if part.kind == "call":
@@ -137,10 +151,31 @@ class AnthropicReader(Reader):
         else:
             known = None
         usage = {**(known or {}), **{key: value for key, value in update.items() if value is not None}}
-        input = count(usage.get("input_tokens"))
-        output = count(usage.get("output_tokens"))
-        if input is not None:
-            input += sum(count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
-        thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
-        if input is not None or output is not None:
-            self.reply.usage = Usage(input, output, thinking, usage)
+        counted = _counts(usage)
+        if "iterations" in usage:
+            _add_iterations(counted, objs(usage["iterations"]))
+        if counted.input is not None or counted.output is not None:
+            self.reply.usage = counted
+
+
+def _counts(usage: Json) -> Usage:
+    input = count(usage.get("input_tokens"))
+    if input is not None:
+        input += sum(count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
+    thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
+    return Usage(input, count(usage.get("output_tokens")), thinking, usage)
+
+
+def _add_iterations(usage: Usage, iterations: list[Json]) -> None:
+    """The top-level counts leave out compactions, advisors, and the models that a fallback replaced."""
+    own_input = own_output = 0
+    for iteration in iterations:
+        counted = _counts(iteration)
+        if iteration.get("type", "message") in _OWN_ITERATIONS:
+            own_input += counted.spent_input
+            own_output += counted.spent_output
+        else:
+            usage.extra_input += counted.spent_input
+            usage.extra_output += counted.spent_output
+    usage.extra_input += max(0, own_input - (usage.input or 0))
+    usage.extra_output += max(0, own_output - (usage.output or 0))

@@ -21,7 +21,7 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.repeatable = not body.get("mcp_servers") and obj(body.get("thread")).get("type") != "continue"
     ask.remote_history = bool(body.get("container") or body.get("thread"))
     ask.unlisted_tools = bool(body.get("mcp_servers"))
-    for tool in objs(body.get("tools")):
+    for tool in objs(body.get("tools")) + _added_tools(ask):
         _read_tool(ask, tool)
     choice = obj(body.get("tool_choice"))
     if choice.get("type") == "tool":
@@ -56,11 +56,37 @@ def messages(ask: Ask) -> Iterator[Message]:
             )
 
 
+def is_harmless(tool: Json) -> bool:
+    """Whether a repeat of the request can do nothing twice through this tool. Unknown ones might."""
+    return (string(tool.get("type")) or "custom").startswith(_CLIENT_TOOLS + _READ_ONLY_TOOLS)
+
+
+def _added_tools(ask: Ask) -> list[Json]:
+    """Those that the history defines. A compaction carries over the changes of the turns that it replaced."""
+    changes = []
+    for turn in ask.history:
+        if type(turn) is not dict or type(content := turn.get("content")) is not list:
+            continue
+        for block in content:
+            if type(block) is not dict:
+                continue
+            if "tool" in block:
+                changes.append(block)
+            elif "tool_changes" in block:
+                changes += objs(block["tool_changes"])
+    tools = []
+    for change in changes:
+        definition = obj(obj(change.get("tool")).get("definition"))
+        if definition and change.get("type") == "tool_addition":
+            tools.append(definition)
+    return tools
+
+
 def _read_tool(ask: Ask, tool: Json) -> None:
     type = string(tool.get("type")) or "custom"
     if not type.startswith(_CLIENT_TOOLS):
         ask.unlisted_tools = True
-        ask.repeatable = ask.repeatable and type.startswith(_READ_ONLY_TOOLS)
+        ask.repeatable = ask.repeatable and is_harmless(tool)
     elif "name" in tool:
         if "input_schema" in tool:
             schema = obj(tool["input_schema"])

@@ -12,7 +12,7 @@ from shim.wire.writing import pieces
 def whole(ask: Ask, reply: Reply) -> Json:
     usual = {"id": "msg_shim", "type": "message", "role": "assistant", "model": ask.model}
     message = {**usual, "stop_sequence": None, **reply.envelope, "stop_reason": reply.claimed}
-    message["content"] = [_written_block(part) for part in reply.parts]
+    message["content"] = [_written_block(part) for part in _content(reply)]
     message.pop("usage", None)
     if usage := reply.usage:
         message["usage"] = usage.native or {"input_tokens": usage.input, "output_tokens": usage.output}
@@ -31,7 +31,7 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
         "type": "message_start",
         "message": {**message, "content": [], "stop_reason": None, "usage": opening},
     }
-    for index, (part, block) in enumerate(zip(reply.parts, message["content"], strict=True)):
+    for index, (part, block) in enumerate(zip(_content(reply), message["content"], strict=True)):
         start, deltas = _streamed_block(part, block)
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
@@ -39,6 +39,11 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     ending = {"stop_reason": reply.claimed, "stop_sequence": message["stop_sequence"]}
     yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
+
+
+def _content(reply: Reply) -> list[Part]:
+    """The parts, less those that were withdrawn."""
+    return [part for part in reply.parts if part.kind != "bookkeeping" or part.native]
 
 
 def _written_block(part: Part) -> Json:

@@ -16,8 +16,12 @@ _KINDS: dict[str, PartKind] = {
     "reasoningContent": "reasoning",
     "toolUse": "call",
     "toolResult": "hosted",
+    "searchResult": "hosted",
+    "cachePoint": "bookkeeping",
+    "toolAddition": "bookkeeping",
+    "toolRemoval": "bookkeeping",
 }
-_MEDIA = ("image", "video", "audio")
+_MEDIA = ("image", "video", "audio", "document")
 _FILLER = "p"  # random letters, which hide an event's length
 
 
@@ -73,7 +77,7 @@ class ConverseReader(Reader):
             self.fail(event, failure)
             return
         self._note_fields(data)
-        for block in objs(obj(obj(data.get("output")).get("message")).get("content")):
+        for block in self.blocks(event, obj(obj(data.get("output")).get("message")), "content"):
             if block:
                 self._whole_block(event, block)
         self.end(event, data, "stopReason")
@@ -118,7 +122,7 @@ class ConverseReader(Reader):
         elif kind == "reasoning":
             self._reasoning(event, part, obj(delta["reasoningContent"]))
         else:
-            if kind == "hosted":
+            if "toolResult" in delta and kind == "hosted":
                 result = obj(part.native.get("toolResult"))
                 content = objs(result.get("content")) + objs(delta["toolResult"])
                 part.native["toolResult"] = {**result, "content": content}
@@ -159,7 +163,7 @@ class ConverseReader(Reader):
         if input is not None:
             input += sum(count(usage.get(f"cache{use}InputTokens")) or 0 for use in ("Read", "Write"))
         if input is not None or output is not None:
-            self.reply.usage = Usage(input, output, native=usage)
+            self.reply.usage = Usage(input, output, native=usage).reach(count(usage.get("totalTokens")))
 
 
 def _kind(block: Json) -> PartKind:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shim.wire.format import Ask
+from shim.wire.formats.anthropic.request import is_harmless
 from shim.wire.jsonish import Json, as_text, count, obj, objs, parse, string
 from shim.wire.terms import ROLES, Message, PastCall, Tool, stop_sequences
 
@@ -22,7 +23,8 @@ def read_terms(ask: Ask, body: Json) -> None:
         ask.schema = obj(parse(as_text(schema)).value) or None
     # A managed prompt keeps its own messages and tools at the provider.
     ask.remote_history = ":prompt/" in ask.model
-    ask.unlisted_tools = ask.remote_history or "tools" in native
+    ask.unlisted_tools = ask.remote_history or "tools" in native or "mcp_servers" in native
+    ask.repeatable = not native.get("mcp_servers") and all(map(is_harmless, objs(native.get("tools"))))
     config = obj(body.get("toolConfig"))
     for tool in objs(config.get("tools")):
         _read_tool(ask, tool)

@@ -8,7 +8,12 @@ from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs
 from shim.wire.model import End, Ending, Slot, Usage
 from shim.wire.reader import Reader
 
-_HOSTED = {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
+_HOSTED = {"executableCode", "codeExecutionResult", "toolCall", "toolResponse", "functionResponse"}
+# They describe a part, and alone make none.
+_NO_CONTENT = frozenset(
+    """thought thoughtSignature functionCall partMetadata mediaResolution mediaProcessing videoMetadata
+    speechMetadata documentMetadata spreadsheetMetadata audioMetadata imageMetadata""".split()
+)
 _FILTERS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR ESCALATION
     PUP_LIMITED_DISABLED IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION"""
 # Google's generated REST clients ask for enums as numbers. From 6 on, Vertex numbers them otherwise than
@@ -30,7 +35,8 @@ class GeminiReader(Reader):
 
     def read(self, event: Event, data: Json) -> None:
         reply = self.reply
-        reply.envelope = data
+        if event.framing is WHOLE or "id" not in data or "candidates" in data:  # else another format's
+            reply.envelope = data
         if "usageMetadata" in data:
             reply.usage = _usage(obj(data["usageMetadata"])) or reply.usage
         for position, candidate in enumerate(objs(data.get("candidates"))):
@@ -51,7 +57,7 @@ class GeminiReader(Reader):
     def _candidate(self, event: Event, candidate: Json) -> None:
         reply = self.reply
         started = self.started
-        for block in objs(obj(candidate.get("content")).get("parts")):
+        for block in self.blocks(event, obj(candidate.get("content")), "parts"):
             self._part(event, block)
         if self.started and not started and (early := self.ending_slot):
             early.holder.pop(early.key, None)
@@ -93,7 +99,7 @@ class GeminiReader(Reader):
             self.add(event, part, block, "text")
         elif call := obj(block.get("functionCall")):
             self._call(event, block, call)
-        elif block.keys() - {"thought", "thoughtSignature", "functionCall"}:
+        elif block.keys() - _NO_CONTENT:
             self.latest = self.open("hosted" if _HOSTED & block.keys() else "opaque", block)
             self.latest.media = "inlineData" in block or "fileData" in block
             self.progress(event, self.latest)
@@ -122,4 +128,6 @@ def _usage(usage: Json) -> Usage | None:
     # Gemini leaves out a count of zero.
     if input is None and output is None:
         return None
-    return Usage(input, (output or 0) + thoughts, thoughts, usage)
+    tool_results = count(usage.get("toolUsePromptTokenCount")) or 0
+    counted = Usage(input, (output or 0) + thoughts, thoughts, usage, extra_input=tool_results)
+    return counted.reach(count(usage.get("totalTokenCount")))

@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from shim.wire import endings
+from shim.wire.escaping import escaped
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, as_text, count, decode, obj, objs, parse
 from shim.wire.model import Ending, Slot, Usage
@@ -102,7 +103,7 @@ class OllamaReader(Reader):
     def _call(self, event: Event, call: Json) -> None:
         function = obj(call.get("function"))
         arguments = function.get("arguments")
-        if type(arguments) is str and type(decoded := parse(arguments).value) is dict:
+        if type(arguments) is str and type(decoded := parse(escaped(arguments)).value) is dict:
             function["arguments"] = arguments = decoded
             self.quirk(event, "double-encoded-arguments", "arguments came as text, which clients refuse")
         part = self.latest = self.open("call", call, function.get("name"), call.get("id"))

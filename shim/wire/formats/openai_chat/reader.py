@@ -44,7 +44,8 @@ class ChatReader(CallReader):
 
     def read(self, event: Event, data: Json) -> None:
         reply = self.reply
-        if not reply.envelope.get("id"):  # Azure opens with a chunk of blank fields
+        # Azure opens with a chunk of blank fields. A stream with no choices is in some other shape.
+        if not reply.envelope.get("id") and ("choices" in data or event.framing is WHOLE):
             reply.envelope = data
         if usage := data.get("usage") or ("x_groq" in data and obj(data["x_groq"]).get("usage")):
             reply.usage = read_usage(obj(usage), "prompt_tokens", "completion_tokens") or reply.usage
@@ -108,7 +109,7 @@ class ChatReader(CallReader):
             self.add(event, self.running("text"), message, "content")
             if len(message) == 1 + ("role" in message):
                 return
-        for block in objs(message.get("content")):  # Mistral sends blocks
+        for block in self.blocks(event, message, "content"):  # Mistral sends blocks
             if block.get("type") == "thinking":
                 for thought in objs(block.get("thinking")):
                     self.add(event, self.running("reasoning"), thought, "text")

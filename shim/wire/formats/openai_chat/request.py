@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from shim.wire.format import Ask
-from shim.wire.formats.openai_shared import read_tool_choice
+from shim.wire.formats.openai_shared import names_an_agent, note_agent, read_tool_choice
 from shim.wire.jsonish import Json, count, obj, objs, string
 from shim.wire.terms import ROLES, Message, PastCall, Tool, content_text, stop_sequences
 
@@ -20,6 +20,8 @@ def read_terms(ask: Ask, body: Json) -> None:
     if contract := obj(body.get("response_format")):
         ask.wants_json = contract.get("type") in ("json_object", "json_schema")
         ask.schema = obj(obj(contract.get("json_schema")).get("schema")) or None
+    if names_an_agent(body):
+        note_agent(ask)
     if "tools" in body or "functions" in body:
         _read_tools(ask, body)
     if choice := body.get("tool_choice") or body.get("function_call"):

@@ -3,12 +3,13 @@
 from shim.wire.format import Ask
 from shim.wire.formats.openai_responses import request, writer
 from shim.wire.formats.openai_responses.reader import ResponsesReader
-from shim.wire.formats.openai_shared import CREATED, OpenAIFormat, openai_error
+from shim.wire.formats.openai_shared import CREATED, OpenAIFormat, names_an_agent, note_agent, openai_error
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, obj, objs, string
 from shim.wire.model import Failure, Reply
 
 _PROMPTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
+_AGENT_ENDPOINT = "/protocols/openai/"  # of a published Foundry agent, which its body need not name
 
 
 class OpenAIResponses(OpenAIFormat):
@@ -28,14 +29,14 @@ class OpenAIResponses(OpenAIFormat):
         if "model" in body:
             return not body.keys().isdisjoint(_PROMPTS)
         # A stored prompt or an agent can stand for the model.
-        stored = (
-            "id" in obj(body.get("prompt")) or "agent_reference" in body or "previous_response_id" in body
-        )
+        stored = "id" in obj(body.get("prompt")) or names_an_agent(body) or "previous_response_id" in body
         return stored or any("role" in item for item in objs(body.get("input")))
 
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))
         request.read_terms(ask, body)
+        if _AGENT_ENDPOINT in path:
+            note_agent(ask)
         return ask
 
     def signed(self, ask: Ask) -> bool:

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from shim.wire import endings
+from shim.wire.escaping import Escaper
 from shim.wire.formats.openai_responses.writer import BUILT_IN_CALLS, REASONS, is_built_in, written_item
 from shim.wire.formats.openai_shared import read_usage
 from shim.wire.framing import WHOLE, Event, Role
@@ -12,7 +13,10 @@ from shim.wire.reader import Reader
 from shim.wire.terms import Terms
 
 _HOSTED_ITEMS = """web_search_call file_search_call code_interpreter_call mcp_call mcp_list_tools
-    tool_search_output shell_call_output""".split()
+    tool_search_output clock_call program program_output multi_agent_call agent_message
+    clock_call_output multi_agent_call_output shell_call_output local_shell_call_output function_call_output
+    custom_tool_call_output computer_call_output apply_patch_call_output video_read_call_output
+    video_metadata_call_output""".split()
 _OWN_CALLS = ("function_call", "custom_tool_call")  # to tools that the client defined
 _INPUTS = ("action", "actions", "operation", "arguments")  # where a built-in call keeps its input
 _KINDS: dict[str, PartKind] = {
@@ -20,6 +24,8 @@ _KINDS: dict[str, PartKind] = {
     "reasoning": "reasoning",
     "compaction": "bookkeeping",
     "current_time_reminder": "bookkeeping",
+    "reasoning_deadline": "bookkeeping",
+    "mcp_approval_response": "bookkeeping",
     "configuration_update": "bookkeeping",
     "additional_tools": "bookkeeping",
     **dict.fromkeys(_HOSTED_ITEMS, "hosted"),
@@ -84,6 +90,8 @@ class ResponsesReader(Reader):
             self.reply.envelope = obj(data.get("response"))
         elif (found := self._find(data)) and (found.kind in ("hosted", "opaque") or is_built_in(found)):
             self.progress(event, found)
+        elif type == "response.compaction.compacting":
+            event.grew = True
 
     def _find(self, data: Json) -> Part | None:
         # llama.cpp sends no output_index, and some gateways give each event a new item id.
@@ -127,12 +135,21 @@ class ResponsesReader(Reader):
             places = [(block, "refusal") for block in refusals]
         else:
             places = [(block, "text") for block in blocks]
+            if part.kind == "text":
+                self._note_odd_content(event, item)
         if done:
             self._snapshot(event, part, places, whole=True)
         if part.kind in ("call", "hosted", "opaque"):
             self.progress(event, part)
         elif part.kind in ("reasoning", "bookkeeping"):
             event.grew = True  # hidden reasoning is progress, but nothing that a client is waiting to see
+
+    def _note_odd_content(self, event: Event, message: Json) -> None:
+        for block in self.blocks(event, message, "content"):
+            if "text" in block:
+                self.note_if_not_text(event, block, "text")
+            elif block.get("type") not in (None, "output_text", "text", "refusal"):
+                self.note_unread(event, f"content.{as_text(block['type'])[:80]}")
 
     def _built_in_call(self, part: Part, item: Json) -> None:
         part.name = item["type"].removesuffix("_call")
@@ -144,6 +161,8 @@ class ResponsesReader(Reader):
 
     def _snapshot(self, event: Event, part: Part, places: list[tuple[Json, str]], whole: bool) -> None:
         """Clients act on the closing copy of an item, so it wins over the deltas."""
+        if len(places) == 1 and self.holds_json(part):
+            self.escape(event, Escaper(), *places[0])
         text = "".join([string(holder.get(key)) for holder, key in places])
         editable = part.slots or part.kind == "call" or self.keep_text
         if text and len(places) == 1 and editable:
@@ -160,7 +179,7 @@ class ResponsesReader(Reader):
         reply = self.reply
         reply.envelope = response
         reply.usage = read_usage(obj(response.get("usage")), "input_tokens", "output_tokens")
-        output = objs(response.get("output"))
+        output = self.blocks(event, response, "output")
         if reply.parts and not output:
             response["output"] = [written_item(part, n) for n, part in enumerate(reply.parts)]
             self.quirk(event, "empty-output", "the final response lists none of the streamed items")

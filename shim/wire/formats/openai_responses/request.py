@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shim.wire.format import Ask
-from shim.wire.formats.openai_shared import read_tool_choice
+from shim.wire.formats.openai_shared import names_an_agent, note_agent, read_tool_choice
 from shim.wire.jsonish import Json, count, obj, objs, string
 from shim.wire.terms import ROLES, Message, PastCall, Tool, content_text
 
@@ -22,8 +22,12 @@ def read_terms(ask: Ask, body: Json) -> None:
     prewarms = obj(body.get("prompt_cache_options")).get("prewarm") or body.get("generate") is False
     compacts = ask.history and obj(ask.history[-1]).get("type") == "compaction_trigger"
     ask.wants_answer = not (prewarms or compacts)
-    ask.repeatable = not (body.get("background") or body.get("conversation"))
+    ask.background = bool(body.get("background"))
+    # A stored prompt can hold tools, such as an MCP server.
+    ask.repeatable = not (ask.background or body.get("conversation") or obj(body.get("prompt")).get("id"))
     ask.remote_history = any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
+    if names_an_agent(body):
+        note_agent(ask)
     groups = [body, *objs(body.get("input"))]  # an item can add tools, as Codex's `additional_tools` does
     declared = [tool for group in groups if "tools" in group for tool in objs(group["tools"])]
     in_namespaces = [tool for group in declared if "tools" in group for tool in objs(group["tools"])]

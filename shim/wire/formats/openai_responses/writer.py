@@ -42,8 +42,12 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
     events: list[tuple[str, Json]] = [(name, {"response": opening}) for name in ("created", "in_progress")]
     for index, (part, item) in enumerate(zip(reply.parts, final["output"], strict=True)):
         events += [(name, {"output_index": index, **data}) for name, data in _item_events(part, item)]
-    if reply.claimed in ("incomplete", "failed"):
+    if reply.claimed == "queued":
+        events = [("created", {"response": {**opening, "status": "queued"}})]
+    if reply.claimed in ("incomplete", "failed", "queued", "in_progress"):  # a job that goes on has no ending
         last = reply.claimed
+    elif reply.claimed == "cancelled":
+        last = "failed"
     else:
         last = "completed"
     for number, (name, data) in enumerate([*events, (last, {"response": final})]):
