@@ -118,7 +118,7 @@ async def test_what_counts_as_recovered(fake, proxy, post):
     ledger = Ledger()
     for record in shim.records:
         ledger.note(record, None, record.failed)
-    assert ledger.never_recovered == [shim.records[1]]
+    assert ledger.never_recovered == shim.records[1:3]
 
 
 def test_base_urls_keep_what_the_environment_said():

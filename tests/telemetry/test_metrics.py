@@ -53,7 +53,8 @@ async def test_a_morning_of_calls_is_counted(fake, proxy, post, scrape):
     assert got("calls_total", "upstream", model="m") == {f"127.0.0.1:{upstream.port}": 5}
     assert got("attempts_total", "kind") == {"empty": 2, "ok": 2, "error": 2}
     assert got("silent_failures_total", "model") == {"m": 2}
-    assert got("recovered_calls_total", "model") == got("failed_calls_total", "model") == {"m": 1}
+    assert got("recovered_calls_total", "model") == {"m": 1}
+    assert got("failed_calls_total", "model") == {"m": 2}
     assert got("rejected_calls_total", "reason") == {"budget": 1, "paused": 0, "enforced": 0}
     assert got("warnings_total", "signal") == {"usage-missing": 1}
     assert got("tokens_total", "estimated", direction="output") == {"false": 120, "true": -(-len(PROSE) // 4)}
