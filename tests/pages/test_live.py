@@ -182,7 +182,7 @@ async def test_a_call_is_in_flight_between_its_attempts_and_not_after_them(live,
 
 
 async def test_a_call_that_ends_with_no_record_is_not_left_in_flight(live, get, post, monkeypatch):
-    monkeypatch.setattr("shim.guard.call.course.publish", lambda *_: None)
+    monkeypatch.setattr("shim.guard.call.course.record_call", lambda *_: asyncio.sleep(0))
     engine = await live()
     assert (await post(engine)).status == 200 and not engine.records
     await in_flight(get, engine)
