@@ -93,9 +93,6 @@ def _tasks(steps: list[Step], total: Spend) -> dict[Step, Spend]:
         for tokens in step.spent:
             for spend in (task, total):
                 spend.add(tokens.input, tokens.output, tokens.estimated)
-        for tokens in step.compacting:
-            for spend in (task, total):
-                spend.add(tokens.input, tokens.output, tokens.estimated, calls=0)
     return tasks
 
 

@@ -32,7 +32,7 @@ def link_restarts(steps: list[Step]) -> None:
 
 
 def _starts_afresh(step: Step) -> bool:
-    return not (step.compacts or step.retry or step.remote or _has_history(step))
+    return not (step.compacts or step.retry or step.remote or step.sealed or _has_history(step))
 
 
 def _was_left(step: Step) -> bool:

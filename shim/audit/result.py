@@ -66,8 +66,8 @@ class Spend:
     def total(self) -> int:
         return self.input + self.output
 
-    def add(self, input: int, output: int, estimated: bool, calls: int = 1) -> None:
-        self.calls += calls
+    def add(self, input: int, output: int, estimated: bool) -> None:
+        self.calls += 1
         self.input += input
         self.output += output
         self.estimated |= estimated

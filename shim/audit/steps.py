@@ -133,6 +133,8 @@ class StepReader:
         context = self._context(ask)
         if exchange.record:
             spent = [attempt.tokens for attempt in exchange.record.attempts]
+            if spent and iteration_tokens(reply):
+                spent[-1] = tokens_of(ask, reply)  # earlier releases left compactions out of the record
         else:
             spent = [tokens_of(ask, reply)]
         step = Step(

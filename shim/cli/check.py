@@ -38,7 +38,7 @@ _ID_WIDTH = 28
 def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any) -> None:
     """Judge recorded traffic: exchange files, journals, HAR files, mitmproxy flows and VCR cassettes.
 
-    A FILE of - is standard input. A journal keeps the verdicts that the proxy gave, unless an option says
+    A FILE of - is standard input. The failures that a journal records stand, unless an option says
     how to judge. The exit status is 1 if any failure was silent, even one that a retry recovered, and
     otherwise 2 if some input was unusable.
     """
@@ -59,7 +59,7 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 
 
 def asks_anew(flags: dict[str, Any]) -> bool:
-    """Whether any option says how to judge. With none, a journal keeps the verdicts that the proxy gave."""
+    """Whether any option says how to judge. With none, the failures that the proxy found stand."""
     return any(value is not False and value not in (None, ()) for value in flags.values())
 
 
@@ -74,9 +74,9 @@ def record_of(exchange: Exchange, settings: Settings, past: Past, anew: bool) ->
     """A journal's record, as `check` and `report` both count it."""
     record = exchange.record
     assert record
-    if not anew:
-        return record
     verdict = verdict_of(exchange, settings, past)
+    if not anew and record.verdict.kind != "ok":
+        return record  # the proxy may have had settings that we were not given
     attempts = list(record.attempts)
     for index in reversed(range(len(attempts))):
         if attempts[index].verdict == record.verdict:  # the one that the client was given
@@ -121,10 +121,10 @@ def _contract(settings: Settings, model: str, url: str) -> Contract:
 def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Reply, Verdict]:
     if exchange.original:  # no verdict may depend on redaction
         original, redacted = exchange.original
-        ask, reply, verdict = judged(original, settings, past)
+        unredacted, reply, verdict = judged(original, settings, past)
         shown = read_judged(exchange.url, exchange.request or {})
-        ask.model = shown.model if shown else ""
-        return ask, reply, redacted(verdict)
+        unredacted.model = shown.model if shown else ""
+        return unredacted, reply, redacted(verdict)
     if exchange.body is None and 200 <= exchange.status < 300:
         raise ValueError("the response's body was not saved")
     ask = read_judged(exchange.url, exchange.request or {})
@@ -182,6 +182,8 @@ class Check:
                 verdict = verdict_of(exchange, self._settings, self._past)
                 kind = verdict.kind
                 tried = [verdict]
+        except UsageError:
+            raise  # it would be the same for every line
         except (ValueError, RecursionError) as error:
             return self._problem(Problem(exchange.id, f"not judged: {error}"))
         silent = [each for each in tried if each.silent]

@@ -36,8 +36,8 @@ from shim.wire import Ask, Reply
 def report(journal: str, output: str | None, **flags: Any) -> None:
     """Turn a journal into one HTML page that needs no network.
 
-    JOURNAL may be any file that `shim check` reads, or - for standard input. A journal keeps the verdicts
-    that the proxy gave, unless an option says how to judge. Other exchanges are judged now.
+    JOURNAL may be any file that `shim check` reads, or - for standard input. It is judged and counted
+    as `shim check` does.
     """
     path = None
     if output is not None and output != "-":
@@ -83,6 +83,8 @@ def _read(journal: str, settings: Settings, anew: bool) -> Report:
                         made.add(_timed(record_of(exchange, settings, past, anew)))
                     else:
                         made.add(_observed(exchange, *judged(exchange, settings, past)))
+                except UsageError:
+                    raise  # it would be the same for every line
                 except (ValueError, RecursionError) as error:
                     problem(Problem(exchange.id, f"left out: {error}"))
                 progress.show(source, made.calls)

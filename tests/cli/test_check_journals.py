@@ -43,4 +43,11 @@ async def test_they_agree(written, cli, tmp_path, setting, fault, options, statu
 async def test_an_option_that_needs_bodies_is_refused(written, cli, name, option):
     status, _, errors = await cli(name, await written("journal", "drop_usage"), *option)
     assert status == 2
-    assert f"{option[0]} cannot be applied to a journal that keeps no bodies" in errors
+    assert errors.startswith(f"shim: {option[0]} cannot be applied to a journal that keeps no bodies")
+
+
+async def test_a_recording_is_judged_again_but_the_proxy_s_failures_stand(proxy, post, cli, tmp_path):
+    path = tmp_path / "calls.jsonl"
+    await post(await proxy("simulator", record=path, min_chars=90_000, observe=True))
+    assert "1 tiny" in (await cli("check", path))[1]
+    assert "1 ok" in (await cli("check", path, "--min-chars", "1"))[1]

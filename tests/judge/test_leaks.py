@@ -75,6 +75,7 @@ def test_a_leak(text):
         ("Go on.", '{"name": "write_file", "args": {"path": "a"}, "result": "saved"}'),
         ("Go on.", "<tool_call> is the tag that Qwen uses."),
         ("Go on.", "<write_file>It is saved.</write_file>"),
+        pytest.param("Go on.", 'save(a="' + '\\"' * 100_000 + ")", id="a long open string"),
         ("Go on.", "My last call: write_file, which worked."),
     ],
 )

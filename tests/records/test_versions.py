@@ -121,7 +121,7 @@ def test_the_docs_name_each_inner_field_with_its_parent():
     exchange = manual.defined(manual.section("reference/files", "Exchange files"), "Field")
     asked = {f"request.{field}" for field in record.Asked.__struct_fields__}
     answered = {f"response.{field}" for field in record.Answered.__struct_fields__}
-    assert exchange == {"id"} | asked | answered
+    assert exchange == {"id", "conversation"} | asked | answered
 
     lines = manual.section("reference/files", "Journal lines")
     meaning = dict(manual.rows(lines, "Field of an attempt"))

@@ -43,7 +43,7 @@ _NAMED_CALL = re.compile(
     """,
     re.VERBOSE,
 )
-_STRING = re.compile(r"""(["'])(?:\\.|(?!\1).)*+\1""", re.DOTALL)
+_STRING = re.compile(r"""(["'])(?:\\.|(?!\1).)*+(?:\1|\Z)""", re.DOTALL)
 _WORDS_AFTER = re.compile(r"[)}\]][\s.,:-]++[^\W\d]++ ++[^\W\d]")
 # Qwen's coders wrap a call in whatever tag comes to mind.
 _WRAPPING = re.compile(r"\A<\w+>\s*(?=[\[{])")
