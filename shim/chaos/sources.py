@@ -110,7 +110,8 @@ class LiveSource(Source):
             return
         known = [exchange.request for exchange in self._exchanges]
         for record in records:
-            if record.faults or record.failed or record.request.body in known:
+            is_passing_trouble = record.failed and not record.cause  # a final error would come again
+            if record.faults or is_passing_trouble or record.request.body in known:
                 continue
             exchange = Exchange.from_record(record)
             if URL(exchange.url).host != SIMULATOR_URL.host:  # or it could answer for the live provider
