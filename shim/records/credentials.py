@@ -231,7 +231,9 @@ def in_process(environment: Mapping[str, str], command: Sequence[str] = ()) -> l
     named += [(flag, value) for flag, value in pairwise(command) if flag.startswith("--")]
     found = []
     for name, value in named:
-        is_key = _VARIABLE.search(name) and _is_key(name, value) and not value.startswith("--")
+        # People make up their own keys, and one that is long counts even if it is only words.
+        is_made_up = _is_likely(name) and len(value) >= _PASSPHRASE
+        is_key = _VARIABLE.search(name) and (is_made_up or _is_key(name, value)) and value[:2] != "--"
         # A key's file is no key. Path.exists would raise on a long value.
         if is_key and not os.path.exists(value):  # noqa: PTH110
             found.append(value)
