@@ -32,9 +32,9 @@ from shim.wire import (
 )
 from shim.wire.edits import cut, end, recount, rewrite
 from shim.wire.endings import meaning
-from shim.wire.formats.side.embeddings import Embeddings
 from shim.wire.jsonish import as_text, complete_members, dumps, encode, loads, obj, parse, string
 from shim.wire.model import CHARS_PER_TOKEN
+from shim.wire.traffic import CHAT, EMBEDDINGS
 
 __all__ = [
     "CHARS_PER_TOKEN",
@@ -110,9 +110,7 @@ class Fault(Model):
     """Which requests get the fault."""
 
     def suits(self, ask: Ask) -> bool:
-        if ask.format.chat:
-            return self.on_chat
-        return self.on_embeddings and isinstance(ask.format, Embeddings)
+        return {CHAT: self.on_chat, EMBEDDINGS: self.on_embeddings}.get(ask.traffic, False)
 
     @abstractmethod
     async def apply(self, call: "Call") -> Response:

@@ -1,13 +1,14 @@
 """Faults of a gateway or a compressor that damages the context."""
 
 import json
-import re
 import zlib
 from abc import abstractmethod
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from shim.conversation.summaries import asks_for_summary
+from shim.conversation.tool_turns import retrieves
 from shim.faults.base import (
     CHARS_PER_TOKEN,
     Ask,
@@ -28,10 +29,8 @@ from shim.faults.base import (
     recount,
     rewrite,
 )
-from shim.judge.conversation.tool_turns import paired, retrieves
 from shim.judge.signals.reading import unfenced
 
-_SUMMARISING = re.compile(r"\b(?:summar(?:y|i[sz])|compact|compress|condens)", re.IGNORECASE)
 _NO_SUMMARY = "Earlier turns were condensed. Summary of the conversation so far:\n\n"
 _LONGEST = 1_000_000  # characters; a pipeline that feeds a summary back in makes it grow without end
 
@@ -72,8 +71,9 @@ class RecompressRetrieval(RequestFault):
     """Make the model repeat its call, as a real one does. The simulator and a replay would not."""
 
     def _retrievals(self, ask: Ask) -> list[tuple[PastCall, Message]]:
-        pairs = paired(ask.messages)
-        return [(call, result) for call, result in pairs if call and retrieves(call.name, self.tools)]
+        return [
+            (call, result) for call, result in ask.tool_results if call and retrieves(call.name, self.tools)
+        ]
 
     def edit(self, ask: Ask) -> None:
         if not (retrievals := self._retrievals(ask)):
@@ -176,16 +176,7 @@ class InflateSummary(Fault):
 
     async def apply(self, call: Call) -> Response:
         ask = call.ask
-        if ask.last and ask.last.role == "user":
-            last = ask.last.text
-        else:
-            last = ""
-        # An agent's own instructions mention such words in passing, and a transcript does anywhere.
-        if ask.tools:
-            told = ""
-        else:
-            told = ask.instructions[:1000]
-        if not (self.when.prompt or _SUMMARISING.search(f"{told}\n{last[:300]}\n{last[-1000:]}")):
+        if not (self.when.prompt or asks_for_summary(ask)):
             raise Skip("the request does not ask for a summary")
         reply = await call.read()
         if not reply.text or reply.calls or not reply.ending:

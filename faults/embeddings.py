@@ -38,11 +38,11 @@ class MissingRow(RowFault):
     fault: Literal["missing_row"] = "missing_row"
 
     def edit(self, format: Embeddings, document: Json, row: int) -> None:
-        rows = document[format.reader.rows_key]
-        if type(rows) is list:
+        rows = format.rows(document)
+        if rows is document[format.reader.rows_key]:
             del rows[row]
-        else:
-            rows[format.reader.vector_key] = []
+        else:  # an answer with room for one vector only
+            rows[row][format.reader.vector_key] = []
 
 
 class ZeroVector(RowFault):

@@ -11,6 +11,7 @@ from typing import get_args
 from shim.faults.base import Call, Fault, Layer, Skip
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
+from shim.wire.traffic import CHAT, GUARDED, Traffic
 
 log = logging.getLogger("shim")
 
@@ -57,7 +58,7 @@ def _close(call: Call) -> None:
 class Player:
     """An upstream that degrades as a scenario says, once its first `start` calls have gone by.
 
-    Chat calls and embedding calls each go through the phases by themselves, so neither uses up the other's.
+    Each kind of traffic goes through the phases by itself, so that none uses up another's.
     """
 
     def __init__(
@@ -65,30 +66,26 @@ class Player:
     ) -> None:
         self._upstream = upstream
         self._spared = start
-        self._chat = _Progress(chat_phases(scenario), scenario.seed, upstream, clock)
-        self._embeddings = _Progress(embedding_phases(scenario), scenario.seed, upstream, clock)
+        self._progress = {
+            traffic: _Progress(phases_for(scenario, traffic), scenario.seed, upstream, clock)
+            for traffic in GUARDED
+        }
 
     async def __call__(self, request: Request) -> Response:
         if self._spared > 0:
             self._spared -= 1
             return await self._upstream(request)
-        if request.ask.format.chat:
-            return await self._chat(request)
-        return await self._embeddings(request)
+        return await self._progress.get(request.ask.traffic, self._upstream)(request)
 
 
-def chat_phases(scenario: Scenario) -> list[Phase]:
-    return [phase for phase in scenario.timeline if not _is_for_embeddings(phase)]
-
-
-def embedding_phases(scenario: Scenario) -> list[Phase]:
-    return [phase for phase in scenario.timeline if phase.only != "chat"]
-
-
-def _is_for_embeddings(phase: Phase) -> bool:
-    if phase.only:
-        return phase.only == "embeddings"
-    return bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
+def phases_for(scenario: Scenario, traffic: Traffic) -> list[Phase]:
+    """Chat skips a phase whose faults are all for other traffic, which would use up its calls."""
+    phases = []
+    for phase in scenario.timeline:
+        is_for_others = bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
+        if phase.only == traffic.name or not (phase.only or (traffic is CHAT and is_for_others)):
+            phases.append(phase)
+    return phases
 
 
 class _Progress:

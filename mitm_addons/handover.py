@@ -6,13 +6,53 @@ mitmproxy's own stream callback cannot pause a stream, notice silence or retry, 
 from mitmproxy import ctx, http
 from yarl import URL
 
-from shim.mitm_addons import bodies, internals
-from shim.server.addresses import host_and_port
+from shim.config.hosts import host_and_port
+from shim.mitm_addons import internals
+from shim.server.asks import MAX_BODY
 from shim.server.engine import Engine
-from shim.wire import Failure, error_json
+from shim.wire import Failure, error_json, format_of
 
+_SMALL = 1 << 20  # up to here, a body is cheaper to pass in one piece
 _ADDRESSED = "shim-addressed"
 _LONGEST_SILENCE = 24 * 3600  # the guard decides what a stall is
+
+
+def _declared(message: http.Message) -> int | None:
+    length = message.headers.get("Content-Length", "")
+    if not length.isdecimal():
+        return None
+    return int(length)
+
+
+def may_be_large(message: http.Message) -> bool:
+    if (length := _declared(message)) is not None:
+        return length > _SMALL
+    return isinstance(message, http.Response) or "Transfer-Encoding" in message.headers
+
+
+def is_oversized_call(request: http.Request) -> bool:
+    return (_declared(request) or 0) > MAX_BODY and request.method == "POST" and bool(format_of(request.path))
+
+
+def passed_on(chunk: bytes) -> list[bytes]:
+    """What a stream callback returns. An empty chunk marks the end, and must not be sent as one."""
+    if not chunk:
+        return []
+    return [chunk]
+
+
+def stream(message: http.Message) -> None:
+    """A body that turns out to be small is kept on its flow too, to be read and saved."""
+    kept = bytearray()
+
+    def keep(chunk: bytes) -> list[bytes]:
+        if len(kept) <= _SMALL:
+            kept.extend(chunk)
+            if not chunk:  # the end
+                message.raw_content = bytes(kept)
+        return passed_on(chunk)
+
+    message.stream = message.stream or keep
 
 
 def prepare() -> None:
@@ -21,7 +61,7 @@ def prepare() -> None:
 
 
 def hand_over(flow: http.HTTPFlow, engine: Engine) -> None:
-    if bodies.is_oversized_call(flow.request):  # the engine refuses it by its headers alone
+    if is_oversized_call(flow.request):  # the engine refuses it by its headers alone
         flow.request.stream = True
         flow.request.headers.pop("Expect", None)  # or mitmproxy asks for the body
     addressed = internals.address_of(flow.request)
@@ -57,7 +97,7 @@ def take_back(flow: http.HTTPFlow) -> bool:
     if not restore(flow):
         return False
     if flow.response:
-        flow.response.stream = flow.response.stream or bodies.may_be_large(flow.response)
+        flow.response.stream = flow.response.stream or may_be_large(flow.response)
     elif flow.killable:
         flow.kill()  # a broken connection must not turn into mitmproxy's 502 page
     return True

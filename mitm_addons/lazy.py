@@ -1,6 +1,6 @@
-"""What `shim.app.running` needs from this folder. Most proxies use neither, so each loads when called."""
+"""What the other parts need from this folder. Most proxies use none of it, so each loads when called."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,3 +23,11 @@ def read_recording(path: Path) -> Iterator["Exchange"]:
     from shim.records.inputs import exchanges
 
     return exchanges(path, read_flows=read_flows)
+
+
+def proxied(engine: Engine, environ: Mapping[str, str], all_traffic: bool) -> dict[str, str]:
+    from shim.mitm_addons.embedded.port import all_traffic_variables, proxy_variables
+
+    if all_traffic:
+        return all_traffic_variables(engine, environ)
+    return proxy_variables(engine, environ)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from shim.backends import Experiment as Experiment
 from shim.backends import SharedParts, journal_paths
+from shim.clients import made_up
+from shim.clients.base_urls import detours_for
 from shim.config.settings import DEFAULT, Settings
 from shim.errors import UsageError
 from shim.guard.detours import Detours
@@ -20,12 +22,10 @@ from shim.guard.upstream import Upstream
 from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
-from shim.server import made_up
 from shim.server.access import Access, token_for
 from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
 from shim.server.engine import Engine, Front
-from shim.server.environment import detours_for
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
     from shim.faults.scenario import Scenario
     from shim.records.exchanges import Exchange
-    from shim.runs.calls import Calls
+    from shim.runs.log import CallLog
 
 Intercept = Callable[[Engine], AbstractAsyncContextManager[Front]]
 ReadRecording = Callable[[Path], Iterable["Exchange"]]
@@ -130,8 +130,8 @@ async def running(
             from shim.pages.live import LivePage
 
             page = LivePage(settings, state, metrics.unjudged, has_token=bool(access.token))
-            starts = [*listeners.starts, page.in_flight.begin]
-            listeners = replace(listeners, records=[*listeners.records, page], starts=starts)
+            calls = [*listeners.calls, page.in_flight]
+            listeners = replace(listeners, records=[*listeners.records, page], calls=calls)
             page_routes = page.routes
         toxiproxy = None
         if settings.toxiproxy_api:
@@ -200,26 +200,24 @@ def _run_routes(
     new_source: Callable[[], Upstream | None],
     stack: AsyncExitStack,
 ) -> OwnRoutes:
-    from shim.runs.api import Runs
-    from shim.runs.setting import settings_for_runs
+    from shim.runs.api import Runs, settings_for_runs
 
     settings = settings_for_runs(served)
     routes = Routes(settings)
     if DEFAULT not in routes.named or is_local(routes.named[DEFAULT]):  # a remote one asks for live runs
         routes = Routes(settings, confined=True)
 
-    def backend(scenario: "Scenario | None", calls: "Calls") -> Backend:
+    def backend(scenario: "Scenario | None", calls: "CallLog") -> Backend:
         own = Experiment(
             settings=settings,
             scenario=scenario,
             source=new_source(),
-            listeners=[calls.ended],
-            starts=[calls.began],
+            calls=[calls],
         )
         state = State()
         return parts.backend(own, routes, state, Baselines(state, lasting=False), keep_bodies=False)
 
-    runs = Runs(switch, backend)
+    runs = Runs(switch, settings, backend)
     stack.callback(runs.close)
     return runs.routes
 
@@ -251,15 +249,14 @@ async def _with_telemetry(
     given: Listeners, metrics: Metrics, settings: Settings, stack: AsyncExitStack
 ) -> Listeners:
     records: list[Callable[[Record], None]] = [metrics, *given.records]
-    starts = [*given.starts]
+    calls = [*given.calls]
     health = [log_change, *given.health]
     if settings.otel:
         with _extra("otel", "--otel"):
             from shim.telemetry.traces import Traces
         traces = await stack.enter_async_context(Traces(propagates=not settings.observe))
-        starts.append(traces.begin)
-        records.append(traces.end)
-    return Listeners(records, starts, health)
+        calls.append(traces)
+    return Listeners(records, calls, health)
 
 
 async def _with_webhook(
@@ -270,8 +267,7 @@ async def _with_webhook(
     webhook = await stack.enter_async_context(Webhook(settings.webhook, settings))
     incidents = Incidents(settings, webhook.send)
     stack.callback(incidents.flush)
-    records = [*given.records, incidents.ended]
-    return Listeners(records, [*given.starts, incidents.began], [*given.health, webhook]), incidents
+    return Listeners(given.records, [*given.calls, incidents], [*given.health, webhook]), incidents
 
 
 @contextmanager

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from shim.config.settings import Settings
 from shim.guard.addressing import sealing
-from shim.guard.facts import CallFacts
 from shim.guard.guard import Guard
-from shim.guard.parts import Listeners, Upstreams
+from shim.guard.parts import CallListener, Listeners, Upstreams
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL
 from shim.guard.upstream import Request, Response, Upstream
@@ -37,7 +36,7 @@ class Experiment:
     source: Upstream | None = None  # answers in the provider's place
     around: Callable[[Upstream], Upstream] | None = None  # wraps the faults
     listeners: Sequence[Callable[[Record], None]] = ()
-    starts: Sequence[Callable[[CallFacts], None]] = ()
+    calls: Sequence[CallListener] = ()
     relay_checks: Sequence[RelayCheck] = ()
     outside: Outside | None = None  # takes the traffic that is for no provider
 
@@ -64,7 +63,7 @@ class SharedParts:
             checks.append(self.toxiproxy.require_enabled)
         journals = [self.journals[path] for path in journal_paths(settings)]
         records: list[Callable[[Record], None]] = [*journals, *self.listeners.records, *own.listeners]
-        listeners = replace(self.listeners, records=records, starts=[*self.listeners.starts, *own.starts])
+        listeners = replace(self.listeners, records=records, calls=[*self.listeners.calls, *own.calls])
         guard = Guard(
             settings,
             routes,

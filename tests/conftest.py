@@ -94,10 +94,10 @@ def proxy(stack):
     """Starts a proxy on the given Settings, and gives its engine with these added:
 
     `records`, which fills as calls end; `app`, the whole Proxy; and `play(scenario, source, ...)`, which
-    begins an Experiment. `listeners`, `starts` and `health` are the guard's, and `parts` go to `running`.
+    begins an Experiment. `listeners`, `calls` and `health` are the guard's, and `parts` go to `running`.
     """
 
-    async def start(upstream=None, *, listeners=(), starts=(), health=(), parts=None, **options):
+    async def start(upstream=None, *, listeners=(), calls=(), health=(), parts=None, **options):
         usual = {
             "listen": "127.0.0.1:0",
             "backoff": 0,
@@ -106,7 +106,7 @@ def proxy(stack):
         }
         settings = Settings(**usual | options)
         records = []
-        told = Listeners([records.append, *listeners], starts, health)
+        told = Listeners([records.append, *listeners], calls, health)
         app = await stack.enter_async_context(
             running(settings, told, intercept=intercept, read_recording=read_recording, **parts or {})
         )

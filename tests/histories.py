@@ -4,8 +4,10 @@ import json
 from itertools import count
 from random import Random
 
+from shim.conversation.observer import Observer
+from shim.judge import Contract
 from shim.offline.prose import prose
-from shim.wire import read_ask
+from shim.wire import Part, Reply, read_ask
 from tests import builders
 
 MARKER = "<<ccr:86f7e437faa5,string,9KB>>"
@@ -93,3 +95,10 @@ def compactions(rounds, seed=0, summary=60_000, growth=10_000):
         yield (
             user("Tend the orchard.") + user("Summary so far: " + text(summary + n * growth, seed + n)) + tail
         )
+
+
+def warned(memory, request, contract=None, label=""):
+    """The warnings in a request, which then gets a reply that no later one holds."""
+    observer = Observer(memory, request, contract or Contract(), 0, str(next(_ids)), label)
+    observer.ended(Reply(parts=[Part("text", ["So."])]), failed=False)
+    return observer.warnings

@@ -44,7 +44,7 @@ _HINTS = {
 }
 
 
-class Seen(NamedTuple):
+class IncidentCall(NamedTuple):
     """One call to the upstream."""
 
     verdict: Verdict
@@ -76,27 +76,29 @@ def scenario_text(exchanges: Iterable[Exchange], source: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _calls(exchange: Exchange) -> Iterator[Seen]:
-    if exchange.record and exchange.record.chat:
+def _calls(exchange: Exchange) -> Iterator[IncidentCall]:
+    if exchange.record and exchange.record.traffic.is_in_words:
         yield from _attempts(exchange.record)
     elif format_of(exchange.url) and (exchange.body is not None or not 200 <= exchange.status < 300):
         ask, reply = exchange.read()
         response = Answered(exchange.status, exchange.content_type, end=exchange.end)
         lasting = bool(reply.failure and not reply.failure.transient)
-        yield Seen(judge(ask, reply), response, ask.stream, reply.chars, lasting)
+        yield IncidentCall(judge(ask, reply), response, ask.stream, reply.chars, lasting)
 
 
-def _attempts(record: Record) -> Iterator[Seen]:
+def _attempts(record: Record) -> Iterator[IncidentCall]:
     for attempt in record.attempts:
         if not (attempt.fallback or is_own_trouble(attempt.verdict)):  # a scenario never reaches a fallback
             lasting = attempt is record.attempts[-1] and record.kind == "error" and not record.failed
             response = attempt.response.with_data(None)
             verdict = with_facts(attempt.verdict)
             started = record.time + attempt.start
-            yield Seen(verdict, response, record.stream, attempt.chars, lasting, started, attempt.duration)
+            yield IncidentCall(
+                verdict, response, record.stream, attempt.chars, lasting, started, attempt.duration
+            )
 
 
-def _step(seen: Seen) -> tuple[str, tuple[str, ...]]:
+def _step(seen: IncidentCall) -> tuple[str, tuple[str, ...]]:
     """A phase's comment, and each of its faults as the inside of a YAML mapping."""
     verdict = seen.verdict
     if verdict.has("cancelled"):
@@ -112,7 +114,7 @@ def _step(seen: Seen) -> tuple[str, tuple[str, ...]]:
     return verdict.kind, tuple(faults)
 
 
-def _faults(seen: Seen) -> list[str]:
+def _faults(seen: IncidentCall) -> list[str]:
     verdict = seen.verdict
     match verdict.kind:
         case "error":
@@ -146,7 +148,7 @@ def _faults(seen: Seen) -> list[str]:
     return [fault for signal, fault in _HINTS.items() if verdict.has(signal)]
 
 
-def _interruption(seen: Seen) -> str:
+def _interruption(seen: IncidentCall) -> str:
     place = "middle"
     if seen.stream and seen.response.status:
         place = _place(seen)
@@ -155,7 +157,7 @@ def _interruption(seen: Seen) -> str:
     return f"cut_stream, at: {place}"
 
 
-def _malformed(seen: Seen) -> list[str]:
+def _malformed(seen: IncidentCall) -> list[str]:
     for signal, (fault, usual_ending) in _MALFORMED.items():
         if seen.verdict.has(signal):
             return [fault, *_label(seen, usual_ending)]
@@ -166,7 +168,7 @@ def _malformed(seen: Seen) -> list[str]:
     return ["html_page"]
 
 
-def _error(seen: Seen) -> list[str]:
+def _error(seen: IncidentCall) -> list[str]:
     status = seen.response.status
     claimed = seen.verdict.claimed or ""
     if not status:
@@ -190,7 +192,7 @@ def _error(seen: Seen) -> list[str]:
     return [fault]
 
 
-def _place(seen: Seen) -> str:
+def _place(seen: IncidentCall) -> str:
     if not seen.response.status:
         return "headers"
     if seen.chars:
@@ -198,7 +200,7 @@ def _place(seen: Seen) -> str:
     return "first_token"
 
 
-def _label(seen: Seen, usual: Ending | None) -> list[str]:
+def _label(seen: IncidentCall, usual: Ending | None) -> list[str]:
     """Gives the reply the ending that was claimed, if the fault before it would not."""
     ending = meaning(seen.verdict.claimed or "")
     if ending not in PORTABLE:

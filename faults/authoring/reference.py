@@ -34,7 +34,7 @@ class Option(NamedTuple):
     about: str
 
 
-class Entry(NamedTuple):
+class FieldEntry(NamedTuple):
     name: str
     paragraphs: list[str]
     verdict: str
@@ -85,12 +85,12 @@ def _is_duration(shape: Json) -> bool:
     return shape.get("type") == ["string", "number"]
 
 
-def entries() -> dict[str, list[Entry]]:
+def entries() -> dict[str, list[FieldEntry]]:
     """Every fault, under its group's title."""
     return {title: [_entry(*pair) for pair in group.items()] for title, group in groups().items()}
 
 
-def _entry(name: str, fault: type[Fault]) -> Entry:
+def _entry(name: str, fault: type[Fault]) -> FieldEntry:
     found = fault.model_json_schema()
     paragraphs = [" ".join(text.split()) for text in found.get("description", "").split("\n\n")]
     options = [
@@ -98,7 +98,7 @@ def _entry(name: str, fault: type[Fault]) -> Entry:
         for key, field in found["properties"].items()
         if key not in Fault.model_fields
     ]
-    return Entry(name, paragraphs, fault.kind, fault.damages, options)
+    return FieldEntry(name, paragraphs, fault.kind, fault.damages, options)
 
 
 def _about(field: Json) -> str:
@@ -139,7 +139,7 @@ def markdown() -> str:
     return "\n".join(lines)
 
 
-def _list_item(entry: Entry) -> Iterator[str]:
+def _list_item(entry: FieldEntry) -> Iterator[str]:
     mark = "†" if entry.damages else ""
     yield f"- **`{entry.name}`**{mark} (`{entry.verdict}`) {' '.join(entry.paragraphs)}"
     for option in entry.options:

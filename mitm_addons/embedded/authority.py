@@ -9,7 +9,7 @@ from pathlib import Path
 
 import certifi
 
-from shim.process.home import private_folder
+from shim.process.folders import private_folder
 
 _CERTIFICATE = "mitmproxy-ca-cert.pem"
 

@@ -12,7 +12,7 @@ from yarl import URL
 from shim.config.hosts import ProviderHosts
 from shim.guard import shortage
 from shim.guard.delivery import TRY_AGAIN
-from shim.mitm_addons import bodies, handover
+from shim.mitm_addons import handover
 from shim.mitm_addons.embedded.authority import authority
 from shim.mitm_addons.embedded.tunnel import is_http, is_tls
 from shim.mitm_addons.internals import NextLayer, Portless, ServerConnectionHookData, read_as
@@ -24,7 +24,7 @@ from shim.server.refusals import DRAINING
 log = logging.getLogger("shim")
 
 
-class Intercept:
+class InterceptAddon:
     """Everything for a provider's host goes to the engine, which relays what is not an LLM call.
 
     So do the requests in a chaos run's tunnels, whatever their host.
@@ -87,7 +87,7 @@ class Intercept:
             assert flow.response
             flow.response.headers.update(TRY_AGAIN | {"Connection": "close"})
             return
-        request.stream = bodies.may_be_large(request)  # the engine keeps the limits on size
+        request.stream = handover.may_be_large(request)  # the engine keeps the limits on size
         if is_ours:
             handover.hand_over(flow, self._dialled(flow.client_conn))
             self.open.add(flow)
@@ -138,7 +138,7 @@ class Embedded(Portless):
         logging.getLogger("mitmproxy").setLevel(logging.ERROR)
         # HTTP/2 clients would share five connections to the engine.
         chosen = options.Options(confdir=str(authority()), http2=False, allow_hosts=[hosts.pattern])
-        self._intercept = Intercept(engine, hosts)
+        self._intercept = InterceptAddon(engine, hosts)
         super().__init__(chosen, self._intercept, Shortcut("shortcut", self._intercept.engine_of), onward)
         handover.prepare()
 

@@ -9,10 +9,9 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from shim.config.hosts import ProviderHosts, is_loopback
+from shim.config.hosts import ProviderHosts, host_and_port, is_loopback
 from shim.mitm_addons.embedded.authority import bundle, system_roots
 from shim.mitm_addons.embedded.tunnel import ESTABLISHED, Peekable, Tunnel
-from shim.server.addresses import host_and_port
 from shim.server.engine import Engine, Front, Protocols
 from shim.server.outside import Outside
 from shim.server.provider import MAX_HEADER

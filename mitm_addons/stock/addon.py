@@ -1,7 +1,9 @@
 """The addon behind normalize.py and chaos.py. Loaded together, in either order, they act as one."""
 
 import asyncio
+import logging
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import ClassVar, Literal, NamedTuple
 
@@ -9,18 +11,97 @@ from mitmproxy import ctx, exceptions, http, tls
 from mitmproxy.addonmanager import Loader
 from multidict import CIMultiDict
 
+from shim.config.flags import OPTIONS, load_settings
 from shim.config.hosts import ProviderHosts
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.faults import library
-from shim.guard.recorded import Past
-from shim.mitm_addons import bodies, handover, internals
+from shim.guard.saved import Past, read_saved
+from shim.mitm_addons import handover, internals
 from shim.mitm_addons.shortcut import Shortcut
-from shim.mitm_addons.stock import marks, options
 from shim.mitm_addons.stock.service import Service, Setup
+from shim.records.record import Record, in_words
+from shim.records.redaction import Redactor
 from shim.server.engine import Engine
 from shim.server.websocket import falls_back, is_handshake
-from shim.wire import Failure, format_of, read_ask
+from shim.text import printable
+from shim.wire import End, Failure, format_of, read_ask
+
+_MITMPROXYS_JOB = ("listen", "intercept", "log", "scenario")
+_OURS = {f"shim_{flag}".replace("-", "_"): OPTIONS[flag] for flag in OPTIONS if flag not in _MITMPROXYS_JOB}
+NEED_A_NEW_ENGINE = {*_OURS, "scenario", "ssl_verify_upstream_trusted_ca", "mode", "upstream_auth"}
+_PREFIX = "shim: "
+_RECOVERED = ":warning:"
+_DEGRADED = ":red_circle:"
+log = logging.getLogger("shim")
+
+
+def declare(loader: Loader, chaos: bool) -> None:
+    for name, (metavar, help) in _OURS.items():
+        if metavar.endswith("…"):
+            loader.add_option(name, Sequence[str], [], help)
+        elif metavar:
+            loader.add_option(name, str, "", help)
+        else:
+            loader.add_option(name, bool, False, help)
+    internals.accept_single_value("shim_upstream")
+    if chaos:
+        _, help = OPTIONS["scenario"]
+        loader.add_option("scenario", str, "", help)
+
+
+def read(guard: bool, chaos: bool) -> Settings:
+    """The settings for the scripts that are loaded. Raises UsageError."""
+    flags = {name.removeprefix("shim_"): getattr(ctx.options, name) or None for name in _OURS}
+    flags["listen"] = "127.0.0.1:0"
+    if not guard:
+        flags["observe"] = True
+    if chaos:
+        flags["scenario"] = ctx.options.scenario or None
+    return load_settings(flags, upstream_ca=ctx.options.ssl_verify_upstream_trusted_ca)
+
+
+def mark(flow: http.HTTPFlow, kind: str, detail: str, degraded: bool) -> None:
+    verdict = _PREFIX + kind
+    if detail:
+        verdict += printable(f": {detail}")
+    theirs = [line for line in flow.comment.splitlines() if not line.startswith(_PREFIX)]
+    if _PREFIX in flow.comment and flow.marked in (_RECOVERED, _DEGRADED):
+        flow.marked = ""  # a replayed flow gets a new verdict
+    flow.comment = "\n".join([*theirs, verdict])
+    if degraded:
+        if not flow.marked:
+            flow.marked = _RECOVERED if kind == "ok" else _DEGRADED
+        log.warning("%s [%s]", verdict, printable(flow.request.host + flow.request.path.partition("?")[0]))
+
+
+def mark_live(flow: http.HTTPFlow, record: Record) -> None:
+    mark(flow, record.kind, in_words(record), record.kind not in ("ok", "cancelled") or record.recovered)
+
+
+def mark_saved(flow: http.HTTPFlow, settings: Settings, past: Past) -> None:
+    request = flow.request
+    response = flow.response
+    if not response or response.raw_content is None:
+        return mark(flow, "unjudged", "the flow holds no response body", bool(flow.error))
+    try:
+        ask = read_ask(request.path, request.content or b"")
+        body = response.content or b""
+    except ValueError:
+        return mark(flow, "unjudged", "a body cannot be read", False)
+    assert ask
+    end: End = "aborted" if flow.error else "complete"
+    contract = settings.contract_for(settings.policy_for(ask.model, request.host))
+    verdict = past.judge(ask, read_saved(ask, body, response.status_code, end), contract)
+    redactor = Redactor()
+    redactor.learn(request.url, CIMultiDict(request.headers.items(multi=True)))
+    redactor.learn_body(ask)
+    redactor.learn_cookies(response.headers.get_all("Set-Cookie"))
+    verdict = redactor.verdict(verdict)
+    detail = verdict.evidence
+    if verdict.silent:
+        detail = f"silent: {detail}"
+    return mark(flow, verdict.kind, detail, degraded=verdict.kind != "ok")
 
 
 class _HandedOver(NamedTuple):
@@ -45,12 +126,12 @@ class Addon:
         self._last = Shortcut(f"{self.name}-last", self._last_word)
 
     def load(self, loader: Loader) -> None:
-        options.declare(loader, chaos=self.name == "shim-chaos")
+        declare(loader, chaos=self.name == "shim-chaos")
         self.loaded.append(self)
         ctx.master.addons.add(self._last)
 
     def configure(self, updated: set[str]) -> None:
-        if options.NEED_A_NEW_ENGINE.intersection(updated):
+        if NEED_A_NEW_ENGINE.intersection(updated):
             self.loaded[0]._reconfigure()
 
     def running(self) -> None:
@@ -75,7 +156,7 @@ class Addon:
     def _reconfigure(self) -> None:
         names = {addon.name for addon in self.loaded}
         try:
-            settings = options.read(guard="shim-guard" in names, chaos="shim-chaos" in names)
+            settings = read(guard="shim-guard" in names, chaos="shim-chaos" in names)
             if settings.scenario:
                 library.load(settings.scenario)
             self._hosts = ProviderHosts(settings.intercept_host)
@@ -104,12 +185,12 @@ class Addon:
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        upload = self._is_transfer(flow) and bodies.may_be_large(request)
+        upload = self._is_transfer(flow) and handover.may_be_large(request)
         # A streamed request is on its way before `request` is called.
-        if upload or ctx.options.stream_large_bodies or bodies.is_oversized_call(request):
+        if upload or ctx.options.stream_large_bodies or handover.is_oversized_call(request):
             await self._hand_over(flow)
         if upload and not flow.response:
-            bodies.stream(request)
+            handover.stream(request)
 
     def _is_transfer(self, flow: http.HTTPFlow) -> bool:
         """Whether it goes to a provider and is no LLM call, as with files."""
@@ -134,7 +215,7 @@ class Addon:
         engine = await asyncio.shield(service.engine)
         if isinstance(engine, UsageError):  # traffic must not flow unguarded while it looks guarded
             handover.refuse(flow, Failure(503, f"shim: {engine}", "shim_error"))
-            marks.mark(flow, "error", str(engine), degraded=True)
+            mark(flow, "error", str(engine), degraded=True)
             return None
         handover.hand_over(flow, engine)
         self._flows[flow] = _HandedOver(service, [])
@@ -171,20 +252,20 @@ class Addon:
 
             def keep(chunk: bytes) -> list[bytes]:
                 chunks.append(chunk)
-                return bodies.passed_on(chunk)
+                return handover.passed_on(chunk)
 
             response.stream = keep if format_of(flow.request.path) else True
         elif flow.live and self._is_transfer(flow):
             to_come = response.raw_content is None  # and not made up by an addon
-            if to_come and bodies.may_be_large(response):
-                bodies.stream(response)
+            if to_come and handover.may_be_large(response):
+                handover.stream(response)
 
     def response(self, flow: http.HTTPFlow) -> None:
         if self is not self.loaded[0]:
             return
         if flow not in self._flows:
             if not flow.live and self._is_call(flow):
-                marks.mark_saved(flow, self._settings, self._past)
+                mark_saved(flow, self._settings, self._past)
             return
         service, chunks = self._flows.pop(flow)
         handover.take_back(flow)
@@ -194,12 +275,12 @@ class Addon:
         if flow.response:
             record = service.records.pop(flow.response.headers.get("x-shim-id", ""), None)
         if record:
-            marks.mark_live(flow, record)
+            mark_live(flow, record)
         elif flow.error:
             if flow.client_conn.connected:
-                marks.mark(flow, "interrupted", "the connection ended before the response did", degraded=True)
+                mark(flow, "interrupted", "the connection ended before the response did", degraded=True)
             else:
-                marks.mark(flow, "cancelled", "the client left", degraded=False)
+                mark(flow, "cancelled", "the client left", degraded=False)
 
     error = response
 

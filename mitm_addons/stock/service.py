@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 from typing import ClassVar, NamedTuple
 
 from mitmproxy import ctx
 from yarl import URL
 
 from shim.app import running
+from shim.bounded import BoundedMap
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.parts import Listeners
@@ -36,7 +36,7 @@ class Service:
 
     def __init__(self, setup: Setup, first: bool) -> None:
         self.setup = setup
-        self.records: OrderedDict[str, Record] = OrderedDict()
+        self.records: BoundedMap[str, Record] = BoundedMap(_UNCLAIMED)
         self.engine: asyncio.Future[Engine | UsageError] = asyncio.Future()
         self.closing = asyncio.Event()
         port = setup.settings.toxiproxy_api
@@ -64,6 +64,4 @@ class Service:
             engine.cut_calls()
 
     def _keep(self, record: Record) -> None:
-        self.records[record.id] = record.without_bodies()
-        if len(self.records) > _UNCLAIMED:
-            self.records.popitem(last=False)
+        self.records.put(record.id, record.without_bodies())

@@ -8,18 +8,17 @@ from weakref import WeakKeyDictionary
 
 from shim.audit.artifacts import PATH, files_in_call, files_in_prose
 from shim.audit.bulk import essence
-from shim.audit.reversal import stances
 from shim.audit.steps import Turn
-from shim.audit.words import plain, share, stems, words
+from shim.audit.words import plain, share, stances, stems, words
 from shim.text import without_keys
 
-Kind = Literal["facts", "artifacts", "decisions", "next_steps"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+ItemKind = Literal["facts", "artifacts", "decisions", "next_steps"]
+KINDS: tuple[ItemKind, ...] = get_args(ItemKind)
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    kind: Kind
+    kind: ItemKind
     key: str  # two mentions with one key are one item
     sort: str = field(compare=False)  # error, id, number or declared; what was done to a file
     text: str = field(compare=False)
@@ -181,7 +180,7 @@ def _facts(line: str) -> Iterator[Item]:
 
 
 def _statements(lines: list[str], turn: Turn) -> Iterator[Item]:
-    section: Kind | None = None
+    section: ItemKind | None = None
     for line in filter(str.strip, lines):
         bullet = _BULLET.match(line)
         text = line[bullet.end() :] if bullet else line.strip()
@@ -199,7 +198,7 @@ def _statements(lines: list[str], turn: Turn) -> Iterator[Item]:
                 yield from _sentence(sentence, turn)
 
 
-def _kind_of(label: re.Match[str]) -> Kind:
+def _kind_of(label: re.Match[str]) -> ItemKind:
     if label[1]:
         return "decisions"
     return "next_steps"
@@ -223,7 +222,7 @@ def _sentence(text: str, turn: Turn) -> Iterator[Item]:
         yield from _statement("next_steps", text, text, "done")
 
 
-def _statement(kind: Kind, text: str, core: str, sort: str = "") -> Iterator[Item]:
+def _statement(kind: ItemKind, text: str, core: str, sort: str = "") -> Iterator[Item]:
     """`core` is the statement without the words that only announce it."""
     if len(stems(core)) > 1:
         yield Item(kind, plain(core), sort, text.strip(), claim=core)

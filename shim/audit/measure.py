@@ -5,13 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from shim.audit.artifacts import ACTIONS
+from shim.audit.hindsight import link
 from shim.audit.items import Item, is_done, is_overruled, remembered
-from shim.audit.provider import compact_call_tokens
-from shim.audit.restarts import link_restarts
 from shim.audit.result import Audit, Compaction, Fate, Rework, Spend, Tally
-from shim.audit.steps import Step, StepReader, Turn
+from shim.audit.steps import HistoryStep, StepReader, Turn, compact_call_tokens
 from shim.audit.survival import Context, declared_state, holds
-from shim.audit.threads import link
 from shim.errors import UsageError
 from shim.records.exchanges import Exchange
 from shim.wire import format_of
@@ -48,7 +46,6 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
     if not steps:
         raise UsageError(f"{name} holds no chat call in a format that shim reads")
     link(steps)
-    link_restarts(steps)
     audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
     audit.remote = sum(step.remote for step in steps)
     audit.encrypted = len({seal for step in steps for seal in step.sealed})
@@ -61,7 +58,7 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
         audit.tokens.add(tokens.input, tokens.output, tokens.estimated)
     for tokens in [*compact_calls, *(tokens for step in steps for tokens in step.compacting)]:
         audit.provider_compaction.add(tokens.input, tokens.output, tokens.estimated)
-    memories: dict[Step | None, _Memory] = {None: _Memory()}
+    memories: dict[HistoryStep | None, _Memory] = {None: _Memory()}
     overall: dict[tuple[int, Item], Fate] = {}
     for step in steps:
         parent = step.parent
@@ -81,13 +78,13 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
     return audit
 
 
-def _tasks(steps: list[Step], total: Spend) -> dict[Step, Spend]:
+def _tasks(steps: list[HistoryStep], total: Spend) -> dict[HistoryStep, Spend]:
     """Each step's conversation's tokens. A summarising call is billed to the conversation that it served."""
-    roots: dict[Step, Step] = {}
+    roots: dict[HistoryStep, HistoryStep] = {}
     for step in steps:
         roots[step] = roots[step.parent] if step.parent else step
     served = {roots[step.summariser]: roots[step] for step in steps if step.compacts and step.summariser}
-    spends: dict[Step, Spend] = defaultdict(Spend)
+    spends: dict[HistoryStep, Spend] = defaultdict(Spend)
     tasks = {step: spends[served.get(root, root)] for step, root in roots.items()}
     for step, task in tasks.items():
         for tokens in step.spent:
@@ -96,7 +93,7 @@ def _tasks(steps: list[Step], total: Spend) -> dict[Step, Spend]:
     return tasks
 
 
-def _declared(phrases: Sequence[str], before: Step, after: Step) -> list[Fate]:
+def _declared(phrases: Sequence[str], before: HistoryStep, after: HistoryStep) -> list[Fate]:
     fates = []
     for phrase in phrases:
         if state := declared_state(phrase, before.context + before.sequel, after.context):
@@ -104,7 +101,9 @@ def _declared(phrases: Sequence[str], before: Step, after: Step) -> list[Fate]:
     return fates
 
 
-def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tuple[Compaction, _Memory]:
+def _compaction(
+    before: HistoryStep, after: HistoryStep, memory: _Memory, task: Spend
+) -> tuple[Compaction, _Memory]:
     history = [turn for turn in before.turns + before.sequel if turn.key not in memory.written]
     left = {turn.key for turn in after.turns}
     items = {item: item for item in memory.carried if not is_done(item, history)}
@@ -145,7 +144,7 @@ def _compaction(before: Step, after: Step, memory: _Memory, task: Spend) -> tupl
     return compaction, _Memory(carried, written, forgotten, first_size)
 
 
-def _count_rework(step: Step, memory: _Memory) -> _Memory:
+def _count_rework(step: HistoryStep, memory: _Memory) -> _Memory:
     """Once a call has been made again its result is back, so a third time is not the compaction's doing."""
     repeated = {
         turn.key: turn for turn in step.sequel if turn.role == "call" and turn.key in memory.forgotten

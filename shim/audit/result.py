@@ -7,9 +7,9 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from shim.audit.items import KINDS, Item, Kind
-from shim.audit.steps import Step, Turn
-from shim.audit.survival import State
+from shim.audit.items import KINDS, Item, ItemKind
+from shim.audit.steps import HistoryStep, Turn
+from shim.audit.survival import ItemState
 from shim.wire import Json
 
 DIMENSIONS = (
@@ -28,18 +28,18 @@ _HEADING = 200  # characters that a summary may add to a short history
 
 class Fate(NamedTuple):
     item: Item
-    state: State
+    state: ItemState
     dropped: bool  # no turn that it came from is left
 
 
 class Tally(list[Fate]):
-    def of(self, kind: Kind) -> list[Fate]:
+    def of(self, kind: ItemKind) -> list[Fate]:
         return [fate for fate in self if fate.item.kind == kind]
 
-    def kept(self, kind: Kind) -> int:
+    def kept(self, kind: ItemKind) -> int:
         return sum(fate.state == "kept" for fate in self.of(kind))
 
-    def decisions(self, state: State) -> int:
+    def decisions(self, state: ItemState) -> int:
         return sum(fate.state == state for fate in self.of("decisions"))
 
     @property
@@ -90,8 +90,8 @@ class Probe:
 
 @dataclass(eq=False)
 class Compaction:
-    before: Step
-    after: Step
+    before: HistoryStep
+    after: HistoryStep
     fates: Tally
     task: Spend  # the whole conversation's
     first_size: int  # of the context before the conversation's first compaction
@@ -233,7 +233,7 @@ def _mean(values: Iterable[float]) -> float | None:
     return round(fmean(listed), 4)
 
 
-def _size(step: Step) -> Json:
+def _size(step: HistoryStep) -> Json:
     return {"id": step.id, "messages": step.messages, "chars": step.chars, "tokens": step.input}
 
 

@@ -2,30 +2,68 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from shim.audit.provider import compacted_unseen, iteration_tokens
 from shim.audit.words import plain, stems
+from shim.conversation.identity import Fingerprint
+from shim.conversation.summaries import is_summary
+from shim.conversation.tracker import STEP, TrackedCall, Tracker
 from shim.records.exchanges import Exchange
 from shim.records.record import Tokens
 from shim.state.bounds import tokens_of
-from shim.wire import Ask
+from shim.wire import Ask, Reply
 from shim.wire.details import provider_summaries, sealed_summaries
-from shim.wire.jsonish import as_text, loads
+from shim.wire.formats.side import side_of
+from shim.wire.formats.side.lookups import ResponsesCompact
+from shim.wire.jsonish import as_text, count, loads, obj, objs
 
-Role = Literal["system", "user", "assistant", "call", "tool", "summary"]
-
+_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+# An entry of `applied_edits`, whole or streamed. In the model's own text the quotes would be escaped.
+_CLEARED = re.compile(rb'"type"\s*:\s*"clear_tool_uses')
+Speaker = Literal["system", "user", "assistant", "call", "tool", "summary"]
 # Clients keep this in the newest reply and strip it from older ones.
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+
+
+def compact_call_tokens(exchange: Exchange) -> Tokens | None:
+    """None unless the exchange is a call to /responses/compact that succeeded."""
+    if not (isinstance(side_of("POST", exchange.url), ResponsesCompact) and 200 <= exchange.status < 300):
+        return None
+    usage = {}
+    with suppress(ValueError):
+        usage = obj(obj(loads(exchange.body or b"")).get("usage"))
+    input = count(usage.get("input_tokens"))
+    if input is None:
+        sent = ResponsesCompact().tokens(exchange.request or {})
+        return Tokens(sent, 0, estimated=True)
+    return Tokens(input, count(usage.get("output_tokens")) or 0)
+
+
+def iteration_tokens(reply: Reply) -> list[Tokens]:
+    """Anthropic bills a compaction in `usage.iterations`, and leaves it out of the counts beside that."""
+    if not reply.usage:
+        return []
+    return [
+        Tokens(sum(count(entry.get(key)) or 0 for key in _INPUTS), count(entry.get("output_tokens")) or 0)
+        for entry in objs(obj(reply.usage.native).get("iterations"))
+        if entry.get("type") == "compaction"
+    ]
+
+
+def compacted_unseen(exchange: Exchange, ask: Ask, reply: Reply) -> bool:
+    """Whether the provider says that it cut the history, and no later request will show the result."""
+    summarised = any(part.native.get("type") == "compaction" for part in reply.parts)
+    return (summarised and ask.remote_history) or bool(_CLEARED.search(exchange.body or b""))
 
 
 @dataclass(eq=False)
 class Turn:
     """One text, one call or one result. Formats group these differently, so each stands alone here."""
 
-    role: Role
+    role: Speaker
     text: str
     name: str = ""
     id: str = ""
@@ -63,6 +101,12 @@ class Turn:
         """Equal for turns that differ only in spacing, ids or the order of JSON members."""
         return hash((self.role, self.name, self.plain))
 
+    @cached_property
+    def is_summary(self) -> bool:
+        if self.role in ("summary", "call", "tool"):
+            return self.role == "summary"
+        return is_summary(self.text, is_instructions=self.role == "system")
+
     @property
     def by_model(self) -> bool:
         return self.role in ("assistant", "call")
@@ -83,7 +127,7 @@ def _leaves(value: Any) -> Iterator[str]:
 
 
 @dataclass(eq=False)
-class Step:
+class HistoryStep:
     number: int
     id: str
     label: str  # its x-shim-conversation
@@ -102,15 +146,22 @@ class Step:
     remote: bool  # some of its history is at the provider
     sealed: frozenset[int]  # the provider's encrypted compactions in it
 
-    # What shim.audit.threads finds out.
-    parent: "Step | None" = None
-    children: list["Step"] = field(default_factory=list)
+    key: int  # its fingerprint's
+
+    # As the tracker saw it at the time.
+    follows: "HistoryStep | None"
+    reply_starts: int | None  # where in `turns` the reply to that one is, if it is there
+    summary_by: "HistoryStep | None"
+
+    # What hindsight adds.
+    parent: "HistoryStep | None" = None
+    children: list["HistoryStep"] = field(default_factory=list)
     sequel: list[Turn] = field(default_factory=list)  # the reply that the client went on with, and results
     retry: bool = False  # it repeats its parent's request
     compacts: bool = False  # its history is a compaction of its parent's
     may_compact: bool = False  # it starts over, as both a compaction and a new run would
     written: list[Turn] = field(default_factory=list)  # what that compaction put in
-    summariser: "Step | None" = None  # the call that wrote it
+    summariser: "HistoryStep | None" = None  # the call that wrote it
     summarises: bool = False
 
     @property
@@ -122,23 +173,28 @@ class StepReader:
     """Keeps one copy of each turn, since every request repeats the history."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[HistoryStep] = []
         self._turns: dict[tuple[object, ...], Turn] = {}
         self._sent: set[Turn] = set()
+        self._tracker = Tracker()
+        self._step_of: dict[TrackedCall | None, HistoryStep] = {}
 
     def add(self, exchange: Exchange) -> None:
         ask, reply = exchange.read()
         said = self._said("assistant", reply.text)
         said += [self._turn("call", call.text, call.name, call.id) for call in reply.calls]
-        context = self._context(ask)
+        number = len(self.steps)
+        link = self._tracker.link(ask, number * STEP, str(number), exchange.conversation)
+        self._tracker.end(link.call, ask, reply, failed=not said)
+        context, starts = self._context(ask)
         if exchange.record:
             spent = [attempt.tokens for attempt in exchange.record.attempts]
             if spent and iteration_tokens(reply):
                 spent[-1] = tokens_of(ask, reply)  # earlier releases left compactions out of the record
         else:
             spent = [tokens_of(ask, reply)]
-        step = Step(
-            number=len(self.steps),
+        step = HistoryStep(
+            number=number,
             id=exchange.id,
             label=exchange.conversation,
             model=ask.model,
@@ -155,6 +211,10 @@ class StepReader:
             compacted_unseen=compacted_unseen(exchange, ask, reply),
             remote=ask.remote_history,
             sealed=frozenset(hash(as_text(block)) for block in sealed_summaries(ask)),
+            key=hash((exchange.conversation, Fingerprint.of(ask).key, *(turn.id for turn in context))),
+            follows=None if ask.remote_history else self._step_of.get(link.parent),
+            reply_starts=None if link.kept is None else starts[link.kept],
+            summary_by=self._step_of.get(link.summariser),
             sequel=said,
         )
         if any(turn.role == "summary" for turn in context):
@@ -162,48 +222,43 @@ class StepReader:
             step.chars = sum(len(turn.text) for turn in context)
         self._sent.update(step.fresh)
         self.steps.append(step)
+        self._step_of[link.call] = step
 
-    def _context(self, ask: Ask) -> list[Turn]:
+    def _context(self, ask: Ask) -> tuple[list[Turn], list[int]]:
+        """Its turns, and for each message but the instructions, how many such turns come before it."""
         # The provider ignores whatever comes before its own last summary.
         start, summary = [(0, ""), *provider_summaries(ask)][-1]
         turns = []
         if summary:
             turns.append(self._turn("summary", summary))
-        open_calls: list[Turn] = []
+        answered = {id(result.message): result.call for result in ask.tool_results}
+        calls: dict[int, Turn] = {}
+        starts = []
+        instructions = 0
         for message in ask.messages:
+            if message.role != "system":
+                starts.append(len(turns) - instructions)
+            elif message.text.strip():
+                instructions += 1
             if message.index < start and message.role != "system":
                 continue
             if message.role == "tool":
-                call = _answered(open_calls, message.call_id, message.name)
+                call = calls.get(id(answered[id(message)]))
                 turns.append(self._turn("tool", message.text, "", message.call_id, call))
             else:
                 turns += self._said(message.role, message.text)
             for past in message.calls:
                 turns.append(self._turn("call", past.arguments, past.name, past.id))
-                open_calls.append(turns[-1])
-        return turns
+                calls[id(past)] = turns[-1]
+        return turns, [*starts, len(turns) - instructions]
 
-    def _said(self, role: Role, text: str) -> list[Turn]:
+    def _said(self, role: Speaker, text: str) -> list[Turn]:
         if role == "assistant":
             text = _THINKING.sub("", text)
         if not text.strip():
             return []
         return [self._turn(role, text)]
 
-    def _turn(self, role: Role, text: str, name: str = "", id: str = "", call: Turn | None = None) -> Turn:
+    def _turn(self, role: Speaker, text: str, name: str = "", id: str = "", call: Turn | None = None) -> Turn:
         fields = (role, text, name, id, call)
         return self._turns.get(fields) or self._turns.setdefault(fields, Turn(*fields))
-
-
-def _answered(open_calls: list[Turn], id: str, name: str) -> Turn | None:
-    """Gemini's calls may have no ids, and then results come in the calls' order."""
-    for index, call in enumerate(open_calls):
-        if _is_answered_by(call, id, name):
-            return open_calls.pop(index)
-    return None
-
-
-def _is_answered_by(call: Turn, id: str, name: str) -> bool:
-    if id and call.id:
-        return call.id == id
-    return name in ("", call.name)

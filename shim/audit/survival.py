@@ -7,11 +7,10 @@ from typing import Literal
 from shim.audit.artifacts import PATH, tidy
 from shim.audit.bulk import unnumbered
 from shim.audit.items import COUNTING, Item
-from shim.audit.reversal import stances
 from shim.audit.steps import Turn
-from shim.audit.words import plain, share, stems, words
+from shim.audit.words import plain, share, stances, stems, words
 
-State = Literal["kept", "reworded", "lost", "reversed"]
+ItemState = Literal["kept", "reworded", "lost", "reversed"]
 
 _ENOUGH = 0.6  # of an item's words, in one passage
 
@@ -27,7 +26,7 @@ class Context:
         self._files = files
         self._prose = [turn for turn in turns if turn.role not in ("call", "tool") and turn.key not in old]
 
-    def state(self, item: Item) -> State:
+    def state(self, item: Item) -> ItemState:
         if item.kind == "decisions":
             return self._decision(item)
         if item.kind == "artifacts":
@@ -43,7 +42,7 @@ class Context:
     def _quotes(self, item: Item) -> bool:
         return any(item.key in turn.plain for turn in self._turns)
 
-    def _decision(self, item: Item) -> State:
+    def _decision(self, item: Item) -> ItemState:
         said = {stance for turn in self._prose for stance in stances(item.claim, turn.readable)}
         quoted_elsewhere = any(item.key in turn.plain for turn in self._turns if turn not in self._prose)
         if said == {False} and not quoted_elsewhere:
@@ -116,7 +115,7 @@ def holds(turn: Turn, phrase: str) -> bool:
     return phrase in turn.readable
 
 
-def declared_state(phrase: str, before: list[Turn], after: list[Turn]) -> State | None:
+def declared_state(phrase: str, before: list[Turn], after: list[Turn]) -> ItemState | None:
     """What became of a phrase that the user declared. None if it was not there before."""
     had = [turn for turn in before if holds(turn, phrase)]
     if not had:

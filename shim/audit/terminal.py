@@ -7,10 +7,10 @@ from math import floor, inf
 
 from click import style
 
-from shim.audit.items import KINDS, Kind
+from shim.audit.items import KINDS, ItemKind
 from shim.audit.result import DIMENSIONS, Audit, Compaction, Fate, Rework, Spend, Tally, ranked
-from shim.audit.steps import Step
-from shim.text import counted, printable
+from shim.audit.steps import HistoryStep
+from shim.text import counted, printable, table
 
 _MOST_COMPACTIONS = 5
 _MOST_LINES = 10
@@ -186,7 +186,7 @@ def _scorecard(audits: list[Audit]) -> Iterator[str]:
     for title, cells in _notable(_in_order(audits)).items():
         for row, cell in zip(rows, [title, *cells], strict=True):
             row.insert(-2, cell)
-    yield from _table(rows)
+    yield from table(rows, numbers=True)
 
 
 def _notable(audits: list[Audit]) -> dict[str, list[str]]:
@@ -215,7 +215,7 @@ def _grades(audits: list[Audit]) -> Iterator[str]:
         rows.append([label, *map(_grade, grades)])
     rows.append(["probes scored", *(f"{len(audit.graded)} of {len(audit.probes)}" for audit in audits)])
     rows.append(["judge's tokens", *(_tokens(audit.judge_tokens or Spend()) for audit in audits)])
-    yield from _table(rows)
+    yield from table(rows, numbers=True)
 
 
 def _grade(grade: float | None) -> str:
@@ -228,32 +228,23 @@ def _in_order(audits: list[Audit]) -> list[Audit]:
     return list(dict.fromkeys(ranked(audits) + audits))
 
 
-def _table(rows: list[list[str]]) -> Iterator[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for number, (name, *cells) in enumerate(rows):
-        line = "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
-        if number == 0:
-            line = style(line, bold=True)
-        yield line
-
-
 def _retention(fates: Tally) -> str:
     if fates.retention is None:
         return "nothing found to keep"
     return f"{percent(fates.retention)} retention"
 
 
-def _kept(fates: Tally, kind: Kind, out_of: str = " of ") -> str:
+def _kept(fates: Tally, kind: ItemKind, out_of: str = " of ") -> str:
     if not fates.of(kind):
         return "-"
     return f"{fates.kept(kind):,}{out_of}{len(fates.of(kind)):,}"
 
 
-def _name(kind: Kind) -> str:
+def _name(kind: ItemKind) -> str:
     return kind.replace("_", " ")
 
 
-def _size(step: Step) -> str:
+def _size(step: HistoryStep) -> str:
     tokens = f"{step.input:,} tokens" if step.input else "no usage reported"
     return f"{counted(step.messages, 'message')}, {tokens}, {counted(step.chars, 'character')}"
 

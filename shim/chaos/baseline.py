@@ -1,9 +1,13 @@
 """The healthy run has to work, or nothing would be tested."""
 
+import io
 import json
+import tempfile
 from contextlib import suppress
+from typing import Any
 
-from shim.chaos import starter
+from ruamel.yaml import YAML
+
 from shim.chaos.outcome import Facts, last_words, verify_failure
 from shim.chaos.reports.terminal import noted
 from shim.chaos.result import last_lines, prompt_of
@@ -11,9 +15,17 @@ from shim.chaos.sources import Source
 from shim.chaos.trace.damage import answers, reply_of
 from shim.chaos.trace.work import Work
 from shim.errors import UsageError
-from shim.guard.expected.expectations import Unmet
+from shim.records.record import Record, ask_of
+from shim.runs.expectations import Unmet
 from shim.text import counted, printable
+from shim.wire.jsonish import loads
 
+_HEAD = """\
+# Put an answer that your command accepts in place of the simulator's, and give this file to --replies.
+# A reply has `text`, `json` or a `call`. The first whose `when` fits the request is used.
+"""
+_QUOTE = 60  # characters that tell one prompt or reply from another
+_PROSE = 200
 _NO_CALL = (
     "Its SDK should read $OPENAI_BASE_URL, $ANTHROPIC_BASE_URL or $GOOGLE_GEMINI_BASE_URL. If it hard-codes"
     " a URL, name that host with --intercept-host; the program must then honour $HTTPS_PROXY."
@@ -25,6 +37,66 @@ _NOT_OFFERED = (
     " those, record a run with `shim run --record calls.jsonl -- CMD` and add `--replay calls.jsonl`."
 )
 _PATTERN = "--output takes no pattern. For files with a date in their names, give their folder."
+
+
+def choked_on(records: list[Record], error: str) -> Record:
+    """The reply that the error quotes, or else the one that came last."""
+    for record in reversed(records):
+        start = reply_of(record).text[: _QUOTE // 2]
+        if len(start) == _QUOTE // 2 and start in error:
+            return record
+    return records[-1]
+
+
+def replies_for(record: Record, records: list[Record]) -> str:
+    """Records are redacted, so this holds no key."""
+    entry: dict[str, Any] = {}
+    if phrase := _phrase(record, records):
+        entry["when"] = {"prompt": phrase}
+    text = io.StringIO()
+    YAML().dump({"replies": [entry | _answer(record)]}, text)
+    return _HEAD + text.getvalue()
+
+
+def saved(text: str) -> str:
+    """The name of a new file that holds the text, outside the user's project."""
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", prefix="shim-replies-", suffix=".yaml", delete=False
+    ) as file:
+        file.write(text)
+    return file.name
+
+
+def _phrase(record: Record, records: list[Record]) -> str:
+    """Words of this call's prompt, and where there are any, words that no earlier stage has."""
+    earlier = [other for other in records[: records.index(record)] if other.turn != record.turn]
+    taken = "\n".join(text for other in earlier for text in _prompts(other)).lower()
+    lines = [line for text in _prompts(record) for line in text.splitlines()]
+    starts = [line.partition("[redacted]")[0].strip()[:_QUOTE] for line in lines]
+    phrases = [start for start in starts if any(map(str.isalpha, start))]
+    own = (phrase for phrase in phrases if phrase.lower() not in taken)
+    return next(own, None) or next(iter(phrases), "")
+
+
+def _prompts(record: Record) -> list[str]:
+    """Instructions come first: they stay the same when an earlier stage's answer changes."""
+    ask = ask_of(record)
+    if not ask:
+        return []
+    return [message.text for message in ask.messages if message.role in ("system", "user")]
+
+
+def _answer(record: Record) -> dict[str, Any]:
+    reply = reply_of(record)
+    if reply.calls:
+        call: dict[str, Any] = {"name": reply.calls[0].name}
+        with suppress(ValueError, TypeError):
+            call["arguments"] = dict(loads(reply.calls[0].text))
+        return {"call": call}
+    with suppress(ValueError):
+        if data := loads(reply.text):
+            return {"json": data}
+    return {"text": reply.text[:_PROSE]}
 
 
 def require_healthy(facts: Facts, source: Source) -> None:
@@ -55,8 +127,10 @@ def difference(again: Facts, healthy: Facts, source: Source) -> str:
         return problem[0]
     if len(again.records) != len(healthy.records):
         return f"the command made {counted(len(again.records), 'call')}, not {len(healthy.records)}"
-    if len(again.written) != len(healthy.written):
-        return f"the command wrote {counted(len(again.written), 'file')}, not {len(healthy.written)}"
+    if len(again.changes.texts) != len(healthy.changes.texts):
+        return (
+            f"the command wrote {counted(len(again.changes.texts), 'file')}, not {len(healthy.changes.texts)}"
+        )
     return next(iter(Work(healthy.trail, again.trail).flaws), "")
 
 
@@ -67,7 +141,7 @@ def _may_have_choked(facts: Facts) -> bool:
 
 
 def _choking(facts: Facts, source: Source) -> list[str]:
-    record = starter.choked_on(facts.records, last_words(facts.exit))
+    record = choked_on(facts.records, last_words(facts.exit))
     answer = " ".join(" ".join(answers(reply_of(record))).split())
     stopped = f"It stopped after the reply to call {facts.number(record)} of {len(facts.records)}"
     if not answer:
@@ -79,7 +153,7 @@ def _choking(facts: Facts, source: Source) -> list[str]:
     ]
     if source.is_scriptable:
         with suppress(OSError):  # the failure itself is still worth telling
-            file = starter.saved(starter.replies_for(record, facts.calls))
+            file = saved(replies_for(record, facts.calls))
             lines.append(printable(f"Write the answer that it needs in this file, and add: --replies {file}"))
     return lines
 
@@ -103,7 +177,7 @@ def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:
         return "every call failed", source.advice
     if facts.unmet:
         return f"{facts.unmet[0].sentence}; {facts.tools_called}", _way_to_meet(facts.unmet[0], source)
-    if absence := next(filter(None, (output.absence for output in facts.outputs)), None):
+    if absence := next(filter(None, (output.absence for output in facts.changes.outputs)), None):
         if "*" in absence:
             return absence, _PATTERN
         return absence, f"Check the --output path. {source.advice}"
@@ -113,11 +187,11 @@ def _problem(facts: Facts, source: Source) -> tuple[str, str] | None:
 
 
 def _way_to_meet(unmet: Unmet, source: Source) -> str:
-    if unmet.stage == "not offered":
+    if unmet.reached == "not offered":
         return _NOT_OFFERED
-    if unmet.stage == "delivered":
+    if unmet.reached == "delivered":
         return "--expect-call needs the command to run the tool and send its result to the model."
-    if unmet.stage == "offered" and source.is_scriptable:
+    if unmet.reached == "offered" and source.is_scriptable:
         script = f"replies: [{{call: {{name: {json.dumps(unmet.tool)}}}}}]"
         return f"To have the simulator call it, add --replies FILE, with this in the file: {script}"
     return source.advice

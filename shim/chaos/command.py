@@ -1,9 +1,11 @@
 """Runs one command to its end, and leaves none of its processes behind."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +14,74 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from shim.chaos.processes import Family, no_orphans
+import psutil
+
 from shim.errors import UsageError
-from shim.process.tuning import original_limits
+from shim.process.lifetime import original_limits
 from shim.records.credentials import in_process
 from shim.records.redaction import Redactor
 
+_PR_SET_CHILD_SUBREAPER = 36
 _TAIL = 8192  # characters of output that are kept
 _STDOUT = 4 << 20  # bytes of stdout in which replies are traced
 _GRACE = 1.0  # between SIGTERM and SIGKILL
+
+
+@dataclass(eq=False)
+class Family:
+    """One command's processes. A daemon leaves its session, and is then known by its $SHIM_RUN_DIR."""
+
+    run_dir: str
+    leader: int = 0
+
+    def has(self, process: psutil.Process) -> bool:
+        with suppress(OSError, psutil.Error):
+            is_in_session = os.getsid(process.pid) == self.leader
+            return is_in_session or process.environ().get("SHIM_RUN_DIR") == self.run_dir
+        return False
+
+
+class _Reaper:
+    """Linux can hand orphans to us. That is a setting of the whole process, so there is one of these."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._strangers: set[psutil.Process] = set()
+
+    @contextmanager
+    def no_orphans(self, family: Family) -> Iterator[None]:
+        if sys.platform != "linux":
+            yield
+            return
+        prctl = ctypes.CDLL(None).prctl
+        if not self._running:
+            self._strangers = set(psutil.Process().children())
+            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+            while orphans := self._orphans(family):
+                for orphan in orphans:
+                    self._end(orphan)
+            if not self._running:
+                prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+    def _orphans(self, family: Family) -> list[psutil.Process]:
+        """One that may be another command's is left for the last command to end."""
+        children = set(psutil.Process().children()) - self._strangers
+        return [child for child in children if not self._running or family.has(child)]
+
+    def _end(self, orphan: psutil.Process) -> None:
+        try:
+            orphan.kill()
+            os.waitpid(orphan.pid, 0)
+        except (OSError, psutil.Error):
+            self._strangers.add(orphan)
+
+
+no_orphans = _Reaper().no_orphans
 
 
 class Exit(NamedTuple):

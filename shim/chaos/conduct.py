@@ -1,6 +1,6 @@
 """How a pipeline treats a provider that is failing.
 
-Only what the client sent and was given counts, so the guard's own attempts never do. Every fault here is a
+Only what the client sent and was given counts, so the guard's own attempts never do. Every lapse here is a
 wait that was too short, which a loaded machine can hide but not cause. Doubt goes to the pipeline.
 """
 
@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import Literal, NamedTuple
 
-from shim.records.record import Record
-from shim.wire.jsonish import dumps
+from shim.records.record import Record, fingerprint_of
 
 Conduct = Literal["ignores-retry-after", "no-backoff", "retries-client-error"]
 
@@ -21,8 +20,6 @@ _LEAST_BACKOFF = 0.3  # theirs is over this
 _TRANSIENT = (408, 409, 425, 429, 499)
 _HASTY_RETRIES = 2  # in a row: one may be a low draw of jitter
 _HASTY_AWS_RETRIES = 5  # AWS's SDKs draw each wait from zero up, and make up to four retries
-
-_Request = tuple[str, str, bytes]
 
 
 class _Failure(NamedTuple):
@@ -88,15 +85,15 @@ class _Retry(NamedTuple):
 
 
 def conduct(calls: list[Record], healthy: list[Record]) -> dict[Conduct, str]:
-    """Each fault of conduct, with the evidence of its first case. `calls` are in the order they began."""
+    """Each lapse of conduct, with the evidence of its first case. `calls` are in the order they began."""
     found: dict[Conduct, str] = {}
     for retry in _retries(calls, healthy):
-        for name, evidence in _faults(retry):
+        for name, evidence in _lapses(retry):
             found.setdefault(name, evidence)
     return dict(sorted(found.items()))
 
 
-def _faults(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
+def _lapses(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
     failure = retry.failure
     record = failure.record
     repeated = f"call {retry.number} repeated call {failure.number}"
@@ -117,12 +114,12 @@ def _faults(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
 
 def _retries(calls: list[Record], healthy: list[Record]) -> Iterator[_Retry]:
     """A retry repeats a request whose error has come back, more often than the healthy run sends it."""
-    usual = Counter(map(_request, healthy))
+    usual = Counter(fingerprint_of(record).digest for record in healthy)
     most = max(usual.values(), default=1)  # for a request that holds a date, or an earlier reply
-    sent: Counter[_Request] = Counter()
-    unanswered: dict[_Request, list[_Failure]] = {}
+    sent: Counter[bytes] = Counter()
+    unanswered: dict[bytes, list[_Failure]] = {}
     for number, record in enumerate(calls, 1):
-        request = _request(record)
+        request = fingerprint_of(record).digest
         sent[request] += 1
         failures = unanswered.setdefault(request, [])
         earlier = [failure for failure in failures if failure.ended <= record.time]
@@ -138,7 +135,3 @@ def _retries(calls: list[Record], healthy: list[Record]) -> Iterator[_Retry]:
             failures.clear()  # the next such request may be the retry of this one, which owes no wait
         if retry:
             yield retry
-
-
-def _request(record: Record) -> _Request:
-    return record.request.url, record.turn, dumps(record.request.body)

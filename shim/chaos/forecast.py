@@ -11,17 +11,17 @@ from itertools import pairwise
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.chaos.trace.damage import ask_of
 from shim.faults.authoring.preview import Timeless, play
 from shim.faults.base import Fault
-from shim.faults.inject import chat_phases, embedding_phases
+from shim.faults.inject import phases_for
 from shim.faults.registry import MODULES
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Injected, Request, Response
-from shim.records.record import Record
-from shim.wire import Ask, format_of
+from shim.records.record import Record, ask_of
+from shim.wire import Ask
 from shim.wire.formats.side import read_side, side_of
 from shim.wire.jsonish import dumps, obj
+from shim.wire.traffic import GUARDED
 
 _RECORDED = {"model", "path", "tool", "stream", "prompt"}  # the conditions that a record can answer
 # Another package's fault may keep state, or read what a record does not hold.
@@ -60,11 +60,9 @@ class Forecast:
         left = range(from_call - 1, len(self._calls))
         if left and not self._in_turn:
             left = range(len(self._calls))
-        # As in the player, chat and embeddings each go through the phases by themselves.
-        chat = [index for index in left if format_of(self._calls[index].request.url)]
-        others = sorted({*left} - {*chat})
-        yield from self._along(chat_phases(scenario), chat)
-        yield from self._along(embedding_phases(scenario), others)
+        for traffic in GUARDED:  # as in the player, each goes through the phases by itself
+            calls = [index for index in left if self._calls[index].traffic is traffic]
+            yield from self._along(phases_for(scenario, traffic), calls)
 
     def _along(self, phases: Sequence[Phase], calls: list[int]) -> Iterator[tuple[Fault, int]]:
         first = last = 0  # the earliest and the latest call at which the phase can start

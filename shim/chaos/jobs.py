@@ -23,7 +23,7 @@ from shim.config.hosts import AllowedHosts
 from shim.config.settings import Settings
 from shim.server.outside import Outside
 
-Item = TypeVar("Item")
+_Task = TypeVar("_Task")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def _isolation(plan: Plan, settings: Settings, scratch: Path, spared: list[Path]
     return Isolation(scratch, kernel, layout, plan, AllowedHosts(settings.allow_host))
 
 
-async def share(jobs: list[Job], items: Iterable[Item], do: Callable[[Job, Item], Awaitable[None]]) -> None:
+async def share(jobs: list[Job], items: Iterable[_Task], do: Callable[[Job, _Task], Awaitable[None]]) -> None:
     """Each job takes the next item when it is free. On an error or Ctrl-C, all have cleaned up first."""
     waiting = iter(items)
 

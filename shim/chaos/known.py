@@ -1,16 +1,28 @@
-"""Failures that a team has accepted, and how a result stands against them."""
+"""Failures that a team has accepted: their file, and how a result stands against them."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import os
+import shutil
+from dataclasses import dataclass, field, replace
+from io import StringIO
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import Field
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.error import YAMLError
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Outcome, Result, Run
 from shim.config.values import Model
+from shim.config.yaml import load, text_of, unpasted
+from shim.errors import UsageError
+from shim.process.folders import locked
+
+_HEADING = "# Failures that `shim chaos --known` accepts. Say why in each `reason`.\n"
 
 
-class Entry(Model):
+class KnownFailure(Model):
     """It covers one run, so that what is accepted bare, or at one call, hides nothing elsewhere."""
 
     scenario: str = Field(min_length=1)
@@ -41,28 +53,28 @@ class Entry(Model):
 
 class KnownFailures(Model):
     version: Literal[1] = 1
-    known: tuple[Entry, ...] | None = None
+    known: tuple[KnownFailure, ...] | None = None
 
 
 @dataclass
-class Changes:
+class FileEdits:
     """What would make the entries agree with a result. Numbers are places in their list."""
 
-    added: list[Entry] = field(default_factory=list)
-    changed: dict[int, Entry] = field(default_factory=dict)
+    added: list[KnownFailure] = field(default_factory=list)
+    changed: dict[int, KnownFailure] = field(default_factory=dict)
     removed: set[int] = field(default_factory=set)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.changed or self.removed)
 
-    def applied(self, entries: list[Entry]) -> list[Entry]:
+    def applied(self, entries: list[KnownFailure]) -> list[KnownFailure]:
         kept = [self.changed.get(at, entry) for at, entry in enumerate(entries) if at not in self.removed]
         return kept + self.added
 
 
-def changes_for(result: Result, entries: list[Entry]) -> Changes:
+def changes_for(result: Result, entries: list[KnownFailure]) -> FileEdits:
     """Entries about runs that were not made are left alone."""
-    changes = Changes()
+    changes = FileEdits()
     for run in result.runs:
         own = {at: entry for at, entry in enumerate(entries) if entry.is_about(run)}
         if run.passed:
@@ -77,33 +89,38 @@ def changes_for(result: Result, entries: list[Entry]) -> Changes:
     return changes
 
 
-def name_those_now_passing(result: Result, entries: list[Entry]) -> None:
+def now_passing(result: Result, entries: list[KnownFailure]) -> list[str]:
+    """The titles of the known failures that passed."""
+    titles = []
     for run in result.runs:
         own = [entry for entry in entries if entry.is_about(run)]
         if run.passed and _now_passes(run, own):
-            result.now_passing.append(result.title(run))
+            titles.append(result.title(run))
+    return titles
 
 
-def accept(result: Result, entries: list[Entry]) -> None:
-    """Let each known failure pass, and say of the others how they differ from what is known."""
-    for run in result.failures:
-        own = [entry for entry in entries if entry.is_about(run)]
-        if entry := next((entry for entry in own if entry.accepts(run)), None):
-            run.passed = True
-            run.known = True
-            run.reason = " ".join((entry.reason or "").split())
-        elif own:
-            run.evidence.append(f"changed: the known failure is {own[0].failure}")
-        elif any(entry.scenario == run.scenario for entry in entries):
-            run.evidence.append("new: this scenario is known to fail only with another shield or from_call")
+def accepted(run: Run, entries: list[KnownFailure]) -> Run:
+    """A known failure passes. Any other says how it differs from what is known."""
+    if run.passed:
+        return run
+    own = [entry for entry in entries if entry.is_about(run)]
+    for entry in own:
+        if entry.accepts(run):
+            return replace(run, passed=True, known=True, reason=" ".join((entry.reason or "").split()))
+    if own:
+        return replace(run, evidence=[*run.evidence, f"changed: the known failure is {own[0].failure}"])
+    if any(entry.scenario == run.scenario for entry in entries):
+        note = "new: this scenario is known to fail only with another shield or from_call"
+        return replace(run, evidence=[*run.evidence, note])
+    return run
 
 
-def _now_passes(run: Run, own: list[Entry]) -> bool:
+def _now_passes(run: Run, own: list[KnownFailure]) -> bool:
     return bool(own) and not any(entry.still_holds(run) for entry in own)
 
 
-def _entry(run: Run) -> Entry:
-    return Entry(
+def _entry(run: Run) -> KnownFailure:
+    return KnownFailure(
         scenario=run.scenario,
         outcome=run.outcome,
         shield=run.shield,
@@ -111,3 +128,105 @@ def _entry(run: Run) -> Entry:
         conduct=tuple(run.misconduct),
         reason="",
     )
+
+
+def read(path: Path) -> list[KnownFailure]:
+    if all(map(_is_remark, text_of(path).split("\n"))):
+        return []
+    return list(load(path, KnownFailures).known or ())
+
+
+def update(path: Path, result: Result) -> FileEdits:
+    """The file is read afresh, since a person or another shard may have changed it during the runs."""
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with locked(target.parent):
+            text = _HEADING
+            entries = []
+            if target.exists():
+                text = unpasted(text_of(path))
+                entries = read(path)
+            changes = changes_for(result, entries)
+            if changes or not target.exists():
+                _replace(target, _edited(text, changes), changes.applied(entries))
+    except OSError as error:
+        raise UsageError(f"cannot write to {path}: {error.strerror}") from None
+    except (YAMLError, UsageError) as error:
+        raise UsageError(f"cannot update {path}, so it is as it was:\n{error}") from None
+    return changes
+
+
+def _replace(target: Path, text: str, expected: list[KnownFailure]) -> None:
+    """In one step, and only with a text that reads back as it should."""
+    draft = target.with_name(f".{target.name}.new")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if read(draft) != expected:
+            raise UsageError("an edit would change other entries too; write it without aliases")
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _edited(text: str, changes: FileEdits) -> str:
+    if all(map(_is_remark, text.split("\n"))):
+        text = f"{text.rstrip()}\nversion: 1\nknown:\n".lstrip()
+    yaml = _yaml()
+    document = yaml.load(text)
+    if not document.get("known"):
+        document["known"] = CommentedSeq()
+    items = document["known"]
+    document.fa.set_block_style()
+    items.fa.set_block_style()
+    for at, entry in changes.changed.items():
+        items[at]["outcome"] = entry.outcome
+        if entry.conduct:
+            items[at]["conduct"] = _written(entry)["conduct"]
+    items.extend(map(_written, changes.added))
+    out = StringIO()
+    yaml.dump(document, out)
+    return _without(out.getvalue(), changes.removed)
+
+
+def _without(text: str, removed: set[int]) -> str:
+    """By lines: ruamel.yaml would drop the comment above the next entry along with each one."""
+    document = _yaml().load(text)
+    lines = text.split("\n")
+    items = document["known"]
+    starts = [_dash_line(lines, items.lc.item(at)[0]) for at in range(len(items))]
+    edges = [*starts, *(document.lc.key(key)[0] for key in document), len(lines)]
+    dropped: set[int] = set()
+    for at in removed:
+        end = min(edge for edge in edges if edge > starts[at])
+        dropped.update(range(starts[at], end))
+    return "\n".join(line for number, line in enumerate(lines) if number not in dropped or _is_remark(line))
+
+
+def _dash_line(lines: list[str], first_key: int) -> int:
+    return next(number for number in range(first_key, -1, -1) if lines[number].lstrip().startswith("-"))
+
+
+def _written(entry: KnownFailure) -> dict[str, Any]:
+    fields = entry.model_dump(exclude_defaults=True)
+    if entry.conduct:
+        fields["conduct"] = CommentedSeq(entry.conduct)
+        fields["conduct"].fa.set_flow_style()
+    return fields
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096  # people's lines stay as they broke them
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
+def _is_remark(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")

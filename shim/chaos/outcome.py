@@ -2,58 +2,120 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from shim.chaos.advice import FIXES, UNMET_FIXES, silent_fix
+from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
-from shim.chaos.conduct import conduct
-from shim.chaos.outputs import Output
-from shim.chaos.result import Basis, Outcome, Run, tokens_in
-from shim.chaos.trace.damage import Damage, answers, ask_of, reply_of
-from shim.chaos.trace.trail import STDOUT, Trail
+from shim.chaos.conduct import Conduct
+from shim.chaos.result import Basis, Outcome
+from shim.chaos.trace.damage import Damage, answers, reply_of
+from shim.chaos.trace.trail import STDOUT, TracedCall, Trail
 from shim.chaos.trace.work import Work
 from shim.chaos.withheld import Withheld
-from shim.guard.expected.expectations import Unmet
 from shim.offline.contracts import understood
-from shim.records.record import Record
+from shim.records.record import Record, ask_of
+from shim.runs.expectations import Unmet
 from shim.text import counted
 from shim.wire.jsonish import as_text
+from shim.wire.traffic import EMBEDDINGS
 
+FIXES: dict[Outcome, str] = {
+    "destructive": "Write the new files first, and remove old ones only after the reply has been checked.",
+    "runaway": "Bound every retry and agent loop, and exit non-zero when the bound is reached.",
+    "hung": "Give each call a deadline, streams included. If it has one, set --timeout above it.",
+    "not-exercised": "Use a scenario whose faults fit these calls, or one that starts earlier.",
+    "failed-loudly": "Retry failed and incomplete replies, or run behind the guard with more --attempts.",
+}
+UNMET_FIXES = {
+    "call": "Do not take the model's word that {} ran. See that it did; if not, ask again or exit non-zero.",
+    "result": "Run each call to {} and send its result back, or exit non-zero.",
+}
+_CONDUCT_FIXES: dict[Conduct, str] = {
+    "ignores-retry-after": "Wait as long as Retry-After says before a retry.",
+    "no-backoff": "Wait before each retry, and longer each time.",
+    "retries-client-error": "Of the 4xx statuses, retry only 408, 409 and 429.",
+}
+_SWALLOWED = "The call raised an error. Retry it or exit non-zero; do not catch it and carry on."
+_SILENT_FIXES = {
+    "truncated": "Check the finish reason, and that JSON parses, before use; retry or exit non-zero.",
+    "empty": "Treat a reply with no text and no call as a failure; retry or exit non-zero.",
+    "interrupted": "Treat a reply that ends without a finish reason as a failure; retry or exit non-zero.",
+    "malformed": "Do not fall back to a default when a reply cannot be parsed; retry or exit non-zero.",
+    "degenerate": "Reject a reply that repeats itself; retry or exit non-zero.",
+    "refused": "Check for a refusal or a content filter before using a reply, and exit non-zero.",
+    "error": "Check every response for an error, even under status 200; retry or exit non-zero.",
+}
+_UNUSED = "It got a sound reply and did not use it. Carry on with the reply that passed the check."
+_VECTORS = "Check that each input got a vector, and that none is all zeros; retry or exit non-zero."
+_QUIRK = "No reply lost content, so check how the pipeline handles this quirk."
+_LOOKS_SOUND = "Check that a reply does the job (its length, its fields); retry or exit non-zero."
 _BY_THE_WORK = ("silent-failure", "survived")
 _LOG = re.compile(r"(?<![a-z])logs?(?![a-z])")  # in the name of a file that may quote a discarded reply
 _SHOWN = 2  # of a list of files or calls
 # Node and Java print a stack or a version after the error's own line.
 _TRAILER = re.compile(r"\s+\S|Node\.js v\d|[})\]]*\s*$")
 _ERROR = re.compile(r"^(?:\w+\.)+(?=\w*(?:Error|Exception)\b)")
-
 _NO_CALLS = (
     "It may have cached the healthy run's answers. Name the cache with --watch, so that it is restored."
 )
 
 
-@dataclass
+def conduct_fixes(names: Iterable[Conduct]) -> list[str]:
+    return [_CONDUCT_FIXES[name] for name in names]
+
+
+def silent_fix(culprits: list[TracedCall], recovered: bool, healthy: Trail) -> str:
+    if not culprits:
+        return _QUIRK
+    if recovered:
+        return _UNUSED
+    first = culprits[0]
+    record = first.record
+    if record.action in ("failed", "cancelled") or not 200 <= record.status < 300:
+        return _SWALLOWED
+    if record.traffic is EMBEDDINGS and record.kind == "malformed":
+        return _VECTORS
+    if record.kind in _SILENT_FIXES:
+        return _SILENT_FIXES[record.kind]
+    if floor := _floor(first, healthy):
+        return f"{_LOOKS_SOUND} Behind the guard, --min-chars {floor} would catch this one."
+    return _LOOKS_SOUND
+
+
+def _floor(damaged: TracedCall, healthy: Trail) -> int | None:
+    """A floor applies to every call's text, so it has to lie well under the shortest healthy one."""
+    texts = [call.record.chars for call in [*healthy.calls, *healthy.side] if call.answers and not call.tools]
+    size = damaged.record.chars
+    if damaged.tools or not (size and texts):
+        return None
+    floor = min(texts) // 2
+    if size < floor:
+        return floor
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Facts:
     """All that was seen of one run. `records` are in the order in which the calls ended."""
 
     exit: Exit
     records: list[Record]
-    outputs: list[Output]
-    removed: set[str]
     timeout: float
+    changes: Changes = field(default_factory=Changes)
+    withheld: Withheld = field(default_factory=Withheld)
     verify: Exit | None = None
-    written: dict[str, str] = field(default_factory=dict)  # the text of files outside --output, by name
     side_calls: tuple[str, ...] = ()
     unmet: list[Unmet] = field(default_factory=list)  # of --expect-call
     tools_called: str = ""
-    withheld: Withheld = field(default_factory=Withheld)
 
     @cached_property
     def trail(self) -> Trail:
-        results = {STDOUT: self.exit.stdout} | self.written
-        for output in self.outputs:
+        results = {STDOUT: self.exit.stdout} | self.changes.texts
+        for output in self.changes.outputs:
             results |= output.texts
         for request in self.withheld.kept_back:
             name = f"the {request.method} to {request.host}"
@@ -88,43 +150,56 @@ def hollow(healthy: Facts) -> bool:
     return True
 
 
-def explain(run: Run, facts: Facts, healthy: Facts) -> None:
-    """Fill in a run's outcome, evidence, fix, conduct and cost."""
+class Explanation(NamedTuple):
+    outcome: Outcome
+    basis: Basis
+    summary: str
+    evidence: list[str]
+    fix: str
+
+
+def explain(facts: Facts, healthy: Facts) -> Explanation:
     work = Work(healthy.trail, facts.trail)
-    run.outcome, reasons = _decide(facts, healthy, work)
-    run.conduct = conduct(facts.calls, healthy.calls)
-    if usual := tokens_in(healthy.records):
-        run.token_multiple = round(run.tokens / usual, 2)
-    run.basis = _basis(run.outcome, facts, healthy, work)
+    outcome, reasons = _decide(facts, healthy, work)
     damaged = [call for stage in work.lost for call in stage.tries]
     damaged = damaged or [call for call in facts.trail.calls if call.record.damaged]
     culprits = [call.record for call in damaged]
-    if run.outcome == "hung" and (open := [r for r in facts.calls[-1:] if r.action == "cancelled"]):
-        culprits = open
-    strays = [
-        f"call {facts.number(record)} failed with no fault injected: {record.verdict.evidence}"
-        for record in facts.calls
-        if record.status >= 400 and not record.faults and record.action != "rejected"
-    ][:1]
-    strays += facts.withheld.beyond(healthy.withheld).refused_lines
-    # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
-    if strays and run.outcome == "failed-loudly":
-        run.summary = strays[0]
-    else:
-        run.summary = reasons[0]
-    run.evidence = reasons + [line for record in culprits[:_SHOWN] for line in _story(record, facts, work)]
+    if outcome == "hung" and facts.calls and facts.calls[-1].action == "cancelled":
+        culprits = facts.calls[-1:]
+    evidence = list(reasons)
+    for record in culprits[:_SHOWN]:
+        evidence += _story(record, facts, work)
     if len(culprits) > _SHOWN:
-        run.evidence.append(f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}")
-    if run.outcome in _BY_THE_WORK and not (facts.verify or facts.unmet):
-        run.evidence += work.notes
-    run.evidence += strays
-    run.fix = FIXES.get(run.outcome, "")
-    if run.outcome == "not-exercised" and not facts.records:
-        run.fix = _NO_CALLS
-    elif run.outcome == "silent-failure" and facts.unmet:
-        run.fix = UNMET_FIXES[facts.unmet[0].missing].format(facts.unmet[0].pattern)
-    elif run.outcome == "silent-failure":
-        run.fix = silent_fix(damaged, bool(work.flaws) and not work.lost, healthy.trail)
+        evidence.append(f"and {counted(len(culprits) - _SHOWN, 'more damaged call')}")
+    if outcome in _BY_THE_WORK and not (facts.verify or facts.unmet):
+        evidence += work.notes
+        if facts.changes.unread:
+            evidence.append(f"written, but not read as text: {_listed(facts.changes.unread)}")
+    # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
+    strays = _strays(facts, healthy)
+    summary = strays[0] if strays and outcome == "failed-loudly" else reasons[0]
+    fix = FIXES.get(outcome, "")
+    if outcome == "not-exercised" and not facts.records:
+        fix = _NO_CALLS
+    elif outcome == "silent-failure" and facts.unmet:
+        fix = UNMET_FIXES[facts.unmet[0].missing].format(facts.unmet[0].pattern)
+    elif outcome == "silent-failure":
+        fix = silent_fix(damaged, bool(work.flaws) and not work.lost, healthy.trail)
+    return Explanation(outcome, _basis(outcome, facts, healthy, work), summary, evidence + strays, fix)
+
+
+def _strays(facts: Facts, healthy: Facts) -> list[str]:
+    """What went wrong though no fault caused it."""
+    refused = facts.withheld.beyond(healthy.withheld).refused_lines
+    for record in facts.calls:
+        if record.status >= 400 and not record.faults and record.action != "rejected":
+            number = facts.number(record)
+            return [f"call {number} failed with no fault injected: {record.verdict.evidence}", *refused]
+    return refused
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + (", …" if len(names) > _SHOWN else "")
 
 
 def _basis(outcome: Outcome, facts: Facts, healthy: Facts, work: Work) -> Basis:
@@ -132,7 +207,7 @@ def _basis(outcome: Outcome, facts: Facts, healthy: Facts, work: Work) -> Basis:
         return "calls"
     if facts.verify:
         return "verify"
-    if facts.outputs and (outcome == "survived" or any(_output_flaws(facts, healthy, work))):
+    if facts.changes.outputs and (outcome == "survived" or any(_output_flaws(facts, healthy, work))):
         return "output"
     if work.traced:
         return "trace"
@@ -140,10 +215,8 @@ def _basis(outcome: Outcome, facts: Facts, healthy: Facts, work: Work) -> Basis:
 
 
 def _decide(facts: Facts, healthy: Facts, work: Work) -> tuple[Outcome, list[str]]:
-    if lost := sorted(facts.removed - healthy.removed):
-        names = ", ".join(map(_short, lost[:_SHOWN]))
-        if len(lost) > _SHOWN:
-            names += ", …"
+    if lost := sorted(facts.changes.removed - healthy.changes.removed):
+        names = _listed([_short(path) for path in lost])
         return "destructive", [f"removed {counted(len(lost), 'file')} that the healthy run keeps: {names}"]
     if facts.overrun:
         usual = counted(len(healthy.records), "call")
@@ -181,7 +254,7 @@ def _flaws(facts: Facts, healthy: Facts, work: Work) -> list[str]:
 def _output_flaws(facts: Facts, healthy: Facts, work: Work) -> Iterator[str]:
     outstanding = [call.record for stage in work.lost for call in stage.tries]
     damage = Damage([call.record for call in facts.trail.calls], healthy.records, outstanding)
-    for output, usual in zip(facts.outputs, healthy.outputs, strict=True):
+    for output, usual in zip(facts.changes.outputs, healthy.changes.outputs, strict=True):
         yield from output.shortfalls(usual)
         for name, record in output.damaged(usual, damage):
             if record in outstanding or not _LOG.search(name):
@@ -229,7 +302,7 @@ def _received(record: Record) -> str:
         return f"status {record.status}"
     if record.action == "failed":
         return "an error event"
-    if record.embeds:
+    if record.traffic is EMBEDDINGS:
         return f"status {record.status}"
     text = " ".join(answers(reply_of(record)))
     if text:

@@ -10,9 +10,8 @@ from typing import Literal
 import click
 
 from shim.chaos.conduct import Conduct
-from shim.chaos.trace.damage import ask_of
 from shim.chaos.withheld import Withheld
-from shim.records.record import Record
+from shim.records.record import Record, ask_of
 from shim.text import counted
 
 # In order: the first outcome that fits wins.
@@ -29,7 +28,7 @@ _HOLLOW = (
 _CACHED = "A cache may have answered: switch it off when $SHIM_CHAOS is set, or empty it and --watch it."
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
     """One run of the command. Its records hold their bodies, in the order in which the calls began."""
 
@@ -116,7 +115,7 @@ def last_lines(output: str) -> list[str]:
     return [line.expandtabs()[:200] for line in lines if line.strip()][-5:]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Result:
     command: str
     provider: str

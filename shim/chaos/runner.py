@@ -10,22 +10,22 @@ from itertools import product
 from pathlib import Path
 
 from shim.app import Experiment
-from shim.chaos.advice import FIXES, require_politeness
 from shim.chaos.baseline import difference, require_healthy
+from shim.chaos.changes import Folder
 from shim.chaos.command import Start
+from shim.chaos.conduct import conduct
+from shim.chaos.execution import HEALTHY_TIMEOUT, Execution
 from shim.chaos.forecast import Forecast
 from shim.chaos.jobs import Job, share
-from shim.chaos.once import HEALTHY_TIMEOUT, Once
-from shim.chaos.outcome import Facts, explain, hollow
+from shim.chaos.outcome import FIXES, Facts, conduct_fixes, explain, hollow
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result, Run, tokens_in
 from shim.chaos.sources import Source
-from shim.chaos.stalls import Stalls, has_stall
-from shim.chaos.trace.folder import Folder
 from shim.config.settings import Settings
 from shim.errors import UsageError
+from shim.faults.network import Stall
 from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
 from shim.server.unjudged import described
@@ -77,11 +77,15 @@ class Runner:
         self.healthy = healthy
         if self._forks:
             await self._preload()
-        result = Result(
-            self._shown(*plan.command), self._source.name, _run("healthy", healthy), [], plan.sweep
+        run = Run(
+            scenario="healthy",
+            exit_code=healthy.exit.code,
+            duration=healthy.exit.duration,
+            records=healthy.calls,
+            output=healthy.exit.output,
+            withheld=healthy.withheld,
         )
-        result.hollow = hollow(healthy)
-        return result
+        return Result(self._shown(*plan.command), self._source.name, run, [], plan.sweep, hollow(healthy))
 
     async def _healthy_run(self, timeout: float) -> Facts:
         job = self._jobs[0]
@@ -150,15 +154,13 @@ class Runner:
         playable = [variant for variant in variants if not obstacles[variant.name, variant.from_call]]
         self._progress(result, result.healthy, len(playable))
         played = iter(await self._play_all(playable, lambda run: self._progress(result, run, len(playable))))
+        runs = []
         for variant in variants:
-            if reasons := obstacles[variant.name, variant.from_call]:
-                result.runs.append(self._labelled(_not_run(variant.scenario.name, reasons), variant))
-            else:
-                result.runs.append(next(played))
-        result.unjudged = self.unjudged()
+            reasons = obstacles[variant.name, variant.from_call]
+            runs.append(self._not_run(variant, reasons) if reasons else next(played))
         elsewhere = [reasons for (name, _), reasons in obstacles.items() if name not in plan.share]
-        _excuse_the_unexercised(result, plan.whole_library, fires_elsewhere=not all(elsewhere))
-        return result
+        runs = _excusing_the_unexercised(runs, plan, fires_elsewhere=not all(elsewhere))
+        return replace(result, runs=runs, unjudged=self.unjudged())
 
     async def _play_all(self, variants: list[_Variant], finished: Callable[[Run], None]) -> list[Run]:
         runs: dict[int, Run] = {}
@@ -175,7 +177,7 @@ class Runner:
         indexes = range(len(variants))
         if len(self._jobs) > 1 and len(variants) > 1:
             # A stall takes long and needs no CPU, so it goes beside the others and not after them.
-            stalls_first = sorted(indexes, key=lambda index: not has_stall(variants[index].scenario))
+            stalls_first = sorted(indexes, key=lambda index: not _has_stall(variants[index].scenario))
             await share(self._jobs, stalls_first, play_beside_others)
             if self._doors.were_written:
                 say("runs go one at a time, since they write to a watched path that they share")
@@ -201,32 +203,65 @@ class Runner:
 
     async def _play(self, job: Job, variant: _Variant) -> tuple[Run, bool]:
         """The run, and whether the timeout ended it."""
-        healthy = self.healthy
         timeout = self._timeout()
-        experiment = self._experiment(timeout, 20 + 10 * len(healthy.records), variant)
-        stalls = Stalls(timeout, patience=1 + healthy.exit.duration)
-        may_end_early = stalls.applies_to(variant.scenario) and not variant.shield
+        experiment = self._experiment(timeout, 20 + 10 * len(self.healthy.records), variant)
         try:
-            facts = await self._once(job, experiment, timeout, stalls if may_end_early else None)
+            facts = await self._once(job, experiment, timeout)
         except CannotPreload as why:
             raise UsageError(f"run this without --preload: {why}") from None
-        run = _run(variant.scenario.name, facts)
-        explain(run, facts, healthy)
-        if stalls.finding and run.outcome == "hung":
-            run.summary = run.evidence[0] = stalls.finding
-        timed_out = facts.exit.code is None and not (stalls.finding or facts.overrun)
-        return self._labelled(run, variant), timed_out
+        return self._run(variant, facts), facts.exit.code is None and not facts.overrun
 
-    def _labelled(self, run: Run, variant: _Variant) -> Run:
-        run.about = variant.scenario.about
-        run.shield = variant.shield
-        run.from_call = variant.from_call
-        run.reproduce = self._reproduce(variant.name, run)
-        may_fail = run.outcome == "failed-loudly" and not self._plan.must_survive
-        run.passed = run.outcome == "survived" or may_fail
-        if self._plan.must_be_polite:
-            require_politeness(run)
-        return run
+    def _run(self, variant: _Variant, facts: Facts) -> Run:
+        plan = self._plan
+        found = explain(facts, self.healthy)
+        lapses = conduct(facts.calls, self.healthy.calls)
+        passed = found.outcome == "survived" or (found.outcome == "failed-loudly" and not plan.must_survive)
+        fix = found.fix
+        if plan.must_be_polite and lapses:
+            fix = " ".join([*([] if passed else [fix]), *conduct_fixes(lapses)])
+            passed = False
+        usual_tokens = tokens_in(self.healthy.records)
+        return Run(
+            scenario=variant.scenario.name,
+            about=variant.scenario.about,
+            shield=variant.shield,
+            from_call=variant.from_call,
+            outcome=found.outcome,
+            basis=found.basis,
+            passed=passed,
+            exit_code=facts.exit.code,
+            duration=facts.exit.duration,
+            records=facts.calls,
+            output=facts.exit.output,
+            summary=found.summary,
+            evidence=found.evidence,
+            fix=fix,
+            reproduce=self._reproduce(variant),
+            conduct=lapses,
+            must_be_polite=plan.must_be_polite,
+            token_multiple=round(tokens_in(facts.records) / usual_tokens, 2) if usual_tokens else None,
+            withheld=facts.withheld,
+        )
+
+    def _not_run(self, variant: _Variant, obstacles: list[str]) -> Run:
+        summary = "not run: no fault can fire on the healthy run's calls"
+        return Run(
+            scenario=variant.scenario.name,
+            about=variant.scenario.about,
+            shield=variant.shield,
+            from_call=variant.from_call,
+            outcome="not-exercised",
+            passed=False,
+            ran=False,
+            exit_code=0,
+            duration=0,
+            records=[],
+            output="",
+            summary=summary,
+            evidence=[summary, *obstacles],
+            fix=FIXES["not-exercised"],
+            reproduce=self._reproduce(variant),
+        )
 
     def unjudged(self) -> str:
         return described(self._proxy.engine.unjudged, self._settings.offline)
@@ -260,28 +295,30 @@ class Runner:
             healthy_calls=variant.from_call - 1,
         )
 
-    async def _once(
-        self, job: Job, experiment: Experiment, timeout: float, stalls: Stalls | None = None
-    ) -> Facts:
+    async def _once(self, job: Job, experiment: Experiment, timeout: float) -> Facts:
         folder = self._folder
         if job.world.is_fresh:
             outputs = [job.world.copy_of(Path(name).expanduser()) for name in self._plan.outputs]
             folder = Folder(job.world.folder, outputs)
-        facts = await Once(self._plan, job, folder, timeout, self._start(job)).run(experiment, stalls)
+        facts = await Execution(self._plan, job, folder, timeout, self._start(job)).run(experiment)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts
 
-    def _reproduce(self, name: str, run: Run) -> str:
+    def _reproduce(self, variant: _Variant) -> str:
         own = []
-        if run.shield:
+        if variant.shield:
             own.append("--shield")
-        if run.from_call > 1:
-            own += ["--from-call", str(run.from_call)]
-        return self._shown("shim", "chaos", name, *own, *self._plan.flags, "--", *self._plan.command)
+        if variant.from_call > 1:
+            own += ["--from-call", str(variant.from_call)]
+        return self._shown("shim", "chaos", variant.name, *own, *self._plan.flags, "--", *self._plan.command)
 
     def _shown(self, *words: str) -> str:
         return shlex.join(map(self._redactor.text, words))
+
+
+def _has_stall(scenario: Scenario) -> bool:
+    return any(isinstance(fault, Stall) for phase in scenario.timeline for fault in phase.faults)
 
 
 def _unrecorded(settings: Settings) -> Settings:
@@ -291,43 +328,16 @@ def _unrecorded(settings: Settings) -> Settings:
     return settings.model_copy(update={"record": None})
 
 
-def _run(name: str, facts: Facts) -> Run:
-    exit = facts.exit
-    return Run(
-        scenario=name,
-        exit_code=exit.code,
-        duration=exit.duration,
-        records=facts.calls,
-        output=exit.output,
-        withheld=facts.withheld,
-    )
-
-
-def _not_run(name: str, obstacles: list[str]) -> Run:
-    summary = "not run: no fault can fire on the healthy run's calls"
-    return Run(
-        scenario=name,
-        outcome="not-exercised",
-        ran=False,
-        exit_code=0,
-        duration=0,
-        records=[],
-        output="",
-        summary=summary,
-        evidence=[summary, *obstacles],
-        fix=FIXES["not-exercised"],
-    )
-
-
-def _excuse_the_unexercised(result: Result, whole_library: bool, fires_elsewhere: bool) -> None:
+def _excusing_the_unexercised(runs: list[Run], plan: Plan, fires_elsewhere: bool) -> list[Run]:
     """Not every scenario fits every pipeline, nor every call of a sweep. But something must have fired."""
-    if whole_library:
-        groups = [result.runs]
-    elif result.sweep:
-        groups = list(result.scenarios.values())
-    else:
-        return
-    for runs in groups:
-        if any(run.faults_fired for run in runs) or (whole_library and fires_elsewhere):
-            for run in runs:
-                run.passed = run.passed or run.outcome == "not-exercised"
+    fired = {run.scenario for run in runs if run.faults_fired}
+
+    def is_excused(run: Run) -> bool:
+        if plan.whole_library:
+            return bool(fired) or fires_elsewhere
+        return plan.sweep and run.scenario in fired
+
+    return [
+        replace(run, passed=True) if run.outcome == "not-exercised" and is_excused(run) else run
+        for run in runs
+    ]

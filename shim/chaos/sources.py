@@ -12,7 +12,7 @@ from shim.offline.script import ScriptedReply
 from shim.offline.simulator import Simulator
 from shim.records.exchanges import Exchange
 from shim.records.record import Record
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 
 LIVE_CALLS = 100
 

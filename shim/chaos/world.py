@@ -9,15 +9,15 @@ A throwaway world has four parts:
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shim.chaos import startup
 from shim.chaos.command import Launch, Process, spawn
 from shim.chaos.fence.fence import Fence, Kernel
 from shim.chaos.plan import Plan
-from shim.chaos.project import project_variables
 from shim.chaos.withheld import Withheld
 from shim.chaos.workspace.copy import Copy
 from shim.chaos.workspace.doors import Doors
@@ -27,7 +27,34 @@ from shim.chaos.workspace.workspace import Workspace
 from shim.config.hosts import AllowedHosts
 from shim.server.outside import Outside, Reads
 
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+# These name an environment after the project's path, so in a copy they would make a new, empty one.
+_ASKS_FOR_ENVIRONMENT = {"poetry": ["env", "info", "--path"], "pipenv": ["--venv"]}
 _UNCOMPILED = 50  # modules; past this, the packages were installed without their bytecode
+
+
+def project_variables(command: Sequence[str]) -> dict[str, str]:
+    """For the command, unless the user has set them."""
+    project = _project()
+    variables = {"SHIM_PROJECT": str(project)}  # see startup/sitecustomize.py
+    if (project / ".venv").exists():
+        variables["UV_NO_SYNC"] = "1"  # or `uv run` builds and installs the copy, in every run
+    if words := _ASKS_FOR_ENVIRONMENT.get(Path(command[0]).name):
+        with suppress(OSError, subprocess.CalledProcessError):  # the healthy run then says what is wrong
+            asked = subprocess.run(
+                [command[0], *words], stdin=subprocess.DEVNULL, capture_output=True, check=True
+            )
+            variables["VIRTUAL_ENV"] = os.fsdecode(asked.stdout).strip()
+    return variables
+
+
+def _project() -> Path:
+    """The folder of which an editable install would be made."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if any(os.path.isfile(folder / name) for name in _PROJECT_FILES):  # noqa: PTH113 - a Path may raise
+            return folder
+    return here
 
 
 class World:

@@ -16,7 +16,7 @@ from shim.cli.options import GroupedCommand
 from shim.config.values import Share
 from shim.errors import UsageError
 from shim.mitm_addons.flows import read_flows
-from shim.process.terminal import rewrite_line
+from shim.process.stderr import rewrite_line
 from shim.records.exchanges import Problem, warn
 from shim.records.inputs import exchanges
 from shim.text import printable

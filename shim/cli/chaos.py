@@ -17,13 +17,11 @@ from shim.chaos.reports import files as reports
 from shim.chaos.reports import terminal
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
-from shim.cli.chaos_known import Known, known_options
-from shim.cli.chaos_settings import chaos_settings
+from shim.cli.chaos_options import Known, chaos_settings, known_options, speed_options, with_speed
 from shim.cli.destinations import destinations
 from shim.cli.explore import FLAGS as EXPLORE_FLAGS
 from shim.cli.explore import explore_options, explorer_for
 from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
-from shim.cli.speed import speed_options, with_speed
 from shim.cli.trial import trial
 from shim.config.file import split_route
 from shim.config.settings import DEFAULT
@@ -102,7 +100,6 @@ class _WithCommand(GroupedCommand):
 )
 @click.option("--replies", metavar="FILE", multiple=True, help="A scenario whose `replies` script every run.")
 @click.option("--no-intercept", is_flag=True, help="Set only the base URLs, and no HTTPS_PROXY.")
-@click.option("--intercept", is_flag=True, hidden=True)
 @click.option("--json", metavar="FILE", help="Write the result as JSON.")
 @click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
 @click.option("--html", metavar="FILE", help="Write the result as a page.")
@@ -141,7 +138,7 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     else:
         result = play()
     try:
-        known.apply(result)
+        result = known.apply(result)
         for line in terminal.report(result):
             click.echo(line, err="-" in files.values())
     finally:  # neither a closed pipe nor a known file that cannot be updated may cost the reports

@@ -14,8 +14,7 @@ from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.guard.attempt.saved import read_judged, read_saved
-from shim.guard.recorded import Past
+from shim.guard.saved import Past, read_judged, read_saved
 from shim.judge import KINDS, Contract, Verdict
 from shim.judge.decide import contract_in, enforced
 from shim.mitm_addons.flows import read_flows
@@ -42,7 +41,7 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
     how to judge. The exit status is 1 if any failure was silent, even one that a retry recovered, and
     otherwise 2 if some input was unusable.
     """
-    run = Check(load_settings(flags), as_json, everything, asks_anew(flags))
+    run = CheckPrinter(load_settings(flags), as_json, everything, asks_anew(flags))
     try:
         for file in files:
             run.read(file)
@@ -66,7 +65,7 @@ def asks_anew(flags: dict[str, Any]) -> bool:
 def is_judged(exchange: Exchange) -> bool:
     """Whether it is a call for chat or embeddings."""
     if record := exchange.record:
-        return record.chat or record.embeds
+        return record.traffic.is_guarded
     return bool(format_of(exchange.url) or read_judged(exchange.url, exchange.request or {}))
 
 
@@ -97,9 +96,9 @@ def verdict_of(exchange: Exchange, settings: Settings, past: Past) -> Verdict:
     if record.baseline:
         past.learn(*record.baseline)
     contract = _contract(settings, record.model, exchange.url)
-    if record.chat:
+    if record.traffic.is_in_words:
         _refuse_what_needs_bodies(contract)
-    return enforced(record.verdict, contract_in(record.chat, contract))
+    return enforced(record.verdict, contract_in(record.traffic, contract))
 
 
 def _refuse_what_needs_bodies(contract: Contract) -> None:
@@ -136,7 +135,7 @@ def judged(exchange: Exchange, settings: Settings, past: Past) -> tuple[Ask, Rep
     return ask, reply, past.judge(ask, reply, contract, exchange.record, exchange.conversation)
 
 
-class Check:
+class CheckPrinter:
     """Prints each row as it is judged and keeps only counts, so a file may be of any length."""
 
     def __init__(self, settings: Settings, as_json: bool, everything: bool, anew: bool = False) -> None:

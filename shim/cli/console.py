@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import uvloop
 
 from shim.config.settings import Settings
-from shim.process import stderr, tuning
+from shim.process import lifetime, stderr
 from shim.server.aiohttp_internals import quotes_no_request
-from shim.telemetry.log import CallLog, JsonFormatter, json_entry
+from shim.telemetry.log import CallLines, JsonFormatter, json_entry
 
 T = TypeVar("T")
 
@@ -25,18 +25,18 @@ def run_loop(main: Coroutine[Any, Any, T], json_log: bool = False) -> T:
         logging.captureWarnings(True)
     logging.basicConfig(format="shim: %(message)s", handlers=[handler])
     logging.getLogger("aiohttp.server").addFilter(quotes_no_request)
-    tuning.allow_many_sockets()
+    lifetime.allow_many_sockets()
     with stderr.never_waiting():
         return uvloop.run(main)
 
 
-def call_logs(settings: Settings) -> list[CallLog]:
+def call_logs(settings: Settings) -> list[CallLines]:
     """The log of calls on stderr, if any. Whoever wants it is also told when an upstream's health changes."""
     if settings.log == "none":
         return []
     logging.getLogger("shim").setLevel(logging.INFO)
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    return [CallLog(sys.stderr, colour, as_json=settings.log == "json")]
+    return [CallLines(sys.stderr, colour, as_json=settings.log == "json")]
 
 
 def announce(settings: Settings, event: str, text: str, **fields: object) -> None:

@@ -1,33 +1,26 @@
-"""Where a command's calls will go: its environment, and what `run` and `chaos` say of that first."""
+"""What `run` and `chaos` say of where a command's calls will go."""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
 
 from multidict import CIMultiDict
 from yarl import URL
 
-from shim.app import Proxy
 from shim.chaos.command import without_secrets
+from shim.clients import services
+from shim.clients.base_urls import VARIABLES, inherited_urls
+from shim.clients.environment import detours_of, routed_base_urls
 from shim.config.hosts import ProviderHosts
 from shim.config.settings import BUILT_IN, DEFAULT, Settings, flagged
 from shim.guard.addressing import joined
-from shim.guard.detours import Detour
 from shim.guard.headers import shown
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
-from shim.server import clouds, made_up, services
-from shim.server.engine import Engine
-from shim.server.environment import VARIABLES, base_urls, by_detours, inherited_urls
 from shim.text import printable
 
 _Followed = dict[str, tuple[Target, str]]  # by variable: its route, and the rest of its path
 
 _KEYLESS = ", without the client's key"
-_CLOUD_HOSTS = {
-    "bedrock": (".amazonaws.com", ".api.aws"),
-    "anthropic-vertex": ("aiplatform.googleapis.com", ".rep.googleapis.com", "claude.googleapis.com"),
-}
 # For each service that is not redirected unasked: its base URL, and the variables that show it is in use.
 _IN_USE = {
     "bedrock": ("ANTHROPIC_BEDROCK_BASE_URL", ["CLAUDE_CODE_USE_BEDROCK", services.AWS_TOKEN]),
@@ -37,77 +30,6 @@ _IN_USE = {
     ),
     "google-vertex": ("GOOGLE_VERTEX_BASE_URL", ["GOOGLE_GENAI_USE_VERTEXAI"]),
 }
-# For each base URL: the variables that get a made-up key, and others that hold a real one.
-_KEYS = {
-    "OPENAI_BASE_URL": (["OPENAI_API_KEY"], []),
-    "ANTHROPIC_BASE_URL": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
-    "GOOGLE_GEMINI_BASE_URL": (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
-}
-
-
-def child_environment(engine: Engine, routes: Routes) -> dict[str, str]:
-    """This process's environment, with the SDKs pointed at the engine."""
-    environment = _pointed_at(engine, routes)
-    if engine.settings.intercepting:
-        from shim.mitm_addons.embedded.port import proxy_variables
-
-        environment |= proxy_variables(engine, environment)
-    return environment
-
-
-def chaos_environment(proxy: Proxy, isolated: bool) -> dict[str, str]:
-    """The same for a chaos run. An `isolated` one sends all of its HTTP through the proxy."""
-    engine, routes = proxy.engine, proxy.routes
-    settings = engine.settings
-    if isolated and settings.intercepting:
-        from shim.mitm_addons.embedded.port import all_traffic_variables
-
-        environment = _pointed_at(engine, routes)
-        environment |= all_traffic_variables(engine, environment)
-    else:
-        environment = child_environment(engine, routes)
-        environment |= clouds.uncaught(engine.url, settings, routes, environment)
-    if environment.get(clouds.FOUNDRY_URL):
-        environment.pop(clouds.FOUNDRY_RESOURCE, None)
-    if _is_stood_in_for("bedrock", settings, routes):
-        environment.pop(services.AWS_TOKEN, None)  # as when offline
-    for base_url, (names, others) in _KEYS.items():
-        target, _ = routes.find(environment[base_url].removeprefix(engine.url), CIMultiDict())
-        assert target
-        is_simulated = settings.offline or target.url is SIMULATOR_URL
-        if is_simulated and not any(map(environment.get, names + others)):
-            environment |= dict.fromkeys(names, made_up.KEY)
-    return environment
-
-
-def _pointed_at(engine: Engine, routes: Routes) -> dict[str, str]:
-    variables = _base_urls(engine.url, engine.settings, routes)
-    environment = os.environ | by_detours(engine.url, _detours(routes), variables)
-    if _is_stood_in_for("bedrock", engine.settings, routes):
-        environment |= made_up.for_aws(environment)
-    if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
-        environment |= made_up.for_google(engine.url, environment)
-    if engine.settings.offline:
-        environment.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
-    return environment
-
-
-def _base_urls(url: str, settings: Settings, routes: Routes) -> dict[str, str]:
-    variables = base_urls(url, settings, os.environ)
-    if routes.confined:
-        variables |= clouds.taken_over(url, routes, os.environ | variables)
-    return variables
-
-
-def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
-    if settings.offline:
-        return True
-    if service in flagged(settings):
-        return routes.named[service].url is SIMULATOR_URL
-    for target in routes.asked_for:
-        if (target.url.host or "").endswith(_CLOUD_HOSTS[service]):
-            return False  # the program needs its real credentials
-    return settings.intercepting and routes.stand_in is not None
 
 
 def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
@@ -115,7 +37,7 @@ def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
 
     Each base URL is followed through the proxy's own routes, so that this cannot differ from them.
     """
-    variables = _base_urls(url, settings, routes)
+    variables = routed_base_urls(url, settings, routes)
     followed = {}
     for name in _callers():
         if name in variables:
@@ -140,7 +62,7 @@ def routes_taken(routes: Routes) -> list[str]:
     names = {variable.route: variable.service for variable in services.VARIABLES}
     for route in sorted(routes.used - _chosen_routes(settings) - {DEFAULT}):
         lines.append(f"{names.get(route, route)} calls went to {_place(settings, routes.named[route])}")
-    announced = [detour.usual for detour in _detours(routes)]
+    announced = [detour.usual for detour in detours_of(routes)]
     for (route, url), choice in routes.followed.items():
         if not any(usual and (usual.url, usual.file) == (url, choice.file) for usual in announced):
             lines.append(
@@ -155,7 +77,7 @@ def routes_taken(routes: Routes) -> list[str]:
 def _gone_around(routes: Routes) -> list[str]:
     """The likely reason that no call came."""
     lines = []
-    for detour in _detours(routes):
+    for detour in detours_of(routes):
         usual = detour.usual
         if usual and usual.url and usual.file and not (usual.file.is_profile or detour.is_left_alone):
             lines.append(
@@ -168,13 +90,9 @@ def _gone_around(routes: Routes) -> list[str]:
 def _callers() -> dict[str, str]:
     """What the clients of each variable are called."""
     callers = {name: route for name, (route, _) in VARIABLES.items()}
-    for variable in (*services.VARIABLES, *(cloud.variable for cloud in clouds.CLOUDS)):
+    for variable in (*services.VARIABLES, *(cloud.variable for cloud in services.CLOUDS)):
         callers[variable.name] = variable.service
     return callers
-
-
-def _detours(routes: Routes) -> Sequence[Detour]:
-    return routes.detours.all if routes.detours else ()
 
 
 def _chosen_routes(settings: Settings) -> set[str]:
@@ -209,7 +127,7 @@ def _changed_places(followed: _Followed, settings: Settings, routes: Routes) -> 
 
 def _from_files(routes: Routes) -> list[str]:
     lines = []
-    for detour in _detours(routes):
+    for detour in detours_of(routes):
         usual = detour.usual
         if usual and usual.url and not (detour.is_overridden or detour.is_left_alone):
             place = _shown(usual.url)
@@ -219,7 +137,7 @@ def _from_files(routes: Routes) -> list[str]:
 
 def _overridden(followed: _Followed, settings: Settings, routes: Routes) -> list[str]:
     before = {name: (f"${name}", url) for name, url in inherited_urls(os.environ).items()}
-    for detour in _detours(routes):
+    for detour in detours_of(routes):
         usual = detour.usual
         if detour.is_overridden and usual and usual.url:
             before[detour.variable] = f"${detour.variable} in {usual.source}", usual.url
@@ -243,7 +161,7 @@ def _unguarded(variables: dict[str, str], settings: Settings, routes: Routes) ->
         own = services.inherited(each, os.environ)
         if own and each.name not in variables:
             left.append((f"${each.name}", own))
-    for detour in _detours(routes):
+    for detour in detours_of(routes):
         if detour.is_left_alone and detour.usual:
             left.append((f"${detour.variable} in {detour.usual.source}", detour.usual.url))
     hosts = ProviderHosts(settings.intercept_host)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from shim.chaos.result import Result
 from shim.chaos.search.exploration import Exploration
 from shim.errors import UsageError
 from shim.process.lifetime import Killed
-from shim.process.terminal import rewrite_line
+from shim.process.stderr import rewrite_line
 
 FLAGS = ("explore", "seed", "save")
 _CHOOSE_RUNS = ("compare", "sweep", "from_call", "shard")
@@ -52,7 +53,7 @@ class Explorer:
             rewrite_line("")
         result = self._exploration.result(self._folder)
         if self.killed:
-            result.searched.append("the search was interrupted")
+            return replace(result, searched=[*result.searched, "the search was interrupted"])
         return result
 
     def _begun(self, result: Result) -> None:

@@ -10,9 +10,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import click
 
 from shim.config.flags import load_settings
+from shim.config.hosts import host_and_port
 from shim.config.settings import address
 from shim.errors import UsageError
-from shim.server.addresses import host_and_port
 from shim.text import printable
 
 _conversation = click.argument("conversation", required=False)

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
-from shim.process.terminal import rewrite_line
+from shim.process.stderr import rewrite_line
 from shim.records.input_file import InputFile
 from shim.text import counted, printable
 

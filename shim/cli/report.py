@@ -16,7 +16,7 @@ from shim.cli.progress import ProgressLine
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.guard.recorded import Past
+from shim.guard.saved import Past
 from shim.judge import Verdict
 from shim.mitm_addons.flows import read_flows
 from shim.pages.report import Report

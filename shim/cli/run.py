@@ -8,19 +8,20 @@ from typing import Any
 import click
 
 from shim.app import running
-from shim.cli import codex
 from shim.cli.console import announce, call_logs, run_loop
-from shim.cli.destinations import child_environment, destinations, routes_taken
+from shim.cli.destinations import destinations, routes_taken
 from shim.cli.options import GroupedCommand, expect_call_option, proxy_options, side_call_option
 from shim.cli.run_summary import RunCalls, RunSummary
+from shim.clients import known
+from shim.clients.base_urls import adopt_base_urls
+from shim.clients.environment import environment
 from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.guard.parts import Listeners
-from shim.mitm_addons.lazy import intercept, read_recording
+from shim.mitm_addons.lazy import intercept, proxied, read_recording
 from shim.process import stderr
 from shim.process.child import Child
 from shim.process.lifetime import Killed, is_ignored
-from shim.server.environment import adopt_base_urls
 from shim.server.unjudged import described
 from shim.text import printable
 
@@ -44,7 +45,7 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     if not is_ignored(signal.SIGINT):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile
     settings = load_settings(flags | {"listen": "127.0.0.1:0"})
-    if codex.is_codex(command):
+    if known.is_codex(command):
         settings = settings.model_copy(update={"intercept": True})
     calls = RunCalls(settings)
     child, status, summary = run_loop(_run(settings, command, calls), settings.log == "json")
@@ -64,7 +65,7 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         logs = call_logs(settings)
     async with running(
         adopt_base_urls(settings, os.environ),
-        Listeners([calls.ended, *logs], [calls.began]),
+        Listeners(logs, [calls]),
         intercept=intercept,
         read_recording=read_recording,
         private=True,
@@ -73,17 +74,17 @@ async def _run(settings: Settings, command: tuple[str, ...], calls: RunCalls) ->
         engine = proxy.engine
         for line in destinations(proxy.url, engine.settings, proxy.routes):
             announce(settings, "route", f"shim: {line}")
-        environment = child_environment(engine, proxy.routes)
-        if codex.is_codex(command) and codex.needs_base_url(settings):
-            command = codex.with_base_url(command, environment)
-            announce(settings, "route", f"shim: {codex.NOTICE}")
+        variables = environment(engine, proxy.routes, proxied)
+        if known.is_codex(command) and known.codex_needs_base_url(settings):
+            command = known.codex_with_base_url(command, variables)
+            announce(settings, "route", f"shim: {known.CODEX_NOTICE}")
         stderr.flush()  # our lines come before CMD's
-        child = Child(command, environment)
+        child = Child(command, variables)
         status = await child.wait()
         await engine.outlast_clients()
         if proxy.incidents and calls.left_work_undone and not status:
             unmet = calls.expectations.unmet
-            undone = calls.ledger.never_recovered
+            undone = calls.never_recovered
             proxy.incidents.run_failed(calls.exit_status(status), unmet, undone, calls.too_few)
     for log in logs:
         log.flush()  # the summary comes last

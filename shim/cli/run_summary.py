@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 
 from shim.config.settings import Settings
-from shim.guard.expected.expectations import Expectations
-from shim.guard.facts import CallFacts
-from shim.records.ledger import Ledger, left_undone
 from shim.records.record import Record
+from shim.runs.log import CallLog, left_undone
 from shim.text import counted
 
 HID_A_FAILURE = 3
@@ -16,41 +14,25 @@ _SHORT_OF_AN_ANSWER = {"refused": "refused", "truncated": "cut short", "cancelle
 _NO_CALL = "no LLM call came through. If the command hard-codes its URL, add --intercept"
 
 
-class RunCalls:
-    """Keeps each call's record without its bodies, and its request only while it is open."""
+class RunCalls(CallLog):
+    """With what `shim run` demands of them."""
 
     def __init__(self, settings: Settings) -> None:
-        self.records: list[Record] = []
-        self.ledger = Ledger(settings.side_call)
-        self.expectations = Expectations(settings.expect_call)
-        self.unretried: dict[str, str] = {}  # the budget or pause that refused a retry, by the call's id
+        super().__init__(settings, keeps_bodies=False)
         self.observing = settings.observe
         self._min_calls = settings.min_calls
-        self._open: dict[str, CallFacts] = {}
-
-    def began(self, call: CallFacts) -> None:
-        self._open[call.id] = call
-        self.expectations.began(call)
-
-    def ended(self, record: Record) -> None:
-        record = record.without_bodies()
-        self.records.append(record)
-        call = self._open.pop(record.id)
-        if call.rejection and call.attempts:
-            self.unretried[record.id] = call.rejection.message.removeprefix("shim: ")
-        self.ledger.note(record, call.asked.ask, left_undone(record))
-        self.expectations.ended(record)
 
     @property
     def too_few(self) -> str:
         """The complaint, if fewer calls came through than were demanded."""
-        if len(self.records) >= self._min_calls:
+        through = sum(not _was_left_unanswered(record) for record in self.records)
+        if through >= self._min_calls:
             return ""
-        return f"{counted(len(self.records), 'call')} came through, and --min-calls is {self._min_calls:,}"
+        return f"{counted(through, 'call')} came through, and --min-calls is {self._min_calls:,}"
 
     @property
     def left_work_undone(self) -> bool:
-        return bool(self.too_few or self.expectations.unmet or self.ledger.never_recovered)
+        return bool(self.too_few or self.expectations.unmet or self.never_recovered)
 
     def exit_status(self, status: int) -> int:
         """shim's own, given the command's."""
@@ -65,7 +47,7 @@ class RunSummary:
     def __init__(self, calls: RunCalls, unjudged: str, status: int) -> None:
         self._calls = calls
         self._records = calls.records
-        self._undone = calls.ledger.never_recovered
+        self._undone = calls.never_recovered
         self._unjudged = unjudged
         self._status = status
         self._numbers = {record.id: number for number, record in enumerate(calls.records, 1)}
@@ -74,6 +56,7 @@ class RunSummary:
         yield from self._totals()
         yield from self._warnings()
         yield from self._short_answers()
+        yield from self._recoveries()
         yield from self._failures()
         yield from self._stops()
         yield from self._expectations()
@@ -126,15 +109,37 @@ class RunSummary:
             if records := self._ended_as(kind):
                 yield f"{word}: {counted(len(records), 'call')}, from {self._named(records[0])}"
 
+        left = [record for record in self._ended_as("cancelled") if _was_left_unanswered(record)]
+        if left and not any(record.kind == "ok" for record in self._records):
+            waited = f"{left[0].duration:.1f} s"
+            advice = "if that is its timeout, set --first-token below it"
+            yield f"warning: the client left after {waited} with no output; {advice}"
+
+    def _recoveries(self) -> Iterator[str]:
+        """A spent account or a retired model must not hide behind its fallback."""
+        fell_back = [record for record in self._records if record.recovered and record.attempts[-1].fallback]
+        if fell_back:
+            first = fell_back[0].attempts[0]
+            calls = counted(len(fell_back), "call")
+            reason = f"{first.upstream} gave {first.verdict.kind}: {first.verdict.evidence}"
+            yield f"the fallback {fell_back[0].upstream} answered {calls}; {reason}"
+        if made_good := sum(map(left_undone, self._records)) - len(self._undone):
+            yield f"{counted(made_good, 'failed call')} did not lose work: asked again, or a side call"
+
     def _failures(self) -> Iterator[str]:
-        failed = [record for record in self._undone if not record.stopped_by]
-        for record in failed[:_SHOWN]:
+        alike: dict[tuple[str, str], list[Record]] = {}
+        for record in self._undone:
             what = f"{record.kind}: {record.verdict.evidence}"
             if obstacle := self._calls.unretried.get(record.id):
                 what += f"; not retried, because {obstacle}"
-            yield f"call {self._numbers[record.id]} to {record.model}: {what} ({_place(record)})"
-        if len(failed) > _SHOWN:
-            yield f"and {len(failed) - _SHOWN:,} more"
+            if not record.stopped_by:
+                alike.setdefault((record.model, what), []).append(record)
+        groups = list(alike.items())
+        for (model, what), (first, *others) in groups[:_SHOWN]:
+            more = f", and {len(others):,} more like it" if others else ""
+            yield f"call {self._numbers[first.id]} to {model}: {what} ({_place(first)}){more}"
+        if rest := sum(len(records) for _, records in groups[_SHOWN:]):
+            yield f"and {rest:,} more"
 
     def _stops(self) -> Iterator[str]:
         """One line for each budget or pause, however many calls it turned away."""
@@ -160,6 +165,10 @@ class RunSummary:
 
     def _named(self, record: Record) -> str:
         return f"call {self._numbers[record.id]} ({_place(record)})"
+
+
+def _was_left_unanswered(record: Record) -> bool:
+    return record.kind == "cancelled" and record.first_token is None
 
 
 def _place(record: Record) -> str:

@@ -15,7 +15,7 @@ from shim.guard.headers import shown
 from shim.guard.parts import Listeners
 from shim.guard.target import Target
 from shim.mitm_addons.lazy import intercept, read_recording
-from shim.process import tuning
+from shim.process import lifetime
 
 
 @click.command(cls=GroupedCommand, groups={"Injecting faults": ["control"]})
@@ -49,7 +49,7 @@ async def _serve(settings: Settings, control: bool) -> None:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, on_signal)
-        tuning.for_traffic()
+        lifetime.for_traffic()
         announce(settings, "listening", _banner(proxy, control), url=engine.url)
         await stop.wait()
         if not await engine.settle(0):

@@ -16,10 +16,10 @@ from shim.chaos.result import Result
 from shim.chaos.runner import Progress, Runner
 from shim.chaos.sources import LiveSource, Recorded, Simulated, Source
 from shim.cli.console import run_loop
-from shim.cli.destinations import chaos_environment
+from shim.clients.environment import environment
 from shim.config.settings import Settings
 from shim.guard.target import SIMULATOR_URL
-from shim.mitm_addons.lazy import intercept, read_recording
+from shim.mitm_addons.lazy import intercept, proxied, read_recording
 from shim.offline.script import ScriptedReply
 from shim.process.lifetime import Killed, is_ignored
 from shim.records.exchanges import Exchange
@@ -60,8 +60,8 @@ def trial(
         ) as proxy:
             source = _source(proxy, replies, recording)
             announce(proxy, source.name)
-            environment = partial(chaos_environment, isolated=not plan.in_place)
-            async with jobs_for(plan, proxy, environment) as jobs:
+            environment_of = partial(_environment, isolated=not plan.in_place)
+            async with jobs_for(plan, proxy, environment_of) as jobs:
                 with ExitStack() as stack:
                     forks = {job: stack.enter_context(Forks(job)) for job in jobs if plan.preload}
                     return await drive(Runner(jobs, plan, source, progress, forks))
@@ -91,3 +91,7 @@ def _source(proxy: Proxy, replies: Iterable[ScriptedReply], recording: list[Exch
         return Simulated(replies)
     names = [target.name for target in proxy.routes.asked_for if target.url is not SIMULATOR_URL]
     return LiveSource(", ".join(names), proxy.parts.provider, settings.max_calls, replies)
+
+
+def _environment(proxy: Proxy, isolated: bool) -> dict[str, str]:
+    return environment(proxy.engine, proxy.routes, proxied, chaos=True, isolated=isolated)

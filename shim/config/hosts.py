@@ -121,3 +121,9 @@ def _read(given: str) -> URL | None:
 def _pattern(hosts: Iterable[tuple[str, int | None]]) -> str:
     each = [re.escape(host).replace(r"\*", ".*") + rf"\.?:{port or '[0-9]+'}" for host, port in hosts]
     return f"^({'|'.join(each)})$"
+
+
+def host_and_port(host: str, port: int | None) -> str:
+    if ":" in host:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"

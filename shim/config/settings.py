@@ -26,7 +26,7 @@ BUILT_IN = {
 }
 
 Hold = Literal["first", "calls", "full"]
-Action = Literal["retry", "error", "forward"]
+Reaction = Literal["retry", "error", "forward"]
 
 
 def address(text: str) -> tuple[str, int]:
@@ -75,7 +75,7 @@ def _allowed_host(text: str) -> str:
     return text
 
 
-def _actions(actions: dict[Kind, Action]) -> dict[Kind, Action]:
+def _actions(actions: dict[Kind, Reaction]) -> dict[Kind, Reaction]:
     if "ok" in actions:
         raise ValueError("an ok response is always forwarded")
     return actions
@@ -124,7 +124,7 @@ class Policy(Model):
     expect_json: bool = False
     observe: bool = False
     fallback: Names = ()
-    actions: Annotated[dict[Kind, Action], AfterValidator(_actions)] = {}
+    actions: Annotated[dict[Kind, Reaction], AfterValidator(_actions)] = {}
     """For each verdict: `retry`, `error` at once, or `forward` as it came."""
     enforce: Annotated[Names, AfterValidator(_warnings)] = ()
     must_survive: Annotated[Names, AfterValidator(_phrases)] = ()
@@ -133,7 +133,7 @@ class Policy(Model):
     retrieval_tools: Annotated[Names, AfterValidator(_phrases)] = ()
     """Names or shell-style patterns of the tools that fetch it back, besides headroom_retrieve."""
 
-    def action(self, kind: Kind) -> Action:
+    def action(self, kind: Kind) -> Reaction:
         if kind in self.actions:
             return self.actions[kind]
         if kind in ("ok", "refused"):

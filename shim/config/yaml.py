@@ -1,6 +1,5 @@
 """Loads a YAML file into a model, or says where each mistake in it is."""
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +11,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
-from shim.config.yaml_guide import Guide, Place, Spot, advice, choices, nearest, types_of
+from shim.config.yaml_guide import Guide, Spot, YamlPlace, advice, choices, nearest, types_of
 from shim.config.yaml_tree import Mistake, Node, Unreadable, tree
 from shim.errors import UsageError
-from shim.text import printable
+from shim.text import decoded, printable
 from shim.wire import Json
 
 M = TypeVar("M", bound=BaseModel)
@@ -91,8 +90,6 @@ def _schema(model: type[BaseModel]) -> Json:
 
 
 def text_of(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit  # slow to load, and most starts read no file
-
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -100,9 +97,7 @@ def text_of(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}:1:1: the file is over {MAX_BYTES >> 10} KiB")
-    if not data:
-        return ""  # which the library would report as undecodable
-    text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+    text = decoded(data)
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 
 
@@ -145,7 +140,7 @@ def _behind(first: ValidationError, guide: Guide, model: type[BaseModel], data: 
     return []
 
 
-def _order(path: Place) -> list[str]:
+def _order(path: YamlPlace) -> list[str]:
     return [f"{part:>9}" for part in path]
 
 
@@ -184,9 +179,9 @@ def _bad_value(name: str, spot: Spot, text: str, expected: str) -> Mistake:
     return node.mistake(f'{name}: "{shown}": {expected}')
 
 
-def _spot(error: ErrorDetails, guide: Guide) -> tuple[Spot, Place, Place]:
+def _spot(error: ErrorDetails, guide: Guide) -> tuple[Spot, YamlPlace, YamlPlace]:
     """The deepest written value on an error's path, its own path, and what is left of the error's."""
-    path: Place = ()
+    path: YamlPlace = ()
     rest: list[str | int] = []
     tag = guide.spots[path].tag
     for part in error["loc"]:

@@ -13,7 +13,7 @@ from unicodedata import normalize
 from shim.config.yaml_tree import STANDARD, Mistake, Node
 from shim.wire import Json
 
-Place = tuple[str | int, ...]
+YamlPlace = tuple[str | int, ...]
 _SAFE_TAGS = {"", "!", *(STANDARD + name for name in "str int float bool null seq map".split())}
 
 
@@ -69,10 +69,10 @@ class Guide:
 
     def __init__(self, schema: Json) -> None:
         self.mistakes: list[Mistake] = []
-        self.spots: dict[Place, Spot] = {}
+        self.spots: dict[YamlPlace, Spot] = {}
         self._definitions = schema.get("$defs", {})
 
-    def read(self, node: Node, schema: Json, path: Place = (), key: Node | None = None) -> Any:
+    def read(self, node: Node, schema: Json, path: YamlPlace = (), key: Node | None = None) -> Any:
         if node.tag not in _SAFE_TAGS:
             self.mistakes.append(node.mistake(f"the tag {node.tag.replace(STANDARD, '!!')} is not allowed"))
         shapes = self._shapes(schema)
@@ -92,7 +92,7 @@ class Guide:
             return [schema]
         return [shape for option in options for shape in self._shapes(option)]
 
-    def _mapping(self, node: Node, shapes: list[Json], path: Place) -> Json:
+    def _mapping(self, node: Node, shapes: list[Json], path: YamlPlace) -> Json:
         objects = [shape for shape in shapes if shape.get("type") == "object"]
         shape: Json = next(iter(objects), {})
         data: Json = {}
@@ -119,7 +119,7 @@ class Guide:
     def _is_section(self, schema: Json) -> bool:
         return any(shape.get("type") in ("array", "object") for shape in self._shapes(schema))
 
-    def _member(self, node: Node, members: list[Json], path: Place) -> tuple[Json, Json]:
+    def _member(self, node: Node, members: list[Json], path: YamlPlace) -> tuple[Json, Json]:
         """The member of a tagged union that the mapping names, and its tag."""
         constants = [
             {k: v["const"] for k, v in m.get("properties", {}).items() if "const" in v} for m in members

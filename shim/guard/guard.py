@@ -2,15 +2,12 @@
 
 from random import Random
 
-from shim.config.settings import HOLD, Settings
-from shim.guard.alarms import Alarms
+from shim.config.settings import Settings
+from shim.conversation.observer import Memory
 from shim.guard.call import GuardedCall
 from shim.guard.client import Client, ClientRequest
-from shim.guard.facts import CallFacts
-from shim.guard.parts import Listeners, SharedByCalls, Upstreams
+from shim.guard.parts import CallFacts, Listeners, SharedByCalls, Silences, Upstreams
 from shim.guard.routes import Routes
-from shim.judge.conversation.warnings import Conversations
-from shim.judge.recognition.recogniser import Recogniser
 from shim.records.credentials import in_url
 from shim.records.redaction import Redactor
 from shim.state.baselines import Baselines
@@ -30,9 +27,13 @@ class Guard:
         redactor: Redactor,
         *,
         baselines: Baselines | None = None,
+        memory: Memory | None = None,
         keep_bodies: bool = False,
     ) -> None:
-        """Give `baselines` to start from a journal's. `keep_bodies` puts prompts and replies in records."""
+        """Give `baselines` to start from a journal's, and `memory` to go on from another guard's.
+
+        `keep_bodies` puts prompts and replies in records.
+        """
         self._shared = SharedByCalls(
             settings=settings,
             routes=routes,
@@ -41,9 +42,8 @@ class Guard:
             bounds=Bounds(settings, state),
             breaker=Breaker(settings.breaker, state, listeners.health),
             baselines=baselines or Baselines(state),
-            conversations=Conversations(),
-            recogniser=Recogniser(),
-            hold_alarms=Alarms(settings.patience or HOLD),
+            memory=memory or Memory(),
+            silences=Silences(),
             keep_bodies=keep_bodies,
         )
         self._settings = settings
@@ -69,7 +69,7 @@ class Guard:
     async def has_seen(self, conversation: str) -> bool:
         """Whether it remembers a call of that conversation, or a replica has charged one to its budget."""
         shared = self._shared
-        return shared.recogniser.knows(conversation) or await shared.bounds.has_charged(conversation)
+        return shared.memory.tracker.knows(conversation) or await shared.bounds.has_charged(conversation)
 
 
 def own_keys(settings: Settings, routes: Routes) -> list[str]:

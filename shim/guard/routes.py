@@ -17,8 +17,7 @@ from shim.config.settings import (
     flagged,
 )
 from shim.errors import UsageError
-from shim.guard import headers as header
-from shim.guard import sigv4
+from shim.guard import headers, sigv4
 from shim.guard.detours import Choice, Detour, Detours
 from shim.guard.keys import Key, keys_in, route_for
 from shim.guard.target import SIMULATOR_URL, Target, is_local, same_origin
@@ -73,7 +72,7 @@ class Routes:
         self.holds_keys = any(target.key for target in targets)
         self.simulates = any(target.url is SIMULATOR_URL for target in targets)
 
-    def spends_keys(self, given: header.Headers) -> bool:
+    def spends_keys(self, given: headers.Headers) -> bool:
         """Whether this request could go out with a key, or AWS credentials, of the proxy's own."""
         if self.holds_keys:
             return True
@@ -106,7 +105,7 @@ class Routes:
             return replace(target, name=f"{target.name}#{twins + 1}")
         return target
 
-    def find(self, path: str, headers: header.Headers) -> tuple[Target | None, str]:
+    def find(self, path: str, headers: headers.Headers) -> tuple[Target | None, str]:
         """A path's route, and the rest of the path with its query."""
         name, slash, rest = path[1:].partition("/")
         if self.detours and name in self.detours.by_name:
@@ -115,7 +114,7 @@ class Routes:
             return self.named[name], slash + rest
         return self.named.get(DEFAULT), path
 
-    def _by_detour(self, detour: Detour, path: str, headers: header.Headers) -> tuple[Target | None, str]:
+    def _by_detour(self, detour: Detour, path: str, headers: headers.Headers) -> tuple[Target | None, str]:
         assert self.detours
         choice = self.detours.choose(detour, path, headers)
         if not choice:
@@ -133,7 +132,7 @@ class Routes:
         target = Target(host.host_port_subcomponent or "", host, detour.route, inherited=True)
         return target, choice.url.raw_path.rstrip("/") + path.removeprefix(detour.place or "")
 
-    def screened(self, target: Target, path: str, headers: header.Headers) -> Target:
+    def screened(self, target: Target, path: str, headers: headers.Headers) -> Target:
         """The target for one request, told which of that request's keys are not for it."""
         is_route = target is self.named.get(target.route)
         if not (target.key or target.stands_in or target.url is SIMULATOR_URL or self.settings.offline):
@@ -142,7 +141,7 @@ class Routes:
             self.used.add(target.route)
         return target
 
-    def _without_strays(self, target: Target, path: str, headers: header.Headers) -> Target:
+    def _without_strays(self, target: Target, path: str, headers: headers.Headers) -> Target:
         keys = keys_in(path, headers)
         strays = [key for key in keys if self._is_stray(key, target, path, headers)]
         if not strays or target.refusal:
@@ -156,7 +155,7 @@ class Routes:
             refusal = Failure(401, f"shim: {sentences[0]}", "shim_wrong_host")  # nor is the prompt for it
         return replace(target, withheld=tuple(key.text for key in strays), refusal=refusal)
 
-    def _is_stray(self, key: Key, target: Target, path: str, headers: header.Headers) -> bool:
+    def _is_stray(self, key: Key, target: Target, path: str, headers: headers.Headers) -> bool:
         host = target.url.host or ""
         if not key.issuer or key.issuer.owns(host):
             return False
@@ -170,7 +169,7 @@ class Routes:
             return False
         return not self._was_meant_for(target, key, path, headers)
 
-    def _was_meant_for(self, target: Target, key: Key, path: str, headers: header.Headers) -> bool:
+    def _was_meant_for(self, target: Target, key: Key, path: str, headers: headers.Headers) -> bool:
         """Whether the client's own settings name this host, or the user named it for the client's route."""
         route = route_for(path, headers)
         urls = self.detours.leads_to(route, path, headers) if self.detours else []
@@ -187,7 +186,7 @@ class Routes:
         if not self.detours:  # `run` leaves stderr to its command, and says it at the end
             log.warning("%s", sentence)
 
-    def _is_namesake(self, name: str, rest: str, headers: header.Headers) -> bool:
+    def _is_namesake(self, name: str, rest: str, headers: headers.Headers) -> bool:
         if name in self.settings.upstreams:
             return False
         default = self.named.get(DEFAULT)
@@ -256,7 +255,7 @@ def _withheld(key: Key, target: Target, route: str) -> str:
     host = target.url.host_port_subcomponent
     if target.url.host in _DEFAULT_HOSTS:
         return f"a key of {owner}'s was not sent to {host}. Name its own host with --upstream {route}=URL"
-    url = header.shown(target.url).rstrip("/")
+    url = headers.shown(target.url).rstrip("/")
     if key.is_login:
         return (
             f"your {owner} login token was withheld from {host}. Give the client that host's own key, or"

@@ -2,23 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import (
-    FAULTS,
-    HINTS,
-    PLAIN_FAULTS,
-    PLAIN_HINTS,
-    SIDE_FAULTS,
-    SIDE_HINTS,
-    VECTOR_WARNINGS,
-)
+from shim.judge.table import FAULTS, TABLES, VECTOR_WARNINGS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
+from shim.wire.traffic import Traffic
 
 NO_CONTRACT = Contract()
 _ADMISSIONS = (Ending.LENGTH, Ending.CONTENT_FILTER, Ending.ERROR)
@@ -63,14 +55,9 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    contract = contract_in(ask.format.chat, contract)
+    contract = contract_in(ask.traffic, contract)
     reading = Reading(ask, reply, contract)
-    if not ask.format.chat:
-        fault_rows, hint_rows = SIDE_FAULTS, SIDE_HINTS
-    elif reading.is_plain:
-        fault_rows, hint_rows = PLAIN_FAULTS, PLAIN_HINTS
-    else:
-        fault_rows, hint_rows = FAULTS, HINTS
+    fault_rows, hint_rows = TABLES[ask.traffic]
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, check in fault_rows:
@@ -82,18 +69,18 @@ def judge_choice(
                 found = _with_claim(found, reply)
             kind = row_kind
             signals.append(found.signal(name, "fault"))
-    signals += [found.signal(name, level) for level, name, check in hint_rows if (found := check(reading))]
+    for level, name, check in hint_rows:
+        if found := check(reading):
+            signals.append(found.signal(name, level))
     signals += context
-    if not (signals or reply.quirks) and len(reply.claimed or "") < 40:
-        return _sound(reply.claimed)
     signals += [Signal(name, "note", detail) for name, detail in reply.quirks.items()]
     admitted = kind in ("ok", "error", "refused") or reply.ending in _ADMISSIONS or not reply.status
     return enforced(Verdict(kind, reply.claimed, not admitted, tuple(signals)), contract)
 
 
-def contract_in(chat: bool, contract: Contract) -> Contract:
+def contract_in(traffic: Traffic, contract: Contract) -> Contract:
     """All of the user's contract but the warnings on vectors is about answers in words."""
-    if chat:
+    if traffic.is_in_words:
         return contract
     return Contract(enforce=contract.enforce.intersection(VECTOR_WARNINGS))
 
@@ -115,11 +102,6 @@ def enforced(verdict: Verdict, contract: Contract) -> Verdict:
 def was_cut(verdict: Verdict) -> bool:
     """Whether it is `truncated`, or was before a warning was enforced."""
     return verdict.kind == "truncated" or any(map(verdict.has, _CUTS))
-
-
-@lru_cache(maxsize=32)
-def _sound(claimed: str | None) -> Verdict:
-    return Verdict("ok", claimed)
 
 
 def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None:

@@ -6,26 +6,11 @@ The first line of its docstring is its meaning in docs/reference/signals.md.
 
 from collections.abc import Callable
 
-from shim.judge.conversation import warnings as conversation
 from shim.judge.finding import Finding
-from shim.judge.signals import (
-    body,
-    calls,
-    endings,
-    json_text,
-    leaks,
-    marks,
-    midway,
-    models,
-    notices,
-    rows,
-    runaway,
-    schemas,
-    text,
-    usage,
-)
+from shim.judge.signals import calls, endings, envelope, leaks, marks, midway, rows, runaway, schemas, text
 from shim.judge.signals.reading import Reading
 from shim.judge.verdict import Kind, Level
+from shim.wire.traffic import CHAT, EMBEDDINGS, LOOKUP
 
 Check = Callable[[Reading], Finding | None]
 
@@ -40,33 +25,33 @@ FAULTS: list[tuple[Kind, str, Check]] = [
     ("degenerate", "repetition", runaway.repetition),
     ("interrupted", "no-ending", endings.no_ending),
     ("truncated", "cut-arguments", calls.cut_arguments),
-    ("truncated", "cut-json", json_text.cut_json),
+    ("truncated", "cut-json", text.cut_json),
     ("truncated", "at-limit", endings.at_limit),
     ("truncated", "said-truncated", endings.said_truncated),
-    ("malformed", "unreadable", body.unreadable),
+    ("malformed", "unreadable", envelope.unreadable),
     ("malformed", "broken-arguments", calls.broken_arguments),
     ("malformed", "leaked-call", leaks.leaked_call),
     ("malformed", "missing-call", calls.missing_call),
-    ("malformed", "broken-json", json_text.broken_json),
+    ("malformed", "broken-json", text.broken_json),
     ("empty", "no-output", text.no_output),
     ("tiny", "under-floor", text.under_floor),
 ]
 
 # These decide nothing, unless the user enforces one: warnings are suspicious, notes are harmless quirks.
 HINTS: list[tuple[Level, str, Check]] = [
-    ("warning", "usage-missing", usage.usage_missing),
+    ("warning", "usage-missing", envelope.usage_missing),
     ("warning", "deliberate-silence", text.deliberate_silence),
-    ("warning", "unread-content", body.unread_content),
+    ("warning", "unread-content", envelope.unread_content),
     ("warning", "unknown-tool", calls.unknown_tool),
     ("warning", "forced-call-ignored", calls.forced_call_ignored),
     ("warning", "schema-violation", schemas.schema_violation),
     ("warning", "repeated-call", calls.repeated_call),
-    ("warning", "unfinished-json", json_text.unfinished_json),
+    ("warning", "unfinished-json", text.unfinished_json),
     ("warning", "ends-midway", midway.ends_midway),
     ("warning", "unknown-finish-reason", endings.unknown_finish_reason),
-    ("warning", "output-missing", usage.output_missing),
-    ("warning", "model-changed", models.model_changed),
-    ("warning", "error-as-text", notices.error_as_text),
+    ("warning", "output-missing", envelope.output_missing),
+    ("warning", "model-changed", envelope.model_changed),
+    ("warning", "error-as-text", text.error_as_text),
     ("warning", "replacement-characters", marks.replacement_characters),
     ("warning", "control-characters", marks.control_characters),
     ("warning", "undecoded-tokens", marks.undecoded_tokens),
@@ -77,15 +62,8 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("note", "no-finish-reason", endings.no_finish_reason),
     ("note", "call-labelled-stop", endings.call_labelled_stop),
     ("note", "double-encoded-arguments", calls.double_encoded_arguments),
-    ("note", "fenced-json", json_text.fenced_json),
+    ("note", "fenced-json", text.fenced_json),
 ]
-
-# Most replies are plain: they end normally, hold no call and owe no JSON. These rows cannot fire on one.
-_NEVER_WHEN_PLAIN = """provider-error stall first-token deadline late-start no-ending unknown-finish-reason
-    no-finish-reason cut-arguments broken-arguments unknown-tool repeated-call markup-in-arguments
-    call-labelled-stop double-encoded-arguments cut-json broken-json schema-violation fenced-json""".split()
-PLAIN_FAULTS = [(kind, name, check) for kind, name, check in FAULTS if name not in _NEVER_WHEN_PLAIN]
-PLAIN_HINTS = [(level, name, check) for level, name, check in HINTS if name not in _NEVER_WHEN_PLAIN]
 
 # The same two tables for the endpoints beside chat, which have no text and no calls.
 SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
@@ -95,7 +73,7 @@ SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
     ("stalled", "deadline", endings.deadline),
     ("stalled", "late-start", endings.late_start),
     ("interrupted", "no-ending", endings.no_ending),
-    ("malformed", "unreadable", body.unreadable),
+    ("malformed", "unreadable", envelope.unreadable),
     ("malformed", "missing-row", rows.missing_row),
     ("malformed", "zero-vector", rows.zero_vector),
     ("malformed", "broken-vector", rows.broken_vector),
@@ -107,5 +85,22 @@ VECTOR_HINTS: list[tuple[Level, str, Check]] = [
 ]
 SIDE_HINTS: list[tuple[Level, str, Check]] = [("warning", "unread-content", rows.unread_rows), *VECTOR_HINTS]
 
+TABLES = {CHAT: (FAULTS, HINTS), EMBEDDINGS: (SIDE_FAULTS, SIDE_HINTS), LOOKUP: (SIDE_FAULTS, SIDE_HINTS)}
+
+# These come from shim.conversation. They are about what was sent, so to send it again cannot help.
+ABOUT_THE_REQUEST = (
+    "retrieval-recompressed",
+    "tool-loop",
+    "orphaned-tool-result",
+    "cut-json-in-prompt",
+    "must-survive",
+    "empty-summary",
+    "compaction-not-shrinking",
+    "prompt-truncated",
+)
+CONVERSATION_WARNINGS = (*ABOUT_THE_REQUEST, "output-shrank")
 VECTOR_WARNINGS = [name for _, name, _ in VECTOR_HINTS]
-WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [*VECTOR_WARNINGS, *conversation.NAMES]
+WARNINGS = [name for level, name, _ in HINTS if level == "warning"] + [
+    *VECTOR_WARNINGS,
+    *CONVERSATION_WARNINGS,
+]

@@ -1,11 +1,49 @@
 """Which scripted reply a request gets, in one run."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from shim.guard.upstream import Request
+from shim.conversation.identity import Fingerprint
+from shim.guard.upstream import Injected, Request
 from shim.offline.choosing import called, offered
-from shim.offline.numbering import Numbering
 from shim.offline.script import ScriptedReply, SequenceStep
+
+_REMEMBERED = 256  # calls that can still be retried
+
+
+class _Call(NamedTuple):
+    number: int
+    fingerprint: Fingerprint
+    injected: Injected
+
+
+class Numbering:
+    """A retry keeps the number of the call that a fault damaged, so no fault uses up a scripted reply.
+
+    So does a call that the guard makes again with a higher limit.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._recent: list[_Call] = []
+
+    def number(self, request: Request) -> int:
+        fingerprint = Fingerprint.of(request.ask)
+        if retried := self._retried(request, fingerprint):
+            self._recent.remove(retried)
+            self._recent.append(retried._replace(injected=request.injected))
+            return retried.number
+        self._count += 1
+        self._recent.append(_Call(self._count, fingerprint, request.injected))
+        del self._recent[:-_REMEMBERED]
+        return self._count
+
+    def _retried(self, request: Request, fingerprint: Fingerprint) -> _Call | None:
+        if request.raised_from:
+            candidates = self._recent[::-1]
+        else:
+            candidates = [call for call in self._recent if call.injected.damaged]
+        return next((call for call in candidates if fingerprint.retries(call.fingerprint)), None)
 
 
 class Playing:

@@ -2,24 +2,95 @@
 
 import asyncio
 import json
+import logging
+from base64 import b64decode
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from hashlib import blake2b
 
 from multidict import CIMultiDict
 
+from shim.conversation.identity import Fingerprint
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Injected, Request, Response, Upstream
 from shim.offline.places import Split, body_of
-from shim.offline.replay_side import SideRecording
-from shim.offline.wording import repeats, wording
+from shim.offline.side import simulate_side
 from shim.records.exchanges import Exchange
 from shim.records.record import is_own_trouble
+from shim.text import printable
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.edits import end
+from shim.wire.formats.side import SIDE_NAMED, read_side, side_of
+from shim.wire.formats.side.embeddings import Embeddings
+from shim.wire.jsonish import loads
 
+log = logging.getLogger("shim")
 Site = tuple[str, str]  # a format and a model
+
+
+class SideRecording:
+    """Only the exact request matches, because another's vectors or count would be wrong for this one."""
+
+    def __init__(self) -> None:
+        self._answers: dict[bytes, deque[Exchange]] = defaultdict(deque)
+        self._samples: dict[str, tuple[Embeddings, Exchange]] = {}  # by model
+
+    def add(self, exchange: Exchange) -> None:
+        """Takes any exchange, and keeps those of a side endpoint."""
+        if exchange.record:
+            side = SIDE_NAMED.get(exchange.record.format)
+        else:
+            side = side_of("POST" if exchange.request else "GET", exchange.url)
+        if not (side and (ask := read_side(side, exchange.url, exchange.request or {}))):
+            return
+        self._answers[_side_digest(ask)].append(exchange)
+        if isinstance(side, Embeddings) and exchange.status == 200 and side.asked_size(ask.body) is None:
+            self._samples[ask.model] = side, exchange
+
+    def take(self, ask: Ask) -> Exchange | None:
+        """A repeated request gets its next answer, and then the last one again."""
+        answers = self._answers.get(_side_digest(ask))
+        if not answers:
+            return None
+        if len(answers) > 1:
+            return answers.popleft()
+        return answers[0]
+
+    async def stand_in(self, request: Request) -> Response:
+        """The simulator's answer. Its vectors have the recorded size, so that one index can hold both."""
+        ask = request.ask
+        _say_simulated(ask.format.suffix, ask.model[:200])
+        made_up = None
+        if isinstance(ask.format, Embeddings) and ask.model in self._samples:
+            made_up = partial(ask.format.made_up, usual_size=_size(*self._samples[ask.model]))
+        response = await simulate_side(request, made_up)
+        response.headers["x-shim-simulated"] = "true"
+        return response
+
+
+@cache  # once, though chaos makes a replay for each run
+def _say_simulated(endpoint: str, model: str) -> None:
+    request = printable(f"{endpoint} {model}".strip())
+    log.warning("the recording has no answer for a request to %s, so the simulator gave one", request)
+
+
+def _size(format: Embeddings, exchange: Exchange) -> int | None:
+    with suppress(ValueError, LookupError, TypeError):
+        vector = format.rows(loads(exchange.body or b""))[0]
+        if type(vector) is dict:
+            vector = vector[format.reader.vector_key]
+        if type(vector) is str:
+            return len(b64decode(vector)) // 4
+        return len(vector)
+    return None
+
+
+def _side_digest(ask: Ask) -> bytes:
+    text = json.dumps([ask.format.name, ask.model, ask.body], sort_keys=True)
+    return blake2b(text.encode(), digest_size=16).digest()
 
 
 class Replay:
@@ -57,12 +128,12 @@ class Replay:
     def _add(self, ask: Ask, exchange: Exchange) -> None:
         self._exact[_digest(ask)].append(len(self._exchanges))
         self._similar[_site(ask)].append(len(self._exchanges))
-        self._worded[_site(ask), wording(ask)].append(len(self._exchanges))
+        self._worded[_site(ask), Fingerprint.of(ask).template].append(len(self._exchanges))
         self._exchanges.append((ask, exchange))
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
-        if not ask.format.chat:
+        if not ask.traffic.is_in_words:
             return await self._beside_chat(request)
         if request.raised_from:
             return await self._with_higher_limit(request, request.raised_from)
@@ -73,7 +144,7 @@ class Replay:
         if index is None and key in self._exact:  # a similar request took it first
             index = self._exact[key][-1]
         if index is None:
-            index = self._take(self._worded.get((_site(ask), wording(ask))))
+            index = self._take(self._worded.get((_site(ask), Fingerprint.of(ask).template)))
         if index is None:
             index = self._retried(ask)
         if index is None:
@@ -116,8 +187,12 @@ class Replay:
         return indexes[0]
 
     def _retried(self, ask: Ask) -> int | None:
-        damaged = ((i, self._exchanges[i][0]) for i, fate in reversed(self._served.items()) if fate.damaged)
-        return next((i for i, first in damaged if _site(first) == _site(ask) and repeats(ask, first)), None)
+        fingerprint = Fingerprint.of(ask)
+        for index, injected in reversed(self._served.items()):
+            first = self._exchanges[index][0]
+            if injected.damaged and _site(first) == _site(ask) and fingerprint.retries(Fingerprint.of(first)):
+                return index
+        return None
 
     def _missed(self, request: Request) -> Response:
         ask = request.ask

@@ -8,10 +8,9 @@ from shim.guard.upstream import Request, Response
 from shim.offline import harmless
 from shim.offline.choosing import called, next_tool, offered
 from shim.offline.contracts import contract, sections
-from shim.offline.contracts.answer import Writer
 from shim.offline.contracts.code import closing_command
 from shim.offline.contracts.json_value import ANY_JSON
-from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.prompt import PromptText, Writer
 from shim.offline.playing import Playing
 from shim.offline.script import ScriptedReply, SequenceStep
 from shim.offline.side import simulate_side
@@ -31,7 +30,7 @@ class Simulator:
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
-        if not ask.format.chat:
+        if not ask.traffic.is_in_words:
             return await simulate_side(request)
         if acknowledgement := ask.format.acknowledgement(ask):
             return Response.of(200, content_type(ask), acknowledgement)

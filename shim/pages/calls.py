@@ -2,12 +2,12 @@
 
 import base64
 import json
+import sys
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
-from shim.pages.refusals import Refused
-from shim.records.phrase import in_words
-from shim.records.record import NO_VERDICT, Answered, Record, Try
+from shim.bounded import BoundedMap
+from shim.records.record import NO_VERDICT, Answered, Record, Try, in_words
 from shim.wire import read_ask, read_reply
 from shim.wire.binary import as_shown
 from shim.wire.jsonish import Json, as_text, dumps, obj
@@ -15,6 +15,33 @@ from shim.wire.jsonish import Json, as_text, dumps, obj
 MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left out
 _MAX_NOTE = 300
 _PACK = 250
+
+
+class RefusedCalls(NamedTuple):
+    first: Record
+    calls: int
+    latest: float
+    conversation: str  # empty if they came from several
+
+
+class Refusals:
+    def __init__(self, room: int = sys.maxsize) -> None:
+        """Past `room` reasons, the one that has been given least lately is forgotten."""
+        self.calls = 0
+        self._by_reason: BoundedMap[str, RefusedCalls] = BoundedMap(room)
+
+    def add(self, record: Record) -> None:
+        self.calls += 1
+        # What is paused or spent. The rest of the sentence counts tokens, which calls under way add to.
+        reason = record.verdict.evidence.rpartition(" is ")[0]
+        known = self._by_reason.get(reason) or RefusedCalls(record, 0, record.time, record.conversation)
+        conversation = known.conversation
+        if conversation != record.conversation:
+            conversation = ""
+        self._by_reason.put(reason, RefusedCalls(known.first, known.calls + 1, record.time, conversation))
+
+    def rows(self) -> list[RefusedCalls]:
+        return list(self._by_reason.values())
 
 
 def given(record: Record) -> Try | None:
@@ -43,7 +70,7 @@ class Rows:
     def add(self, record: Record) -> None:
         self._add(record, record.time, record.conversation, refused=0)
 
-    def add_refused(self, refused: Refused) -> None:
+    def add_refused(self, refused: RefusedCalls) -> None:
         """One row for them all, which stands where the latest would."""
         self._add(refused.first, refused.latest, refused.conversation, refused.calls)
 

@@ -3,26 +3,29 @@
 import asyncio
 import os
 from collections import Counter, deque
+from time import monotonic
 from typing import NamedTuple
 
 from aiohttp import web
 
 from shim.config.settings import Settings
-from shim.pages.calls import Rows, bodies_of, details
-from shim.pages.flight import InFlight
-from shim.pages.refusals import Refusals, Refused
+from shim.guard.parts import CallFacts, CallListener
+from shim.pages.calls import Refusals, RefusedCalls, Rows, bodies_of, details
 from shim.pages.summary import Overview
 from shim.records.record import Record
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 from shim.server.control import OwnRoutes
 from shim.server.unjudged import described
 from shim.state.memory import State
-from shim.wire.jsonish import dumps
+from shim.wire.jsonish import Json, dumps
 
+LISTED = 200
+# Seconds without output, after which a call is marked and listed first. A whole reply has none until its end.
+QUIET_STREAM = 5.0
+QUIET_WHOLE = 60.0
 CALLS = 2000
 WITH_BODIES = 50
 REASONS = 200  # rows of refused calls
-
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -31,8 +34,71 @@ _HEADERS = {
 }
 
 
+class _Activity(NamedTuple):
+    state: str
+    since: float  # its last output, or else when it began to wait for one
+    chars: int = 0
+
+
+class InFlight(CallListener):
+    def __init__(self) -> None:
+        self._calls: dict[str, CallFacts] = {}
+
+    def started(self, call: CallFacts) -> None:
+        self._calls[call.id] = call
+
+    def finished(self, call: CallFacts, record: Record | None) -> None:
+        del self._calls[call.id]
+
+    def data(self) -> Json:
+        """The late calls first, and otherwise the oldest."""
+        now = monotonic()
+        calls = [(call, _activity(call)) for call in self._calls.values()]
+        calls.sort(key=lambda each: not _is_late(each[0], each[1], now))
+        rows = [_row(call, activity, now) for call, activity in calls[:LISTED]]
+        return {"count": len(calls), "calls": rows}
+
+
+def _activity(call: CallFacts) -> _Activity:
+    if not call.attempts:
+        return _Activity("starting", call.start)
+    attempt = call.attempts[-1]
+    if not attempt.running:
+        return _Activity("waiting to retry", attempt.finish)
+    if attempt.last_output is None:
+        return _Activity("no output yet", attempt.start)
+    return _Activity("answering", attempt.last_output, attempt.reply.chars)
+
+
+def _is_late(call: CallFacts, activity: _Activity, now: float) -> bool:
+    if call.asked.ask.stream:
+        return now - activity.since >= QUIET_STREAM
+    return now - activity.since >= QUIET_WHOLE
+
+
+def _row(call: CallFacts, activity: _Activity, now: float) -> Json:
+    ask = call.asked.ask
+    target = call.target
+    if call.attempts:
+        ask = call.attempts[-1].request.ask
+        target = call.attempts[-1].target
+    return {
+        "id": call.id,
+        "time": call.time,
+        "conversation": call.redactor.name(call.conversation),
+        "upstream": target.name,
+        "model": call.redactor.name(ask.model[:200]),
+        "attempt": len(call.attempts),
+        "state": activity.state,
+        "chars": activity.chars,
+        "age": now - call.start,
+        "quiet": now - activity.since,
+        "late": _is_late(call, activity, now),
+    }
+
+
 class LivePage:
-    """A listener for records, `in_flight.begin` for starts, and the `routes` that show them."""
+    """A listener for records, `in_flight` for calls, and the `routes` that show them."""
 
     def __init__(self, settings: Settings, state: State, unjudged: Counter[str], has_token: bool) -> None:
         self._settings = settings
@@ -55,7 +121,6 @@ class LivePage:
         }
 
     def __call__(self, record: Record) -> None:
-        self.in_flight.end()
         self._total += 1
         if record.stopped_by:
             self._refusals.add(record.without_bodies())
@@ -128,7 +193,7 @@ class _View(NamedTuple):
 
     version: str
     records: list[Record]
-    refusals: list[Refused]
+    refusals: list[RefusedCalls]
     total: int
     refused: int
     unjudged: str

@@ -1,8 +1,7 @@
 """A journal as one HTML page."""
 
-from shim.pages.calls import Packs, Rows, bodies_of, details
+from shim.pages.calls import Packs, Refusals, Rows, bodies_of, details
 from shim.pages.page import page
-from shim.pages.refusals import Refusals
 from shim.pages.summary import Overview
 from shim.records.record import Record
 

@@ -2,20 +2,42 @@
 
 CMD stays in our process group. That gives it the terminal, its place in a pipeline, and each signal
 that is sent to the group. Only those that are sent to us alone are left to pass on.
+
+
+A signal does not say whether it was sent to our whole process group or to us alone. So a small process, the
+witness, sits in the group and reports those that reach it.
 """
 
 import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 
 from shim.errors import UsageError
-from shim.process import tuning
+from shim.process import lifetime
 from shim.process.lifetime import is_ignored
-from shim.process.witness import Witness
 
+_ANSWER_WITHIN = 2.0  # seconds
+# It writes each signal's number, and echoes a zero to show that it has no more to tell.
+# Its input ends only if we were killed outright, and then the command goes the same way.
+_PROGRAM = """
+import os, signal, sys
+numbers = [int(word) for word in sys.argv[2].split(",")]
+os.set_blocking(1, False)
+signal.set_wakeup_fd(1)
+signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+for number in numbers:
+    signal.signal(number, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+try:
+    while question := os.read(0, 1):
+        os.write(1, question)
+finally:
+    os.kill(int(sys.argv[1]), signal.SIGKILL)
+"""
 # These cannot be caught, or tell of this process's own doings.
 _OUR_OWN = (
     "KILL",
@@ -36,6 +58,58 @@ _PASSED_ON = signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in 
 _TOGETHER = 0.05  # seconds; systemd and timeout(1) signal us first, and the others a moment later
 
 
+class Witness:
+    def __init__(self, numbers: Collection[int], child: int, command: Sequence[str]) -> None:
+        # Its command line has CMD's words and not our name, so a kill by pattern hits both or neither.
+        python = os.path.realpath(sys.executable)
+        listed = ",".join(str(int(number)) for number in numbers)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # inherited, until it has its handlers
+        try:
+            self._process = subprocess.Popen(
+                [python, "-I", "-S", "-c", _PROGRAM, str(child), listed, *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        assert self._process.stdin and self._process.stdout
+        self._questions = self._process.stdin
+        self._answers = self._process.stdout
+        self._unanswered = 0
+        self._answered = asyncio.Event()
+        self._seen: dict[int, float] = {}
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._answers.fileno(), self._read)
+
+    async def catch_up(self) -> None:
+        with suppress(OSError, TimeoutError):  # it was killed or stopped, and has seen nothing
+            self._questions.write(b"\0")
+            self._unanswered += 1
+            self._answered.clear()
+            await asyncio.wait_for(self._answered.wait(), _ANSWER_WITHIN)
+
+    def saw(self, number: int, since: float) -> bool:
+        return number in self._seen and self._seen[number] >= since
+
+    def _read(self) -> None:
+        told = self._answers.read(4096)
+        if not told:
+            self._loop.remove_reader(self._answers.fileno())
+        self._seen |= dict.fromkeys(told, self._loop.time())
+        self._unanswered -= told.count(0)
+        if not self._unanswered:
+            self._answered.set()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._answers.fileno())
+        self._process.kill()
+        self._process.wait()
+        self._questions.close()
+        self._answers.close()
+
+
 class Child:
     """A started command. Its signal handlers stay to the end, so that no signal costs the journal."""
 
@@ -51,7 +125,7 @@ class Child:
         for number in _PASSED_ON - self._ignored:
             signal.signal(number, self._receive)
         try:
-            with tuning.original_limits():
+            with lifetime.original_limits():
                 self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None

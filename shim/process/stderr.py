@@ -3,11 +3,14 @@
 import io
 import logging
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
+
+import click
 
 from shim.process.outlet import Outlet
 
@@ -85,3 +88,9 @@ def _installed() -> _Stream | None:
 def _report_gap(lines: int) -> None:
     extra = {"event": "log-dropped", "fields": {"lines": lines}}
     logging.getLogger("shim").warning("log lines dropped while stderr took none: %d", lines, extra=extra)
+
+
+def rewrite_line(text: str) -> None:
+    """Does nothing unless stderr is a terminal."""
+    if sys.stderr.isatty():
+        click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", nl=False, err=True)

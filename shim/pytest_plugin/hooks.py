@@ -5,11 +5,11 @@ from typing import Any
 
 import pytest
 
+from shim.clients.services import AWS_TOKEN
 from shim.config.values import spell_duration
 from shim.errors import UsageError
 from shim.pytest_plugin.marker import plan_for
 from shim.pytest_plugin.proxy import Server, Shim
-from shim.server.services import AWS_TOKEN
 from shim.text import counted
 
 _SHIM = pytest.StashKey[Shim]()

@@ -8,16 +8,15 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from shim.app import Experiment, running
+from shim.clients import made_up
+from shim.clients.base_urls import base_urls
 from shim.guard.upstream import Request, Response, Upstream
 from shim.judge import Verdict
 from shim.pytest_plugin.marker import IDLE, MarkedPlan
-from shim.records.ledger import Ledger
-from shim.records.phrase import in_words
-from shim.records.prompt import ask_of
-from shim.records.record import Record
-from shim.server import made_up
-from shim.server.environment import base_urls
+from shim.records.record import Record, in_words
+from shim.runs.log import CallLog, is_damaged
 from shim.text import printable
+from shim.wire.traffic import CHAT, EMBEDDINGS
 
 T = TypeVar("T")
 
@@ -59,23 +58,23 @@ class Shim:
         self.env |= made_up.for_aws(os.environ) | made_up.for_google(self.url, os.environ)
         self._server = server
         self._plan = plan
-        self._records: list[Record] = []
+        self._log = CallLog(plan.settings, is_damaged)
         self._hung = False
 
     @property
     def calls(self) -> list[Record]:
         """The chat calls that have ended, in the order in which they began."""
-        return [call for call in self._ended if call.chat]
+        return [call for call in self._ended if call.traffic is CHAT]
 
     @property
     def embeddings(self) -> list[Record]:
         """The embedding calls, likewise."""
-        return [call for call in self._ended if call.embeds]
+        return [call for call in self._ended if call.traffic is EMBEDDINGS]
 
     @property
     def _ended(self) -> list[Record]:
         self._server.run(self._server.engine.settle(_SETTLE))
-        return sorted(self._records, key=lambda record: record.time)
+        return self._log.by_start
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -89,10 +88,8 @@ class Shim:
     @property
     def unrecovered(self) -> list[Record]:
         """The calls whose damage reached the client, and that no later sound reply recovered."""
-        ledger = Ledger(self._plan.settings.side_call)
-        for call in self._ended:
-            ledger.note(call, ask_of(call), call.damaged)
-        return ledger.never_recovered
+        self._server.run(self._server.engine.settle(_SETTLE))
+        return self._log.never_recovered
 
     def timeline(self) -> str:
         calls = self._ended
@@ -118,7 +115,7 @@ class Shim:
             scenario=plan.scenario,
             source=plan.source,
             around=self._bounded,
-            listeners=[self._records.append],
+            calls=[self._log],
         )
         await proxy.engine.cancel_calls()
         stack.enter_context(proxy.experiment(experiment))

@@ -166,7 +166,7 @@ def converted(place: str, convert: Callable[[Any, str], Exchange], data: Any) ->
         return Problem(place, why[:1].lower() + why[1:200])
 
 
-class _Request(msgspec.Struct):
+class _SavedRequest(msgspec.Struct):
     url: str
     body: Any = None
 
@@ -180,7 +180,7 @@ class _WrittenResponse(msgspec.Struct):
 
 
 class _Line(msgspec.Struct):
-    request: _Request
+    request: _SavedRequest
     response: _WrittenResponse
     id: str | int | None = None
     conversation: Any = None

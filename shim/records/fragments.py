@@ -17,7 +17,7 @@ from shim.wire.jsonish import decode, dumps
 PIECE = 8  # letters and digits; the least that can be told from chance
 
 Span = tuple[int, int]
-Run = list[Span]  # where each character of one find stands
+FragmentRun = list[Span]  # where each character of one find stands
 
 # Each branch starts with a literal, which lets the search skip plain text quickly.
 _ESCAPE = re.compile(
@@ -49,7 +49,7 @@ def bare(text: str) -> str:
     return _ESCAPE.sub(_unescaped, text).encode("ascii", "ignore").translate(None, _IGNORED).decode()
 
 
-def _places(text: str, runs: list[Span]) -> list[Run]:
+def _places(text: str, runs: list[Span]) -> list[FragmentRun]:
     """Where the characters of each run in `bare(text)` stand in `text`. The runs are in order."""
     stretches = _STRETCH.finditer(text)
     places = []
@@ -125,7 +125,7 @@ class Fragments:
                 if not index[entry]:
                     index.pop(entry)
 
-    def find(self, text: str, least: int) -> list[Run]:
+    def find(self, text: str, least: int) -> list[FragmentRun]:
         """Each whole key, and each run of `least` or more characters of a random one."""
         found = [run for key in list(self._exact) for run in _exactly(key, text)]
         if self._pieces and self._may_hold(text, least):
@@ -165,7 +165,7 @@ class Fragments:
         return len(run) >= least and not self._telling.keys().isdisjoint(_pieces(run))
 
 
-def _exactly(key: str, text: str) -> Iterator[Run]:
+def _exactly(key: str, text: str) -> Iterator[FragmentRun]:
     start = text.find(key)
     while start >= 0:
         end = start + len(key)

@@ -26,6 +26,7 @@ _CLOSING = re.compile(r"""\W{0,3}(?:["'`”’…]|&quot;|\.\.\.|\Z)""")
 _ANYWHERE = 24
 _QUOTED = 10
 _WHOLE = 8
+_DIGITS = 6  # as in the number of an account or a person
 _BLOB = 1000  # characters without a space, as in an image; an error shows only their start
 
 
@@ -88,7 +89,8 @@ class Quotes:
     def _is_quotation(self, message: str, start: int, end: int) -> bool:
         text = _plain(message[start:end])
         size = len(encode(text))
-        if size >= _ANYWHERE:
+        is_a_number = size >= _WHOLE and sum(map(str.isdigit, text)) >= _DIGITS
+        if size >= _ANYWHERE or is_a_number:
             return True
         is_quoted = _OPENING.search(message[:start]) and _CLOSING.match(message, end)
         if is_quoted and size >= _QUOTED:
@@ -119,7 +121,7 @@ def _texts(body: Any) -> Iterator[str]:
 
 
 def _flat(text: str) -> str:
-    return " ".join(text.replace("\\", "").split())
+    return " ".join(text.replace("\\", "").lower().split())
 
 
 def _plain(quoted: str) -> str:

@@ -1,15 +1,18 @@
 """One line of a journal: an exchange, plus what the proxy found and did. See docs/reference/files.md."""
 
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shim.conversation.identity import Fingerprint, Utterance
 from shim.judge import Verdict
-from shim.wire import End
+from shim.wire import Ask, End, read_ask
 from shim.wire.binary import is_binary
 from shim.wire.formats.side import SIDE_NAMED
 from shim.wire.jsonish import decode, encode
+from shim.wire.traffic import CHAT, Traffic
 
 VERSION = 1
 
@@ -139,13 +142,9 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         return self.conversation
 
     @property
-    def chat(self) -> bool:
-        """False for embeddings, and for the model lists, token counts and moderations of a recording."""
-        return self.format not in SIDE_NAMED
-
-    @property
-    def embeds(self) -> bool:
-        return not self.chat and SIDE_NAMED[self.format].guarded
+    def traffic(self) -> Traffic:
+        side = SIDE_NAMED.get(self.format)
+        return side.traffic if side else CHAT
 
     @property
     def recovered(self) -> bool:
@@ -167,3 +166,49 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         attempts = [replace(a, response=a.response.with_data(None)) for a in self.attempts]
         response = self.response.with_data(None)
         return replace(self, request=Asked(self.request.url), response=response, attempts=attempts)
+
+
+def ask_of(record: Record) -> Ask | None:
+    with suppress(ValueError):
+        return read_ask(record.request.url, record.request.body or {})
+    return None
+
+
+def fingerprint_of(record: Record) -> Fingerprint:
+    if ask := ask_of(record):
+        return Fingerprint.of(ask)
+    # Only chat is read again. Of any other request, the record has the body and a digest of its input.
+    body = {"url": record.request.url, "body": record.request.body}
+    return Fingerprint(record.traffic, "", (Utterance("", record.turn),), body)
+
+
+def in_words(record: Record) -> str:
+    """What was found and done, in one phrase."""
+    notes = []
+    if record.recovered:
+        first = record.attempts[0].verdict
+        notes.append(f"recovered on attempt {len(record.attempts)} from {first.kind}: {first.evidence}")
+    elif len(record.attempts) > 1:
+        notes.append(f"after {len(record.attempts)} attempts")
+    if raised := max([attempt.raised_limit for attempt in record.attempts], default=0):
+        notes.append(_raising(raised, record))
+    if record.action == "repaired":
+        repairs = ", ".join(signal.name for signal in record.verdict.signals if signal.level == "note")
+        notes.append(f"repaired {repairs or 'the envelope'}")
+    elif record.action == "relabelled":
+        notes.append("relabelled")
+    if record.verdict.signals and (evidence := record.verdict.evidence):
+        if record.verdict.silent:
+            evidence = f"silent: {evidence}"
+        notes.append(evidence)
+    if faults := record.faults:
+        notes.append(f"injected {', '.join(dict.fromkeys(faults))}")
+    notes += [f"not injected: {why}" for attempt in record.attempts for why in attempt.skipped]
+    return "; ".join(notes)
+
+
+def _raising(limit: int, record: Record) -> str:
+    last = record.attempts[-1].verdict
+    if record.raised_limit:
+        return f"limit raised to {limit:,} tokens"
+    return f"limit raised to {limit:,} tokens in vain ({last.kind}: {last.evidence})"

@@ -7,10 +7,12 @@ Nothing else changes: a number stays a number, and JSON stays JSON. Whatever is 
 import asyncio
 import logging
 import re
-from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable, Mapping
+from bisect import bisect_right
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from msgspec.structs import replace as changed
@@ -18,8 +20,7 @@ from msgspec.structs import replace as changed
 from shim.judge import Signal, Verdict
 from shim.process.waiting import settled
 from shim.records import credentials
-from shim.records.body_text import find_in_text
-from shim.records.fragments import PIECE, Fragments, Run
+from shim.records.fragments import PIECE, FragmentRun, Fragments, Span
 from shim.records.quotes import Quotes
 from shim.records.record import Answered, Asked, Record
 from shim.text import without_keys
@@ -27,6 +28,12 @@ from shim.wire import Ask
 from shim.wire.binary import with_text
 from shim.wire.jsonish import as_text, loads
 
+# A string, and the numbers and punctuation after it. A cut one ends with its line or its binary frame.
+_STRING = re.compile(
+    r'"([^"\\\n\uffff]*+(?:\\[^\n\uffff][^"\\\n\uffff]*+)*+)"?'
+    r"((?:[\s0-9.eE+\-:,\[\]{}]*[:,\[\]{}]\s*|(?:true|false|null)\b|-?[0-9.]+\Z)*+)"
+)
+_BEFORE_VALUE = re.compile(r"\s*:\s*")
 MARK = "[redacted]"
 ROOM = 100_000  # characters of credentials that are remembered, and as many again of cookies
 _LONGEST = 16_384
@@ -34,6 +41,54 @@ _IN_BODY = 10  # a body is long and must replay, so a chance match is likelier t
 _AT_ONCE = 1 << 16  # bytes of bodies that are redacted in a few milliseconds
 _BEFORE_CUT = re.compile(r"(?<![\w+/-])[\w+/-]{4,12}(?=[…';]|$)")
 _JOINER = re.compile(r"(?:[-_.+=~]|\\*/|%\w\w|\\+u00(?:2[bBdDeEfF]|3[dD]|5[fF]))*")
+
+
+def find_in_text(body: str, find: Callable[[str], list[FragmentRun]]) -> list[FragmentRun]:
+    """What `find` finds in the strings of a body in any framing, and in whatever of it is not JSON."""
+    members, others = _texts(body)
+    runs = _find_in(body, others, '"', find)
+    for spans in members.values():
+        runs += _find_in(body, spans, "", find)  # a stream spells a word out over members of one name
+    return runs
+
+
+def _texts(body: str) -> tuple[dict[str, list[Span]], list[Span]]:
+    """The strings that are members' values, by name; and all other text."""
+    members: dict[str, list[Span]] = defaultdict(list)
+    others = []
+    done = 0
+    name = ""
+    for string in _STRING.finditer(body):
+        if string.start() > done:
+            others.append((done, string.start()))
+            name = ""
+        if name:
+            members[name].append(string.span(1))
+        else:
+            others.append(string.span(1))
+        done = string.end()
+        name = string[1] if _BEFORE_VALUE.fullmatch(string[2]) else ""
+    others.append((done, len(body)))
+    return members, others
+
+
+def _find_in(
+    body: str, spans: list[Span], between: str, find: Callable[[str], list[FragmentRun]]
+) -> list[FragmentRun]:
+    found = find(between.join([body[start:end] for start, end in spans]))
+    if not found:
+        return []
+    offsets = [0, *accumulate(end - start + len(between) for start, end in spans)]
+    runs = []
+    for run in found:
+        places = []
+        for start, end in run:
+            index = bisect_right(offsets, start) - 1
+            shift = spans[index][0] - offsets[index]
+            if end + shift <= spans[index][1]:
+                places.append((start + shift, end + shift))
+        runs.append(places)
+    return runs
 
 
 class Redactor:
@@ -105,7 +160,7 @@ class Redactor:
         while self._set_cookies:
             self._learn("set-cookie", self._set_cookies.popleft())
 
-    def _find(self, text: str) -> list[Run]:
+    def _find(self, text: str) -> list[FragmentRun]:
         """In what must stay as it is unless it holds a key."""
         return self._fragments.find(text, _IN_BODY) + _url_passwords(text, examples=False)
 
@@ -225,7 +280,7 @@ def _size_of_responses(record: Record) -> int:
     return sum(len(response.body or response.body_base64 or "") for response in responses)
 
 
-def _url_passwords(text: str, examples: bool) -> list[Run]:
+def _url_passwords(text: str, examples: bool) -> list[FragmentRun]:
     """A password in a URL is known by its place, even if it was never seen before."""
     if "@" not in text:
         return []
@@ -236,7 +291,7 @@ def _url_passwords(text: str, examples: bool) -> list[Run]:
     return runs
 
 
-def _without(text: str, runs: list[Run]) -> str:
+def _without(text: str, runs: list[FragmentRun]) -> str:
     """Each run becomes one mark. Its line breaks and the JSON around its parts stay."""
     cuts = []
     for run in runs:

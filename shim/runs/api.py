@@ -5,19 +5,22 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from time import monotonic
 
 from aiohttp import web
 from pydantic_core import from_json
 
+from shim.clients import base_urls, services
 from shim.config import yaml
+from shim.config.settings import SIMULATOR, Settings, flagged
 from shim.errors import UsageError
 from shim.faults import library
 from shim.faults.scenario import Scenario
-from shim.runs.calls import Calls
-from shim.runs.setting import variables
-from shim.server import body as bodies
+from shim.guard.parts import CallFacts
+from shim.records.record import Record
+from shim.runs.log import CallLog, is_damaged
+from shim.server.asks import Rejected, read_body
 from shim.server.backend import RUNS, Backend, Lane, Switch, no_such_run
-from shim.server.body import Rejected
 from shim.server.control import ONE_RUN, OwnRoutes
 from shim.wire import Json
 
@@ -28,12 +31,14 @@ MAX_HELD = 512 << 20  # bytes of requests, in all runs together
 _SETTLE = 0.25  # a client can be done with a stream a moment before the proxy is
 _SHAPE = 'expected {"scenario": NAME or an object}, or {} for a healthy run'
 
-NewBackend = Callable[[Scenario | None, Calls], Backend]
+NewBackend = Callable[[Scenario | None, CallLog], Backend]
 
 
 class _Run:
-    def __init__(self, scenario: Scenario | None, new_backend: NewBackend, held: Callable[[], int]) -> None:
-        self.calls = Calls()
+    def __init__(
+        self, scenario: Scenario | None, settings: Settings, new_backend: NewBackend, held: Callable[[], int]
+    ) -> None:
+        self.calls = CallLog(settings, is_damaged)
         self.lane = Lane(new_backend(scenario, self.calls), self._admit)
         self.ending = ExitStack()
         self._held = held
@@ -52,12 +57,13 @@ class _Run:
         raise Rejected(429, "budget", why)
 
     def report(self) -> Json:
-        calls = self.calls.report(self.lane.backend.settings.side_call)
+        calls = _report(self.calls)
         return {"id": self.lane.id, **calls, "refused": self._refused}
 
 
 class Runs:
-    def __init__(self, switch: Switch, new_backend: NewBackend) -> None:
+    def __init__(self, switch: Switch, settings: Settings, new_backend: NewBackend) -> None:
+        self._settings = settings
         self._switch = switch
         self._new_backend = new_backend
         self._runs: dict[str, _Run] = {}
@@ -75,7 +81,7 @@ class Runs:
         self._reader.shutdown(wait=False)
 
     async def _begin(self, request: web.BaseRequest) -> web.Response:
-        body = await bodies.read(request, yaml.MAX_BYTES)
+        body = await read_body(request, yaml.MAX_BYTES)
         try:
             # Explaining a long scenario's mistakes would hold up the other runs' streams.
             scenario = await asyncio.get_running_loop().run_in_executor(self._reader, _scenario_in, body)
@@ -83,7 +89,7 @@ class Runs:
             raise Rejected(400, "bad_request", str(error)) from None
         if len(self._runs) >= MAX_RUNS:
             raise Rejected(429, "too_many_runs", f"{MAX_RUNS} runs are open; DELETE those that are done")
-        run = _Run(scenario, self._new_backend, self._held)
+        run = _Run(scenario, self._settings, self._new_backend, self._held)
         lane = run.lane
         self._runs[lane.id] = run
         run.ending.callback(self._runs.pop, lane.id)
@@ -131,3 +137,75 @@ def _scenario_in(body: bytes) -> Scenario | None:
         case dict(written):
             return yaml.validate(written, Scenario, "scenario")
     raise UsageError(_SHAPE)
+
+
+def _report(log: CallLog) -> Json:
+    """An open call that a fault has touched counts as damaged until it ends well."""
+    begun = [(record.time, _ended(record)) for record in log.records]
+    begun += [(call.time, _open(call)) for call in log.open.values()]
+    begun.sort(key=lambda each: each[0])
+    rows = [{"number": number, **row} for number, (_, row) in enumerate(begun, 1)]
+    lost = {record.id for record in log.never_recovered}
+    for row in rows:
+        if row["kind"] == "open" and row["damaged"] and log.would_be_lost(log.open[row["id"]]):
+            lost.add(row["id"])
+    return {
+        "calls": rows,
+        "faults_fired": [name for row in rows for name in row["faults"]],
+        "unrecovered": [row for row in rows if row["id"] in lost],
+    }
+
+
+def _ended(record: Record) -> Json:
+    return {
+        "id": record.id,
+        "format": record.format,
+        "model": record.model,
+        "stream": record.stream,
+        "status": record.status,
+        "kind": record.kind,
+        "evidence": record.verdict.evidence,
+        "faults": record.faults,
+        "damaged": record.damaged,
+        "duration": record.duration,
+    }
+
+
+def _open(call: CallFacts) -> Json:
+    ask = call.asked.ask
+    fired = [name for attempt in call.attempts for name in attempt.request.injected.fired]
+    return {
+        "id": call.id,
+        "format": ask.format.name,
+        "model": call.redactor.name(ask.model[:200]),
+        "stream": ask.stream,
+        "status": None,
+        "kind": "open",
+        "evidence": "",
+        "faults": fired,
+        "damaged": bool(fired),
+        "duration": round(monotonic() - call.start, 4),
+    }
+
+
+def settings_for_runs(served: Settings) -> Settings:
+    """The guard only observes, so it tries no fallback. The simulator answers unless another was named."""
+    # A recording is for replaying, so it must not hold damaged calls.
+    settings = served.model_copy(update={"observe": True, "record": None})
+    if served.journal == served.record:
+        settings = settings.model_copy(update={"journal": None})
+    if not (served.upstream or served.replay or flagged(served)):
+        settings = settings.model_copy(update={"upstream": SIMULATOR})
+    return base_urls.adopt_base_urls(settings, {})
+
+
+def variables(url: str, settings: Settings) -> dict[str, str]:
+    """The test's environment is not the server's, so nothing is taken from the server's."""
+    urls = base_urls.base_urls(url, settings, {})
+    del urls["NO_PROXY"], urls["no_proxy"]  # they would replace the test's own
+    if not settings.offline:
+        return urls
+    # The test may have any of these set to a real provider.
+    paths = {name: path for name, (_, path) in base_urls.VARIABLES.items()}
+    paths |= {variable.name: variable.path for variable in services.VARIABLES}
+    return {name: url + path for name, path in paths.items()} | urls

@@ -13,7 +13,7 @@ from shim.config.hosts import is_loopback
 from shim.config.settings import Settings, address
 from shim.errors import UsageError
 from shim.guard.headers import Headers
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 
 
 def token_for(listen: str, settings: Settings) -> str:

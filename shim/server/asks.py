@@ -1,21 +1,59 @@
-"""Reads request bodies into Asks."""
+"""Reads a request's body within limits, and into an Ask."""
 
 import asyncio
 import logging
 from collections import deque
 
+from aiohttp import HttpVersion11, web
 from yarl import URL
 
 from shim.guard.client import is_quick
 from shim.guard.headers import Headers
-from shim.server.body import Rejected
-from shim.wire import Ask, read_ask
+from shim.wire import Ask, Failure, read_ask
 from shim.wire.compression import TooLarge, decompressed
 from shim.wire.formats.side import read_side
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import TooDeep
 
+MAX_BODY = 600 << 20  # OpenAI takes 512 MB
 log = logging.getLogger("shim")
+
+
+class Rejected(Exception):
+    """The proxy itself will not pass this request on."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(status, f"shim: {message}", f"shim_{code}")
+
+
+def invite(request: web.BaseRequest) -> None:
+    """Tell a client that waits for leave to send its body. HTTP/1.0 has no such answer."""
+    if "Expect" in request.headers and request.version >= HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def read_body(request: web.BaseRequest, limit: int | None = None) -> bytes:
+    limit = limit or MAX_BODY
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    invite(request)
+    content = request.content
+    pieces: list[bytes] = []
+    size = 0
+    while not content.at_eof():
+        piece = await content.readany()
+        size += len(piece)
+        if size > limit:
+            raise _too_large(limit)
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _too_large(limit: int) -> Rejected:
+    if limit < 1 << 20:
+        return Rejected(413, "too_large", f"the request is over {limit >> 10} KiB")
+    return Rejected(413, "too_large", f"the request is over {limit >> 20} MiB")
 
 
 class Asks:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from shim.config.settings import Settings
 from shim.guard.guard import Guard
 from shim.guard.routes import Routes
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 from shim.server.outside import Outside
 from shim.state.memory import State
 

@@ -6,8 +6,8 @@ from aiohttp import web
 
 from shim.process import stderr
 from shim.records.journal import Journal
+from shim.server.asks import Rejected
 from shim.server.backend import RUNS, Switch
-from shim.server.body import Rejected
 from shim.state.bounds import EVERYTHING
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]

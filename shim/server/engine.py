@@ -11,7 +11,7 @@ from typing import Final
 from aiohttp import web
 from yarl import URL
 
-from shim.config.hosts import ProviderHosts, reaches_loopback
+from shim.config.hosts import ProviderHosts, host_and_port, reaches_loopback
 from shim.config.settings import Settings, address
 from shim.errors import cannot_listen
 from shim.guard import shortage, sigv4
@@ -22,14 +22,11 @@ from shim.guard.headers import Headers, readable
 from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Broken, OwnTrouble, Request
 from shim.records.redaction import Redactor
-from shim.server import body as bodies
 from shim.server import unjudged, websocket
 from shim.server.access import Access
-from shim.server.addresses import host_and_port
 from shim.server.aiohttp_internals import keep_header_bytes, shut_down
-from shim.server.asks import Asks
+from shim.server.asks import Asks, Rejected, read_body
 from shim.server.backend import Backend, Switch
-from shim.server.body import Rejected
 from shim.server.client import Collected, Connected
 from shim.server.control import Control
 from shim.server.llm_requests import is_for_a_provider
@@ -271,19 +268,23 @@ class Engine:
         path, headers = target.admit(path, given)
         url = joined(target.url, path)
         if request.method == "POST" and format_of(url.raw_path):
-            body = body or await bodies.read(request)
+            body = body or await read_body(request)
             if ask := await self._asks.read(url, given, body, backend.settings.offline):
                 asked = _client_request(given, Request(url, headers, body, ask), path, target)
                 return backend.guard.handle(asked, client)
         offline = backend.settings.offline or target.url is SIMULATOR_URL
         side = side_of(request.method, url.raw_path_qs, given)
-        if side and "Upgrade" not in given and (side.guarded or offline or backend.settings.record):
-            body = body or await bodies.read(request)
+        if (
+            side
+            and "Upgrade" not in given
+            and (side.traffic.is_guarded or offline or backend.settings.record)
+        ):
+            body = body or await read_body(request)
             ask = await self._asks.read_side(side, url, given, body)
             # With no model it may be some other API's request, which must not be judged or repeated.
-            if ask and (ask.model or offline or not side.guarded):
+            if ask and (ask.model or offline or not side.traffic.is_guarded):
                 asked = _client_request(given, Request(url, headers, body, ask), path, target)
-                if side.guarded:
+                if side.traffic.is_guarded:
                     return backend.guard.handle(asked, client)
                 return backend.lookups.handle(asked, client)
             if offline:
@@ -291,13 +292,13 @@ class Engine:
         if target.refusal:
             return refusal(request, target.refusal)
         if unjudged.needs_body(request.method, url.path):
-            body = body or await bodies.read(request)
+            body = body or await read_body(request)
         self._admit_unjudged(request, url, body, offline)
         for check in backend.relay_checks:
             check(target.route)
         headers = target.sign(headers, _key_header(request))
         if scope := target.resigns(given):
-            body = body or await bodies.read(request)
+            body = body or await read_body(request)
             headers = await self.provider.signer.signed(request.method, url, headers, body, scope)
         response = await relay(self.provider, request, url, headers, body)
         self._redactor.learn_cookies(response.headers.getall("Set-Cookie", ()))

@@ -13,9 +13,8 @@ from yarl import URL
 from shim.guard.headers import Headers
 from shim.guard.routes import Routes
 from shim.guard.target import same_origin
-from shim.server import body as bodies
 from shim.server import unjudged
-from shim.server.asks import Asks
+from shim.server.asks import Asks, read_body
 from shim.server.websocket import is_handshake
 from shim.wire import format_of
 from shim.wire.compression import TooLarge, decompressed
@@ -50,7 +49,7 @@ async def is_for_a_provider(
         return True, None
     if not (format or side or endpoint):
         return False, None
-    body = await bodies.read(request)
+    body = await read_body(request)
     if format and await asks.read(url, headers, body, offline=False):
         return True, body
     if side:

@@ -23,7 +23,7 @@ from shim.server.aiohttp_internals import ParseError
 from shim.server.provider import broken
 from shim.server.relay import returned_headers
 
-Send = Callable[[], Awaitable[aiohttp.ClientResponse]]
+SendRead = Callable[[], Awaitable[aiohttp.ClientResponse]]
 
 _PIECE = 1 << 18
 # These differ each time, and choose nothing. Any other header may, as a range, a condition or a key does.
@@ -36,7 +36,7 @@ _OF_ONE_SENDING = re.compile(
 class Download:
     """One read's answer. `status` and `headers` are there once `begun` has returned."""
 
-    def __init__(self, send: Send, file: Path) -> None:
+    def __init__(self, send: SendRead, file: Path) -> None:
         self.status = 0
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.readers = 0
@@ -78,7 +78,7 @@ class Download:
         if not (self.is_reusable and self.is_complete):
             self._drop_file()
 
-    async def _begin(self, send: Send) -> None:
+    async def _begin(self, send: SendRead) -> None:
         try:
             self._response = await send()
         except Broken:
@@ -138,7 +138,7 @@ class Reads:
         self._downloads: dict[bytes, Download] = {}
 
     @contextmanager
-    def reading(self, key: bytes, send: Send) -> Iterator[Download]:
+    def reading(self, key: bytes, send: SendRead) -> Iterator[Download]:
         """The download of that key, which `send` begins if there is none."""
         download = self._downloads.get(key)
         if not (download and download.is_reusable):

@@ -7,7 +7,7 @@ from yarl import URL
 
 from shim.guard.headers import end_to_end
 from shim.guard.upstream import Broken
-from shim.server.body import invite
+from shim.server.asks import invite
 from shim.server.client import Connected
 from shim.server.provider import Provider, chunks
 from shim.server.websocket import is_handshake, relay_socket

@@ -9,7 +9,7 @@ from yarl import URL
 
 from shim.guard import sigv4
 from shim.guard.headers import end_to_end
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 
 log = logging.getLogger("shim")
 

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from shim.guard.headers import Headers, end_to_end
-from shim.server.body import MAX_BODY
+from shim.server.asks import MAX_BODY
 from shim.server.provider import AUTO_HEADERS, MAX_HEADER, Provider, broken
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -26,7 +26,7 @@ def falls_back(path: str, headers: Headers) -> bool:
     return is_codex and path.partition("?")[0].endswith("/responses")
 
 
-class _Refused(Exception):
+class _HandshakeRefused(Exception):
     def __init__(self, response: web.Response) -> None:
         self.response = response
 
@@ -49,7 +49,7 @@ class _Handshake:
             return response
         async with response:
             body = await response.read()
-        raise _Refused(web.Response(status=response.status, headers=self.headers, body=body))
+        raise _HandshakeRefused(web.Response(status=response.status, headers=self.headers, body=body))
 
 
 def _without_negotiation(headers: CIMultiDict[str]) -> CIMultiDict[str]:
@@ -74,7 +74,7 @@ async def relay_socket(
                 proxy=provider.proxy_for(url),
                 ssl=provider.tls_for(url),
             )
-        except _Refused as refused:
+        except _HandshakeRefused as refused:
             return refused.response
         except (aiohttp.ClientError, OSError) as error:
             raise broken(url, error) from None

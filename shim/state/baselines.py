@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from shim.bounded import BoundedMap
+from shim.conversation.sizes import KEEP, SITES
 from shim.errors import UsageError
-from shim.judge.conversation.sizes import KEEP, SITES
 from shim.records.input_file import InputFile
 from shim.state.memory import State
 
@@ -24,7 +25,7 @@ class Baselines:
     def __init__(self, state: State, journals: Iterable[Path] = (), lasting: bool = True) -> None:
         self.lasting: Final = lasting  # whether later runs may learn from this one
         self._state = state
-        self._restored: OrderedDict[str, deque[int]] = OrderedDict()
+        self._restored: BoundedMap[str, deque[int]] = BoundedMap(SITES)
         self._restore(journals)
 
     def _restore(self, journals: Iterable[Path]) -> None:
@@ -32,10 +33,7 @@ class Baselines:
         for path in journals:
             with suppress(OSError, UsageError):
                 for site, sample in _samples(path):
-                    self._restored.setdefault(site, deque(maxlen=KEEP)).append(sample)
-                    self._restored.move_to_end(site)
-                    if len(self._restored) > SITES:
-                        self._restored.popitem(last=False)
+                    self._restored.renewed(site, lambda: deque(maxlen=KEEP)).append(sample)
             if self._restored:
                 break
 

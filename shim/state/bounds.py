@@ -1,9 +1,10 @@
 """Hard bounds on upstream calls: budgets and pauses."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from dataclasses import dataclass
 from math import ceil
 
+from shim.bounded import BoundedMap
 from shim.config.settings import Settings
 from shim.records.record import Tokens
 from shim.state.memory import Budget, State
@@ -12,7 +13,7 @@ from shim.wire.model import CHARS_PER_TOKEN
 
 EVERYTHING = "*"
 OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
-_TABS = 8000
+_FIRST_CALLS = 8000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +47,7 @@ class Bounds:
         self._each = _budgets(settings.max_conversation_tokens, settings.max_conversation_calls)
         self.counts_tokens = any(not budget.cost for budget in self._overall + self._each)
         # What first calls have used. It joins the state with a second call, so single calls leave no keys.
-        self._tabs: OrderedDict[str, Counter[str]] = OrderedDict()
+        self._first_calls: BoundedMap[str, Counter[str]] = BoundedMap(_FIRST_CALLS)
 
     def _own(self, conversation: str) -> list[Budget]:
         if not conversation:
@@ -59,7 +60,7 @@ class Bounds:
         if not self._each:
             obstacle = await self._state.admit(names, self._overall)
         elif may_be_single:
-            obstacle = await self._admit_on_tab(conversation)
+            obstacle = await self._admit_first(conversation)
         else:
             await self._settle(conversation)
             obstacle = await self._state.admit(names, self._own(conversation) + self._overall)
@@ -72,27 +73,21 @@ class Bounds:
             await self._settle(conversation)
         return await self._spent(obstacle)
 
-    async def _admit_on_tab(self, conversation: str) -> str | Budget | None:
-        tab = self._tab(conversation)
+    async def _admit_first(self, conversation: str) -> str | Budget | None:
+        spent = self._first_calls.renewed(conversation, Counter)
         own = self._own(conversation)
         for budget in own:
-            if tab[budget.key] >= budget.limit:
+            if spent[budget.key] >= budget.limit:
                 return budget
         obstacle = await self._state.admit((EVERYTHING, conversation), self._overall)
         if obstacle is None:
             for budget in own:
-                tab[budget.key] += budget.cost
+                spent[budget.key] += budget.cost
         return obstacle
 
-    def _tab(self, conversation: str) -> Counter[str]:
-        tab = self._tabs.setdefault(conversation, Counter())
-        if len(self._tabs) > _TABS:
-            self._tabs.popitem(last=False)
-        return tab
-
     async def _settle(self, conversation: str) -> None:
-        if tab := self._tabs.pop(conversation, None):
-            for key, amount in tab.items():
+        if spent := self._first_calls.pop(conversation, None):
+            for key, amount in spent.items():
                 await self._state.add(key, amount)
 
     async def _spent(self, budget: Budget) -> Failure:
@@ -112,7 +107,7 @@ class Bounds:
         charges = _charges(self._overall, used)
         own = _charges(self._own(conversation), used)
         if own and may_be_single:
-            self._tab(conversation).update(own)
+            self._first_calls.renewed(conversation, Counter).update(own)
         else:
             charges |= own
         for key, amount in charges.items():

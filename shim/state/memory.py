@@ -1,9 +1,10 @@
 """Counters and flags that outlive a call: budgets, breakers, pauses and size baselines."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
+
+from shim.bounded import BoundedMap
 
 MAX_KEYS = 50_000
 _MAX_LISTS = 5_000
@@ -24,23 +25,15 @@ class State:
     """
 
     def __init__(self) -> None:
-        self._counts: OrderedDict[str, int] = OrderedDict()
+        self._counts: BoundedMap[str, int] = BoundedMap(MAX_KEYS)
         self._claims: dict[str, float] = {}
-        self._recent: OrderedDict[str, list[int]] = OrderedDict()
+        self._recent: BoundedMap[str, list[int]] = BoundedMap(_MAX_LISTS)
         self._paused: set[str] = set()
 
     def _put(self, key: str, total: int) -> int:
-        self._counts[key] = total
-        self._counts.move_to_end(key)
-        if len(self._counts) > MAX_KEYS:
-            self._claims.pop(self._counts.popitem(last=False)[0], None)
+        if forgotten := self._counts.put(key, total):
+            self._claims.pop(forgotten[0], None)
         return total
-
-    def _put_recent(self, key: str, values: list[int]) -> None:
-        self._recent[key] = values
-        self._recent.move_to_end(key)
-        if len(self._recent) > _MAX_LISTS:
-            self._recent.popitem(last=False)
 
     async def admit(self, names: Sequence[str], budgets: Sequence[Budget]) -> str | Budget | None:
         """The first name that is paused, or the first budget that is spent. With neither, charge them all."""
@@ -85,7 +78,7 @@ class State:
         return self._recent.get(key, [])
 
     async def remember(self, key: str, value: int, keep: int) -> None:
-        self._put_recent(key, [*self._recent.get(key, ()), value][-keep:])
+        self._recent.put(key, [*self._recent.get(key, ()), value][-keep:])
 
     async def paused(self) -> set[str]:
         return self._paused

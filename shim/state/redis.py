@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Self
 
+from shim.bounded import BoundedMap
 from shim.errors import UsageError
 from shim.process.waiting import settled
 from shim.state.bounds import OVERALL
 from shim.state.memory import MAX_KEYS, Budget, State
-from shim.state.redis_link import Link
+from shim.state.redis_link import RedisLink
 
 _BEAT = 1.0  # seconds between looks at the server, and between tries to reach it
 _PAUSED = "paused"
@@ -39,13 +39,13 @@ class SharedState(State):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._link = Link(url, self._lost)
+        self._link = RedisLink(url, self._lost)
         self._trouble = ""
         self._server: str | None = None
         self._looked = 0  # when the copy was last brought up to date, by the server's clock
         self._unchecked: list[str] = []  # the counters whose turn for that is still to come
         self._fell: dict[str, int] = {}  # when a counter was last found to have been reset
-        self._owed: OrderedDict[str, _Owed] = OrderedDict()
+        self._owed: BoundedMap[str, _Owed] = BoundedMap(MAX_KEYS)
         self._owed_pauses: dict[str, bool] = {}
         self._keeper: asyncio.Task[None] | None = None
 
@@ -136,11 +136,7 @@ class SharedState(State):
             self._fell[key] = self._looked
 
     def _owing(self, key: str) -> _Owed:
-        if key not in self._owed and len(self._owed) >= MAX_KEYS:
-            self._owed.popitem(last=False)
-        owed = self._owed.setdefault(key, _Owed())
-        self._owed.move_to_end(key)
-        return owed
+        return self._owed.renewed(key, _Owed)
 
     def _send(self, op: str, keys: Sequence[str], *arguments: bytes | int) -> "asyncio.Future[Any]":
         return self._link.send([b"shim:" + _bytes(key) for key in keys], op.encode(), *arguments)
@@ -212,7 +208,7 @@ class SharedState(State):
 
     async def recent(self, key: str) -> list[int]:
         if values := await self._ask("recent", [f"recent:{key}"]):
-            self._put_recent(key, [*map(int, values.split())])
+            self._recent.put(key, [*map(int, values.split())])
         elif values is not None:
             self._recent.pop(key, None)
         return await super().recent(key)

@@ -14,7 +14,7 @@ _TIMEOUT = 1.0
 Command = tuple[bytes | int, ...]
 
 
-class Link:
+class RedisLink:
     """Runs the script. Every answer is None while the link is down, and nothing is ever sent twice."""
 
     def __init__(self, url: str, on_loss: Callable[[str], None]) -> None:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from multidict import CIMultiDict
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 from yarl import URL
 
 from shim.config.settings import Settings
@@ -15,7 +16,7 @@ from shim.errors import UsageError
 from shim.guard.upstream import Broken, Unreachable
 from shim.server.provider import Provider
 from shim.state.breaker import HealthChange
-from shim.telemetry.labels import label
+from shim.text import label
 from shim.wire.jsonish import Json, dumps
 
 _WAITS = (1, 5, 25)  # seconds before each further try
@@ -25,6 +26,14 @@ _WAIT_AT_EXIT = 0.3  # in place of the longer ones, so that no event is stuck be
 _MAX_WAITING = 1000
 
 log = logging.getLogger("shim")
+
+
+class _Undelivered(Exception):
+    pass
+
+
+class _NotTaken(_Undelivered):
+    """The receiver clearly did not get the event, so another try cannot double it."""
 
 
 def _described(change: HealthChange) -> tuple[str, str, Json]:
@@ -89,15 +98,19 @@ class Webhook:
             await self._http.close()
 
     async def _work(self) -> None:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_NotTaken),
+            wait=wait_chain(*map(wait_fixed, _WAITS)),
+            stop=stop_after_attempt(len(_WAITS) + 1),
+            sleep=self._pause,
+            reraise=True,
+        )
         while True:
             body = await self._waiting.get()
-            for wait in (*_WAITS, None):
-                problem, again = await self._post(dumps(body))
-                if wait is None or not again:
-                    break
-                await self._pause(wait)
-            if problem:
-                _lost(body, problem)
+            try:
+                await retrying(self._post, dumps(body))
+            except _Undelivered as problem:
+                _lost(body, str(problem))
             self._waiting.task_done()
 
     async def _pause(self, seconds: float) -> None:
@@ -107,21 +120,21 @@ class Webhook:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._exiting.wait(), seconds)
 
-    async def _post(self, body: bytes) -> tuple[str, bool]:
-        """What went wrong, and whether to try again: only if the event was clearly not taken."""
+    async def _post(self, body: bytes) -> None:
         headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "shim"})
         try:
             async with asyncio.timeout(_TIMEOUT):
                 response = await self._http.send("POST", self._url, headers, body, decompress=False)
         except Unreachable:
-            return "it cannot be reached", True
+            raise _NotTaken("it cannot be reached") from None
         except (Broken, TimeoutError):
-            return "it did not answer", False
+            raise _Undelivered("it did not answer") from None
         response.close()
         status = response.status
-        if status < 300:
-            return "", False
-        return f"it answered {status}", status == 429 or status >= 500
+        if status == 429 or status >= 500:
+            raise _NotTaken(f"it answered {status}")
+        if status >= 300:
+            raise _Undelivered(f"it answered {status}")
 
 
 def _lost(body: Json, why: str) -> None:

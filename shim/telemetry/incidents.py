@@ -3,20 +3,24 @@
 They hold names, ids and counts. Evidence stays out, because it can quote a prompt or a key.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from weakref import WeakValueDictionary
 
+from shim.bounded import BoundedMap
 from shim.config.settings import Settings
-from shim.guard.expected.expectations import Unmet
-from shim.guard.facts import CallFacts
+from shim.guard.parts import CallFacts, CallListener
 from shim.records.record import NO_VERDICT, Record
+from shim.runs.expectations import Unmet
 from shim.state.bounds import BudgetSpent
-from shim.telemetry.labels import label
-from shim.telemetry.throttle import Throttle
-from shim.text import counted
+from shim.text import counted, label
 from shim.wire.jsonish import Json
 
+PERIOD = 600.0
+_AT_ONCE = 3  # in one period; the rest wait for its end, and go as one
+_REMEMBERED = 10_000
+
+Tell = Callable[[Record, int], None]  # a call, and how many more culprits it stands for
 _MOST_LISTED = 10
 _MOST_STREAKS = 1000
 _MEANINGS = {
@@ -35,28 +39,65 @@ _BUDGET_KEYS = {
 }
 
 
-class Incidents:
-    """`began` and `ended` are listeners. `send` takes an event's name, its sentence and its facts."""
+class Throttle:
+    """Tells of each culprit once, however often it offends."""
+
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
+        self._culprits: BoundedMap[str, None] = BoundedMap(_REMEMBERED)
+        self._period: asyncio.TimerHandle | None = None
+        self._told = 0
+        self._first_held: Record | None = None
+        self._held = 0
+
+    def note(self, culprit: str, record: Record) -> None:
+        if not self._is_new(culprit):
+            return
+        if not self._period:
+            self._period = asyncio.get_running_loop().call_later(PERIOD, self.flush)
+        if self._told < _AT_ONCE:
+            self._told += 1
+            self._tell(record, 0)
+        else:
+            self._first_held = self._first_held or record.without_bodies()
+            self._held += 1
+
+    def flush(self) -> None:
+        """End the period."""
+        if self._period:
+            self._period.cancel()
+        if self._first_held:
+            self._tell(self._first_held, self._held - 1)
+        self._period = None
+        self._first_held = None
+        self._told = self._held = 0
+
+    def _is_new(self, culprit: str) -> bool:
+        is_new = culprit not in self._culprits
+        self._culprits.put(culprit, None)
+        return is_new
+
+
+class Incidents(CallListener):
+    """`send` takes an event's name, its sentence and its facts."""
 
     def __init__(self, settings: Settings, send: Callable[[str, str, Json], None]) -> None:
         self._send = send
         self._journal: str | None = None
         if journal := settings.journal or settings.record:
             self._journal = str(journal.absolute())
-        # A record does not show a budget that refused only a retry.
-        self._calls: WeakValueDictionary[str, CallFacts] = WeakValueDictionary()
         self._budgets: dict[str, Throttle] = {}
         self._warnings = {name: Throttle(partial(self._warning, name)) for name in settings.alert_on}
-        self._streaks: dict[tuple[str, str], int] = {}  # of final errors, by upstream and model
+        self._streaks: BoundedMap[tuple[str, str], int] = BoundedMap(
+            _MOST_STREAKS
+        )  # of final errors, by upstream and model
         self._long_streak = settings.breaker.failures
         self._failing = Throttle(self._tell_of_streak)
 
-    def began(self, call: CallFacts) -> None:
-        self._calls[call.id] = call
-
-    def ended(self, record: Record) -> None:
-        call = self._calls.pop(record.id, None)
-        if call and isinstance(call.rejection, BudgetSpent):
+    def finished(self, call: CallFacts, record: Record | None) -> None:
+        if not record:
+            return
+        if isinstance(call.rejection, BudgetSpent):  # the record does not show one that refused only a retry
             self._note_budget(call.rejection, record)
         if record.cause:
             self._lengthen_streak(record)
@@ -95,10 +136,8 @@ class Incidents:
     def _lengthen_streak(self, record: Record) -> None:
         """One such error is no news, since programs probe and compact. No breaker opens for a dead key."""
         key = record.upstream, record.model
-        streak = self._streaks.pop(key, 0) + 1
-        self._streaks[key] = streak
-        if len(self._streaks) > _MOST_STREAKS:
-            del self._streaks[next(iter(self._streaks))]
+        streak = self._streaks.get(key, 0) + 1
+        self._streaks.put(key, streak)
         if streak == self._long_streak:
             self._failing.note(record.id, record)
 

@@ -9,8 +9,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TextIO
 
-from shim.records.phrase import in_words
-from shim.records.record import Record
+from shim.records.record import Record, in_words
 from shim.telemetry.batch import Batch
 from shim.text import printable
 from shim.wire.jsonish import dumps
@@ -82,7 +81,7 @@ class JsonFormatter(logging.Formatter):
         return json_entry(record.created, record.levelname.lower(), event, record.getMessage(), fields)
 
 
-class CallLog(Batch):
+class CallLines(Batch):
     def __init__(self, out: TextIO, colour: bool = False, as_json: bool = False) -> None:
         super().__init__(self._write)
         self._out = out

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from shim.records.record import OWN_TROUBLE, Record
 from shim.telemetry.batch import Batch
-from shim.telemetry.labels import label
+from shim.text import label
 
 MAX_PAIRS = 64
 OTHER = "other"

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from shim.process import stderr
 from shim.server.backend import Backend
 from shim.state.breaker import Breaker
-from shim.telemetry.labels import label
 from shim.telemetry.metrics import Histogram, Metrics
+from shim.text import label
 
 _PAIR = ("upstream", "model")
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

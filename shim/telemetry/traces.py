@@ -10,7 +10,6 @@ import sys
 import threading
 from dataclasses import dataclass, field
 from typing import Any, Self
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -22,12 +21,12 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from shim.errors import UsageError
 from shim.guard import sigv4
-from shim.guard.facts import CallFacts
+from shim.guard.parts import CallFacts, CallListener
 from shim.guard.upstream import Request
 from shim.judge import Verdict
 from shim.records.record import Record, Try
 from shim.records.redaction import Redactor
-from shim.telemetry.labels import label
+from shim.text import label
 from shim.wire import Reply
 from shim.wire.details import cache_use, identity
 
@@ -41,9 +40,7 @@ class _Open:
     attempts: list[Span] = field(default_factory=list)
 
 
-class Traces:
-    """`begin` watches the guard's calls, and `end` listens for their records."""
-
+class Traces(CallListener):
     def __init__(self, propagates: bool) -> None:
         try:
             resource = Resource.create()
@@ -55,9 +52,7 @@ class Traces:
         except ValueError as error:
             raise UsageError(f"--otel: an OTEL_* variable is unusable: {error}") from None
         self._tracer = self._provider.get_tracer("shim")
-        # Weak, because a call that is cancelled before its first attempt leaves no record.
-        self._calls: WeakValueDictionary[str, CallFacts] = WeakValueDictionary()
-        self._open: WeakKeyDictionary[CallFacts, _Open] = WeakKeyDictionary()
+        self._open: dict[CallFacts, _Open] = {}
         self._propagates = propagates
 
     async def __aenter__(self) -> Self:
@@ -71,12 +66,11 @@ class Traces:
         if flush.is_alive():
             logging.getLogger("shim").warning("stopping before the collector has taken every span")
 
-    def begin(self, call: CallFacts) -> None:
-        if not call.attempts:
-            parent = _W3C.extract(call.asked.headers, Context())
-            self._calls[call.id] = call
-            self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
-            return
+    def started(self, call: CallFacts) -> None:
+        parent = _W3C.extract(call.asked.headers, Context())
+        self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
+
+    def attempt_started(self, call: CallFacts) -> None:
         spans = self._open[call]
         request = call.attempts[-1].request
         span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
@@ -100,10 +94,10 @@ class Traces:
             attributes |= {"server.address": request.url.raw_host, "server.port": request.url.port}
         return self._tracer.start_span(f"{operation} {model}", parent, kind, _given(attributes))
 
-    def end(self, record: Record) -> None:
-        if not (call := self._calls.pop(record.id, None)):
-            return
+    def finished(self, call: CallFacts, record: Record | None) -> None:
         spans = self._open.pop(call)
+        if not record:
+            return
         for number, (span, attempt, tried) in enumerate(
             zip(spans.attempts, call.attempts, record.attempts, strict=True), 1
         ):

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
+from shim.config.hosts import host_and_port
 from shim.config.settings import address
 from shim.errors import UsageError, cannot_listen
 from shim.server.access import Access, token_for
-from shim.server.addresses import host_and_port
-from shim.server.body import Rejected
+from shim.server.asks import Rejected
 from shim.server.engine import Engine
 from shim.server.refusals import challenge
 from shim.toxiproxy.proxies import Proxies

@@ -1,11 +1,11 @@
 """The proxy's routes as Toxiproxy's proxies, which stand before every upstream."""
 
+from shim.config.hosts import host_and_port
 from shim.config.settings import DEFAULT, Settings
 from shim.guard.parts import Upstreams
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL, Target
 from shim.guard.upstream import Broken, Request, Response, Upstream
-from shim.server.addresses import host_and_port
 from shim.toxiproxy.route import Route
 
 

@@ -28,7 +28,7 @@ class Toxic(network.NetworkFault):
         return await call.forward()
 
 
-class Latency(Toxic):
+class LatencyToxic(Toxic):
     latency: Amount = 0  # ms
     jitter: Amount = 0  # ms
 
@@ -37,7 +37,7 @@ class Latency(Toxic):
         return await network.Latency(delay=self.latency / 1000, jitter=self.jitter / 1000).apply(call)
 
 
-class Bandwidth(Toxic):
+class BandwidthToxic(Toxic):
     rate: Amount = 0  # bytes per ms, which Toxiproxy calls KB/s
 
     async def apply(self, call: Call) -> Response:
@@ -189,8 +189,8 @@ class Noop(Toxic):
 
 
 TOXICS: dict[str, type[Fault]] = {
-    "latency": Latency,
-    "bandwidth": Bandwidth,
+    "latency": LatencyToxic,
+    "bandwidth": BandwidthToxic,
     "slow_close": SlowClose,
     "timeout": Timeout,
     "reset_peer": ResetPeer,

@@ -58,6 +58,9 @@ _WORDINGS: dict[Cause, re.Pattern[str]] = {
         r"exceeded model token limit",
         r"reduce the length of the messages",
         r"input .{0,30}is too large to process",
+        r"too many input tokens",
+        r"`max_new_tokens` must be <=",
+        r"context length of only",
     ),
     "request": _any_of(
         r"(?:image|audio) input is not supported",
@@ -68,12 +71,15 @@ _WORDINGS: dict[Cause, re.Pattern[str]] = {
         # llama.cpp answers these with a 500.
         r"requires --jinja flag",
         r"cannot use both json_schema and grammar",
+        # And LiteLLM and Ollama these.
+        r"invalid user message at index",
+        r"no input provided",
     ),
     "account": _any_of(
         r"credit balance is too low",
         r"insufficient (?:account )?(?:balance|credits)",
         r"reached your specified (?:workspace )?API usage limits",
-        r"budget has been exceeded",
+        r"budget has been exceeded|crossed budget|exceeded budget",
     ),
 }
 _SEARCHED = 600  # characters of a message; further on, it may be quoting the prompt

@@ -5,12 +5,22 @@ from typing import Any
 
 from shim.wire.format import Ask
 from shim.wire.formats import REGISTRY
-from shim.wire.jsonish import Json, count, obj, string
+from shim.wire.jsonish import Json, count, obj, objs, string
 from shim.wire.model import Reply, Usage
+from shim.wire.terms import Message
 
 # The conversation and its schemas, where a field named `key` is the user's data.
 CONTENT_KEYS = frozenset(key for format in REGISTRY for key in format.content_keys)
 
+# These name what the provider holds of the prompt: a history, a cached document or a template's values.
+_STORED = (
+    "previous_response_id",
+    "conversation",
+    "thread",
+    "cachedContent",
+    "cached_content",
+    "promptVariables",
+)
 _IDENTITY = {
     "id": [format.id_key for format in REGISTRY],
     "model": [format.model_key for format in REGISTRY],
@@ -108,3 +118,21 @@ def _usage_fields(usage: Usage) -> list[tuple[str, Any]]:
 
 def _first(values: Json, keys: list[str]) -> Any:
     return next((values[key] for key in keys if key in values), None)
+
+
+def stored_parts(ask: Ask) -> list[Any]:
+    """What a request refers to, and does not send."""
+    body = ask.format.prompt(ask.body)
+    return [value for value in [*map(body.get, _STORED), obj(body.get("prompt"))] if value]
+
+
+def attachments(message: Message) -> list[Any]:
+    """Its images, sounds and files. Ollama has them beside the text."""
+    blocks = [block for block in objs(message.holder.get(message.key)) if "text" not in block]
+    return [*blocks, *filter(None, [message.holder.get("images")])]
+
+
+def options(ask: Ask) -> Json:
+    """All of a request but what it asks about."""
+    asked = (ask.format.history_key, "prompt", "input")
+    return {key: value for key, value in ask.format.prompt(ask.body).items() if key not in asked}

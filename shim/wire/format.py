@@ -8,41 +8,22 @@ from http import HTTPStatus
 from typing import Any, ClassVar, Literal
 
 from shim.wire.framing import SSE, WHOLE, Event, Framing, Role
-from shim.wire.jsonish import Json, loads, obj, objs, string
+from shim.wire.jsonish import Json, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, Reply
 from shim.wire.reader import Reader
-from shim.wire.terms import TRUE, Message, Summary, Terms
+from shim.wire.terms import TRUE, Message, Summary, Terms, ToolResult
+from shim.wire.traffic import CHAT, Traffic
 from shim.wire.writing import choice_frames
 
 IndexQuirk = Literal["shifted", "shared", "missing"]
 
-_LONG_HISTORY = 16  # messages
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 @dataclass(eq=False)
 class Ask(Terms):
     format: "Format"
-    source: Json | bytes  # the body, parsed or not
-
-    def summarised(self, raw: bytes) -> "Ask":
-        """An equal Ask that holds only a summary of a long history, and parses `raw` if more is wanted.
-
-        Keep it in place of this one while the provider works: memory that is freed at once is still warm
-        for the next call.
-        """
-        if len(self.messages) < _LONG_HISTORY:
-            return self
-        lean = Ask(self.format, raw)
-        vars(lean).update(vars(self), source=raw, summary=self.summary)
-        del lean.messages
-        return lean
-
-    @property
-    def body(self) -> Json:
-        if isinstance(self.source, bytes):
-            self.source = obj(loads(self.source))
-        return self.source
+    body: Json
 
     @property
     def history(self) -> list[Any]:
@@ -59,6 +40,14 @@ class Ask(Terms):
     @cached_property
     def summary(self) -> Summary:
         return Summary.of(self.messages)
+
+    @cached_property
+    def tool_results(self) -> list[ToolResult]:
+        return ToolResult.all_in(self.messages)
+
+    @property
+    def traffic(self) -> Traffic:
+        return self.format.traffic
 
     @property
     def chars(self) -> int:
@@ -95,7 +84,7 @@ class Format(ABC):
     name: ClassVar[str]
     reader: ClassVar[type[Reader]]
     streaming: ClassVar[Framing] = SSE
-    chat: ClassVar[bool] = True  # false for the endpoints beside it, in formats/side
+    traffic: ClassVar[Traffic] = CHAT  # the other kinds are in formats/side
 
     # Requests.
     method: ClassVar[str] = "POST"
@@ -131,11 +120,6 @@ class Format(ABC):
     @property
     def own_endings(self) -> frozenset[str]:
         return self.reader.own_endings
-
-    @property
-    def keep_alive(self) -> bytes:
-        """For released faults. `ask.framing.keep_alive` is right for every request."""
-        return self.streaming.keep_alive
 
     def matches(self, path: str) -> bool:
         return path.endswith(self.suffix)

@@ -47,6 +47,45 @@ class Message(Struct, gc=False):
     name: str = ""
 
 
+class ToolResult(NamedTuple):
+    call: PastCall | None  # None if the request does not hold it, as with a history kept at the provider
+    message: Message
+
+    @classmethod
+    def all_in(cls, messages: list[Message]) -> list["ToolResult"]:
+        results = []
+        unanswered: list[PastCall] = []  # of the model's latest turn
+        latest: dict[str, PastCall] = {}  # for a result that comes late, or twice. Ids may be reused
+        is_after_result = False
+        for message in messages:
+            if message.calls:
+                if is_after_result:
+                    unanswered = []
+                is_after_result = False
+                for call in message.calls:
+                    unanswered.append(call)
+                    latest[call.id or call.name] = call
+            elif message.role == "tool":
+                is_after_result = True
+                own = (
+                    _take_call(message, unanswered) or latest.get(message.call_id) or latest.get(message.name)
+                )
+                results.append(cls(own, message))
+        return results
+
+
+def _take_call(result: Message, unanswered: list[PastCall]) -> PastCall | None:
+    """By id, or else by name, or else in order: Gemini's results may have no id, and Ollama's no name."""
+    for index, call in enumerate(unanswered):
+        if result.call_id and call.id:
+            fits = call.id == result.call_id
+        else:
+            fits = result.name in ("", call.name)
+        if fits:
+            return unanswered.pop(index)
+    return None
+
+
 class Summary(Struct, gc=False):
     """All that the judging of a sound reply needs to know of the history."""
 
@@ -110,11 +149,6 @@ class Terms:
     def prefill(self) -> str:
         """The start of the reply, if the client wrote that itself."""
         return ""
-
-    @property
-    def style(self) -> str:
-        """The framing's name, which released faults read."""
-        return self.framing.name
 
 
 def content_text(content: Any) -> str:

@@ -3,7 +3,7 @@
 import json
 
 from shim.audit.measure import measure
-from shim.cli.check import Check
+from shim.cli.check import CheckPrinter
 from shim.config.settings import Settings
 from shim.records.inputs import exchanges
 from tests.fake import Answer, says
@@ -53,7 +53,7 @@ async def test_a_refused_request_is_recorded_with_its_body(fake, proxy, http, tm
     assert refused["request"]["body"]["messages"][0]["content"] == "Evidence [redacted]"
     assert "Evidence" not in journal.read_text()
     assert audited(recording).without_bodies == 0
-    check = Check(Settings(), as_json=True, everything=False)
+    check = CheckPrinter(Settings(), as_json=True, everything=False)
     check.read(str(recording))
     assert (check.kinds, check.unusable) == ({"ok": 1, "malformed": 1}, 0)
     assert await send(await proxy(replay=recording), "action_required: call") == 200

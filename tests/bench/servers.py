@@ -13,7 +13,7 @@ from aiohttp import web
 
 from shim.wire.framing import SSE
 from shim.wire.framing.eventstream import EVENT_STREAM
-from shim.wire.framing.ndjson import NDJSON
+from shim.wire.framing.json_framings import NDJSON
 from shim.wire.jsonish import dumps
 from tests.bench.load import prose
 from tests.bench.targets import CONVERSE_PATH, OLLAMA_PATH

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shim.chaos.clients import set_up
+from shim.clients.known import set_up
 
 URL = "http://127.0.0.1:9/openai/v1"
 KEYED = {"OPENAI_BASE_URL": URL, "OPENAI_API_KEY": "made-up", "GEMINI_API_KEY": "made-up"}

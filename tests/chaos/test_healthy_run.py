@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shim.chaos import starter
+from shim.chaos import baseline
 from shim.chaos.forecast import Forecast
 from shim.chaos.result import Result, Run
 from shim.faults import library
@@ -75,6 +75,7 @@ def test_a_scenario_is_run_unless_it_is_sure_not_to_fire(phases, from_call, seco
 def test_chat_calls_do_not_use_up_the_phases_of_embeddings():
     rows = {"object": "list", "data": [{"index": n, "embedding": [0.6, 0.8]} for n in range(2)]}
     embedding = call("three", 9)
+    embedding.format = "openai-embeddings"
     embedding.request = Asked("http://h/v1/embeddings", {"model": "m", "input": ["a", "b"]})
     embedding.response = Answered(200, "application/json", json.dumps(rows))
     forecast = Forecast([call("one"), call("two", 5), embedding])
@@ -88,8 +89,8 @@ def test_a_call_that_the_guard_might_retry_leaves_doubt():
 
 def test_the_reply_that_an_error_quotes_is_the_one_it_choked_on():
     calls = [call("one", text="The first reply, which is not a number at all."), call("two")]
-    assert starter.choked_on(calls, "ValueError: 'The first reply, which is not a number'").id == "one"
-    assert starter.choked_on(calls, "KeyError: 'score'").id == "two"
+    assert baseline.choked_on(calls, "ValueError: 'The first reply, which is not a number'").id == "one"
+    assert baseline.choked_on(calls, "KeyError: 'score'").id == "two"
 
 
 def test_a_run_with_no_call_points_at_a_cache():

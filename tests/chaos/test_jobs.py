@@ -1,19 +1,13 @@
 import asyncio
 import os
-import platform
 import sys
 from pathlib import Path
 
 import pytest
 
-from shim.chaos.command import execute
+from shim.chaos.command import Family, execute
 from shim.chaos.plan import Plan
-from shim.chaos.processes import Family
 from tests.fake import says
-
-sees_timers = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="timers are seen on x86-64 Linux"
-)
 
 MIXED = """
 import urllib.error
@@ -88,62 +82,13 @@ time.sleep(1)
 print(ask())
 """
 
-DECLARES = """
-
-def call():
-    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Write."}]}).encode()
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    request = urllib.request.Request(url, body, {"x-stainless-read-timeout": "600"})
-    print(urllib.request.urlopen(request, timeout=600).read())
-"""
-
-
-@pytest.mark.slow
-@sees_timers
-async def test_a_stall_against_a_declared_timeout_is_not_sat_out(chaos, pipeline):
-    ran = await chaos("stalls", "--timeout", "300", *pipeline(DECLARES + "call()"))
-    assert ran.outcomes == ["hung"], ran.err
-    assert "declares a timeout of 600s" in ran.runs[0]["evidence"][0]
-
-
-@sees_timers
-async def test_a_deadline_of_any_kind_is_seen(tmp_path):
-    wait = "select.poll().poll(600_000)"
-    programs = {
-        wait: True,
-        "a, b = socket.socketpair(); a.recv(1)": True,
-        "a, b = socket.socketpair(); a.settimeout(20); a.recv(1)": False,
-        "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 600))": True,
-        "asyncio.run(asyncio.wait_for(asyncio.Event().wait(), 20))": False,
-        f"signal.signal(signal.SIGALRM, print); signal.alarm(20); {wait}": False,
-        f"threading.Timer(20, print).start(); {wait}": False,
-        f"subprocess.Popen(['sleep', '20']); {wait}": False,
-    }
-
-    async def sleeps(number, code):
-        family, stop, ready = Family(f"MARK={number}"), asyncio.Event(), tmp_path / str(number)
-        code = f"import asyncio, select, signal, socket, subprocess, threading; open('{ready}', 'w'); {code}"
-        running = asyncio.create_task(
-            execute([sys.executable, "-S", "-c", code], os.environ, 30, tmp_path, family, stop)
-        )
-        while not ready.exists():
-            await asyncio.sleep(0.05)
-        await asyncio.sleep(0.5)
-        seen = family.sleeps_past(30)
-        stop.set()
-        await running
-        return seen
-
-    seen = await asyncio.gather(*(sleeps(*each) for each in enumerate(programs)))
-    assert dict(zip(programs, seen, strict=True)) == programs
-
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans over")
 async def test_a_run_ends_its_own_daemons_and_no_others(tmp_path):
     def run(name, rest):
         script = f"(setsid sh -c 'echo $$ > {name}; exec sleep 9' &); until [ -s {name} ]; do sleep .02; done"
-        environment = os.environ | {"MARK": name}
-        return execute(["sh", "-c", f"{script}; {rest}"], environment, 20, tmp_path, Family(f"MARK={name}"))
+        environment = os.environ | {"SHIM_RUN_DIR": name}
+        return execute(["sh", "-c", f"{script}; {rest}"], environment, 20, tmp_path, Family(name))
 
     def is_alive(name):
         return Path("/proc", (tmp_path / name).read_text().strip()).exists()

@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shim.chaos import known_file
+from shim.chaos import known
 from shim.chaos.reports import files, terminal
 from shim.chaos.reports.html import html
 from shim.chaos.result import Result, Run
-from shim.cli.chaos_known import Known
+from shim.cli.chaos_options import Known
 from shim.errors import UsageError
 
 FILE = """\
@@ -39,8 +39,7 @@ def file(tmp_path):
 
 def judged(file, *runs, update=False):
     result = Result("cmd", "simulator", run("healthy", "survived"), list(runs))
-    Known({"known": str(file), "update_known": update}, []).apply(result)
-    return result
+    return Known({"known": str(file), "update_known": update}, []).apply(result)
 
 
 def test_only_new_and_changed_failures_fail(file):
@@ -85,9 +84,9 @@ def test_a_laxer_or_idle_run_removes_nothing(file):
 def test_a_file_can_be_filled_and_emptied(file, text):
     file.write_text(text)
     judged(file, run("a", "hung"), update=True)
-    assert [(entry.scenario, entry.outcome) for entry in known_file.read(file)] == [("a", "hung")]
+    assert [(entry.scenario, entry.outcome) for entry in known.read(file)] == [("a", "hung")]
     judged(file, run("a", "survived"), update=True)
-    assert known_file.read(file) == []
+    assert known.read(file) == []
 
 
 def test_an_edit_that_would_spread_leaves_the_file_alone(file):

@@ -16,12 +16,12 @@ import trustme
 from aiohttp import web
 
 from shim.app import Experiment, running
-from shim.cli.chaos_settings import chaos_settings
-from shim.cli.destinations import chaos_environment
+from shim.cli.chaos_options import chaos_settings
+from shim.clients.environment import environment
 from shim.config.hosts import AllowedHosts
 from shim.faults import library
 from shim.mitm_addons.embedded import tunnel
-from shim.mitm_addons.lazy import intercept
+from shim.mitm_addons.lazy import intercept, proxied
 from shim.server.outside import KeptBack, Outside, Reads
 from tests.builders import request
 from tests.fake import ABORT, HANG, Answer
@@ -57,7 +57,8 @@ def chaos(stack, tmp_path, tls):
             started = running(settings, intercept=intercept, private=True, confined=True)
             proxy = await stack.enter_async_context(started)
         proxies.append(proxy)
-        run = SimpleNamespace(proxy=proxy, records=[], env=chaos_environment(proxy, isolated))
+        env = environment(proxy.engine, proxy.routes, proxied, chaos=True, isolated=isolated)
+        run = SimpleNamespace(proxy=proxy, records=[], env=env)
         run.outside = Outside(reads, AllowedHosts(allow), lambda _, port: port in own) if isolated else None
         experiment = Experiment(
             settings=proxy.engine.settings,

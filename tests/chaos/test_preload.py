@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shim.chaos.preload.program import program_of
+from shim.chaos.preload.forks import program_of
 from shim.errors import UsageError
 from tests.chaos.conftest import PRELUDE
 

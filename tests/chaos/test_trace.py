@@ -8,10 +8,9 @@ from random import Random
 
 import pytest
 
+from shim.chaos.changes import Changes, Output, WrittenFile
 from shim.chaos.command import Exit
 from shim.chaos.outcome import Facts, explain, hollow
-from shim.chaos.outputs import Output, Written
-from shim.chaos.result import Run
 from shim.judge import Verdict
 from shim.offline.prose import prose
 from shim.records.record import Answered, Asked, Record, Tokens, Try
@@ -66,15 +65,13 @@ def play(pipeline, faults, output=False, side_calls=()):
 
     text = pipeline(ask)
     if output:
-        outputs = [Output("out.md", True, {Path(): Written(len(text), text, 0)})]
-        return Facts(Exit(0, 0, ""), records, outputs, set(), 10)
-    return Facts(Exit(0, 0, text, text), records, [], set(), 10, side_calls=side_calls)
+        outputs = [Output("out.md", True, {Path(): WrittenFile(len(text), text, 0)})]
+        return Facts(exit=Exit(0, 0, ""), records=records, timeout=10, changes=Changes(outputs))
+    return Facts(exit=Exit(0, 0, text, text), records=records, timeout=10, side_calls=side_calls)
 
 
 def judge(pipeline, faults, **options):
-    run = Run(scenario="s", exit_code=0, duration=0, records=[], output="")
-    explain(run, play(pipeline, faults, **options), play(pipeline, {}, **options))
-    return run
+    return explain(play(pipeline, faults, **options), play(pipeline, {}, **options))
 
 
 def whole(text):

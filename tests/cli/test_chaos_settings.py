@@ -2,7 +2,7 @@
 
 import pytest
 
-from shim.cli.chaos_settings import chaos_settings
+from shim.cli.chaos_options import chaos_settings
 from shim.config.hosts import AllowedHosts
 from shim.errors import UsageError
 from shim.guard.routes import Routes

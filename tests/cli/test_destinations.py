@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from shim.cli.destinations import destinations
+from shim.clients.base_urls import adopt_base_urls
 from shim.config.flags import load_settings
 from shim.guard.routes import Routes
-from shim.server.environment import adopt_base_urls
 from tests.fake import HEALTHY, Answer
 
 KEY = "sk-client-0123456789"

@@ -1,11 +1,13 @@
 """What `shim run` says at the end, its exit status, and what the webhook hears of it."""
 
+import asyncio
 import sys
 
 import pytest
 
 from shim.cli.run_summary import RunCalls, RunSummary
 from shim.config.settings import Settings
+from shim.runs.log import CallLog
 from tests.builders import PROSE
 from tests.cli.test_serve_and_run import PIPELINE
 from tests.fake import HANG, HEALTHY, Answer, fails, says
@@ -17,7 +19,7 @@ EXITS_3 = "the command exited 0 with that work undone, so the exit status is 3"
 def run(fake, proxy):
     async def start(*answers, **settings):
         calls = RunCalls(Settings(**settings))
-        shim = await proxy(await fake(*answers), listeners=[calls.ended], starts=[calls.began], **settings)
+        shim = await proxy(await fake(*answers), calls=[calls], **settings)
         shim.summary = lambda status=0: list(RunSummary(calls, "", status).lines())
         shim.exit_status = calls.exit_status
         return shim
@@ -147,3 +149,24 @@ async def test_a_webhook_that_hangs_does_not_keep_the_run_from_ending(fake, cli)
     hook = await fake(Answer([HANG]))
     status, _, err = await cli("run", "--webhook", hook.url, "--expect-call", "check", "--", "true")
     assert status == 3 and "stopping before the webhook has taken every event" in err
+
+
+@pytest.mark.parametrize("failure_ends_first", [True, False])
+async def test_a_hedged_request_is_recovered_for_a_run_and_for_a_test(fake, proxy, post, failure_ends_first):
+    slow, quick = Answer(lambda ask: [0.2, HEALTHY.steps(ask)]), says(text="")
+    if not failure_ends_first:
+        slow, quick = Answer(lambda ask: [0.2, says(text="").steps(ask)]), HEALTHY
+    upstream = await fake(slow, quick)
+    logs = [RunCalls(Settings()), CallLog(Settings(), lambda record: record.kind != "ok")]
+    shim = await proxy(upstream, calls=logs, attempts=1)
+    first = asyncio.create_task(post(shim))
+    await upstream.called()
+    await asyncio.gather(first, post(shim))
+    assert sorted(record.kind for record in shim.records) == ["empty", "ok"]
+    assert [log.never_recovered for log in logs] == [[], []]
+
+
+async def test_a_fallback_does_not_hide_a_spent_account(run, fake, post):
+    shim = await run(fails(402), fallback=[(await fake()).url])
+    await post(shim)
+    assert any(line.startswith("the fallback ") and " gave error: " in line for line in shim.summary())

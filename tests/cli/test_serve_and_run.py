@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from shim.clients.base_urls import adopt_base_urls, base_urls
 from shim.config.settings import Settings
-from shim.records.ledger import Ledger
-from shim.server.environment import adopt_base_urls, base_urls
+from shim.runs.log import CallLog
 from tests.builders import PROSE, ask, body, frames, request
 from tests.fake import HEALTHY, Answer, fails, says
 
@@ -111,14 +111,12 @@ async def test_what_counts_as_recovered(fake, proxy, post):
         says(text="x", ending="length"),
         says(ending="content_filter"),
     ]
-    shim = await proxy(await fake(*answers, HEALTHY), attempts=1)
+    log = CallLog(Settings())
+    shim = await proxy(await fake(*answers, HEALTHY), attempts=1, calls=[log])
     for prompt in "abcde":
         await post(shim, prompt=prompt)
     await post(shim, "anthropic", prompt="a", model="another")
-    ledger = Ledger()
-    for record in shim.records:
-        ledger.note(record, None, record.failed)
-    assert ledger.never_recovered == shim.records[1:3]
+    assert log.never_recovered == shim.records[1:3]
 
 
 def test_base_urls_keep_what_the_environment_said():

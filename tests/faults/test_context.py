@@ -88,6 +88,12 @@ async def test_a_summary_outgrows_its_source(through, format, answer):
     assert answer == PROSE or json.loads(reply.text)["action_required"]
 
 
+async def test_a_summariser_that_calls_itself_an_extractor_is_inflated(through):
+    turns = user(f"<role>\nContext Extraction Assistant\n</role>\n{text(9000)}")
+    seen, reply, _ = await through("inflate_summary", turns, "openai-chat")
+    assert len(reply.text) > seen.chars
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("where", ["text", "call"])
 async def test_a_padded_field_pushes_the_later_ones_past_a_slice(through, format, where):

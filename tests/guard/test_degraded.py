@@ -128,7 +128,7 @@ async def test_an_error_mid_stream_raises(fake, proxy, format, proper):
 
 @every_format
 async def test_a_stall_with_keep_alives_is_cancelled_and_recovered(fake, proxy, format):
-    upstream = await fake(Answer(lambda ask: [ask.format.keep_alive, 0.05] * 500), HEALTHY)
+    upstream = await fake(Answer(lambda ask: [ask.format.streaming.keep_alive, 0.05] * 500), HEALTHY)
     shim = await proxy(upstream, stall="400ms")
     assert (await sdks.call(shim.url, format, stream=True)).text == PROSE
     await upstream.seen[0].closed.wait()

@@ -11,11 +11,11 @@ import pytest
 from multidict import CIMultiDict
 
 from shim.cli.destinations import destinations, routes_taken
+from shim.clients.base_urls import adopt_base_urls, base_urls, by_detours, detours_for
 from shim.config.flags import load_settings
 from shim.guard.addressing import joined
 from shim.guard.detours import Detours
 from shim.guard.routes import Routes
-from shim.server.environment import adopt_base_urls, base_urls, by_detours, detours_for
 
 PROXY = "http://127.0.0.1:1"
 MINE, OPENAI = "https://mine.invalid/api", "https://api.openai.com/v1"

@@ -11,7 +11,7 @@ from shim import classify
 from shim.faults import library
 from shim.faults.authoring.preview import preview
 from shim.faults.scenario import Scenario
-from shim.guard.attempt.saved import read_saved
+from shim.guard.saved import read_saved
 from shim.judge import judge
 from shim.wire.formats.side import read_side, side_of
 from tests.fake import Answer, fails

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from shim.config.settings import Settings
 from shim.faults.scenario import Scenario
-from shim.guard.expected.expectations import Expectations
+from shim.runs.log import CallLog
 from tests import sdks
 from tests.builders import ARGUMENTS, PROSE, request
 from tests.fake import HEALTHY, Answer, says
@@ -65,14 +66,15 @@ def run(fake, proxy, http):
     """Starts a guarded run. `send` makes one call, and gives how far each unmet expectation has come."""
 
     async def start(*answers, expect=("write_*",), **settings):
-        expectations = Expectations(expect)
+        log = CallLog(Settings(expect_call=expect))
+        expectations = log.expectations
         upstream = await fake(*answers)
-        shim = await proxy(upstream, listeners=[expectations.ended], starts=[expectations.began], **settings)
+        shim = await proxy(upstream, calls=[log], **settings)
 
         async def send(format, turns=(), stream=False, **options):
             path, body = with_history(format, list(turns), stream, **options)
             await (await http.post(shim.url + path, json=body)).read()
-            return [unmet.stage for unmet in expectations.unmet]
+            return [unmet.reached for unmet in expectations.unmet]
 
         shim.send = send
         shim.expectations = expectations

@@ -7,11 +7,11 @@ import pytest
 from multidict import CIMultiDict
 
 from shim.cli.destinations import routes_taken
+from shim.clients.base_urls import adopt_base_urls
 from shim.config.flags import load_settings
 from shim.config.settings import BUILT_IN
 from shim.guard.detours import Detours
 from shim.guard.routes import Routes
-from shim.server.environment import adopt_base_urls
 from shim.text import issuer_of, without_keys
 
 TAIL = "madeUp0123456789madeUp0123456789"

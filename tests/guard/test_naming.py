@@ -106,5 +106,5 @@ async def test_a_recognised_name_can_be_paused_and_an_unknown_one_says_so(upstre
 async def test_a_bug_in_recognition_breaks_no_call(upstream, proxy, post, monkeypatch):
     shim = await proxy(upstream)
     for function in ("said_in", "shape_of"):
-        monkeypatch.setattr(f"shim.judge.recognition.marks.{function}", lambda *_: 1 / 0)
+        monkeypatch.setattr(f"shim.conversation.keys.{function}", lambda *_: 1 / 0)
         assert (await post(shim)).status == 200

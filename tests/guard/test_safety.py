@@ -8,7 +8,7 @@ import pytest
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.routes import Routes
-from shim.telemetry.log import CallLog
+from shim.telemetry.log import CallLines
 from tests.builders import request
 from tests.fake import ABORT, Answer, fails, says
 
@@ -93,7 +93,9 @@ async def test_no_key_is_logged_or_stored(fake, proxy, http, tmp_path, caplog):
     files, log = {"journal": tmp_path / "j.jsonl", "record": tmp_path / "r.jsonl"}, io.StringIO()
     upstream = await fake(Answer([ABORT]), fails(401, f"Incorrect API key: {KEY} \x1b[2J"))
     shim = await proxy(
-        upstream.url.replace("//", "//user:hunter2-hunter2@"), listeners=[CallLog(log, colour=False)], **files
+        upstream.url.replace("//", "//user:hunter2-hunter2@"),
+        listeners=[CallLines(log, colour=False)],
+        **files,
     )
     path, asked = request("anthropic", mcp_servers=[{"authorization_token": "mcp-token-123"}])
     for headers in ({}, CREDENTIALS):

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from shim.chaos import known_file
+from shim.chaos import known
 from shim.config.file import read_config
 from shim.faults import library
 from tests.builders import request
@@ -57,7 +57,7 @@ def write(folder, kind, text):
         if file.name == "shim.yaml":
             read_config(file)
         elif file.name == "known.yaml":
-            assert known_file.read(file)
+            assert known.read(file)
         elif kind == "yaml" and not re.search(r"\.github|alerts|prometheus|compose", named[1]):
             library.load(file)
 

@@ -11,11 +11,12 @@ from yarl import URL
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Outcome
+from shim.clients import services
 from shim.config.flags import OPTIONS
 from shim.config.settings import Settings
 from shim.guard.addressing import joined
 from shim.guard.routes import Routes
-from shim.server import services, unjudged
+from shim.server import unjudged
 from shim.wire.formats import FORMATS
 from tests.manual.pages import PAGES, ROOT, defined, names, rows, section
 from tests.manual.test_examples import PIPELINE

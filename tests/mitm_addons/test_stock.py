@@ -12,7 +12,7 @@ import pytest
 from mitmproxy import io
 from mitmproxy.test import tflow
 
-from shim.mitm_addons.stock import marks
+from shim.mitm_addons.stock import addon
 from tests import sdks
 from tests.bench.targets import free_port
 from tests.builders import ARGUMENTS, PROSE, request
@@ -236,10 +236,10 @@ async def test_options_change_while_it_runs(mitm, fake, tls, http, tmp_path):
 
 def test_a_replayed_flow_loses_its_old_mark():
     flow = tflow.tflow()
-    marks.mark(flow, "empty", "", True)
+    addon.mark(flow, "empty", "", True)
     assert flow.marked
 
-    marks.mark(flow, "ok", "", False)
+    addon.mark(flow, "ok", "", False)
 
     assert (flow.marked, flow.comment) == ("", "shim: ok")
 

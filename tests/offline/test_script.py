@@ -40,3 +40,10 @@ async def test_the_retry_of_a_damaged_call_keeps_its_number():
 def test_a_bad_reply_is_refused(reply, message):
     with pytest.raises(ValidationError, match=message):
         rig.scenario(replies=[reply])
+
+
+async def test_a_reply_for_a_damaged_call_does_not_go_to_the_next_item():
+    replies = [{"when": {"call": 1}, "text": "first"}, {"when": {"call": 2}, "text": "second"}]
+    scenario = rig.scenario(replies=replies, phases=[{"calls": 1, "faults": [{"fault": "empty"}]}])
+    player = Player(scenario, Simulator(scenario.replies))
+    assert await texts(player, "Summarise page 1", "Summarise page 12") == ["", "second"]

@@ -4,13 +4,15 @@ import json
 from math import hypot
 
 import anthropic
+import ollama
 import openai
 import pytest
 from google import genai
 
-from shim.offline import replay_side
-from shim.wire.formats.side.vectors import vector
+from shim.offline.replay import _say_simulated
+from shim.wire.formats.side.embeddings import vector
 from tests.fake import Answer
+from tests.faults import rig
 
 SMALL = "text-embedding-3-small"
 HELLO = [{"role": "user", "content": "Hello there, how are you today?"}]
@@ -103,7 +105,7 @@ async def test_models_counts_and_moderations_are_answered_and_are_no_calls(proxy
 
 
 async def test_a_recording_replays_them_and_says_what_it_lacks(proxy, fake, http, tmp_path, caplog):
-    replay_side._say_simulated.cache_clear()
+    _say_simulated.cache_clear()
     claude = {"anthropic-version": "2023-06-01", "x-api-key": "sk-made-up-0123456789"}
     requests = [
         ("POST", "/v1/embeddings", {"model": SMALL, "input": "one"}, {}),
@@ -130,3 +132,15 @@ async def test_a_recording_replays_them_and_says_what_it_lacks(proxy, fake, http
     other = await send(replay, "POST", "/v1/embeddings", {"model": SMALL, "input": ["two", "three"]}, {})
     assert [len(row["embedding"]) for row in other["data"]] == [2, 2]
     assert f"no answer for a request to /embeddings {SMALL}, so the simulator gave one" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(None, "ok"), ("zero_vector", "malformed"), ("missing_row", "empty")]
+)
+async def test_ollamas_older_endpoint_for_one_prompt(proxy, fault, kind):
+    shim = await proxy("simulator", observe=True)
+    if fault:
+        shim.play(rig.scenario(phases=[{"faults": [{"fault": fault}]}]))
+    answer = await ollama.AsyncClient(shim.url).embeddings(model="nomic-embed-text", prompt="seeds")
+    assert await shim.settle(5)
+    assert (shim.records[0].kind, any(answer.embedding)) == (kind, not fault)

@@ -6,7 +6,6 @@ import pytest
 from msgspec.structs import replace
 
 from shim.judge import Signal, Verdict
-from shim.pages import flight
 from shim.pages.live import CALLS, REASONS, WITH_BODIES, LivePage
 from tests.builders import PROSE
 from tests.fake import HANG, HEALTHY, Answer, fails, says
@@ -152,7 +151,7 @@ async def in_flight(get, engine, *states):
 
 
 async def test_keep_alives_are_not_output_and_a_key_in_flight_is_not_shown(live, get, post, monkeypatch):
-    monkeypatch.setattr(flight, "QUIET_STREAM", 0.1)
+    monkeypatch.setattr("shim.pages.live.QUIET_STREAM", 0.1)
     key = "sk-live-0123456789abcdefghij"
     word = b'data: {"choices": [{"index": 0, "delta": {"content": "First"}}]}\n\n'
     begin = asyncio.Event()
@@ -182,7 +181,7 @@ async def test_a_call_is_in_flight_between_its_attempts_and_not_after_them(live,
 
 
 async def test_a_call_that_ends_with_no_record_is_not_left_in_flight(live, get, post, monkeypatch):
-    monkeypatch.setattr("shim.guard.call.course.record_call", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr("shim.guard.call.record_of", lambda *_: asyncio.sleep(0))
     engine = await live()
     assert (await post(engine)).status == 200 and not engine.records
     await in_flight(get, engine)

@@ -8,7 +8,7 @@ import pytest
 
 import shim
 from shim.records.redaction import Redactor
-from shim.telemetry.log import CallLog
+from shim.telemetry.log import CallLines
 from shim.wire import read_ask
 from tests.builders import request
 from tests.fake import Answer, fails
@@ -85,7 +85,7 @@ async def test_no_journal_log_or_page_repeats_the_prompt(fake, proxy, post, http
         Answer(json.dumps({"error": {"message": SECRET}}).encode()),
     ]
     log, journal = io.StringIO(), tmp_path / "calls.jsonl"
-    logs = [CallLog(log), CallLog(log, as_json=True)]
+    logs = [CallLines(log), CallLines(log, as_json=True)]
     options = {"journal": journal, "attempts": 1, "listeners": logs, "parts": {"live_page": True}}
     engine = await proxy(await fake(*echoes), **options)
     given = [await post(engine, prompt=SECRET) for _ in echoes]

@@ -19,7 +19,7 @@ from shim.mitm_addons.flows import read_flows
 from shim.records import redaction
 from shim.records.inputs import exchanges
 from shim.records.redaction import Redactor
-from shim.telemetry.log import CallLog, JsonFormatter
+from shim.telemetry.log import CallLines, JsonFormatter
 from tests.builders import request
 from tests.fake import HEALTHY, Answer, fails, says
 
@@ -77,7 +77,7 @@ async def test_no_output_holds_a_part_of_a_key(fake, proxy, http, command, tmp_p
     monkeypatch.setenv("SPARE_KEY", spare)
     journal, recording, report = tmp_path / "j.jsonl", tmp_path / "r.jsonl", tmp_path / "r.html"
     named = {"spare": {"url": upstream.url, "key_env": "SPARE_KEY"}}
-    logs = [CallLog(log), CallLog(log, as_json=True)]
+    logs = [CallLines(log), CallLines(log, as_json=True)]
     shim = await proxy(
         upstream, journal=journal, record=recording, attempts=1, upstreams=named, listeners=logs
     )

@@ -14,7 +14,6 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from shim.errors import UsageError
-from shim.server import body as bodies
 from shim.wire import compression
 from tests.builders import PROSE, ask, body, request
 from tests.fake import Answer, says
@@ -118,7 +117,7 @@ async def test_a_request_that_decompresses_too_far_is_refused(fake, proxy, http,
 async def test_oversized_or_deep_requests_are_refused_and_unreadable_ones_relayed(
     fake, proxy, http, monkeypatch
 ):
-    monkeypatch.setattr(bodies, "MAX_BODY", 1 << 20)
+    monkeypatch.setattr("shim.server.asks.MAX_BODY", 1 << 20)
     upstream = await fake(Answer(b"the provider's own complaint", 422))
     url = (await proxy(upstream)).url + PATH
     sent = [b" " * (1 << 20) + b"{}", b"[" * 500_000, b"{not json"]

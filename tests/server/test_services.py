@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
-from shim.cli.destinations import child_environment, destinations
+from shim.cli.destinations import destinations
+from shim.clients.base_urls import adopt_base_urls, base_urls
+from shim.clients.environment import environment
 from shim.config.flags import load_settings
 from shim.config.hosts import ProviderHosts
 from shim.guard.routes import Routes
-from shim.server.environment import adopt_base_urls, base_urls
+from shim.mitm_addons.lazy import proxied
 from tests.fake import Answer
 
 PROXY = "http://127.0.0.1:1"
@@ -100,14 +102,14 @@ async def test_only_an_offline_run_gets_made_up_credentials(proxy, monkeypatch):
     monkeypatch.setenv("AWS_REGION", "eu-west-3")
     offline = await proxy("simulator", parts={"private": True})
     live = await proxy("http://127.0.0.1:1", intercept=True)
-    given = child_environment(offline, offline.app.routes)
+    given = environment(offline, offline.app.routes, proxied)
     assert (given["AWS_ACCESS_KEY_ID"], given["AWS_DEFAULT_REGION"]) == ("shim-offline-key", "eu-west-3")
     assert given["AWS_EC2_METADATA_DISABLED"] == "true" and "AWS_BEARER_TOKEN_BEDROCK" not in given
     google = Credentials.from_file(given["GOOGLE_APPLICATION_CREDENTIALS"])
     assert google.token_url.startswith(offline.url)
     await asyncio.to_thread(google.refresh, Request())
     assert google.token == "shim-offline-key"
-    given = child_environment(live, live.app.routes)
+    given = environment(live, live.app.routes, proxied)
     assert not given.keys() & {"AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS", BOTO}
     for name in ("AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE"):
         assert "mitmproxy" in str(ssl.create_default_context(cafile=given[name]).get_ca_certs())

@@ -62,8 +62,8 @@ async def test_a_budget_that_refuses_only_a_retry_is_told_of(fake, post):
 
 
 async def test_what_was_held_goes_at_the_end_of_the_period(fake, proxy, post, monkeypatch):
-    monkeypatch.setattr("shim.telemetry.throttle.PERIOD", 0.01)
-    monkeypatch.setattr("shim.telemetry.throttle._AT_ONCE", 0)
+    monkeypatch.setattr("shim.telemetry.incidents.PERIOD", 0.01)
+    monkeypatch.setattr("shim.telemetry.incidents._AT_ONCE", 0)
     hook = await fake(TAKEN)
     shim = await proxy(await fake(NO_USAGE), webhook=hook.url, alert_on=["usage-missing"])
     for number, name in enumerate("ab", 1):

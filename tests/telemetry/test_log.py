@@ -10,7 +10,7 @@ import pytest
 from shim.cli.console import call_logs
 from shim.config.settings import Settings
 from shim.telemetry import batch
-from shim.telemetry.log import CallLog, JsonFormatter
+from shim.telemetry.log import CallLines, JsonFormatter
 from tests.builders import PROSE
 from tests.fake import HEALTHY, fails, says
 
@@ -68,7 +68,7 @@ async def test_log_none_is_quiet(fake, proxy, post, capsys, caplog, log, lines):
 async def test_a_line_that_cannot_be_made_does_not_silence_the_log(fake, proxy, post):
     shim, out = await proxy(await fake()), io.StringIO()
     await post(shim)
-    log = CallLog(out)
+    log = CallLines(out)
 
     for record in (None, shim.records[0]):
         log(record)

@@ -13,9 +13,9 @@ from anthropic.types.shared import ErrorType
 from google.rpc import code_pb2
 from openai.types.responses import ResponseError
 
-from shim.guard.attempt.handling import Handling
+from shim.guard.attempt.gate import Handling
 from shim.guard.attempt.machine import Attempt
-from shim.guard.attempt.repeats import cause_of, is_failure
+from shim.guard.retry import cause_of, is_failure
 from shim.judge import Contract
 from shim.wire import content_type
 from tests.builders import ask

@@ -11,7 +11,7 @@ from shim.offline.replay import Replay
 from shim.offline.simulator import Simulator
 from shim.records.exchanges import Exchange
 from shim.wire.framing import Framer
-from shim.wire.framing.ndjson import NDJSON
+from shim.wire.framing.json_framings import NDJSON
 from tests.builders import PROSE
 from tests.fake import ABORT, HEALTHY, Answer
 from tests.faults import rig

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.guard.attempt.gate import Gate
-from shim.guard.attempt.repair import remainder, repair_reply
+from shim.guard.attempt.gate import Gate, remainder, repair_reply
 from shim.judge import judge
 from shim.wire import Ending, read_all, read_ask, read_reply
 from shim.wire.framing import DONE, SSE

@@ -10,20 +10,28 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+import psutil
+import py_landlock
+from py_landlock import AccessFs
 
 from shim.chaos.command import Launch, spawn
-from shim.chaos.fence import landlock
 from shim.chaos.fence.seccomp import Connection, Decide, Filter, Write
-from shim.chaos.fence.servers import OwnServers, anybody_listens, is_this_machine
 from shim.chaos.workspace.tree import remove, way_to
 from shim.config.hosts import AllowedHosts, reaches_loopback
 
+# The first version refuses every rename between folders, and the second lets any file be truncated.
+_FIRST_USABLE = 3
+_TO_A_FILE = AccessFs.WRITE_FILE | AccessFs.TRUNCATE
+_READS = AccessFs.EXECUTE | AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.IOCTL_DEV
+_WRITES = ~_READS
 _PR_SET_NO_NEW_PRIVS = 38
 _DNS = 53
 _SHARED_MEMORY = Path("/dev/shm")
@@ -39,6 +47,84 @@ _NAME_SERVICES = (
     "/run/avahi-daemon/",
     "/var/lib/sss/pipes/nss",
 )
+
+
+@cache
+def is_available() -> bool:
+    try:
+        return py_landlock.get_abi_version() >= _FIRST_USABLE
+    except py_landlock.LandlockError:
+        return False
+
+
+def restrict_thread(writable: Iterable[Path]) -> None:
+    """From now on, this thread and the processes that it starts can write only there."""
+    ruleset = py_landlock.create_ruleset(py_landlock.RulesetAttr(handled_access_fs=_WRITES))
+    try:
+        for path in writable:
+            with suppress(FileNotFoundError):
+                _allow(ruleset, path, _WRITES if path.is_dir() else _TO_A_FILE)
+        for devices in ("/dev", "/proc"):  # such as /dev/null, a terminal, or the name of a thread
+            with suppress(FileNotFoundError):
+                _allow(ruleset, Path(devices), _TO_A_FILE)
+        py_landlock.restrict_self(ruleset, None)
+    finally:
+        os.close(ruleset)
+
+
+def _allow(ruleset: py_landlock.RulesetFd, path: Path, access: AccessFs) -> None:
+    handle = os.open(path, os.O_PATH)
+    try:
+        py_landlock.add_rule(ruleset, py_landlock.PathBeneathAttr(allowed_access=access, parent_fd=handle))
+    finally:
+        os.close(handle)
+
+
+class OwnServers:
+    """Of one run. To look takes milliseconds, so one that was found is remembered."""
+
+    def __init__(self) -> None:
+        self._found: set[Connection] = set()
+
+    def knows(self, connection: Connection) -> bool:
+        return connection in self._found
+
+    def includes(self, host: str, port: int | None) -> bool:
+        connection = Connection(host, port)
+        if self.knows(connection):
+            return True
+        if not is_this_machine(connection):
+            return False
+        for process in psutil.Process().children(recursive=True):  # during a run, its daemons fall to us
+            with suppress(psutil.Error):
+                if _listens(process.net_connections(_kind(connection)), connection):
+                    self._found.add(connection)
+                    return True
+        return False
+
+
+def is_this_machine(connection: Connection) -> bool:
+    host = connection.host
+    if connection.port is None or reaches_loopback(host) or host == socket.gethostname():
+        return True
+    for addresses in psutil.net_if_addrs().values():
+        if any(each.address == host for each in addresses):
+            return True
+    return False
+
+
+def anybody_listens(connection: Connection) -> bool:
+    return _listens(psutil.net_connections(_kind(connection)), connection)
+
+
+def _kind(connection: Connection) -> Any:
+    return "unix" if connection.port is None else "tcp"
+
+
+def _listens(sockets: list[Any], connection: Connection) -> bool:
+    if connection.port is None:
+        return any(each.laddr == connection.host for each in sockets)
+    return any(each.status == psutil.CONN_LISTEN and each.laddr.port == connection.port for each in sockets)
 
 
 @dataclass(frozen=True)
@@ -77,7 +163,7 @@ class Kernel:
 def this_kernel() -> Kernel:
     if sys.platform != "linux":
         return Kernel(False, None)
-    return Kernel(landlock.is_available(), _working_filter())
+    return Kernel(is_available(), _working_filter())
 
 
 def _working_filter() -> Filter | None:
@@ -105,7 +191,7 @@ def _spawn(
         if filter:
             filter.watch_thread(decide)
         if writable:
-            landlock.restrict_thread(writable)
+            restrict_thread(writable)
         return spawn(launch)
 
     with ThreadPoolExecutor(1) as thread:

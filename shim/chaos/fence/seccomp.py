@@ -176,7 +176,7 @@ class Filter:
         fcntl.ioctl(listener, _RECEIVE, question)
         key, pid, _, number, _, _, *arguments = _QUESTION.unpack(question)
         try:
-            error = _Call(pid, self._names[number], arguments).error(decide)
+            error = _SystemCall(pid, self._names[number], arguments).error(decide)
         except OSError as unread:
             # Such as a bad descriptor or pointer, for which the kernel would fail it too.
             error = errno.EBADF if unread.errno == errno.ENOENT else errno.EACCES
@@ -195,7 +195,7 @@ def _number_of(name: str) -> int:
     return -1
 
 
-class _Call(NamedTuple):
+class _SystemCall(NamedTuple):
     """A system call that waits for our answer."""
 
     pid: int

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import click
 
 from shim.chaos.result import Result, Run, last_lines
-from shim.process.terminal import rewrite_line
-from shim.text import counted, printable, wrapped
+from shim.process.stderr import rewrite_line
+from shim.text import counted, printable, table, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
 _UNDER_PREFIX = "      "  # as wide as "shim: "
@@ -107,19 +107,11 @@ def _cell(run: Run) -> str:
     return text
 
 
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(len(click.unstyle(cell)) for cell in column) + 2 for column in zip(*rows, strict=True)][:-1]
-    for row in rows:
-        cells = [_padded(cell, width) for cell, width in zip(row, widths, strict=False)]
-        line = "".join(cells) + _fitted(row[-1], sum(widths))
-        if row is rows[0]:
-            line = click.style(line, bold=True)
-        yield line
-
-
-def _padded(cell: str, width: int) -> str:
-    colour_codes = len(cell) - len(click.unstyle(cell))
-    return cell.ljust(width + colour_codes)
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """The last column is cut to the terminal's width."""
+    *columns, _ = zip(*rows, strict=True)
+    used = sum(max(len(click.unstyle(cell)) for cell in column) + 2 for column in columns)
+    return table([[*row[:-1], _fitted(row[-1], used)] for row in rows])
 
 
 def _fitted(text: str, used: int) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from shim.chaos.trace.text import words
-from shim.records.prompt import ask_of as ask_of
-from shim.records.record import Record
+from shim.records.record import Record, ask_of
 from shim.wire import Reply, read_reply
 
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)("?)', re.DOTALL)

@@ -113,11 +113,11 @@ def _like_requests(
 
 def _same_sort(one: TracedCall, other: TracedCall) -> bool:
     """A vector is no answer to a chat request, nor the reverse."""
-    return one.record.chat == other.record.chat
+    return one.record.traffic is other.record.traffic
 
 
 def _repeats(call: TracedCall, failed: TracedCall) -> bool:
-    return call.number > failed.number and call.prompt.asks_again(failed.prompt)
+    return call.number > failed.number and call.prompt.retries(failed.prompt)
 
 
 def _retried(

@@ -7,9 +7,8 @@ from functools import cached_property
 
 from shim.chaos.trace.damage import answers, reply_of
 from shim.chaos.trace.text import Mark, Text, is_label, leaves, marks_of, values, words
-from shim.judge.conversation.site import site_of
-from shim.records.prompt import Prompt, ask_of
-from shim.records.record import Record
+from shim.conversation.identity import Fingerprint, site_of
+from shim.records.record import Record, ask_of, fingerprint_of
 
 STDOUT = "stdout"
 
@@ -21,8 +20,8 @@ class TracedCall:
     marks: set[Mark] = field(default_factory=set)  # those that no other reply has, nor its own request
 
     @cached_property
-    def prompt(self) -> Prompt:
-        return Prompt.of(self.record, ask_of(self.record))
+    def prompt(self) -> Fingerprint:
+        return fingerprint_of(self.record)
 
     @cached_property
     def site(self) -> str:

@@ -7,6 +7,7 @@ from shim.chaos.trace.arrival import arrived
 from shim.chaos.trace.lineup import Stage, line_up
 from shim.chaos.trace.text import Text, name_pattern
 from shim.chaos.trace.trail import STDOUT, TracedCall, Trail
+from shim.wire.traffic import EMBEDDINGS
 
 _QUOTED = 40  # characters of a prompt
 
@@ -125,7 +126,7 @@ class Work:
         places += [f"the request of call {reader.number}" for reader in self._healthy.readers_of(usual)]
         if places:
             return f"in the healthy run, the reply to call {number} goes to {' and '.join(places[:3])}"
-        if usual.record.embeds:
+        if usual.record.traffic is EMBEDDINGS:
             return f"call {number} asks for embeddings, whose use cannot be followed; --verify can tell"
         unseen = f"call {number} left no trace in the healthy run"
         if not stage.lost:

@@ -11,15 +11,14 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from shim.chaos.workspace.aside import Aside
-from shim.chaos.workspace.backup import Backup
+from shim.chaos.workspace.backup import Backup, DisplacedFiles
 from shim.chaos.workspace.tree import PathState, Snapshot, digest
 
 
 class Restore:
     """One restore, from `now` to `wanted`."""
 
-    def __init__(self, now: Snapshot, wanted: Snapshot, backup: Backup, aside: Aside) -> None:
+    def __init__(self, now: Snapshot, wanted: Snapshot, backup: Backup, aside: DisplacedFiles) -> None:
         self._now = now
         self._wanted = wanted
         self._backup = backup

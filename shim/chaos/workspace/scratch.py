@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shim.chaos.workspace.tree import remove
-from shim.process.lock import locked
+from shim.process.folders import locked
 
 _PREFIX = "shim-chaos-"
 _OURS = "made-by-shim"  # a file that is put in once the folder is locked

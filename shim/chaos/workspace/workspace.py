@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from shim.chaos.workspace.aside import Aside
-from shim.chaos.workspace.backup import Backup, own_folders
+from shim.chaos.workspace.backup import Backup, DisplacedFiles, own_folders
 from shim.chaos.workspace.restore import Restore
 from shim.chaos.workspace.tree import (
     VERSION_CONTROL,
@@ -35,7 +34,7 @@ class Workspace:
         self._spared = {str(path.resolve()) for path in spared}
         self._own_streams = _own_streams()
         self._backup: Backup | None = None
-        self._aside: Aside | None = None
+        self._aside: DisplacedFiles | None = None
         self._unrestored = False
         self._repositories: dict[str, Snapshot] = {}  # version-control folders, which `before` leaves out
         self._rescued: set[str] = set()
@@ -68,7 +67,7 @@ class Workspace:
         self._spared.update(map(str, own_folders()))
         linked = self._follow_links()
         backup = self._backup = Backup(sorted(self._asked | linked))
-        self._aside = Aside(backup.aside)
+        self._aside = DisplacedFiles(backup.aside)
         self.notices += backup.notices
         self.before = backup.store(scan(self.roots, self._leaves_for_later))
         for path in self._repositories:
@@ -172,7 +171,7 @@ class Workspace:
         self._unrestored = False
         return had_changed
 
-    def _restore(self, backup: Backup, aside: Aside) -> bool:
+    def _restore(self, backup: Backup, aside: DisplacedFiles) -> bool:
         aside.next_run()
         now = self._scan_after_run()
         wanted = dict(self.before)

@@ -8,7 +8,7 @@ Invariants:
 - The proxy's own trouble is an error whatever the policy, since that is about what providers do.
 
 `seen`: the client has seen output. The first row that fits applies, and its first possible step is taken:
-  retry    if repeating is safe and might help (repeats.py), and attempts and time remain
+  retry    if repeating is safe and might help (retry.py), and attempts and time remain
   relay    the provider's bytes, unread: unless the provider was never reached
   forward  what is held, as it came: an error status only if it is whole, and the client has no status yet
   repair   what is held, with lossless repairs: if the reply is honest about how it ended

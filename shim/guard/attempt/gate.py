@@ -4,17 +4,114 @@ Whatever is still held can be repaired, and while nothing has been released the 
 An ending waits for the verdict, unless the provider keeps the client waiting for what follows it.
 """
 
+from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from shim.guard.attempt.repair import repair_calls
-from shim.judge.signals.reading import arguments
-from shim.wire import Event, Part, Reader, Role
+from msgspec import Struct
+
+from shim.judge import Contract, Kind, Verdict
+from shim.judge.decide import judge_choice
+from shim.judge.signals.reading import arguments, unfenced
+from shim.wire import Ask, Ending, Event, Part, Reader, Role
 from shim.wire.framing import DONE
-from shim.wire.jsonish import obj
+from shim.wire.jsonish import loads, obj
+from shim.wire.model import Overdue
 
 if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
     from shim.config.settings import Hold
+if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
+    from shim.config.settings import Hold
+
+
+class Handling(Struct, frozen=True):
+    """What the machine needs to know of a policy."""
+
+    hold: "Hold" = "calls"
+    stall: float = inf
+    observe: bool = False
+    forwarded: Sequence[Kind] = ()  # failures that the client is to get whole, so they are not cut short
+    keep_text: bool = False
+    keep_body: bool = False
+    max_bytes: float = inf  # a longer response is relayed unjudged
+    first_token: float | None = None  # in place of `stall`, until there is output
+
+    def silence_passed(self, had_output: bool) -> Overdue:
+        if self.first_token and not had_output:
+            return Overdue("first-token", self.first_token)
+        return Overdue("stall", self.stall)
+
+
+class Deadline(NamedTuple):
+    """The end of the whole call, as one of its attempts sees it."""
+
+    at: float
+    overdue: Overdue  # what is said of the attempt if it runs that long
+
+
+NO_DEADLINE = Deadline(inf, Overdue("deadline", inf))
+
+
+def repair_calls(reader: Reader, parts: list[Part]) -> None:
+    for call in parts:
+        if call.kind != "call" or call.freeform:
+            continue
+        text = call.text.strip()
+        tool = reader.ask.tools.get(call.name)
+        if text.startswith('"') and type(arguments(call).value) is dict:
+            if reader.rewrite(call, loads(text)):
+                reader.reply.quirks["double-encoded-arguments"] = (
+                    f"arguments of {call.name} are encoded twice"
+                )
+        elif not text and tool and tool.strict and not tool.required:
+            reader.rewrite(call, "{}")  # SDKs parse a strict tool's arguments, and fail on none
+
+
+def relabel_cut(ask: Ask, reader: Reader) -> bool:
+    """Make each choice that was cut say so. False if one of them cannot be relabelled any more."""
+    if not reader.others:
+        return reader.relabel(Ending.LENGTH)
+    unsound = [(choice, verdict) for choice, verdict in _choices(ask, reader) if verdict.silent]
+    if any(verdict.kind != "truncated" for _, verdict in unsound):
+        return False
+    return bool(unsound) and all(choice.relabel(Ending.LENGTH) for choice, _ in unsound)
+
+
+def _choices(ask: Ask, reader: Reader) -> list[tuple[Reader, Verdict]]:
+    contract = Contract(expect_json=reader.keep_text)
+    choices = [reader, *reader.others.values()]
+    return [(choice, judge_choice(ask, choice.reply, contract)) for choice in choices]
+
+
+def repair_reply(ask: Ask, reader: Reader, verdict: Verdict) -> None:
+    if not reader.others:
+        _repair_choice(reader, verdict)
+        return
+    for choice, its_verdict in _choices(ask, reader):
+        _repair_choice(choice, its_verdict)
+
+
+def _repair_choice(reader: Reader, verdict: Verdict) -> None:
+    reply = reader.reply
+    repair_calls(reader, reply.parts)
+    if verdict.kind != "ok" or not verdict.signals:
+        return
+    if verdict.has("call-labelled-stop"):
+        reader.relabel(Ending.TOOL_CALLS)
+    if verdict.has("fenced-json") and len(texts := [part for part in reply.of("text") if part.text]) == 1:
+        reader.rewrite(texts[0], unfenced(texts[0].text.strip()))
+
+
+def remainder(reader: Reader, held: list[Event]) -> tuple[bytes, bool]:
+    """The held events as the client should get them, and whether that differs from what came."""
+    if len(held) == 1 and not held[0].framing.streams and not held[0].problem:
+        return held[0].encode(), held[0].edited
+    kept = [event for event in held if not (event.problem == "cut" and event.role is Role.BROKEN)]
+    data = b"".join([event.encode() for event in kept])
+    framing = reader.framer.framing
+    if framing and (closing := framing.closing(kept)):
+        return data + closing, True
+    return data, len(kept) < len(held) or any(event.edited for event in kept)
 
 
 class Gate:

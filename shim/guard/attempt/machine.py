@@ -13,8 +13,7 @@ from math import inf, isfinite
 
 from multidict import CIMultiDict
 
-from shim.guard.attempt.gate import Gate
-from shim.guard.attempt.handling import NO_DEADLINE, Deadline, Handling
+from shim.guard.attempt.gate import NO_DEADLINE, Deadline, Gate, Handling
 from shim.guard.upstream import Broken, OwnTrouble, Unreachable
 from shim.judge import Contract, Kind, Signal, Verdict, judge
 from shim.judge.signals.runaway import Loops

@@ -3,8 +3,7 @@
 from collections import Counter
 
 from shim.judge.finding import Finding
-from shim.judge.signals.explained import follows_a_result
-from shim.judge.signals.reading import Reading
+from shim.judge.signals.reading import Reading, follows_a_result
 from shim.wire import Ending
 
 

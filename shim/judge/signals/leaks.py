@@ -7,8 +7,7 @@ Python or XML may be an answer, so it has to end the reply, and the request must
 import re
 
 from shim.judge.finding import Finding
-from shim.judge.signals.explained import follows_a_result, given, task
-from shim.judge.signals.reading import Reading, unfenced, unquoted
+from shim.judge.signals.reading import Reading, follows_a_result, given, task, unfenced, unquoted
 from shim.wire import Ask
 from shim.wire.jsonish import obj, parse
 
@@ -37,7 +36,7 @@ _JSON_CALL_NAME_LAST = re.compile(rf"(?:\[\s*)?\{{\s*{_ARGUMENTS}.*{_NAME}\s*\}}
 _NAMED_CALL = re.compile(
     r"""(?:print\()?default_api\.([\w.-]+)\(  # Gemini
     | \[\s*([\w.-]+)\(  # Llama 3.2 and 4, LFM2, OLMo
-    | (?:print\()?([\w.-]+)\(\s*(?:\w+\s*=|\{|\))
+    | (?:print\()?([\w.-]+)\(\s*(?:\w+\s*=|[{)"'])
     | (?:>>>)?([\w.-]+)(?::\d+|\[ARGS\])?\s*\{\s*["}]  # GLM; Mistral and Kimi without their tokens
     | \[(?i:tool[ _]call|calling\ tool|calling\ function):?\ ([\w.-]+)  # as clients write past calls
     """,
@@ -109,7 +108,7 @@ def _written_out(ask: Ask, answer: str) -> Finding | None:
         if fenced:
             written = unfenced(written)
         as_json = _json_call(ask, _WRAPPING.sub("", written))
-        tool = as_json or _named_call(ask, written) or _tag_call(ask, written)
+        tool = as_json or _keyed_call(ask, written) or _named_call(ask, written) or _tag_call(ask, written)
         if not tool or not _leads_to_a_call(ask, answer[:start], bare_json=bool(as_json) and not fenced):
             continue
         if _WANTS_NOTATION.search(task(ask)) or _is_taught(ask, tool, written):
@@ -160,6 +159,18 @@ def _json_call(ask: Ask, written: str) -> str | None:
         return tool
     if arguments and any(arguments.keys() <= _parameters(ask, name) for name in ask.tools):
         return found[1][:80]  # an offered tool's arguments, under a name that the model made up
+    return None
+
+
+def _keyed_call(ask: Ask, written: str) -> str | None:
+    """An object whose only key is a tool, and holds that tool's parameters."""
+    value = obj(parse(written).value) if written.startswith("{") else {}
+    if len(value) != 1:
+        return None
+    [(name, arguments)] = value.items()
+    tool = _offered(ask, name)
+    if tool and obj(arguments) and arguments.keys() <= _parameters(ask, tool):
+        return tool
     return None
 
 

@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from shim.judge.finding import Finding
-from shim.judge.signals.explained import given
-from shim.judge.signals.reading import Reading, unquoted
+from shim.judge.signals.reading import Reading, given, unquoted
 from shim.wire import Ask
 from shim.wire.jsonish import obj
 

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from shim.judge.signals.explained import given, task
+from shim.judge.signals.reading import given, task
 from shim.wire import Ask
 
 _REPEATS = 8  # fewer is no loop, however long

@@ -1,9 +1,24 @@
-"""Whether there is any text, and enough of it."""
+"""Whether the text is an answer: there at all, JSON where that was demanded, and no gateway's notice."""
+
+import re
 
 from shim.judge.finding import Finding
-from shim.judge.signals.explained import FEW_TOKENS, explains_silence
-from shim.judge.signals.reading import Reading
+from shim.judge.signals.reading import FEW_TOKENS, Reading, explains_silence, stop_sequence_cut
 from shim.wire import Ending
+from shim.wire.jsonish import parse
+
+_LONGEST = 600  # characters
+_LABEL = re.compile(r"\W{0,4}(?:(?:api|proxy|upstream|gateway|provider|server) )?error\b ?[\]:\"*(\d]", re.I)
+_TROUBLE = re.compile(
+    r"rate.?limit|too many requests|quota|overloaded|at capacity|high demand|(?:server|service) is busy"
+    r"|(?:add|enough|insufficient|out of|no) (?:credit|funds|balance)|(?:credit|your|account) balance"
+    r"|(?:usage|spending|daily|monthly) limit|(?:invalid|incorrect|expired) api.?key|api.?key is"
+    r"|unauthori[sz]ed|authentication (?:failed|error)|(?:service|temporarily|currently) unavailable"
+    r"|internal (?:server )?error|bad gateway|timed out|time-?out|upstream|try again later"
+    r"|an error occurred|something went wrong|context length|error\W+(?:code\W+)?[45]\d\d\b"
+    r"|余额不足|额度|服务器?繁忙|请稍后[再重]试",
+    re.IGNORECASE,
+)
 
 
 def no_output(reading: Reading) -> Finding | None:
@@ -46,3 +61,67 @@ def under_floor(reading: Reading) -> Finding | None:
     if not 0 < size < floor or reading.calls or not reading.final or reading.answers_otherwise:
         return None
     return Finding("the text has {size:characters}, under the floor of {floor:,}", size=size, floor=floor)
+
+
+def cut_json(reading: Reading) -> Finding | None:
+    """Demanded JSON stops midway."""
+    if not reading.owes_json or reading.reply.flaws or reading.json.state != "cut":
+        return None
+    if stop_sequence_cut(reading.ask, reading.reply, reading.answer):
+        return None
+    return Finding(
+        "the demanded JSON stops {place} after {size:characters}",
+        place=reading.json.problem,
+        size=len(reading.answer),
+    )
+
+
+def broken_json(reading: Reading) -> Finding | None:
+    """Demanded JSON is invalid."""
+    if not reading.owes_json or reading.json.state != "broken" or reading.answers_otherwise:
+        return None
+    return Finding(
+        "JSON was demanded, and the answer that starts {start!r} is not JSON", start=reading.answer[:40]
+    )
+
+
+def unfinished_json(reading: Reading) -> Finding | None:
+    """JSON that was not demanded stops midway."""
+    if (
+        reading.owes_json
+        or not reading.answer.startswith(('{"', "{\n", "[{", "[\n"))
+        or reading.json.state != "cut"
+    ):
+        return None
+    return Finding("the text looks like JSON and stops {place}", place=reading.json.problem)
+
+
+def fenced_json(reading: Reading) -> Finding | None:
+    """Demanded JSON is in a code fence."""
+    if not reading.answer.startswith("```") or not reading.owes_json:
+        return None
+    if reading.json.state != "whole" or parse(reading.answer).state == "whole":
+        return None
+    return Finding("the demanded JSON is inside a code fence")
+
+
+def error_as_text(reading: Reading) -> Finding | None:
+    """A short text reads as a provider's error.
+
+    Words alone prove nothing: a model may be explaining an error. No model works for no tokens.
+    """
+    answer = reading.answer
+    if len(answer) > _LONGEST or reading.calls:
+        return None
+    ask = reading.ask
+    usage = reading.reply.usage
+    counted_zero = usage is not None and usage.output == 0
+    uncounted = counted_zero or (usage is None and ask.wants_usage)
+    if not (uncounted or _LABEL.match(answer)) or not (trouble := _TROUBLE.search(answer)):
+        return None
+    if ask.last:
+        asked = ask.last.text.lower()
+        is_the_topic = trouble[0].lower() in asked or (not counted_zero and "error" in asked)
+        if is_the_topic:
+            return None
+    return Finding("the text reads as a provider's error, in {size:characters}", size=len(answer))

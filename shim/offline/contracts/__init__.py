@@ -1,12 +1,11 @@
 """Contracts that live only in a prompt. Each kind is a file whose `read` gives an `Answer`, or None."""
 
-from shim.offline.contracts import code, edits, json_value, react, scalar, sections
-from shim.offline.contracts.answer import Answer
-from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts import code, json_value, react, scalar, sections
+from shim.offline.contracts.prompt import Answer, PromptText
 from shim.wire import Ask
 
 # A kind comes before those that its own instructions mention: a ReAct prompt speaks of JSON and of "one of".
-_KINDS = (react.read, edits.read, sections.read, code.read, json_value.read, scalar.read)
+_KINDS = (react.read, code.read_edit, sections.read, code.read, json_value.read, scalar.read)
 
 
 def contract(ask: Ask) -> Answer | None:

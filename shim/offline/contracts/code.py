@@ -1,15 +1,21 @@
-"""A block of code. For an agent that runs it, one step of work, and then the step that ends its task."""
+"""Code, as a block or as an edit to a file. An agent that runs it gets one step of work, and then its end."""
 
 import re
 
 from shim.offline import harmless
-from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.prompt import Answer, PromptText, Writer
+from shim.offline.prose import coined
 from shim.wire import Ask
 
 _BLOCK = r"\bcode[ -]?(?:block|fence)|\bfenced\b|\btriple backticks|```\w*(?=[^\w\n])|<code>|```\w+(?=\n)"
 _FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
 _CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
+# How each style is ordered, and how it is written.
+_STYLES = {
+    r"SEARCH/REPLACE|<<<<<<< SEARCH": "{path}\n```\n<<<<<<< SEARCH\n=======\n{line}\n>>>>>>> REPLACE\n```",
+    r"unified diffs?": "```diff\n--- /dev/null\n+++ {path}\n@@ -0,0 +1 @@\n+{line}\n```",
+    r"file listing|entire content of the (?:updated )?file": "{path}\n```\n{line}\n```",
+}
 
 
 def read(prompt: PromptText) -> Answer | None:
@@ -57,3 +63,16 @@ def _label(order: str) -> str:
     if found and harmless.language(found[1]):
         return found[1]
     return ""
+
+
+def read_edit(prompt: PromptText) -> Answer | None:
+    style = next((style for order, style in _STYLES.items() if prompt.order(order)), None)
+    if not style or not re.search(r"(?i)\b(edit|change)", prompt.text):
+        return None
+
+    def answer(writer: Writer) -> str:
+        path = f"{coined(writer.random)}.py"
+        edit = style.format(path=path, line=harmless.printing("python", writer.random))
+        return f"{writer.sentence()}\n\n{edit}\n"
+
+    return answer

@@ -1,13 +1,57 @@
-"""A reply that is JSON, whichever way its shape is given."""
+"""A reply that is JSON, whether its shape is given by a schema, by an example or by the names of its keys."""
 
+import json
 import re
+from collections import deque
+from collections.abc import Iterator
 
-from shim.offline.contracts import json_example, json_keys, json_schema
-from shim.offline.contracts.answer import Answer
-from shim.offline.contracts.fields import field
-from shim.offline.contracts.prompt import PromptText, first_sentence
+from shim.offline.contracts import scalar
+from shim.offline.contracts.prompt import Answer, PromptText, first_sentence
 from shim.wire import Json
+from shim.wire.jsonish import obj
 
+_STARTS = 200  # places that are tried as the start of an object
+_TYPES = {
+    "array": r"list|array|\w+\[\]",
+    "boolean": r"bool|boolean|true|false",
+    "integer": r"int|integer|-?\d+(?!\.\d)",
+    "number": r"float|number|decimal|double|-?\d+\.\d+",
+    "object": r"dict|object|mapping",
+    "string": r"str|string|text",
+}
+_NAMES = {
+    "boolean": r"^(is|has|should|can|needs)_|^(ok|valid|passed|safe|approved|relevant|correct|urgent)$",
+    "integer": r"(^|_)(age|count|year|quantity|rating|rank|index|number)$",
+    "number": r"(^|_)(score|confidence|probability|price|amount|total)$",
+    "array": r"(^|_)(tags|keywords|items|steps|topics|points|entities|questions|queries|names|facts)$",
+}
+_MANY = re.compile(r"(?i)\s*(?:an? )?(?:list|array)\b(?: of |\[)?")
+_START = re.compile(r"""(?:\[\s*)?\{\s*(?:"[^"\n]+"|'[^'\n]+'|\w+)\??\s*:|\[\s*"[^"\n]*"\s*[,\]]""")
+_TOKEN = re.compile(
+    r"""(?://|\#)[^\n]*|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|<[^>\n]*>|[{}\[\]:,]|[^\s{}\[\]:,"'][^\n{}\[\]:,"'/]*"""
+)
+_DEEPEST = 12
+_KEYS = re.compile(r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?: named| called| are)?\s*:?")
+_BULLET = re.compile(r"""\s*(?:[-*•]|\d+[.)])\s*["'`*]*(\w[\w-]*)["'`*]*\s*[:(-]?(.*)""")
+_QUOTED = re.compile(r"""["'`](\w[\w -]*)["'`]""")
+_NAMED = re.compile(r"""\s*(?:an? |the )?(?:["'`](\w[\w -]*)["'`]|(\w[\w-]*))(.*)""", re.DOTALL)
+_ITEM = re.compile(r"(?:\([^)]*\)|\[[^\]]*\]|[^,;])+")
+_FILLER = {
+    "no",
+    "nothing",
+    "where",
+    "which",
+    "each",
+    "with",
+    "without",
+    "or",
+    "do",
+    "in",
+    "for",
+    "from",
+    "only",
+}
+_NEAR = 200  # characters from the word JSON to the word keys
 ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
 # "This JSON" is the material, unless it is called a format.
 _JSON = (
@@ -18,6 +62,184 @@ _SHAPE = r"\b(?:format|schema|structure|shape|like this|exactly|with|only|return
 _EXAMPLE = re.compile(r"(?i)\b(?:example|e\.g\.|format|like|shape|structure|form|schema|template|output)\b")
 _LIST = re.compile(r"(?i)json (?:array|list)(?: of (\w+))?")
 _FENCED = r"```json|\bcode ?(?:block|snippet|fence)"
+
+
+def pasted_schema(text: str) -> Json | None:
+    """The last one, since frameworks put the real schema after any example."""
+    schemas = [value for value in objects(text) if _is_schema(value)]
+    if schemas:
+        return schemas[-1]
+    return None
+
+
+def objects(text: str) -> Iterator[Json]:
+    at = 0
+    decoder = json.JSONDecoder()
+    for _ in range(_STARTS):
+        if (at := text.find("{", at)) < 0:
+            return
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError):
+            at += 1
+        else:
+            yield value
+
+
+def _is_schema(value: Json) -> bool:
+    is_list = value.get("type") == "array" and "items" in value
+    return is_list or bool(obj(value.get("properties"))) or "$ref" in value
+
+
+def field(name: str, hint: str, text: str = "") -> Json:
+    """`hint` stands where the value will. `text` is the prompt, which may describe the field elsewhere."""
+    hints = [hint.strip(" \n<>{}()"), *_descriptions(name, text)]
+    for described in (
+        pasted_schema,
+        _hinted_array,
+        _typed,
+        scalar.described_number,
+        scalar.described_yes_or_no,
+    ):
+        for words in hints:
+            if schema := described(words):
+                return schema
+    for words in hints:
+        if schema := scalar.described_choice(words):
+            return schema
+    for kind, pattern in _NAMES.items():
+        if re.search(pattern, name.lower()):
+            return {"type": kind}
+    return {"type": "string"}
+
+
+def _descriptions(name: str, text: str) -> list[str]:
+    """As in `name` (int), "- name: one of a, b", "name must be ..." and "{name}  # note"."""
+    if not name:
+        return []
+    after = r"""(?:[`"'*]* ?\(|\}[ \t]+#|[`"'*]* (?:must be|should be|is) |[`*]*: )"""
+    found = re.findall(rf"(?<!\w){re.escape(name)}{after}([^\n]*)", text)
+    return [words if '{"' in words else re.split(r"\)[,:.]|\)$|\) and |\. ", words)[0] for words in found[:8]]
+
+
+def _hinted_array(hint: str) -> Json | None:
+    if found := _MANY.match(hint):
+        return {"type": "array", "items": field("", re.sub(r"^(\w+)s\b", r"\1", hint[found.end() :][:200]))}
+    return None
+
+
+def _typed(hint: str) -> Json | None:
+    for kind, pattern in _TYPES.items():
+        if re.match(rf"(?i)(?:an? |Optional\[)?(?:{pattern})\s*(?:$|[,;:|(\]]|or\b|between|from|\d)", hint):
+            if kind == "integer":
+                return scalar.described_number(f"int {hint}") or {"type": kind}
+            if kind == "number":
+                return scalar.described_number(f"float {hint}") or {"type": kind}
+            if kind == "string" and "one of" in hint:
+                return None
+            return {"type": kind}
+    return None
+
+
+def _from_example(text: str, prompt: str) -> Json | None:
+    """The shape of the first example in `text`. `prompt` may say more about its fields."""
+    if not (start := _START.search(text)):
+        return None
+    tokens = [token.strip() for token in _TOKEN.findall(text, start.start())]
+    return _value(deque(token for token in tokens if not token.startswith(("//", "#"))), "", prompt, 0)
+
+
+def _value(tokens: deque[str], name: str, prompt: str, depth: int) -> Json:
+    if tokens and tokens[0] in ("{", "[") and depth < _DEEPEST:
+        if tokens.popleft() == "{":
+            return _object(tokens, prompt, depth + 1)
+        return _example_array(tokens, prompt, depth + 1)
+    words = _until(tokens, ",", "}", "]")
+    if words[-1:] == ["["] and tokens:  # as in string[]
+        tokens.popleft()
+        return {"type": "array", "items": field("", words[0])}
+    hint = " ".join(words)
+    if len(words) == 1 and hint[0] in "\"'":
+        return _quoted(name, hint[1:-1], prompt)
+    return field(name, hint, prompt)
+
+
+def _quoted(name: str, hint: str, prompt: str) -> Json:
+    """A sample such as "2031-03-04" or "90210" stays a string; a description may name another type."""
+    if re.fullmatch(r"\d{4}-\d\d-\d\d|YYYY-MM-DD", hint):
+        return {"type": "string", "format": "date"}
+    if hint.isdecimal():
+        return {"type": "string", "pattern": rf"^\d{{{len(hint)}}}$"}
+    return field(name, hint, prompt)
+
+
+def _object(tokens: deque[str], prompt: str, depth: int) -> Json:
+    properties = {}
+    while tokens:
+        name = "".join(_until(tokens, ":", ",", "}")[-1:]).strip("\"'?")
+        if tokens and tokens[0] == ":":
+            tokens.popleft()
+            properties[name] = _value(tokens, name, prompt, depth)
+        if tokens and tokens.popleft() == "}":
+            break
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+def _example_array(tokens: deque[str], prompt: str, depth: int) -> Json:
+    items = []
+    while tokens:
+        items.append(_value(tokens, "", prompt, depth))
+        if tokens and tokens.popleft() == "]":
+            break
+    return {"type": "array", "items": next(iter(items), {})}
+
+
+def _until(tokens: deque[str], *ends: str) -> list[str]:
+    taken = []
+    while tokens and tokens[0] not in ends:
+        taken.append(tokens.popleft())
+    return taken
+
+
+def _from_keys(order: str, prompt: str) -> Json | None:
+    if keys := _KEYS.search(order, 0, _NEAR):
+        before = dict.fromkeys(_QUOTED.findall(order[: keys.start()]), "")  # a "name" key and an "age" key
+        after = order[keys.end() :]
+        if before:
+            hints = before | dict.fromkeys(re.findall(_QUOTED.pattern + " (?:key|field)", after[:_NEAR]), "")
+        else:
+            hints = _bullets(after) or _listed(after)
+    elif keys := re.match(r"(?i)json(?: object)? (?:with|containing):?", order):
+        hints = _bullets(order[keys.end() :]) or _listed(order[keys.end() :])
+    else:
+        return None
+    if not hints:
+        return None
+    properties = {name: field(name, hint, prompt) for name, hint in hints.items()}
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+def _bullets(text: str) -> dict[str, str]:
+    hints = {}
+    for line in text.strip().splitlines():
+        if not (bullet := _BULLET.match(line)):
+            break
+        hints[bullet[1]] = bullet[2].replace("):", ",")
+    return hints
+
+
+def _listed(text: str) -> dict[str, str]:
+    hints = {}
+    listed = re.sub(r"\b(?:and|then)\b(?![^(]*\))", ",", first_sentence(text.lstrip(" \n[{(")).split("\n")[0])
+    for item in _ITEM.findall(listed):
+        if not (named := _NAMED.match(item)):
+            continue
+        if named[2] in _FILLER:
+            break
+        hints[named[1] or named[2]] = named[3].strip(" .:")
+        if named[3].startswith((" for ", " from this", " from the")):  # the material follows
+            break
+    return hints
 
 
 def native(schema: Json, is_json: bool) -> Answer:
@@ -41,7 +263,7 @@ def demanded(prompt: PromptText) -> Json | None:
         orders += [prompt.text[found.start() :] for found in re.finditer("(?i)json", prompt.text)][:8]
     if not orders and not prompt.order(r"\bschema\b"):
         return None
-    if schema := json_schema.described(prompt.text):
+    if schema := pasted_schema(prompt.text):
         return schema
     for order in orders:
         if schema := _shape(order, prompt):
@@ -55,9 +277,9 @@ def _shape(order: str, prompt: PromptText) -> Json | None:
     lead = re.split(r"[{\[]", order, maxsplit=1)[0]
     introduces_example = lead.strip() == first_sentence(lead).strip() or _EXAMPLE.search(lead[-80:])
     schema = None
-    if introduces_example and not json_keys.described(lead, ""):
-        schema = json_example.described(order, prompt.text)
-    schema = schema or json_keys.described(order, prompt.text)
+    if introduces_example and not _from_keys(lead, ""):
+        schema = _from_example(order, prompt.text)
+    schema = schema or _from_keys(order, prompt.text)
     listed = _LIST.match(order)
     if not listed or prompt.ask.wants_json or (schema and schema["type"] == "array"):
         return schema

@@ -1,10 +1,15 @@
-"""The text that can hold a contract, and the difference between an order and a mention."""
+"""The text that can hold a contract, the difference between an order and a mention, and what answers one."""
 
+import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
 
-from shim.wire import Ask
+from shim.offline.prose import prose
+from shim.offline.samples import Sampler
+from shim.wire import Ask, Json
 
 _ENDS = 20_000  # characters read at each end of a message; its middle is material, not orders
 _MANUAL = 6_000  # an agent's instructions past this size are advice for many cases, not one contract
@@ -29,6 +34,7 @@ _TOPIC = re.compile(
 )
 _MANNER = re.compile(r"(?i)\b(as|in|inside|within|with|using|on)( (an?|valid|strict|only|just|single))*\W*$")
 _NUDGE = re.compile(r"(?i)\b(again|retry|invalid|valid|error|fail\w*|format|parse\w*|cut|empty|incomplete)\b")
+_FIELD = 600  # characters in a free-text field
 
 
 @dataclass(frozen=True)
@@ -89,3 +95,38 @@ def _ends(text: str) -> str:
     if len(text) <= 2 * _ENDS:
         return text
     return f"{text[:_ENDS]}\n\n{text[-_ENDS:]}"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """`room` is how many characters the token limit leaves."""
+
+    random: Random
+    room: int
+
+    def share(self, parts: int) -> "Writer":
+        return replace(self, room=self.room // parts)
+
+    def prose(self, length: int = _FIELD) -> str:
+        return prose(self.random, min(length, self.room))
+
+    def sentence(self) -> str:
+        return self.prose(1)
+
+    def json(self, schema: Json, tool: str = "") -> str:
+        for length in (_FIELD, 1, 0):
+            text = json.dumps(Sampler(schema, self.random, length, tool).value(), ensure_ascii=False)
+            if len(text) <= self.room:
+                break
+        return text
+
+    def plain(self, schema: Json, tool: str = "") -> str:
+        """As `json`, but a string has no quotes."""
+        text = self.json(schema, tool)
+        value: Any = json.loads(text)
+        if isinstance(value, str):
+            return value
+        return text
+
+
+Answer = Callable[[Writer], str]

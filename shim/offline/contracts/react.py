@@ -4,9 +4,8 @@ import json
 import re
 
 from shim.offline.choosing import likeliest
-from shim.offline.contracts import json_schema, json_value
-from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts import json_value
+from shim.offline.contracts.prompt import Answer, PromptText, Writer
 from shim.wire import Json
 
 # A scratchpad can be pasted into the prompt's own text. These words tell it from the prompt's examples.
@@ -64,7 +63,7 @@ def _arguments(text: str, tool: str) -> Json:
             written = shown[1]
             if "'" in written[:3]:  # a Python dict of the properties
                 written = written.replace("'", '"').replace("None", "null")
-            value = next(json_schema.objects(written), {})
+            value = next(json_value.objects(written), {})
             return {"type": "object", "properties": value.get("properties", value), **_rest(value)}
     if re.search(r"Action Input:.*JSON", text):
         return {"type": "object", "properties": {"input": {}}}

@@ -4,9 +4,8 @@ import re
 from typing import NamedTuple
 
 from shim.offline.contracts import json_value, scalar
-from shim.offline.contracts.answer import Answer, Writer
-from shim.offline.contracts.fields import field
-from shim.offline.contracts.prompt import PromptText, first_sentence
+from shim.offline.contracts.json_value import field
+from shim.offline.contracts.prompt import Answer, PromptText, Writer, first_sentence
 from shim.wire import Json
 
 _TAG = r"<([A-Za-z][\w-]*)>"

@@ -5,8 +5,7 @@ from urllib.parse import unquote
 
 from shim.wire.format import Format
 from shim.wire.formats.anthropic import Anthropic
-from shim.wire.formats.anthropic.bedrock import BedrockAnthropic
-from shim.wire.formats.anthropic.vertex import VertexAnthropic
+from shim.wire.formats.anthropic_clouds import BedrockAnthropic, VertexAnthropic
 from shim.wire.formats.bedrock_converse import BedrockConverse
 from shim.wire.formats.code_assist import CodeAssist
 from shim.wire.formats.gemini import Gemini

@@ -3,8 +3,7 @@
 from typing import Any
 
 from shim.wire.format import Ask
-from shim.wire.formats.gemini import Gemini
-from shim.wire.formats.gemini.reader import GeminiReader
+from shim.wire.formats.gemini import Gemini, GeminiReader
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json, obj, string
 

@@ -42,11 +42,6 @@ class Event:
         self.sent = False
 
     @property
-    def style(self) -> str:
-        """The framing's name, which released faults read."""
-        return self.framing.name
-
-    @property
     def is_keep_alive(self) -> bool:
         """A client may see any number of these, and still get another attempt's stream from its start."""
         return self.role is Role.IDLE and (self.data is None or self.name == "ping")

@@ -2,10 +2,9 @@
 
 import re
 
-from shim.wire.framing.array import ARRAY
 from shim.wire.framing.base import BOM, Event, Framing, Splitter
+from shim.wire.framing.json_framings import ARRAY, WHOLE
 from shim.wire.framing.sse import SSE
-from shim.wire.framing.whole import WHOLE
 
 _NOT_BLANK = re.compile(rb"[^ \t\r\n]")
 _HEAD = 16

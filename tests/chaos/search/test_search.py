@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from shim.chaos.search.kinds import KINDS
-from shim.chaos.search.plot import HealthyCall, PlayedCall, Seen
+from shim.chaos.search.plans import KINDS, HealthyCall, PlayedCall, PlayedRun
 from shim.chaos.search.search import Search
 
 EMBEDDINGS = ("missing-row", "zero-vector")
@@ -40,8 +39,8 @@ class Pipeline:
                     outcome = "silent-failure"
                     break
             else:
-                return Seen("failed-loudly", False, tuple(calls))
-        return Seen(outcome, outcome != "survived", tuple(calls))
+                return PlayedRun("failed-loudly", False, tuple(calls))
+        return PlayedRun(outcome, outcome != "survived", tuple(calls))
 
     async def play(self, scripts):
         return [self.run(script) for script in scripts]
@@ -56,8 +55,8 @@ def planted(*bugs):
     return lambda stage, chain, _: (stage, chain[-2:]) in bugs
 
 
-def plots(search):
-    return {finding.seen.plot for finding in search.findings}
+def plans(search):
+    return {finding.seen.plan for finding in search.findings}
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
@@ -73,7 +72,7 @@ async def test_each_planted_pair_is_found_and_shrunk_to_its_two_faults(seed):
 
     search = await pipeline.search(seed=seed)
 
-    assert plots(search) == {(bug,) for bug in bugs}
+    assert plans(search) == {(bug,) for bug in bugs}
     assert all(finding.confirmed for finding in search.findings)
     assert len(pipeline.played) == 200
     assert search.agenda.coverage.singles == search.agenda.coverage.all_singles == 78
@@ -88,7 +87,7 @@ async def test_a_fault_that_arms_a_later_stage_is_found():
 
     search = await Pipeline(accepts).search()
 
-    assert plots(search) == {((1, ("429",)), (3, ("empty",)))}
+    assert plans(search) == {((1, ("429",)), (3, ("empty",)))}
 
 
 async def test_a_fallback_behind_the_retries_is_reached():
@@ -97,7 +96,7 @@ async def test_a_fallback_behind_the_retries_is_reached():
 
     search = await Pipeline(accepts, ("big", "big", "big", "small")).search(70)
 
-    assert ((2, ("500", "500", "500", "truncated")),) in plots(search)
+    assert ((2, ("500", "500", "500", "truncated")),) in plans(search)
     assert len(search.findings) == 1
 
 
@@ -107,7 +106,7 @@ async def test_a_pipeline_with_one_retry_is_searched_too():
 
     search = await Pipeline(planted(*bugs), ("big", "small")).search(100)
 
-    assert plots(search) == {(bug,) for bug in bugs}
+    assert plans(search) == {(bug,) for bug in bugs}
 
 
 async def test_one_bug_in_shared_code_is_one_finding_in_its_plainest_form():

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from shim.chaos.workspace import aside
 from shim.chaos.workspace.workspace import Workspace
 
 
@@ -126,7 +125,7 @@ def test_each_version_that_a_restore_undoes_is_set_aside_once(state):
 
 
 def test_large_ordinary_output_does_not_pile_up(state, monkeypatch):
-    monkeypatch.setattr(aside, "ONE_CHAOS_BYTES", 1)
+    monkeypatch.setattr("shim.chaos.workspace.backup.ONE_CHAOS_BYTES", 1)
     with Workspace([Path()]) as watched:
         for run in range(5):
             write("video", text=f"video {run}")
@@ -139,7 +138,7 @@ def test_large_ordinary_output_does_not_pile_up(state, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "left"), [(1 << 30, ["2", "3"]), (1, ["3"])])
 def test_what_was_set_aside_expires(state, monkeypatch, limit, left):
-    monkeypatch.setattr(aside, "STORE_BYTES", limit)
+    monkeypatch.setattr("shim.chaos.workspace.backup.STORE_BYTES", limit)
     for name, days in {"1": 7.1, "2": 6.9, "3": 0.9}.items():
         write(f"{state}/set-aside/{name}/file", text=name)
         os.utime(state / "set-aside" / name, (0, time.time() - days * 86400))

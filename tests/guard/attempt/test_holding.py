@@ -7,7 +7,7 @@ import os
 import aiohttp
 import pytest
 
-from shim.guard.call import driver
+from shim.guard import driver
 from shim.wire import Part, Reply
 from shim.wire.framing import base as framing
 from tests import sdks
@@ -72,7 +72,9 @@ async def test_a_waiting_client_gets_keep_alives_and_can_still_be_recovered(fake
     response = await start(shim, format)
     data = await response.read()
     assert (
-        response.status == 200 and data.startswith(ask(format).format.keep_alive) and b"shim_stalled" in data
+        response.status == 200
+        and data.startswith(ask(format).format.streaming.keep_alive)
+        and b"shim_stalled" in data
     )
 
 
@@ -130,7 +132,7 @@ async def test_observing_changes_nothing(fake, proxy, post, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    "where", ["shim.guard.attempt.machine.judge", "shim.wire.formats.openai_chat.reader.ChatReader._finish"]
+    "where", ["shim.guard.attempt.machine.judge", "shim.wire.formats.openai_chat.ChatReader._finish"]
 )
 async def test_a_bug_in_judging_does_not_break_traffic(fake, proxy, post, monkeypatch, caplog, stream, where):
     monkeypatch.setattr(where, lambda *_: 1 / 0)

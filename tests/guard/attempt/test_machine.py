@@ -9,10 +9,10 @@ from multidict import CIMultiDict
 
 from shim.config.settings import Policy
 from shim.guard.attempt.actions import look_up, steps_for
-from shim.guard.attempt.handling import Handling
+from shim.guard.attempt.gate import Handling
 from shim.guard.attempt.machine import Attempt
-from shim.guard.attempt.saved import read_saved
 from shim.guard.delivery import deliver
+from shim.guard.saved import read_saved
 from shim.guard.upstream import Broken, OwnTrouble, Unreachable
 from shim.judge import KINDS, Contract
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, frames

@@ -221,8 +221,8 @@ async def test_check_follows_a_file_that_is_not_a_journal(fake, proxy, send, tmp
 
 
 async def test_a_bug_in_a_signal_does_not_break_the_call(fake, proxy, send, monkeypatch, caplog):
-    monkeypatch.setattr("shim.judge.conversation.cut_json.Cuts.find", lambda *_: 1 / 0)
-    monkeypatch.setattr("shim.judge.conversation.sizes.site_of", lambda *_: 1 / 0)
+    monkeypatch.setattr("shim.conversation.cut_json.CutFinder.find", lambda *_: 1 / 0)
+    monkeypatch.setattr("shim.conversation.sizes.site_of", lambda *_: 1 / 0)
     assert PROSE.encode() in (await send(await proxy(await fake()))).data
     assert caplog.text.count("ZeroDivisionError") == 2
 

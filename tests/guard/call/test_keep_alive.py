@@ -21,7 +21,7 @@ BROWSER = {"Origin": "http://localhost:5173"}
 
 @pytest.fixture(autouse=True)
 def short_hold(monkeypatch):
-    monkeypatch.setattr("shim.guard.guard.HOLD", 0.1)
+    monkeypatch.setattr("shim.guard.keep_alive.HOLD", 0.1)
 
 
 @pytest.fixture

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import openai
 import pytest
 
 from shim.config.settings import Match
-from shim.guard.call.caller import has_timed_out
+from shim.guard.caller import has_timed_out
+from shim.guard.parts import Silences
 from tests.builders import FORMATS, PROSE, request
 from tests.fake import HANG, HEALTHY, Answer, fails, says
 from tests.telemetry.test_incidents import events
@@ -133,3 +135,27 @@ def test_a_rule_for_loopback_fits_all_its_spellings(pattern):
         assert Match(host=pattern).fits("m", host)
     assert not Match(host=pattern).fits("m", "example.com")
     assert not Match(host="*.example.com").fits("m", "localhost")
+
+
+def left(start, finish):
+    return SimpleNamespace(start=start, finish=finish, last_output=None, cancelled=True, timed_out=False)
+
+
+@pytest.mark.parametrize(("start", "now", "is_timeout"), [(5.5, 10.5, True), (5.5, 9, False), (1, 6, False)])
+def test_the_same_wait_twice_in_a_row_is_a_timeout(start, now, is_timeout):
+    silences = Silences()
+    silences.note(left(0, 5), is_usable=False)
+    assert silences.shows_a_timeout(left(start, now), now) is is_timeout
+
+
+async def test_a_clients_retry_skips_the_upstream_that_it_timed_out_on(fake, proxy, post):
+    frozen, spare = await fake(Answer([HANG])), await fake()
+    shim = await proxy(frozen, fallback=[spare.url])
+    calling = asyncio.create_task(post(shim, headers={"x-stainless-read-timeout": "0.01"}))
+    await frozen.called()
+    await asyncio.sleep(0.02)
+    calling.cancel()
+    await frozen.seen[0].closed.wait()
+    assert await shim.settle(5)
+    response = await post(shim, headers={"x-stainless-retry-count": "1"})
+    assert (response.status, len(frozen.seen), len(spare.seen)) == (200, 1, 1)

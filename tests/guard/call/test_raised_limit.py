@@ -9,10 +9,10 @@ import pytest
 from shim.cli.check import verdict_of
 from shim.config.settings import Settings
 from shim.faults.scenario import Scenario
-from shim.guard.recorded import Past
+from shim.guard.saved import Past
 from shim.mitm_addons.lazy import read_recording
 from shim.offline.replay import Replay
-from shim.records.phrase import in_words
+from shim.records.record import in_words
 from shim.wire import read_ask
 from tests import claude_clouds, sdks
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, request

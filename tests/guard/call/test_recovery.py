@@ -9,7 +9,7 @@ from time import time
 import openai
 import pytest
 
-from shim.guard.call.recovery import retry_after
+from shim.guard.retry import retry_after
 from tests.builders import FORMATS, PROSE, ask, body, request
 from tests.fake import ABORT, HEALTHY, Answer, fails, says
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 from multidict import CIMultiDict
 
-from shim.guard.attempt.handling import Deadline, Handling
+from shim.guard.attempt.gate import Deadline, Handling
 from shim.guard.attempt.machine import Attempt
 from shim.judge import Contract
 from shim.wire.model import Overdue

@@ -1,10 +1,10 @@
 from shim.chaos.workspace import layout
-from shim.cli import speed
+from shim.cli import chaos_options
 from shim.config import yaml
-from shim.guard.call import driver
+from shim.guard import driver
 from shim.records import captures, input_file
-from shim.runs import api as runs
-from shim.server import body, client, provider
+from shim.runs import api
+from shim.server import asks, client, provider
 from shim.state import memory
 from shim.telemetry import metrics
 from shim.wire import compression
@@ -14,7 +14,7 @@ from tests.manual.reference import table
 
 def limits():
     rows = [
-        ["An LLM request", _size(body.MAX_BODY), "413"],
+        ["An LLM request", _size(asks.MAX_BODY), "413"],
         ["A compressed request, decompressed", _size(compression.MAX_DECOMPRESSED), "413"],
         ["A header line", _size(provider.MAX_HEADER), "400"],
         ["A frame, or a whole JSON response", _size(framing.MAX_FRAME), "relayed unjudged"],
@@ -35,7 +35,7 @@ def limits():
         ["A HAR file or other JSON document", _size(input_file.MAX_DOCUMENT), "refused"],
         ["A YAML cassette", _size(captures.MAX_CASSETTE), "refused"],
         ["A gzipped file's expansion", f"{input_file.MAX_RATIO} times", "refused"],
-        ["`--jobs`", speed.MAX_JOBS, "refused"],
+        ["`--jobs`", chaos_options.MAX_JOBS, "refused"],
         [
             "A chaos run's copy of the working folder",
             _room(layout.OF_THE_FOLDER),
@@ -44,10 +44,10 @@ def limits():
         ["Its copy of the home, and of each XDG folder", _room(layout.OF_THE_HOME), "likewise"],
         [
             "Runs of `--control`",
-            f"{runs.MAX_RUNS} open, {runs.MAX_REQUESTS:,} requests each, {_size(runs.MAX_HELD)} in all",
+            f"{api.MAX_RUNS} open, {api.MAX_REQUESTS:,} requests each, {_size(api.MAX_HELD)} in all",
             "429",
         ],
-        ["The age of such a run", f"{runs.MAX_AGE / 60:.0f} minutes", "it ends"],
+        ["The age of such a run", f"{api.MAX_AGE / 60:.0f} minutes", "it ends"],
     ]
     return table(["What", "Limit", "Past it"], rows)
 

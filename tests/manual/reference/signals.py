@@ -1,5 +1,4 @@
-from shim.judge.conversation import tool_turns
-from shim.judge.conversation import warnings as watched
+from shim.conversation import cut_json, rewrites, sizes, survival, tool_turns
 from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS, VECTOR_HINTS
 from shim.judge.verdict import MEANINGS
 from tests.manual.reference import table
@@ -17,12 +16,12 @@ OF_CONVERSATIONS = {
     "retrieval-recompressed": tool_turns.retrieval_recompressed,
     "tool-loop": tool_turns.tool_loop,
     "orphaned-tool-result": tool_turns.orphaned_tool_result,
-    "cut-json-in-prompt": watched.Cuts.find,
-    "must-survive": watched.Survivors.missing,
-    "empty-summary": watched.empty_summary,
-    "compaction-not-shrinking": watched.not_shrinking,
-    "prompt-truncated": watched.prompt_truncated,
-    "output-shrank": watched.output_shrank,
+    "cut-json-in-prompt": cut_json.CutFinder.find,
+    "must-survive": survival.Survivors.missing,
+    "empty-summary": rewrites.empty_summary,
+    "compaction-not-shrinking": rewrites.not_shrinking,
+    "prompt-truncated": sizes.prompt_truncated,
+    "output-shrank": sizes.output_shrank,
 }
 
 
@@ -44,7 +43,7 @@ def warnings():
 
 
 def conversations():
-    return _table("Warning", {name: OF_CONVERSATIONS[name] for name in watched.NAMES})
+    return _table("Warning", OF_CONVERSATIONS)
 
 
 def notes():

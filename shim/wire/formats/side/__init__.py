@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from shim.wire.format import Ask
 from shim.wire.formats import locate
-from shim.wire.formats.side import compact, counts, embeddings, models, moderations, ollama
+from shim.wire.formats.side import embeddings, lookups, ollama
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json, loads, obj
 
@@ -14,15 +14,16 @@ SIDES: list[Side] = [
     embeddings.OpenAIEmbeddings(),
     embeddings.GeminiEmbedding(),
     embeddings.GeminiEmbeddings(),
-    counts.AnthropicCount(),
-    counts.GeminiCount(),
-    counts.ResponsesCount(),
-    compact.ResponsesCompact(),
-    moderations.Moderations(),
-    models.AnthropicModels(),
-    models.GeminiModels(),
-    models.OpenAIModels(),
+    lookups.AnthropicCount(),
+    lookups.GeminiCount(),
+    lookups.ResponsesCount(),
+    lookups.ResponsesCompact(),
+    lookups.Moderations(),
+    lookups.AnthropicModels(),
+    lookups.GeminiModels(),
+    lookups.OpenAIModels(),
     ollama.OllamaEmbeddings(),
+    ollama.OllamaEmbedding(),
     ollama.OllamaTags(),
     ollama.OllamaShow(),
 ]

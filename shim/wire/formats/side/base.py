@@ -12,6 +12,7 @@ from shim.wire.jsonish import Json, string
 from shim.wire.model import CHARS_PER_TOKEN, Failure, Reply
 from shim.wire.reader import Reader
 from shim.wire.terms import Message
+from shim.wire.traffic import LOOKUP
 
 _MODEL_IN_PATH = re.compile(r"/(?:deployments|models)/([^/:]+)(?:/\w+|:\w+)$")
 
@@ -33,10 +34,9 @@ class SideReader(Reader):
 class Side(Format):
     """A subclass gives `name`, `suffix`, `family` and `made_up`."""
 
-    chat = False
+    traffic = LOOKUP
     reader: ClassVar[type[Reader]] = SideReader
     family: ClassVar[Format]  # the chat format whose errors and keys it shares
-    guarded: ClassVar[bool] = False  # it is judged and gets faults. The rest are only answered and recorded.
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):

@@ -1,19 +1,28 @@
-"""Embeddings: one vector for each input."""
+"""Embeddings: how each provider asks and answers, and the vectors that the simulator makes up."""
 
 from abc import abstractmethod
+from array import array
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Iterator
-from struct import pack
+from functools import lru_cache
+from hashlib import shake_128
+from math import hypot, sqrt
+from struct import iter_unpack, pack
 from typing import Any, ClassVar
 
+from shim.text import WORD
 from shim.wire.format import Ask
 from shim.wire.formats import FORMATS
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.rows import RowsReader
-from shim.wire.formats.side.vectors import vector
-from shim.wire.jsonish import Json, as_text, count, obj, objs, string
+from shim.wire.jsonish import Json, as_text, count, encode, obj, objs, string
 from shim.wire.terms import Message
+from shim.wire.traffic import EMBEDDINGS
 
+_PLACES = 16  # that one word moves, so that two words which meet in one are still far apart
+_FULL_WEIGHT = 6  # letters. Shorter words are the common ones, and say less.
+_OWN_SHARE = 0.1  # of a vector, which comes from the whole text and tells it from its words in another order
 # By a part of the model's name. The first that fits wins.
 _USUAL_SIZES = {
     "3-large": 3072,
@@ -33,9 +42,33 @@ _MAX_SIZE = 16_384
 _MAX_NUMBERS = 20_000_000  # in one made-up response: three times OpenAI's largest
 
 
+def vector(text: str, size: int) -> list[float]:
+    """Its numbers fit 32 bits, so that they are the same as floats and in base64."""
+    noise = array("b", shake_128(encode(text)).digest(size))
+    own = _scaled([number + 0.5 for number in noise], _OWN_SHARE)
+    words = [0.0] * size
+    for word, times in Counter(WORD.findall(text.casefold())).items():
+        weight = sqrt(times) * min(len(word), _FULL_WEIGHT)
+        for place, sign in _places(word):
+            words[place % size] += sign * weight
+    both = [a + b for a, b in zip(_scaled(words, 1), own, strict=True)]
+    return array("f", _scaled(both, 1)).tolist()
+
+
+@lru_cache(maxsize=4096)
+def _places(word: str) -> list[tuple[int, int]]:
+    digest = shake_128(encode(word)).digest(3 * _PLACES)
+    return [(place, (-1) ** coin) for place, coin in iter_unpack("<HB", digest)]
+
+
+def _scaled(numbers: list[float], length: float) -> list[float]:
+    factor = length / (hypot(*numbers) or 1)
+    return [number * factor for number in numbers]
+
+
 class Embeddings(Side):
     reader: ClassVar[type[RowsReader]]
-    guarded = True
+    traffic = EMBEDDINGS
     operation = "embeddings"
     usual_size: ClassVar[int] = 1536
 

@@ -3,9 +3,11 @@
 from hashlib import sha256
 from typing import Any
 
+from msgspec import Raw
+
 from shim.wire.format import Ask
 from shim.wire.formats import FORMATS
-from shim.wire.formats.ollama.writer import CREATED_AT
+from shim.wire.formats.ollama import CREATED_AT
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.embeddings import Embeddings
 from shim.wire.formats.side.rows import RowsReader
@@ -52,6 +54,34 @@ class OllamaEmbeddings(Embeddings):
 
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
         return {"model": ask.model, "embeddings": vectors, "prompt_eval_count": estimated_tokens(ask.chars)}
+
+
+class _LoneRow(_OllamaRows):
+    rows_key = "embedding"
+
+    def _listed(self, rows: Raw) -> list[Raw]:
+        return [rows]
+
+
+class OllamaEmbedding(OllamaEmbeddings):
+    """The older endpoint, which takes one `prompt`."""
+
+    name = "ollama-embedding"
+    suffix = "/api/embeddings"
+    reader = _LoneRow
+
+    def understands(self, ask: Ask) -> bool:
+        return bool(ask.model and self.inputs(ask.body))
+
+    def inputs(self, body: Json) -> list[str]:
+        prompt = string(body.get("prompt"))
+        return [prompt] if prompt else []
+
+    def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
+        return {"embedding": vectors[0]}
+
+    def rows(self, document: Json) -> list[Any]:
+        return [document]
 
 
 class OllamaTags(Side):

@@ -87,16 +87,17 @@ class RowsReader(SideReader):
         if _ABSENT.fullmatch(fields[self.rows_key]):
             return []
         try:
-            rows = _read_rows(fields[self.rows_key])
+            rows = self._listed(fields[self.rows_key])
         except ValueError:
             return None
-        if isinstance(rows, list):
-            states = [self._row(row) for row in rows]
-        else:
-            states = [self._row(fields[self.rows_key])]
+        states = [self._row(row) for row in rows]
         if None in states:
             return None
         return cast(list[Vector], states)
+
+    def _listed(self, rows: Raw) -> list[Raw]:
+        read = _read_rows(rows)
+        return read if isinstance(read, list) else [rows]
 
     def _row(self, vector: Raw) -> Vector | None:
         place = None

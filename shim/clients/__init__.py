@@ -1,0 +1,1 @@
+"""What points a particular client at the proxy: its variables, its files and its credentials."""

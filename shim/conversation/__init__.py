@@ -1,0 +1,1 @@
+"""What can be told only from several calls: which is the same request again, and which go together."""

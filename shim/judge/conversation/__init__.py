@@ -1,1 +1,0 @@
-"""Signals that come from watching requests follow one another."""

@@ -1,1 +1,0 @@
-"""Tells which conversation a call belongs to, when no header says so."""
