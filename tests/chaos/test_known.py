@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -47,7 +48,7 @@ def test_only_new_and_changed_failures_fail(file):
     others = [run("b", "hung", shield=True), run("b", "hung", from_call=2), run("b", "hung", **hasty)]
     others += [run("c", "destructive"), run("d", "hung")]
     result = judged(file, run("a", "survived"), run("b", "hung"), *others)
-    assert result.failures == others
+    assert [replace(run, evidence=[]) for run in result.failures] == others
     assert result.now_passing == ["a, bare"]
     assert file.read_text() == FILE
 

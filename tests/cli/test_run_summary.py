@@ -12,6 +12,7 @@ from tests.builders import PROSE
 from tests.cli.test_serve_and_run import PIPELINE
 from tests.fake import HANG, HEALTHY, Answer, fails, says
 
+MADE_GOOD = "1 failed call did not lose work: asked again, or a side call"
 EXITS_3 = "the command exited 0 with that work undone, so the exit status is 3"
 
 
@@ -45,7 +46,7 @@ async def test_an_honest_ending_fails_the_run_only_if_it_was_made_an_error(run, 
     assert (totals, last) == ("1 call, 1 failed, 1 never recovered", EXITS_3)
     assert failure.startswith(f"call 1 to m: {kind}: ")
     await post(strict, stream=stream)
-    assert strict.summary() == ["2 calls, 1 failed"]
+    assert strict.summary() == ["2 calls, 1 failed", MADE_GOOD]
 
 
 @pytest.mark.parametrize("error", [fails(401), fails(402), fails(404), fails(400, "prompt is too long")])
@@ -65,7 +66,7 @@ async def test_a_program_that_copes_is_no_failure(run, post, format, message, ag
     shim = await run(fails(400, message), HEALTHY)
     await post(shim, format, prompt=PROSE, tools=True)
     await post(shim, format, prompt=again)
-    assert (shim.summary(), shim.exit_status(0)) == (["2 calls, 1 failed"], 0)
+    assert (shim.summary(), shim.exit_status(0)) == (["2 calls, 1 failed", MADE_GOOD], 0)
 
 
 async def test_too_few_calls(run, post):

@@ -135,12 +135,13 @@ async def test_a_recording_replays_them_and_says_what_it_lacks(proxy, fake, http
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"), [(None, "ok"), ("zero_vector", "malformed"), ("missing_row", "empty")]
+    ("fault", "kind"), [(None, "ok"), ("zero_vector", "malformed"), ("missing_row", "malformed")]
 )
 async def test_ollamas_older_endpoint_for_one_prompt(proxy, fault, kind):
     shim = await proxy("simulator", observe=True)
     if fault:
         shim.play(rig.scenario(phases=[{"faults": [{"fault": fault}]}]))
-    answer = await ollama.AsyncClient(shim.url).embeddings(model="nomic-embed-text", prompt="seeds")
+    async with ollama.AsyncClient(shim.url) as client:
+        answer = await client.embeddings(model="nomic-embed-text", prompt="seeds")
     assert await shim.settle(5)
     assert (shim.records[0].kind, any(answer.embedding)) == (kind, not fault)

@@ -220,11 +220,11 @@ async def test_check_follows_a_file_that_is_not_a_journal(fake, proxy, send, tmp
     assert checked("--enforce", "output-shrank", plain)[0] == 1
 
 
-async def test_a_bug_in_a_signal_does_not_break_the_call(fake, proxy, send, monkeypatch, caplog):
-    monkeypatch.setattr("shim.conversation.cut_json.CutFinder.find", lambda *_: 1 / 0)
-    monkeypatch.setattr("shim.conversation.sizes.site_of", lambda *_: 1 / 0)
+@pytest.mark.parametrize("broken", ["cut_json.CutFinder.find", "sizes.site_of"])
+async def test_a_bug_in_a_signal_does_not_break_the_call(fake, proxy, send, monkeypatch, caplog, broken):
+    monkeypatch.setattr(f"shim.conversation.{broken}", lambda *_: 1 / 0)
     assert PROSE.encode() in (await send(await proxy(await fake()))).data
-    assert caplog.text.count("ZeroDivisionError") == 2
+    assert caplog.text.count("ZeroDivisionError") == 1
 
 
 @pytest.mark.parametrize(("model", "status"), [("private", 503), ("tuned", 200), ("other", 200)])

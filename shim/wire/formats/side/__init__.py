@@ -9,6 +9,7 @@ from shim.wire.formats.side import embeddings, lookups, ollama
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json, loads, obj
 
+_OLLAMA_EMBEDDING = ollama.OllamaEmbedding()
 # One line for each endpoint. The first that matches a request takes it.
 SIDES: list[Side] = [
     embeddings.OpenAIEmbeddings(),
@@ -23,7 +24,7 @@ SIDES: list[Side] = [
     lookups.GeminiModels(),
     lookups.OpenAIModels(),
     ollama.OllamaEmbeddings(),
-    ollama.OllamaEmbedding(),
+    _OLLAMA_EMBEDDING,
     ollama.OllamaTags(),
     ollama.OllamaShow(),
 ]
@@ -41,6 +42,9 @@ def read_side(side: Side, url: str, body: Json | bytes) -> Ask | None:
     _, path, query = locate(url)
     if isinstance(body, bytes):
         body = obj(loads(body or b"{}"))
+    # Ollama's /api/embeddings ends as OpenAI's path does, and Open WebUI serves OpenAI's shape there.
+    if _OLLAMA_EMBEDDING.matches(path) and "prompt" in body:
+        side = _OLLAMA_EMBEDDING
     ask = side.ask(path, query, body)
     if side.understands(ask):
         return ask
