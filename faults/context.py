@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from shim.conversation.summaries import asks_for_summary
-from shim.conversation.tool_turns import retrieves
+from shim.conversation.tool_turns import retrievals_in
 from shim.faults.base import (
     CHARS_PER_TOKEN,
     Ask,
@@ -71,9 +71,7 @@ class RecompressRetrieval(RequestFault):
     """Make the model repeat its call, as a real one does. The simulator and a replay would not."""
 
     def _retrievals(self, ask: Ask) -> list[tuple[PastCall, Message]]:
-        return [
-            (call, result) for call, result in ask.tool_results if call and retrieves(call.name, self.tools)
-        ]
+        return retrievals_in(ask, self.tools)
 
     def edit(self, ask: Ask) -> None:
         if not (retrievals := self._retrievals(ask)):

@@ -27,15 +27,15 @@ def orphaned_tool_result(ask: Ask, _: Contract) -> Finding | None:
 
     This usually follows a compaction that cut between the two.
     """
-    orphans = [result for call, result in ask.tool_results if call is None]
-    if not orphans or ask.remote_history:
+    if ask.remote_history or all(result.call for result in ask.tool_results):
         return None
     if refers_to_stored_items(ask):
         return None  # one of them may be the call
     turns = {message.index for message in ask.messages if message.role == "assistant"}
-    for call, result in ask.tool_results:
+    for answer in ask.tool_results:
+        result = answer.message
         # Without an id, the turn before it is all that ties a result to a call.
-        if call or (not result.call_id and turns & {result.index, result.index - 1}):
+        if answer.call or (not result.call_id and turns & {result.index, result.index - 1}):
             turns.add(result.index)
         else:
             which = (result.call_id or result.name)[:64] or "a call"
@@ -52,10 +52,9 @@ def retrieval_recompressed(ask: Ask, contract: Contract) -> Finding | None:
 
     Only the latest retrievals count, so that an agent that got its content in the end is left alone.
     """
-    names = {call.name for call, _ in ask.tool_results if call}
-    if not (names := {name for name in names if retrieves(name[:200], contract.retrieval_tools)}):
+    retrievals = retrievals_in(ask, contract.retrieval_tools)
+    if not retrievals:
         return None
-    retrievals = [(call, result) for call, result in ask.tool_results if call and call.name in names]
     latest = retrievals[-1][1].index
     asked = next((m.index for m in reversed(ask.messages) if m.calls and m.index <= latest), 0)
     for call, result in reversed(retrievals):
@@ -69,6 +68,15 @@ def retrieval_recompressed(ask: Ask, contract: Contract) -> Finding | None:
                 message=result.index + 1,
             )
     return None
+
+
+def retrievals_in(ask: Ask, patterns: tuple[str, ...]) -> list[tuple[PastCall, Message]]:
+    """The calls that fetch compressed content, each with its result."""
+    retrievals = []
+    for result in ask.tool_results:
+        if result.call and retrieves(result.call.name[:200], patterns):
+            retrievals.append((result.call, result.message))
+    return retrievals
 
 
 @lru_cache(maxsize=1024)
@@ -96,7 +104,7 @@ def tool_loop(ask: Ask, _: Contract) -> Finding | None:
 
     Cycles of two or three steps count too. Chat's deprecated `function_call` history is not read.
     """
-    last = ask.tool_results[-1][1].text
+    last = ask.tool_results[-1].message.text
     if [message.text for message in ask.messages[-100:] if message.role == "tool"].count(last) < _REPEATS:
         return None
     rounds = _rounds(ask.messages[-400:])

@@ -55,7 +55,7 @@ async def drive(
                     timer.client_is_slow = True
                     await send(data)
                     timer.client_is_slow = False
-                if attempt.cut:
+                if attempt.is_abandoned:
                     break
         finally:
             response.close()

@@ -6,7 +6,7 @@ from typing import Any
 
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import FAULTS, TABLES, VECTOR_WARNINGS
+from shim.judge.table import DECISIVE, TABLES, VECTOR_WARNINGS
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
@@ -14,7 +14,7 @@ from shim.wire.traffic import Traffic
 
 NO_CONTRACT = Contract()
 _ADMISSIONS = (Ending.LENGTH, Ending.CONTENT_FILTER, Ending.ERROR)
-_CUTS = [name for kind, name, _ in FAULTS if kind == "truncated"]
+_CUTS = [name for kind, name, _ in DECISIVE if kind == "truncated"]
 # The kind of an enforced warning; any other one is `malformed`.
 _ENFORCED: dict[str, Kind] = {
     "output-shrank": "tiny",
@@ -57,10 +57,10 @@ def judge_choice(
 ) -> Verdict:
     contract = contract_in(ask.traffic, contract)
     reading = Reading(ask, reply, contract)
-    fault_rows, hint_rows = TABLES[ask.traffic]
+    decisive_rows, hint_rows = TABLES[ask.traffic]
     kind: Kind = "ok"
     signals: list[Signal] = []
-    for row_kind, name, check in fault_rows:
+    for row_kind, name, check in decisive_rows:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
         if kind not in ("ok", row_kind):
             break

@@ -7,7 +7,7 @@ The first line of its docstring is its meaning in docs/reference/signals.md.
 from collections.abc import Callable
 
 from shim.judge.finding import Finding
-from shim.judge.signals import calls, endings, envelope, leaks, marks, midway, rows, runaway, schemas, text
+from shim.judge.signals import calls, endings, envelope, leaks, midway, residue, rows, runaway, schemas, text
 from shim.judge.signals.reading import Reading
 from shim.judge.verdict import Kind, Level
 from shim.wire.traffic import CHAT, EMBEDDINGS, LOOKUP
@@ -15,7 +15,7 @@ from shim.wire.traffic import CHAT, EMBEDDINGS, LOOKUP
 Check = Callable[[Reading], Finding | None]
 
 # The verdict order: the first row that fires gives the kind, and only rows of that kind are tried after it.
-FAULTS: list[tuple[Kind, str, Check]] = [
+DECISIVE: list[tuple[Kind, str, Check]] = [
     ("error", "provider-error", endings.provider_error),
     ("refused", "refusal", endings.refusal),
     ("stalled", "stall", endings.stall),
@@ -52,13 +52,13 @@ HINTS: list[tuple[Level, str, Check]] = [
     ("warning", "output-missing", envelope.output_missing),
     ("warning", "model-changed", envelope.model_changed),
     ("warning", "error-as-text", text.error_as_text),
-    ("warning", "replacement-characters", marks.replacement_characters),
-    ("warning", "control-characters", marks.control_characters),
-    ("warning", "undecoded-tokens", marks.undecoded_tokens),
-    ("warning", "leaked-reasoning", marks.leaked_reasoning),
-    ("warning", "unclosed-reasoning", marks.unclosed_reasoning),
-    ("warning", "truncation-marker", marks.truncation_marker),
-    ("warning", "markup-in-arguments", marks.markup_in_arguments),
+    ("warning", "replacement-characters", residue.replacement_characters),
+    ("warning", "control-characters", residue.control_characters),
+    ("warning", "undecoded-tokens", residue.undecoded_tokens),
+    ("warning", "leaked-reasoning", residue.leaked_reasoning),
+    ("warning", "unclosed-reasoning", residue.unclosed_reasoning),
+    ("warning", "truncation-marker", residue.truncation_marker),
+    ("warning", "markup-in-arguments", residue.markup_in_arguments),
     ("note", "no-finish-reason", endings.no_finish_reason),
     ("note", "call-labelled-stop", endings.call_labelled_stop),
     ("note", "double-encoded-arguments", calls.double_encoded_arguments),
@@ -66,7 +66,7 @@ HINTS: list[tuple[Level, str, Check]] = [
 ]
 
 # The same two tables for the endpoints beside chat, which have no text and no calls.
-SIDE_FAULTS: list[tuple[Kind, str, Check]] = [
+SIDE_DECISIVE: list[tuple[Kind, str, Check]] = [
     ("error", "provider-error", endings.provider_error),
     ("stalled", "stall", endings.stall),
     ("stalled", "first-token", endings.first_token),
@@ -85,7 +85,11 @@ VECTOR_HINTS: list[tuple[Level, str, Check]] = [
 ]
 SIDE_HINTS: list[tuple[Level, str, Check]] = [("warning", "unread-content", rows.unread_rows), *VECTOR_HINTS]
 
-TABLES = {CHAT: (FAULTS, HINTS), EMBEDDINGS: (SIDE_FAULTS, SIDE_HINTS), LOOKUP: (SIDE_FAULTS, SIDE_HINTS)}
+TABLES = {
+    CHAT: (DECISIVE, HINTS),
+    EMBEDDINGS: (SIDE_DECISIVE, SIDE_HINTS),
+    LOOKUP: (SIDE_DECISIVE, SIDE_HINTS),
+}
 
 # These come from shim.conversation. They are about what was sent, so to send it again cannot help.
 ABOUT_THE_REQUEST = (

@@ -47,7 +47,7 @@ class Message(Struct, gc=False):
     name: str = ""
 
 
-class ToolResult(NamedTuple):
+class ToolResult(Struct, gc=False):
     call: PastCall | None  # None if the request does not hold it, as with a history kept at the provider
     message: Message
 

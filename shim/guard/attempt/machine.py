@@ -33,9 +33,9 @@ _UNDECIDED = Verdict("interrupted")
 class Attempt:
     # Python keeps more than 30 attributes in a dictionary, which every chunk would pay for.
     __slots__ = tuple(
-        """ask reader reply gate verdict status headers running cut cancelled broken unjudged judging_error
-        start finish heard first_token due deadline blank unsent body keeps_time _progressed _handling _stall
-        _observing _relay_after _room _next_scan _loops _stopped""".split()
+        """ask reader reply gate verdict status headers running is_abandoned cancelled broken unjudged
+        judging_error start finish heard first_token due deadline blank unsent body keeps_time _progressed
+        _handling _stall _observing _relay_after _room _next_scan _loops _stopped""".split()
     )
 
     def __init__(self, ask: Ask, handling: Handling, now: float, deadline: Deadline = NO_DEADLINE) -> None:
@@ -47,7 +47,7 @@ class Attempt:
         self.status = 0
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.running = True
-        self.cut = False  # the rest is not worth waiting for
+        self.is_abandoned = False  # the rest is not worth waiting for
         self.cancelled = False
         self.broken: Broken | None = None
         self.unjudged = ""  # why judging was given up
@@ -64,7 +64,7 @@ class Attempt:
         self._handling = handling
         self._stall = handling.stall
         self._observing = handling.observe
-        self.keeps_time = self._cuts("stalled")
+        self.keeps_time = self._abandons("stalled")
         self._relay_after = inf  # when observed bytes stop waiting for the verdict
         self._room = handling.max_bytes
         self._next_scan = _SCAN_EVERY
@@ -82,7 +82,7 @@ class Attempt:
     @property
     def flowing(self) -> bool:
         """Whether the provider has accepted the request, and more of its answer is to come."""
-        return self.running and self.accepted and not self.cut and not self.reply.terminated
+        return self.running and self.accepted and not self.is_abandoned and not self.reply.terminated
 
     @property
     def last_output(self) -> float | None:
@@ -138,7 +138,7 @@ class Attempt:
             for event in events:
                 self.reader.take(event)
                 self._note(event, now)
-                if self.cut:
+                if self.is_abandoned:
                     self.gate.held.append(event)
                     break
                 if not self._observing:
@@ -216,7 +216,7 @@ class Attempt:
         if self.unjudged:
             self.verdict = Verdict("ok", signals=(Signal("unjudged", "warning", self.unjudged),))
 
-    def _cuts(self, kind: Kind) -> bool:
+    def _abandons(self, kind: Kind) -> bool:
         return not self._observing and kind not in self._handling.forwarded
 
     def _is_late(self, now: float) -> bool:
@@ -255,7 +255,7 @@ class Attempt:
             if reply.terminated and not self._observing:
                 self.keeps_time = True  # even where stalls are forwarded, since the ending is held
         elif event.role is Role.BROKEN:
-            self.cut = self._cuts("error" if reply.failure else "malformed")
+            self.is_abandoned = self._abandons("error" if reply.failure else "malformed")
         if reply.size >= self._next_scan or reply.others:
             self._look_for_runaway()
 
@@ -274,10 +274,10 @@ class Attempt:
         if size < self._next_scan:
             return
         self._next_scan = size + max(_SCAN_EVERY, size // _SCAN_SHARE)
-        if self._cuts("degenerate"):
+        if self._abandons("degenerate"):
             self._loops = self._loops or Loops(self.ask)
             if any(self._loops.within(choice.latest) for choice in choices if choice.latest):
-                self.cut = True
+                self.is_abandoned = True
 
     def _give_up_judging(self, error: Exception, events: Sequence[Event] = ()) -> None:
         self.judging_error = error
@@ -292,7 +292,7 @@ class Attempt:
             waiting = dict.fromkeys(event for event in (*self.gate.held, *events) if not event.sent)
             self.unsent = [*(event.raw for event in waiting), self.reader.framer.drain()]
         self.gate.held = []
-        self.cut = False
+        self.is_abandoned = False
 
     def _close(self, end: End, now: float) -> None:
         self.finish = now
@@ -301,7 +301,7 @@ class Attempt:
             self.reply.end = end
             return
         try:
-            if not self.cut:  # after a cut, bytes that happen to have arrived must not sway the verdict
+            if not self.is_abandoned:  # bytes that happen to have arrived since must not sway the verdict
                 last = self.reader.framer.close()
                 self.gate.held += last
                 for event in last:

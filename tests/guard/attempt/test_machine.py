@@ -117,7 +117,7 @@ def test_an_error_status_is_held_whole_and_forwarded():
 def test_a_runaway_is_cut():
     attempt = answered()
     attempt.on_bytes(body(CHAT, text=PROSE + "Check the ties again. " * 3000), now=2)
-    assert attempt.cut
+    assert attempt.is_abandoned
     attempt.on_end(now=2)
     assert judged(attempt) == "degenerate"
 

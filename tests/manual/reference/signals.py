@@ -1,5 +1,5 @@
 from shim.conversation import cut_json, rewrites, sizes, survival, tool_turns
-from shim.judge.table import FAULTS, HINTS, SIDE_FAULTS, VECTOR_HINTS
+from shim.judge.table import DECISIVE, HINTS, SIDE_DECISIVE, VECTOR_HINTS
 from shim.judge.verdict import MEANINGS
 from tests.manual.reference import table
 
@@ -28,7 +28,7 @@ OF_CONVERSATIONS = {
 def verdicts():
     rows = []
     for kind, meaning in MEANINGS.items():
-        signals = {name: _meaning(check) for of, name, check in FAULTS + SIDE_FAULTS if of == kind}
+        signals = {name: _meaning(check) for of, name, check in DECISIVE + SIDE_DECISIVE if of == kind}
         if kind == "error":
             signals |= WITHOUT_A_REPLY
         rows.append([f"**`{kind}`**", f"**{meaning}**"])

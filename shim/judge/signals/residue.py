@@ -1,4 +1,4 @@
-"""Marks that a broken decoder, template or gateway leaves in a reply that is otherwise well formed."""
+"""What a broken decoder, template or gateway leaves in a reply that is otherwise well formed."""
 
 import re
 from typing import Any
