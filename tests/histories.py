@@ -100,5 +100,5 @@ def compactions(rounds, seed=0, summary=60_000, growth=10_000):
 def warned(memory, request, contract=None, label=""):
     """The warnings in a request, which then gets a reply that no later one holds."""
     observer = Observer(memory, request, contract or Contract(), 0, str(next(_ids)), label)
-    observer.ended(Reply(parts=[Part("text", ["So."])]), failed=False)
+    observer.ended(request, Reply(parts=[Part("text", ["So."])]), failed=False)
     return observer.warnings

@@ -48,7 +48,6 @@ class Observer:
         session: str = "",
     ) -> None:
         self._memory = memory
-        self._ask = ask
         self._contract = contract
         self._label = label
         self.link = memory.tracker.link(ask, now, new_name, label or session)
@@ -91,9 +90,9 @@ class Observer:
             warnings.append(shrank.signal("output-shrank", "warning"))
         return warnings, is_typical
 
-    def ended(self, reply: Reply | None, failed: bool) -> None:
+    def ended(self, ask: Ask, reply: Reply | None, failed: bool) -> None:
         """`reply` is what the client was given, if anything. If it `failed`, the client may ask again."""
-        self._memory.tracker.end(self.link.call, self._ask, reply, failed)
+        self._memory.tracker.end(self.link.call, ask, reply, failed)
 
 
 def _with_usage(signal: Signal, reply: Reply) -> Signal:

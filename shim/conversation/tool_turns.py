@@ -72,11 +72,11 @@ def retrieval_recompressed(ask: Ask, contract: Contract) -> Finding | None:
 
 def retrievals_in(ask: Ask, patterns: tuple[str, ...]) -> list[tuple[PastCall, Message]]:
     """The calls that fetch compressed content, each with its result."""
-    retrievals = []
-    for result in ask.tool_results:
-        if result.call and retrieves(result.call.name[:200], patterns):
-            retrievals.append((result.call, result.message))
-    return retrievals
+    names = {result.call.name for result in ask.tool_results if result.call}
+    names = {name for name in names if retrieves(name[:200], patterns)}
+    if not names:
+        return []
+    return [(each.call, each.message) for each in ask.tool_results if each.call and each.call.name in names]
 
 
 @lru_cache(maxsize=1024)

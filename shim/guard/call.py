@@ -31,7 +31,7 @@ from shim.conversation.observer import Observer
 from shim.conversation.sizes import OFFLINE, sample_of
 from shim.guard.addressing import addressed
 from shim.guard.caller import is_retry, session_name
-from shim.guard.client import Client
+from shim.guard.client import Client, is_quick
 from shim.guard.delivery import break_off, final_answer
 from shim.guard.driver import drive, handling_of
 from shim.guard.keep_alive import KeepAlive
@@ -94,6 +94,7 @@ class GuardedCall:
                     if not self._policy.observe:
                         self._keep_alive.start()
                     targets = await self._targets()
+                    self._let_go_of_history()
                     first = await self._attempt(NextAttempt(targets[0]))
                     if first and first.verdict.kind != "ok":
                         await Retries(call, targets, self._policy, shared.settings, self._client).run(
@@ -160,6 +161,11 @@ class GuardedCall:
             if await self._shared.breaker.allows(target.name, model):
                 return targets[index:] + targets[:index]
         return targets
+
+    def _let_go_of_history(self) -> None:
+        asked = self._call.asked
+        if not self._shared.keep_bodies and is_quick(asked.headers, asked.body):
+            asked.ask = asked.ask.without_history(asked.body)
 
     async def _attempt(self, planned: NextAttempt) -> AddressedAttempt | None:
         """None if a budget or a pause refuses it."""
@@ -272,9 +278,9 @@ class GuardedCall:
                 failed = bool(given.cancelled or given.own_trouble or given.reply.failure) or is_failure(
                     given
                 )
-                self._observer.ended(given.reply, failed)
+                self._observer.ended(self._call.asked.ask, given.reply, failed)
             else:
-                self._observer.ended(None, failed=True)
+                self._observer.ended(self._call.asked.ask, None, failed=True)
         except Exception:
             log.exception("watching the conversation failed")
 

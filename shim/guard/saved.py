@@ -94,7 +94,7 @@ class Past:
         recent = self._sizes.get(site, [])
         signals, is_typical = observer.answered(ask, reply, sample, recent)
         verdict = judge(ask, reply, contract, signals + _known_only_live(record, ask, signals, len(recent)))
-        observer.ended(reply, failed=verdict.silent or reply.failure is not None)
+        observer.ended(ask, reply, failed=verdict.silent or reply.failure is not None)
         is_faulted = record is not None and any(attempt.faults for attempt in record.attempts[-1:])
         if is_typical and verdict.kind == "ok" and not is_faulted and not verdict.has("output-shrank"):
             self.learn(site, sample)

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, ClassVar, Literal
 
 from shim.wire.framing import SSE, WHOLE, Event, Framing, Role
-from shim.wire.jsonish import Json, obj, objs, string
+from shim.wire.jsonish import Json, loads, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, Reply
 from shim.wire.reader import Reader
 from shim.wire.terms import TRUE, Message, Summary, Terms, ToolResult
@@ -17,13 +17,34 @@ from shim.wire.writing import choice_frames
 
 IndexQuirk = Literal["shifted", "shared", "missing"]
 
+_LONG_HISTORY = 16  # messages
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 @dataclass(eq=False)
 class Ask(Terms):
     format: "Format"
-    body: Json
+    source: Json | bytes  # the body, parsed or not
+
+    def without_history(self, raw: bytes) -> "Ask":
+        """An equal Ask that holds only the summary of a long history, and parses `raw` if more is wanted.
+
+        Keep it in place of this one while the provider works: memory that is freed at once is still warm
+        for the next call. The benchmark's large request shows the gain.
+        """
+        if len(self.messages) < _LONG_HISTORY:
+            return self
+        lean = Ask(self.format, raw)
+        vars(lean).update(vars(self), source=raw, summary=self.summary)
+        del lean.messages
+        vars(lean).pop("tool_results", None)
+        return lean
+
+    @property
+    def body(self) -> Json:
+        if isinstance(self.source, bytes):
+            self.source = obj(loads(self.source))
+        return self.source
 
     @property
     def history(self) -> list[Any]:
