@@ -3,10 +3,12 @@
 import json
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.metadata import version
 
 import anthropic
 import ollama
 import openai
+import pytest
 from botocore.exceptions import ClientError
 from google import genai
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -156,3 +158,9 @@ _SDKS = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _ant
 _SDKS["bedrock-converse"] = boto3_client.call
 _SDKS["ollama"] = ollama_client.call
 _SDKS |= {cloud: partial(_claude_at, cloud) for cloud in claude_clouds.CLOUDS}
+
+
+def need_current():
+    """For a test of what only today's SDKs know. Python 3.11 has only older ones."""
+    if version("anthropic").startswith("0."):
+        pytest.skip("the installed SDKs are older than what this tests", allow_module_level=True)

@@ -18,6 +18,7 @@ from shim.guard.attempt.machine import Attempt
 from shim.guard.retry import cause_of, is_failure
 from shim.judge import Contract
 from shim.wire import content_type
+from tests import sdks
 from tests.builders import ask
 
 # `provider` is the place of an error that may pass, and is retried.
@@ -86,6 +87,7 @@ def place(format, status, value, event=""):
 
 
 def test_every_code_of_a_failed_response():
+    sdks.need_current()
     found = {}
     for code in get_args(ResponseError.model_fields["code"].annotation):
         response = {"status": "failed", "output": [], "error": {"code": code, "message": "No."}}
@@ -95,6 +97,7 @@ def test_every_code_of_a_failed_response():
 
 
 def test_every_type_of_anthropics_errors():
+    sdks.need_current()
     found = {}
     for type in get_args(ErrorType):
         found[type] = place(
@@ -110,6 +113,7 @@ def descendants(kind):
 
 
 def test_every_code_in_the_details_of_anthropics_errors():
+    sdks.need_current()
     found = {}
     for kind in descendants(anthropic.APIStatusError):
         annotation = get_annotations(kind).get("error_code")
@@ -134,6 +138,7 @@ def test_every_status_of_google():
 
 
 def test_every_exception_of_bedrock():
+    sdks.need_current()
     found = {}
     for shape in botocore.session.get_session().get_service_model("bedrock-runtime").error_shapes:
         status = shape.metadata["error"]["httpStatusCode"]

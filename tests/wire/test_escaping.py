@@ -57,6 +57,8 @@ async def test_a_call_reaches_the_sdk_whole(proxy, fake, format, stream):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("format", [*AS_TEXT, "gemini", "ollama"])
 async def test_so_does_demanded_json(proxy, fake, format, stream):
+    if format == "bedrock-converse":
+        sdks.need_current()
     provider = await fake(says(text=RAW))
     got = await sdks.call((await proxy(provider)).url, format, stream, wants_json=True)
     assert (json.loads(got.text), len(provider.seen)) == (MEANT, 1)

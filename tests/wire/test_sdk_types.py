@@ -21,7 +21,10 @@ from shim.judge import judge
 from shim.wire import read_reply
 from shim.wire.endings import meaning
 from shim.wire.jsonish import dumps
+from tests import sdks
 from tests.builders import ask
+
+sdks.need_current()
 
 BEDROCK = botocore.session.get_session().get_service_model("bedrock-runtime")
 WORDS = "The gauge is read at the north steps."

@@ -8,6 +8,7 @@ import pytest
 from shim.wire import read_reply
 from shim.wire.framing import SSE
 from shim.wire.jsonish import dumps, in_ascii
+from tests import sdks
 from tests.builders import ARGUMENTS, FORMATS, PROSE, ask, body, request
 from tests.fake import HANG, Answer
 
@@ -45,6 +46,7 @@ def message(reason, *events):
 
 @pytest.mark.parametrize("begun", [call, prose])
 async def test_a_fallback_model_takes_the_index_of_an_incomplete_block(proxy, fake, post, begun):
+    sdks.need_current()
     dropped = begun(1, '{"path": "no', incomplete=True)
     sent = sse(*message("tool_use", *prose(0, "Saving."), *dropped, *block(1, FALLBACK), *call(2, ARGUMENTS)))
     provider = await fake(Answer(sent, headers=AS_SSE))
