@@ -23,6 +23,7 @@ from shim.faults import library
 from shim.mitm_addons.embedded import tunnel
 from shim.mitm_addons.lazy import intercept, proxied
 from shim.server.outside import KeptBack, Outside, Reads
+from tests import sdks
 from tests.builders import request
 from tests.fake import ABORT, HANG, Answer
 
@@ -443,6 +444,7 @@ CLOUD_VARIABLES = """ANTHROPIC_AWS_BASE_URL ANTHROPIC_GOOGLE_CLOUD_BASE_URL ANTH
 @pytest.mark.parametrize("isolated", [True, False])
 @pytest.mark.parametrize("is_set", [True, False])
 async def test_the_cloud_clients_call_the_simulator(chaos, fake, monkeypatch, isolated, is_set):
+    sdks.need_current()
     live = await fake()
     monkeypatch.setenv("HTTPS_PROXY", live.url)  # the only way off this machine
     if is_set:
