@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -202,3 +203,13 @@ def serve(command):
         return process
 
     return start
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """A server context for loopback. Its `ca` is the file that makes a client trust it."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
+    context.ca = tmp_path_factory.mktemp("tls") / "ca.pem"
+    authority.cert_pem.write_to_path(context.ca)
+    return context

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
-import trustme
 from aiohttp import web
 
 from shim.app import Experiment, running
@@ -28,15 +27,6 @@ from tests.builders import request
 from tests.fake import ABORT, HANG, Answer
 
 BOTH = pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
-
-
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
-    context.ca = tmp_path_factory.mktemp("tls") / "ca.pem"
-    authority.cert_pem.write_to_path(context.ca)
-    return context
 
 
 @pytest.fixture
