@@ -26,7 +26,6 @@ from shim.records.redaction import Redactor
 from tests.builders import PROSE
 from tests.fake import HEALTHY, Answer, Fake, says
 from tests.faults import rig
-from tests.mitm_addons.conftest import tls  # noqa: F401
 
 CLIENT, OWN = "AKIACLIENT7Q2M4X9Z3B", "AKIAPROXY5K8W1R6T4VD"
 SECRETS = {CLIENT: "made-up-for-the-client", OWN: "made-up-for-the-proxy"}
@@ -122,7 +121,7 @@ def claims(key=CLIENT):
     return {"Authorization": f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders=host, Signature=0"}
 
 
-async def test_boto3s_signature_holds_under_interception_judged_or_relayed(mock, proxy, tls):  # noqa: F811
+async def test_boto3s_signature_holds_under_interception_judged_or_relayed(mock, proxy, tls):
     provider = await mock(says(text=""), HEALTHY, Answer(b'{"generation":""}'), ssl=tls)
     engine = await proxy(intercept_host=[f"127.0.0.1:{provider.port}"], upstream_ca=tls.ca)
     way = {"proxies": {"https": engine.url}, "verify": proxy_variables(engine, {})["SSL_CERT_FILE"]}
@@ -137,7 +136,7 @@ async def test_boto3s_signature_holds_under_interception_judged_or_relayed(mock,
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_every_header_that_anthropic_signs_is_left_alone(mock, proxy, tls, stream):  # noqa: F811
+async def test_every_header_that_anthropic_signs_is_left_alone(mock, proxy, tls, stream):
     provider = await mock(says(text=""), HEALTHY, ssl=tls)
     engine = await proxy(intercept_host=[f"127.0.0.1:{provider.port}"], upstream_ca=tls.ca)
     client = anthropic.AsyncAnthropicBedrock(
