@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 from time import monotonic
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from shim.faults.base import Call, Fault, Layer, Skip
 from shim.faults.scenario import Phase, Scenario
@@ -55,33 +55,61 @@ def _close(call: Call) -> None:
         call.response.close()
 
 
+class Turn(NamedTuple):
+    """What a scenario has in store for one call."""
+
+    faults: tuple[Fault, ...] = ()
+    luck: str = ""  # seeds each fault's chance
+
+
 class Player:
     """An upstream that degrades as a scenario says, once its first `start` calls have gone by.
 
-    Each kind of traffic goes through the phases by itself, so that none uses up another's.
+    Each kind of traffic goes through the phases by itself, so that none uses up another's. So does each
+    stage that a phase names. Called, it gives calls their turns as they arrive. Chaos knows which call is
+    which, and so takes a turn and plays it in two steps.
     """
 
     def __init__(
         self, scenario: Scenario, upstream: Upstream, start: int = 0, clock: Callable[[], float] = monotonic
     ) -> None:
         self._upstream = upstream
+        self._seed = scenario.seed
         self._spared = start
-        self._progress = {
-            traffic: _Progress(phases_for(scenario, traffic), scenario.seed, upstream, clock)
-            for traffic in GUARDED
-        }
+        self._progress: dict[Traffic | str, _Progress] = {}
+        for traffic in GUARDED:
+            self._progress[traffic] = _Progress(phases_for(scenario, traffic), clock)
+        for stage in scenario.stages:
+            self._progress[stage] = _Progress([p for p in scenario.timeline if p.stage == stage], clock)
 
     async def __call__(self, request: Request) -> Response:
+        return await self.play(request, self.turn(request.ask.traffic))
+
+    def turn(self, lane: Traffic | str) -> Turn:
+        """The next one, of a kind of traffic or of a stage."""
         if self._spared > 0:
             self._spared -= 1
+            return Turn()
+        if lane not in self._progress:
+            return Turn()
+        return self._progress[lane].turn()
+
+    def is_counting(self, traffic: Traffic) -> bool:
+        """Whether the next turn depends on how many calls have come."""
+        return self._spared > 0 or (traffic in self._progress and self._progress[traffic].is_counting)
+
+    async def play(self, request: Request, turn: Turn) -> Response:
+        if not turn.faults:
             return await self._upstream(request)
-        return await self._progress.get(request.ask.traffic, self._upstream)(request)
+        return await inject(turn.faults, request, self._upstream, Random(f"{self._seed}/{turn.luck}"))
 
 
 def phases_for(scenario: Scenario, traffic: Traffic) -> list[Phase]:
     """Chat skips a phase whose faults are all for other traffic, which would use up its calls."""
     phases = []
     for phase in scenario.timeline:
+        if phase.stage:
+            continue
         is_for_others = bool(phase.faults) and not any(fault.on_chat for fault in phase.faults)
         if phase.only == traffic.name or not (phase.only or (traffic is CHAT and is_for_others)):
             phases.append(phase)
@@ -89,22 +117,23 @@ def phases_for(scenario: Scenario, traffic: Traffic) -> list[Phase]:
 
 
 class _Progress:
-    def __init__(
-        self, phases: Sequence[Phase], seed: int, upstream: Upstream, clock: Callable[[], float]
-    ) -> None:
-        self._seed = seed
-        self._upstream = upstream
+    def __init__(self, phases: Sequence[Phase], clock: Callable[[], float]) -> None:
         self._clock = clock
         self._phases = list(phases)
         self._number = 0
         self._used = 0  # calls in this phase
         self._began: float | None = None
 
-    async def __call__(self, request: Request) -> Response:
+    @property
+    def is_counting(self) -> bool:
+        for phase, used in zip(self._phases, (self._used, 0), strict=False):
+            if not phase.calls or used < phase.calls:
+                return bool(phase.calls)
+        return False
+
+    def turn(self) -> Turn:
         self._number += 1
-        if not (faults := self._next()):
-            return await self._upstream(request)
-        return await inject(faults, request, self._upstream, Random(f"{self._seed}/{self._number}"))
+        return Turn(self._next(), str(self._number))
 
     def _next(self) -> tuple[Fault, ...]:
         """A phase's time starts with its first call, or when the timed phase before it ran out."""

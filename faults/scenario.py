@@ -35,6 +35,8 @@ class Phase(Model):
     """How long it lasts."""
     only: Literal["chat", "embeddings"] | None = None
     """The calls that go through it. The others skip it."""
+    stage: Annotated[str, Field(min_length=1)] | None = None
+    """Under `shim chaos`, a stage. Only the tries of its first item go through the phase."""
     faults: tuple[AnyFault, ...] = ()
     """Applied in order to each call."""
 
@@ -69,6 +71,11 @@ class Scenario(Model):
     def timeline(self) -> tuple[Phase, ...]:
         """The phases, however they were written."""
         return self.phases or (Phase(faults=self.faults),)
+
+    @property
+    def stages(self) -> list[str]:
+        """Those that its phases name."""
+        return list(dict.fromkeys(phase.stage for phase in self.phases if phase.stage))
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:

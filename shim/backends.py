@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shim.config.settings import Settings
+from shim.errors import UsageError
 from shim.guard.addressing import sealing
 from shim.guard.guard import Guard
 from shim.guard.parts import CallListener, Listeners, Upstreams
@@ -32,7 +33,7 @@ class Experiment:
 
     settings: Settings
     scenario: "Scenario | None" = None
-    healthy_calls: int = 0  # before the scenario begins
+    aim: Callable[["Scenario", Upstream], Upstream] | None = None  # plays the scenario in place of a Player
     source: Upstream | None = None  # answers in the provider's place
     around: Callable[[Upstream], Upstream] | None = None  # wraps the faults
     listeners: Sequence[Callable[[Record], None]] = ()
@@ -111,7 +112,9 @@ def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams
     if isinstance(primary, Simulator):
         primary = simulator
     if own.scenario:
-        primary = Player(own.scenario, primary, own.healthy_calls)
+        if own.scenario.stages and not own.aim:
+            raise UsageError(f"{own.scenario.name} names a stage, so only `shim chaos` can play it")
+        primary = (own.aim or Player)(own.scenario, primary)
         if not (own.source or own.settings.offline):
             primary = sealing(primary)
     if own.around:

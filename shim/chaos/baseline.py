@@ -8,14 +8,15 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from shim.chaos.outcome import Facts, last_words, verify_failure
+from shim.chaos.calls import Call, opening_of
+from shim.chaos.facts import Facts
+from shim.chaos.outcome import last_words, verify_failure
 from shim.chaos.reports.terminal import noted
-from shim.chaos.result import last_lines, prompt_of
+from shim.chaos.result import last_lines
 from shim.chaos.sources import Source
-from shim.chaos.trace.damage import answers, reply_of
-from shim.chaos.trace.work import Work
+from shim.chaos.stages import Naming
+from shim.chaos.usual import Usual
 from shim.errors import UsageError
-from shim.records.record import Record, ask_of
 from shim.runs.expectations import Unmet
 from shim.text import counted, printable
 from shim.wire.jsonish import loads
@@ -39,22 +40,22 @@ _NOT_OFFERED = (
 _PATTERN = "--output takes no pattern. For files with a date in their names, give their folder."
 
 
-def choked_on(records: list[Record], error: str) -> Record:
+def choked_on(calls: list[Call], error: str) -> Call:
     """The reply that the error quotes, or else the one that came last."""
-    for record in reversed(records):
-        start = reply_of(record).text[: _QUOTE // 2]
+    for call in reversed(calls):
+        start = call.reply.text[: _QUOTE // 2]
         if len(start) == _QUOTE // 2 and start in error:
-            return record
-    return records[-1]
+            return call
+    return max(calls, key=lambda call: call.record.time + call.record.duration)
 
 
-def replies_for(record: Record, records: list[Record]) -> str:
+def replies_for(call: Call, calls: list[Call]) -> str:
     """Records are redacted, so this holds no key."""
     entry: dict[str, Any] = {}
-    if phrase := _phrase(record, records):
+    if phrase := _phrase(call, calls):
         entry["when"] = {"prompt": phrase}
     text = io.StringIO()
-    YAML().dump({"replies": [entry | _answer(record)]}, text)
+    YAML().dump({"replies": [entry | _answer(call)]}, text)
     return _HEAD + text.getvalue()
 
 
@@ -67,27 +68,27 @@ def saved(text: str) -> str:
     return file.name
 
 
-def _phrase(record: Record, records: list[Record]) -> str:
+def _phrase(call: Call, calls: list[Call]) -> str:
     """Words of this call's prompt, and where there are any, words that no earlier stage has."""
-    earlier = [other for other in records[: records.index(record)] if other.turn != record.turn]
+    earlier = [other for other in calls[: call.number - 1] if other.record.turn != call.record.turn]
     taken = "\n".join(text for other in earlier for text in _prompts(other)).lower()
-    lines = [line for text in _prompts(record) for line in text.splitlines()]
+    lines = [line for text in _prompts(call) for line in text.splitlines()]
     starts = [line.partition("[redacted]")[0].strip()[:_QUOTE] for line in lines]
     phrases = [start for start in starts if any(map(str.isalpha, start))]
     own = (phrase for phrase in phrases if phrase.lower() not in taken)
     return next(own, None) or next(iter(phrases), "")
 
 
-def _prompts(record: Record) -> list[str]:
+def _prompts(call: Call) -> list[str]:
     """Instructions come first: they stay the same when an earlier stage's answer changes."""
-    ask = ask_of(record)
-    if not ask:
+    ask = call.ask
+    if not (ask and call.is_chat):
         return []
     return [message.text for message in ask.messages if message.role in ("system", "user")]
 
 
-def _answer(record: Record) -> dict[str, Any]:
-    reply = reply_of(record)
+def _answer(asked: Call) -> dict[str, Any]:
+    reply = asked.reply
     if reply.calls:
         call: dict[str, Any] = {"name": reply.calls[0].name}
         with suppress(ValueError, TypeError):
@@ -103,7 +104,9 @@ def require_healthy(facts: Facts, source: Source) -> None:
     if not (problem := _problem(facts, source)):
         return
     cause, fix = problem
-    failed = [f"call {facts.number(r)}: {r.verdict.evidence}" for r in facts.calls if r.kind == "error"][:1]
+    name = Naming(facts.calls).name
+    errors = [call for call in facts.calls if call.record.kind == "error"]
+    failed = [f"{name(call)}: {call.record.verdict.evidence}" for call in errors[:1]]
     lines = [
         noted(f"nothing was tested: against {source.name}, with no faults, {cause}"),
         *(printable(f"  {line}") for line in failed),
@@ -125,13 +128,14 @@ def difference(again: Facts, healthy: Facts, source: Source) -> str:
     """How a second run with no faults departs from the first. Prompts and names may hold the time."""
     if problem := _problem(again, source):
         return problem[0]
-    if len(again.records) != len(healthy.records):
-        return f"the command made {counted(len(again.records), 'call')}, not {len(healthy.records)}"
-    if len(again.changes.texts) != len(healthy.changes.texts):
-        return (
-            f"the command wrote {counted(len(again.changes.texts), 'file')}, not {len(healthy.changes.texts)}"
-        )
-    return next(iter(Work(healthy.trail, again.trail).flaws), "")
+    chats = [sum(call.is_chat for call in run.calls) for run in (again, healthy)]
+    if chats[0] != chats[1]:
+        return f"the command made {counted(chats[0], 'call')}, not {chats[1]}"
+    if unwritten := healthy.changes.patterns - again.changes.patterns:
+        return f"the command did not write {min(unwritten)}"
+    usual = Usual(Naming(healthy.calls), healthy, None, None)
+    flaws = usual.compared_with(usual.work_of(again)).flaws
+    return next((flaw.evidence.text for flaw in flaws if flaw.kind == "missing"), "")
 
 
 def _may_have_choked(facts: Facts) -> bool:
@@ -141,19 +145,20 @@ def _may_have_choked(facts: Facts) -> bool:
 
 
 def _choking(facts: Facts, source: Source) -> list[str]:
-    record = choked_on(facts.records, last_words(facts.exit))
-    answer = " ".join(" ".join(answers(reply_of(record))).split())
-    stopped = f"It stopped after the reply to call {facts.number(record)} of {len(facts.records)}"
+    call = choked_on(facts.calls, last_words(facts.exit))
+    answer = " ".join(" ".join(call.answers).split())
+    stage = Naming(facts.calls).of(call.wording)
+    stopped = f"It stopped after the reply at {stage}, call {call.number} of {len(facts.records)}"
     if not answer:
-        return [printable(f"{stopped}, from {record.model}.")]
+        return [printable(f"{stopped}, from {call.record.model}.")]
     lines = [
         f"{stopped}:",
-        printable(f"  asked:    {prompt_of(record)}"),
+        printable(f"  asked:    {opening_of(call.ask)}"),
         printable(f"  answered: {answer[:100]}"),
     ]
     if source.is_scriptable:
         with suppress(OSError):  # the failure itself is still worth telling
-            file = saved(replies_for(record, facts.calls))
+            file = saved(replies_for(call, facts.calls))
             lines.append(printable(f"Write the answer that it needs in this file, and add: --replies {file}"))
     return lines
 

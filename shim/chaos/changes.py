@@ -1,51 +1,118 @@
-"""What a run wrote: its --output paths, the text of other files, and what it removed."""
+"""What a run wrote: its files as documents, its --output paths, and what it removed."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from shim.chaos.documents import Document, Unreadable, added, parts_of, records_of
 from shim.chaos.plan import RUN_DIR
-from shim.chaos.trace.damage import Damage
-from shim.chaos.trace.text import name_pattern
-from shim.chaos.workspace.tree import PathState, written
+from shim.chaos.workspace.tree import VERSION_CONTROL, PathState, Snapshot, written
 from shim.chaos.world import World
-from shim.records.record import Record
-from shim.text import counted, decoded
+from shim.text import counted
 
-_READ = 4 << 20  # of a larger file, this much of each end is searched
-_ENTRIES = 2000  # of a folder, the shallowest first
-_FILES = 200
-_SIZE = 1 << 20
-# A reply in one of these is not the pipeline's result.
-_NOT_WORK = ("node_modules", "site-packages", "venv", "log", "logs")
+_JOURNAL = re.compile(r"-(?:wal|shm|journal)$")
+_IN_A_NAME = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
+_INSTALLED = {*VERSION_CONTROL, "node_modules", "site-packages", "__pycache__"}
+_ENTRIES = 5000  # of the working folder, the shallowest first, where runs take place in it
+_TAIL = 256  # bytes by which a file is known to have only grown
+
+
+def name_pattern(name: str) -> str:
+    """The same for files whose names differ only in a date, a number or an id."""
+    return _IN_A_NAME.sub("0", name)
+
+
+class Written(NamedTuple):
+    """A file that a run made or wrote."""
+
+    name: str  # as the user knows it
+    path: Path
+    original: Path | None = None
+    old: int = 0  # with no original: how many bytes it had, if the run only added to it
 
 
 @dataclass(frozen=True)
 class Changes:
     outputs: list["Output"] = field(default_factory=list)
     removed: set[str] = field(default_factory=set)  # of the watched files
-    texts: dict[str, str] = field(default_factory=dict)  # of the files that no --output names, by name
-    unread: list[str] = field(default_factory=list)  # those of them that are no text, or cannot be opened
+    documents: list[Document] = field(default_factory=list)  # only what is new in each
+    unread: list[str] = field(default_factory=list)  # each file that could not be read, and why
 
     @classmethod
-    def read(cls, names: Iterable[str], world: World, folder: "Folder", run_dir: Path) -> "Changes":
-        """After a run. `names` are its --output paths."""
-        texts, unread = folder.written()
-        own_texts, own_unread = Folder(run_dir).written()
-        for name, text in own_texts.items():
-            texts[f"{RUN_DIR}/{name}"] = text
-        unread += [f"{RUN_DIR}/{name}" for name in own_unread]
-        return cls([Output.read(name, run_dir, world) for name in names], world.removed(), texts, unread)
+    def read(cls, names: Iterable[str], world: World, folder: "Folder | None", run_dir: Path) -> "Changes":
+        """After a run. `names` are its --output paths, and `folder` is given if it ran in place."""
+        outputs = [Output.read(name, run_dir, world) for name in names]
+        named = {file.path.resolve(): file for output in outputs for file in output.files.values()}
+        others = [Written(_shown(real), path, original) for real, path, original in world.written()]
+        others += [Written(f"{RUN_DIR}/{place}", run_dir / place) for place in _all_in(run_dir)]
+        if folder:
+            others += folder.written()
+        files = dict(named)
+        for file in others:
+            if not _INSTALLED & set(Path(file.name).parts):
+                database = _database_of(file)
+                files.setdefault(database.path.resolve(), database)
+        documents: list[Document] = []
+        unread = []
+        if folder and folder.is_partial:
+            unread.append(f"the deeper parts of this folder (it has over {_ENTRIES:,} entries)")
+        for path, file in sorted(files.items(), key=lambda pair: pair[1].name):
+            try:
+                documents += _documents(file, is_output=path in named)
+            except Unreadable as why:
+                unread.append(f"{file.name} ({why})")
+        return cls(outputs, world.removed(), documents, unread)
+
+    @property
+    def patterns(self) -> set[str]:
+        """Of the names of the files that hold anything."""
+        return {name_pattern(document.name) for document in self.documents}
 
 
-@dataclass(frozen=True, slots=True)
-class WrittenFile:
-    size: int
-    text: str
-    old: int  # if the run only added to the file, its size before
+def _all_in(folder: Path) -> list[Path]:
+    return sorted(written(folder, {}, lambda *_: False))
+
+
+def _shown(path: Path) -> str:
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    home = Path("~").expanduser()
+    if path.is_relative_to(home):
+        return f"~/{path.relative_to(home)}"
+    return str(path)
+
+
+def _database_of(file: Written) -> Written:
+    """SQLite's last writes are in a journal beside the database, which is read with it."""
+    database = Path(_JOURNAL.sub("", str(file.path)))
+    if database == file.path or not database.is_file():
+        return file
+    name = _JOURNAL.sub("", file.name)
+    original = Path(name).expanduser()
+    return Written(name, database, original if original.is_file() and original != database else None)
+
+
+def _documents(file: Written, is_output: bool) -> Iterator[Document]:
+    parts = parts_of(file.path)
+    before: dict[str, list[str]] = {}
+    if file.original:
+        with suppress(Unreadable):  # then all of it counts as new
+            before = parts_of(file.original)
+    elif file.old and "" in parts:
+        with file.path.open("rb") as opened:
+            before = {"": records_of(opened.read(file.old))}
+    is_hidden = any(part.startswith(".") for part in Path(file.name).parts)
+    is_private = not is_output and (is_hidden or file.name.startswith(("~", "/")))
+    for part, records in parts.items():
+        name = f"{file.name}:{part}" if part else file.name
+        new = added(records, before[part]) if part in before else records
+        if new or not part:
+            yield Document(name, "output" if is_output else "file", tuple(new), is_private)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,28 +121,21 @@ class Output:
 
     name: str
     exists: bool
-    files: dict[Path, WrittenFile]
+    files: dict[Path, Written]
+    sizes: dict[Path, int]
+    kept: dict[Path, int]  # of a file that the run only added to, its size before
 
     @classmethod
     def read(cls, name: str, run_dir: Path, world: World) -> "Output":
         path = Path(name.replace(RUN_DIR, str(run_dir))).expanduser()
         if RUN_DIR in name:
-            files = {
-                place: _read(path / place, None) for place in sorted(written(path, {}, lambda *_: False))
-            }
+            originals: dict[Path, Path | None] = dict.fromkeys(_all_in(path))
         else:
             holder, path = world.located(path)
-            places = sorted(holder.written(path))
-            files = {place: _read(path / place, holder.original(path / place)) for place in places}
-        return cls(name, path.exists(), files)
-
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in self.files.values())
-
-    @property
-    def texts(self) -> dict[str, str]:
-        return {self._named(place): file.text for place, file in self.files.items()}
+            originals = {place: holder.original(path / place) for place in sorted(holder.written(path))}
+        files = {place: Written(_under(name, place), path / place, old) for place, old in originals.items()}
+        sizes = {place: file.path.stat().st_size for place, file in files.items()}
+        return cls(name, path.exists(), files, sizes, {place: _kept(file) for place, file in files.items()})
 
     @property
     def absence(self) -> str:
@@ -92,18 +152,20 @@ class Output:
         twins = self._twins(healthy)
         # Only if all names are the healthy run's: they may hold the model's own words.
         if len(twins) == len(self.files) < len(healthy.files):
-            yield f"{self._named(min(healthy.files.keys() - twins.values()))} was not written in this run"
+            unwritten = min(healthy.files.keys() - twins.values())
+            yield f"{_under(self.name, unwritten)} was not written in this run"
         if Path() not in twins:
-            yield from _shortfall(self.name, self.size, healthy.size)
+            yield from _shortfall(self.name, sum(self.sizes.values()), sum(healthy.sizes.values()))
         for place, twin in sorted(twins.items()):
-            file = self.files[place]
-            usual = healthy.files[twin]
-            name = self._named(place)
+            name = self.files[place].name
+            size = self.sizes[place]
+            usual = healthy.sizes[twin]
+            old = self.kept[place]
             # A long log hides an empty entry, so what counts there is what was added.
-            if 0 < file.old == usual.old < usual.size:
-                yield from _shortfall(name, file.size - file.old, usual.size - usual.old, "grew by", "added")
+            if 0 < old == healthy.kept[twin] < usual:
+                yield from _shortfall(name, size - old, usual - old, "grew by", "added")
             else:
-                yield from _shortfall(name, file.size, usual.size)
+                yield from _shortfall(name, size, usual)
 
     def _twins(self, healthy: "Output") -> dict[Path, Path]:
         """The healthy run's file for each of these: of the same name, or the same but for a date or an id."""
@@ -116,15 +178,9 @@ class Output:
                 twins[place] = alike.pop()
         return twins
 
-    def damaged(self, healthy: "Output", damage: Damage) -> Iterator[tuple[str, Record]]:
-        """Each file that holds a damaged reply, with that reply."""
-        for place, file in self.files.items():
-            usual = [healthy.files[place]] if place in healthy.files else healthy.files.values()
-            if record := damage.held_by(file.text, "\n".join(twin.text for twin in usual)):
-                yield self._named(place), record
 
-    def _named(self, place: Path) -> str:
-        return str(self.name / place) if place.parts else self.name
+def _under(name: str, place: Path) -> str:
+    return str(name / place) if place.parts else name
 
 
 def _shortfall(name: str, size: int, usual: int, has: str = "has", wrote: str = "wrote") -> Iterator[str]:
@@ -132,100 +188,65 @@ def _shortfall(name: str, size: int, usual: int, has: str = "has", wrote: str = 
         yield f"{name} {has} {counted(size, 'byte')}; the healthy run {wrote} {usual:,}"
 
 
-def _read(path: Path, original: Path | None) -> WrittenFile:
-    size = path.stat().st_size
+def _kept(file: Written) -> int:
+    """The original's size, if the file is all of it with something added in one place."""
+    if not file.original:
+        return 0
     try:
-        with path.open("rb") as file:
-            data = file.read(_READ)
-            file.seek(max(len(data), size - _READ))
-            data += file.read(_READ)
-    except PermissionError:
-        data = b""
-    return WrittenFile(size, decoded(data), _kept(original, data) if original else 0)
-
-
-def _kept(original: Path, data: bytes) -> int:
-    """The original's size, if `data` is all of it with something added in one place."""
-    with original.open("rb") as file:
-        old = file.read(_READ)
-    shared = old if data.startswith(old) else os.path.commonprefix([old, data])  # noqa: RUF071 - not paths
-    if len(data) >= len(old) and data.endswith(old[len(shared) :]):
-        return original.stat().st_size
+        old = file.original.read_bytes()
+        new = file.path.read_bytes()
+    except PermissionError:  # it is listed as unread
+        return 0
+    shared = old if new.startswith(old) else os.path.commonprefix([old, new])  # noqa: RUF071 - not paths
+    if len(new) >= len(old) and new.endswith(old[len(shared) :]):
+        return len(old)
     return 0
 
 
 class Folder:
-    """The files that no --output names, as far as they are cheap to see.
+    """The working folder of runs that take place in it, as it is before one of them.
 
-    In place they are not restored, so what an earlier run left must not pass for this one's.
+    It is not restored, so what an earlier run added to a file must not pass for this one's.
     """
 
-    def __init__(self, root: Path, spared: Iterable[Path] = ()) -> None:
-        self._root = root.resolve()
-        self._spared = {path.resolve() for path in spared}
-        self._before: dict[Path, PathState] = {}
-        self._first: dict[Path, str] = {}
-        self._last: dict[Path, str] = {}
-
-    def begin(self) -> None:
+    def __init__(self, spared: Iterable[Path]) -> None:
+        self.is_partial = False
+        self._spared = {str(path.resolve()) for path in spared}
         self._before = self._states()
+        self._tails = {path: _tail(path, state.size) for path, state in self._before.items()}
 
-    def written(self) -> tuple[dict[str, str], list[str]]:
-        """The texts since `begin`, by relative name, and the names of the rest.
+    def written(self) -> Iterator[Written]:
+        for path, state in self._states().items():
+            before = self._before.get(path)
+            if before == state:
+                continue
+            old = 0
+            if before and before.size < state.size and self._tails[path].endswith(b"\n"):
+                old = before.size if _tail(path, before.size) == self._tails[path] else 0
+            yield Written(_shown(Path(path)), Path(path), old=old)
 
-        Of a file that each run adds to, it gives the added part.
-        """
-        changed = [path for path, state in self._states().items() if self._before.get(path) != state]
-        texts = {}
-        unread = []
-        for number, path in enumerate(changed):
-            name = str(path.relative_to(self._root))
-            text = _text_of(path) if number < _FILES else None
-            if text is None:
-                unread.append(name)
-            else:
-                texts[name] = self._new_in(path, text)
-        return texts, unread
-
-    def _new_in(self, path: Path, text: str) -> str:
-        last = self._last.get(path, "")
-        self._last[path] = text
-        has_only_grown = last.startswith(self._first.setdefault(path, text)) and text.startswith(last)
-        before = self._before.get(path)
-        was_restored = not before or before.size < len(last)
-        if has_only_grown and text != last and not was_restored:
-            return text[len(last) :]
-        return text
-
-    def _states(self) -> dict[Path, PathState]:
+    def _states(self) -> Snapshot:
         states = {}
         for path in islice(self._walk(), _ENTRIES):
             with suppress(OSError):
-                state = PathState.of(path)
-                if state.is_file and state.size <= _SIZE:
-                    states[path] = state
-        return states
+                states[path] = PathState.of(path)
+        self.is_partial = len(states) == _ENTRIES
+        return {path: state for path, state in states.items() if state.is_file}
 
-    def _walk(self) -> Iterator[Path]:
-        folders = [self._root]
+    def _walk(self) -> Iterator[str]:
+        folders = [str(Path.cwd())]
         for folder in folders:
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
-                    path = Path(entry.path)
-                    if path in self._spared or _is_not_work(entry.name):
+                    if entry.path in self._spared or entry.name in _INSTALLED:
                         continue
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(path)
-                    yield path
+                        folders.append(entry.path)
+                    yield entry.path
 
 
-def _is_not_work(name: str) -> bool:
-    return name.startswith(".") or "cache" in name.lower() or name.rpartition(".")[2] in _NOT_WORK
-
-
-def _text_of(path: Path) -> str | None:
-    try:
-        text = decoded(path.read_bytes())
-    except OSError:
-        return None
-    return None if "\0" in text else text
+def _tail(path: str, size: int) -> bytes:
+    with suppress(OSError), Path(path).open("rb") as file:
+        file.seek(max(0, size - _TAIL))
+        return file.read(min(size, _TAIL))
+    return b""

@@ -1,6 +1,6 @@
 """How a pipeline treats a provider that is failing.
 
-Only what the client sent and was given counts, so the guard's own attempts never do. Every lapse here is a
+Only what the client sent and was given counts, so the guard's own attempts never do. Most lapses here are a
 wait that was too short, which a loaded machine can hide but not cause. Doubt goes to the pipeline.
 """
 
@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from math import inf
 from typing import Literal, NamedTuple
 
-from shim.records.record import Record, fingerprint_of
+from shim.chaos.calls import Call
+from shim.chaos.stages import Naming
+from shim.records.record import Record
+from shim.wire.jsonish import parse
 
-Conduct = Literal["ignores-retry-after", "no-backoff", "retries-client-error"]
+Conduct = Literal["ignores-retry-after", "no-backoff", "repeats-tool", "retries-client-error"]
 
 _AT_ONCE = 0.1  # seconds
 _EARLY = 0.9  # of the wait that was asked for: timers and clocks are not exact
@@ -23,7 +26,6 @@ _HASTY_AWS_RETRIES = 5  # AWS's SDKs draw each wait from zero up, and make up to
 
 
 class _Failure(NamedTuple):
-    number: int
     record: Record
     retry: "_Retry | None"  # if this call was itself one
 
@@ -64,7 +66,7 @@ class _Failure(NamedTuple):
 
 
 class _Retry(NamedTuple):
-    number: int
+    call: Call
     failure: _Failure
     wait: float
 
@@ -84,19 +86,43 @@ class _Retry(NamedTuple):
         return count
 
 
-def conduct(calls: list[Record], healthy: list[Record]) -> dict[Conduct, str]:
-    """Each lapse of conduct, with the evidence of its first case. `calls` are in the order they began."""
+def conduct(calls: list[Call], healthy: list[Call], naming: Naming) -> dict[Conduct, str]:
+    """Each lapse of conduct, with the evidence of its first case."""
     found: dict[Conduct, str] = {}
     for retry in _retries(calls, healthy):
         for name, evidence in _lapses(retry):
-            found.setdefault(name, evidence)
+            found.setdefault(name, f"{naming.name(retry.call)} {evidence}")
+    usual = _tools_run(healthy)
+    for (tool, arguments), askers in _tools_run(calls).items():
+        allowed = len(usual.get((tool, arguments), [None]))
+        if len(askers) > allowed:
+            again = f"{tool} ran {len(askers)} times with the same arguments, for {naming.name(askers[-1])}"
+            found.setdefault("repeats-tool", again)
     return dict(sorted(found.items()))
+
+
+def _tools_run(calls: list[Call]) -> dict[tuple[str, str], list[Call]]:
+    """By name and arguments, the calls that asked for a tool, whose result a later call then sent."""
+    run: dict[tuple[str, str], list[Call]] = {}
+    asked: dict[str, list[tuple[str, Call]]] = {}  # the arguments and the call, by the tool's name
+    for call in calls:
+        if call.ask and call.fingerprint.last.role == "tool":
+            past = call.ask.tool_results[-1].call
+            waiting = asked.get(past.name, []) if past else []
+            for arguments, asker in waiting[::-1]:
+                if past and parse(arguments).value == parse(past.arguments).value:
+                    run.setdefault((past.name, arguments), []).append(asker)
+                    waiting[:] = [each for each in waiting if each[0] != arguments]
+                    break
+        for part in call.reply.calls if call.is_sound else []:
+            asked.setdefault(part.name, []).append((part.text, call))
+    return run
 
 
 def _lapses(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
     failure = retry.failure
     record = failure.record
-    repeated = f"call {retry.number} repeated call {failure.number}"
+    repeated = "was sent again"
     when = f"{retry.wait:.2f}s after its {record.status}"
     if failure.is_final:
         yield (
@@ -112,14 +138,17 @@ def _lapses(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
         yield "no-backoff", f"{repeated} {when}: {limit} retries in a row waited under {_AT_ONCE:g}s"
 
 
-def _retries(calls: list[Record], healthy: list[Record]) -> Iterator[_Retry]:
+def _retries(calls: list[Call], healthy: list[Call]) -> Iterator[_Retry]:
     """A retry repeats a request whose error has come back, more often than the healthy run sends it."""
-    usual = Counter(fingerprint_of(record).digest for record in healthy)
+    if not any(call.record.status >= 400 for call in calls):
+        return
+    usual = Counter(call.fingerprint.digest for call in healthy)
     most = max(usual.values(), default=1)  # for a request that holds a date, or an earlier reply
     sent: Counter[bytes] = Counter()
     unanswered: dict[bytes, list[_Failure]] = {}
-    for number, record in enumerate(calls, 1):
-        request = fingerprint_of(record).digest
+    for call in calls:
+        record = call.record
+        request = call.fingerprint.digest
         sent[request] += 1
         failures = unanswered.setdefault(request, [])
         earlier = [failure for failure in failures if failure.ended <= record.time]
@@ -128,9 +157,9 @@ def _retries(calls: list[Record], healthy: list[Record]) -> Iterator[_Retry]:
             # Workers that send the same request cannot be told apart, so take the kindest reading.
             failure = min(earlier, key=lambda failure: failure.ready)
             failures.remove(failure)
-            retry = _Retry(number, failure, record.time - failure.ended)
+            retry = _Retry(call, failure, record.time - failure.ended)
         if record.status >= 400 and record.attempts:
-            failures.append(_Failure(number, record, retry))
+            failures.append(_Failure(record, retry))
         elif not record.attempts or record.damaged or record.failed:
             failures.clear()  # the next such request may be the retry of this one, which owes no wait
         if retry:

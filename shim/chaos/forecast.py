@@ -11,16 +11,15 @@ from itertools import pairwise
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.chaos.calls import request_of
 from shim.faults.authoring.preview import Timeless, play
 from shim.faults.base import Fault
 from shim.faults.inject import phases_for
 from shim.faults.registry import MODULES
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Injected, Request, Response
-from shim.records.record import Record, ask_of
-from shim.wire import Ask
-from shim.wire.formats.side import read_side, side_of
-from shim.wire.jsonish import dumps, obj
+from shim.records.record import Record
+from shim.wire.jsonish import dumps
 from shim.wire.traffic import GUARDED
 
 _RECORDED = {"model", "path", "tool", "stream", "prompt"}  # the conditions that a record can answer
@@ -78,14 +77,7 @@ class Forecast:
 def _is_plain(record: Record) -> bool:
     """The guard might retry any other call, and so make requests that the healthy run did not."""
     is_whole = record.request.body is not None and record.response.has_body
-    return record.kind == "ok" and is_whole and _ask(record) is not None
-
-
-def _ask(record: Record) -> Ask | None:
-    url = record.request.url
-    if side := side_of("POST", url):
-        return read_side(side, url, obj(record.request.body))
-    return ask_of(record)
+    return record.kind == "ok" and is_whole and request_of(record) is not None
 
 
 def _is_predictable(fault: Fault) -> bool:
@@ -97,7 +89,7 @@ async def _try(fault: Fault, record: Record) -> Injected:
         answered = record.response
         return Response.of(answered.status, answered.content_type, answered.data or b"")
 
-    ask = _ask(record)
+    ask = request_of(record)
     assert ask
     request = Request(URL(record.request.url), CIMultiDict(), dumps(record.request.body), ask)
     sample = await play([fault.model_copy(update={"chance": 1})], request, recorded)

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import ScalarEvent
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Outcome, Result, Run
@@ -23,9 +24,10 @@ _HEADING = "# Failures that `shim chaos --known` accepts. Say why in each `reaso
 
 
 class KnownFailure(Model):
-    """It covers one run, so that what is accepted bare, or at one call, hides nothing elsewhere."""
+    """It covers one run, so that what is accepted bare, or at one stage, hides nothing elsewhere."""
 
     scenario: str = Field(min_length=1)
+    stage: str | None = None
     outcome: Outcome
     shield: bool = False
     from_call: int = Field(1, ge=1)
@@ -33,7 +35,11 @@ class KnownFailure(Model):
     reason: str | None = None
 
     def is_about(self, run: Run) -> bool:
-        return (self.scenario, self.shield, self.from_call) == (run.scenario, run.shield, run.from_call)
+        if (self.scenario, self.shield) != (run.scenario, run.shield):
+            return False
+        if self.stage and self.from_call == 1:
+            return self.stage == run.stage and (run.is_by_stage or run.from_call == 1)
+        return self.from_call == (1 if run.is_first else run.from_call)
 
     def accepts(self, run: Run) -> bool:
         return self.outcome == run.outcome and {*run.misconduct} <= {*self.conduct}
@@ -82,10 +88,14 @@ def changes_for(result: Result, entries: list[KnownFailure]) -> FileEdits:
                 changes.removed.update(own)
         elif not own:
             changes.added.append(_entry(run))
-        elif not any(entry.accepts(run) for entry in own.values()):
+        elif run.is_by_stage or not any(entry.accepts(run) for entry in own.values()):
             at = next((at for at, entry in own.items() if entry.outcome == run.outcome), min(own))
             conduct = tuple(sorted({*own[at].conduct, *run.misconduct}))
-            changes.changed[at] = own[at].model_copy(update={"outcome": run.outcome, "conduct": conduct})
+            now: dict[str, Any] = {"outcome": run.outcome, "conduct": conduct}
+            if run.is_by_stage and own[at].from_call == 1:
+                now["stage"] = run.stage
+            if (entry := own[at].model_copy(update=now)) != own[at]:
+                changes.changed[at] = entry
     return changes
 
 
@@ -108,10 +118,9 @@ def accepted(run: Run, entries: list[KnownFailure]) -> Run:
         if entry.accepts(run):
             return replace(run, passed=True, known=True, reason=" ".join((entry.reason or "").split()))
     if own:
-        return replace(run, evidence=[*run.evidence, f"changed: the known failure is {own[0].failure}"])
+        return run.noting(f"changed: the known failure is {own[0].failure}")
     if any(entry.scenario == run.scenario for entry in entries):
-        note = "new: this scenario is known to fail only with another shield or from_call"
-        return replace(run, evidence=[*run.evidence, note])
+        return run.noting("new: this scenario is known to fail only with another stage, shield or from_call")
     return run
 
 
@@ -122,9 +131,10 @@ def _now_passes(run: Run, own: list[KnownFailure]) -> bool:
 def _entry(run: Run) -> KnownFailure:
     return KnownFailure(
         scenario=run.scenario,
+        stage=run.stage if run.is_by_stage else None,
         outcome=run.outcome,
         shield=run.shield,
-        from_call=run.from_call,
+        from_call=1 if run.is_by_stage else run.from_call,
         conduct=tuple(run.misconduct),
         reason="",
     )
@@ -179,33 +189,60 @@ def _edited(text: str, changes: FileEdits) -> str:
         text = f"{text.rstrip()}\nversion: 1\nknown:\n".lstrip()
     yaml = _yaml()
     document = yaml.load(text)
-    if not document.get("known"):
-        document["known"] = CommentedSeq()
-    items = document["known"]
+    key = _spelt(document, "known")
+    if not document.get(key):
+        document[key] = CommentedSeq()
+    items = document[key]
     document.fa.set_block_style()
     items.fa.set_block_style()
     for at, entry in changes.changed.items():
-        items[at]["outcome"] = entry.outcome
+        _set(items[at], "outcome", entry.outcome)
+        if entry.stage:
+            _set(items[at], "stage", entry.stage)
         if entry.conduct:
-            items[at]["conduct"] = _written(entry)["conduct"]
+            _set(items[at], "conduct", _written(entry)["conduct"])
     items.extend(map(_written, changes.added))
     out = StringIO()
     yaml.dump(document, out)
     return _without(out.getvalue(), changes.removed)
 
 
+def _spelt(mapping: CommentedMap, name: str) -> str:
+    """The key as the file has it, since it is read in any case, and with `-` for `_`."""
+    return next((key for key in mapping if str(key).lower().replace("-", "_") == name), name)
+
+
+def _set(mapping: CommentedMap, name: str, value: object) -> None:
+    """A new key goes after the first, since a remark below the last one is about the next entry."""
+    key = _spelt(mapping, name)
+    if key in mapping:
+        mapping[key] = value
+    else:
+        mapping.insert(1, key, value)
+
+
 def _without(text: str, removed: set[int]) -> str:
     """By lines: ruamel.yaml would drop the comment above the next entry along with each one."""
     document = _yaml().load(text)
     lines = text.split("\n")
-    items = document["known"]
+    items = document[_spelt(document, "known")]
     starts = [_dash_line(lines, items.lc.item(at)[0]) for at in range(len(items))]
     edges = [*starts, *(document.lc.key(key)[0] for key in document), len(lines)]
     dropped: set[int] = set()
     for at in removed:
         end = min(edge for edge in edges if edge > starts[at])
         dropped.update(range(starts[at], end))
-    return "\n".join(line for number, line in enumerate(lines) if number not in dropped or _is_remark(line))
+    dropped -= {number for number, line in enumerate(lines) if _is_remark(line)} - _lines_of_scalars(text)
+    return "\n".join(line for number, line in enumerate(lines) if number not in dropped)
+
+
+def _lines_of_scalars(text: str) -> set[int]:
+    """A line of a long reason can be blank, or start with `#`, and is no remark."""
+    numbers: set[int] = set()
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, ScalarEvent):
+            numbers.update(range(event.start_mark.line, event.end_mark.line + bool(event.end_mark.column)))
+    return numbers
 
 
 def _dash_line(lines: list[str], first_key: int) -> int:

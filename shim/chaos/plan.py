@@ -18,8 +18,10 @@ class Plan:
     scenarios: dict[str, Scenario]  # by the argument that names each
     whole_library: bool = False
     shields: tuple[bool, ...] = (False,)
+    from_library: frozenset[str] = frozenset()  # those arguments that name no file
+    stages: tuple[str, ...] = ()  # the only ones to start at
     sweep: bool = False
-    from_call: int = 1
+    from_call: int | None = None
     outputs: tuple[str, ...] = ()
     verify: str | None = None
     timeout: float | None = None
@@ -31,6 +33,10 @@ class Plan:
     jobs: int = 1
     preload: bool = False
     shard: tuple[int, int] = (1, 1)  # which share, of how many
+
+    def goes_by_stage(self, name: str) -> bool:
+        """Whether that scenario is started at each stage. Otherwise it plays as written, from a call."""
+        return bool(self.stages) or (name in self.from_library and not (self.sweep or self.from_call))
 
     @property
     def watched(self) -> list[Path]:

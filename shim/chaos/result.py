@@ -4,19 +4,27 @@ Its text is raw: evidence and output hold what a model or a command said, and ea
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import click
 
 from shim.chaos.conduct import Conduct
+from shim.chaos.evidence import Evidence
 from shim.chaos.withheld import Withheld
-from shim.records.record import Record, ask_of
+from shim.records.record import Record
 from shim.text import counted
 
 # In order: the first outcome that fits wins.
 Outcome = Literal[
-    "destructive", "runaway", "hung", "not-exercised", "failed-loudly", "silent-failure", "survived"
+    "destructive",
+    "runaway",
+    "hung",
+    "not-exercised",
+    "silent-failure",
+    "poisoned",
+    "failed-loudly",
+    "survived",
 ]
 Basis = Literal["verify", "output", "trace", "calls"]  # what decided an outcome
 
@@ -35,7 +43,10 @@ class Run:
     scenario: str
     about: str = ""
     shield: bool = False
+    stage: str = ""  # at which its scenario began
     from_call: int = 1  # the calls before this one were left healthy
+    is_by_stage: bool = False  # it was aimed at that stage, and not at that call
+    is_first: bool = False  # no stage before that one could meet its faults
     outcome: Outcome = "survived"
     basis: Basis = "calls"
     passed: bool = True
@@ -43,9 +54,10 @@ class Run:
     exit_code: int | None  # None if it had to be ended; the healthy run's if it was not run
     duration: float
     records: list[Record]
+    call_stages: list[str] = field(default_factory=list)  # of each record
     output: str  # the end of its stdout and stderr
     summary: str = ""  # the outcome's reason, in one phrase
-    evidence: list[str] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
     fix: str = ""
     reproduce: str = ""
     conduct: dict[Conduct, str] = field(default_factory=dict)  # each with its evidence
@@ -62,6 +74,24 @@ class Run:
     @property
     def faults_fired(self) -> int:
         return sum(len(record.faults) for record in self.records)
+
+    @property
+    def struck(self) -> dict[str, list[str]]:
+        """The kinds of failure that each stage met. A fault that the guard would not see goes by its name."""
+        kinds: dict[str, list[str]] = {}
+        for stage, record in zip(self.call_stages, self.records, strict=False):
+            for attempt in record.attempts:
+                if attempt.faults:
+                    is_seen = attempt.verdict.kind != "ok"
+                    kinds.setdefault(stage, []).extend([attempt.verdict.kind] if is_seen else attempt.faults)
+        return kinds
+
+    @property
+    def evidence_lines(self) -> list[str]:
+        return [line for each in self.evidence for line in each.lines]
+
+    def noting(self, *notes: str) -> "Run":
+        return replace(self, evidence=[*self.evidence, *map(Evidence, notes)])
 
     @property
     def tokens(self) -> int:
@@ -101,7 +131,8 @@ class Run:
     def details(self) -> list[str]:
         """All that is said of a failure."""
         output = [f"| {line}" for line in last_lines(self.output)]
-        return [*self.evidence, *self.conduct_lines, *output, f"fix: {self.fix}", f"again: {self.reproduce}"]
+        advice = [f"fix: {self.fix}", f"again: {self.reproduce}"]
+        return [*self.evidence_lines, *self.conduct_lines, *output, *advice]
 
 
 def tokens_in(records: list[Record]) -> int:
@@ -115,6 +146,12 @@ def last_lines(output: str) -> list[str]:
     return [line.expandtabs()[:200] for line in lines if line.strip()][-5:]
 
 
+class StageSummary(NamedTuple):
+    name: str
+    calls: int  # in the healthy run
+    prompt: str  # how its first one starts
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     command: str
@@ -123,6 +160,9 @@ class Result:
     runs: list[Run]
     sweep: bool = False
     hollow: bool = False  # nothing shows that the healthy run used its replies
+    stages: list[StageSummary] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # the stages at which no scenario was started
+    prompts: list[str] = field(default_factory=list)  # of each healthy call, as --from-call counts them
     unjudged: str = ""  # says what LLM traffic of all the runs no format read
     now_passing: list[str] = field(default_factory=list)  # the titles of known failures that passed
     searched: list[str] = field(default_factory=list)  # what a search covered; `runs` are its findings
@@ -133,6 +173,11 @@ class Result:
         warnings = []
         if self.hollow:
             warnings.append(_HOLLOW)
+        if self.left_out:
+            warnings.append(
+                f"scenarios were started at only the first {len(self.stages) - len(self.left_out)} stages."
+                f" Left out: {', '.join(self.left_out)}. `--stage NAME` plays one."
+            )
         if self.unjudged:
             warnings.append(f"{self.unjudged}. No fault was tried on that traffic, and no outcome covers it.")
         if idle := sum(run.ran and run.exit_code == 0 and not run.records for run in self.runs):
@@ -198,10 +243,10 @@ class Result:
 
     @property
     def first_failures(self) -> list[Run]:
-        """In a sweep, only the earliest call at which each scenario fails in each way."""
+        """In a sweep, only the earliest call of a stage at which each scenario fails in each way."""
         first: dict[tuple[object, ...], Run] = {}
         for run in self.failures:
-            first.setdefault((run.scenario, run.shield, run.outcome, *run.misconduct), run)
+            first.setdefault((run.scenario, run.shield, run.stage, run.outcome, *run.misconduct), run)
         return list(first.values())
 
     @property
@@ -217,9 +262,23 @@ class Result:
         return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
 
     @property
-    def prompts(self) -> list[str]:
-        """How each call of the healthy run starts, to tell its stage by."""
-        return [prompt_of(record) for record in self.healthy.records]
+    def coverage(self) -> dict[StageSummary, list[str]]:
+        """Each stage, with the kinds of failure that it met in any run."""
+        met: dict[str, set[str]] = {}
+        for run in self.runs:
+            for stage, kinds in run.struck.items():
+                met.setdefault(stage, set()).update(kinds)
+        return {stage: sorted(met.get(stage.name, ())) for stage in self.stages}
+
+    @property
+    def coverage_lines(self) -> list[str]:
+        """A search tells its own, since `runs` holds only its findings."""
+        if self.searched:
+            return []
+        lines = []
+        for stage, kinds in self.coverage.items():
+            lines.append(f"{stage.name} ({counted(stage.calls, 'call')}): {', '.join(kinds) or 'no fault'}")
+        return lines
 
     @property
     def modes(self) -> list[str]:
@@ -234,18 +293,23 @@ class Result:
             grouped.setdefault(run.scenario, []).append(run)
         return grouped
 
+    @property
+    def rows(self) -> dict[tuple[str, str], dict[str, Run]]:
+        """By scenario and stage, the run in each mode. A scenario that needed no run is left out."""
+        rows: dict[tuple[str, str], dict[str, Run]] = {}
+        for run in self.runs:
+            if run.ran:
+                rows.setdefault((run.scenario, run.stage), {})[run.mode] = run
+        return rows
+
     def title(self, run: Run) -> str:
         """A name that no other run has."""
         title = run.scenario
-        if self.sweep or run.from_call > 1:
-            title += f" from call {run.from_call}"
+        if run.is_by_stage:
+            if len(self.stages) > 1 and run.ran:
+                title += f" at {run.stage}"
+        elif self.sweep or run.from_call > 1:
+            title += f" from call {run.from_call} ({run.stage})"
         if run.shield or len(self.modes) > 1:
             title += f", {run.mode}"
         return title
-
-
-def prompt_of(record: Record) -> str:
-    ask = ask_of(record)
-    if not (ask and ask.last):
-        return ""
-    return " ".join(ask.last.text[:100].split())

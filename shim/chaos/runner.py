@@ -4,25 +4,31 @@ import asyncio
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import product
+from contextlib import AbstractAsyncContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from shim.app import Experiment
+from shim.chaos import advice
+from shim.chaos.aim import Aim, Delays, Onset
 from shim.chaos.baseline import difference, require_healthy
-from shim.chaos.changes import Folder
+from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
-from shim.chaos.execution import HEALTHY_TIMEOUT, Execution
-from shim.chaos.forecast import Forecast
+from shim.chaos.evidence import Evidence
+from shim.chaos.execution import HEALTHY_TIMEOUT, Execution, fresh_world
+from shim.chaos.facts import Facts
 from shim.chaos.jobs import Job, share
-from shim.chaos.outcome import FIXES, Facts, conduct_fixes, explain, hollow
+from shim.chaos.outcome import Explanation, explain, explain_the_next_run
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
-from shim.chaos.result import Result, Run, tokens_in
+from shim.chaos.result import Result, Run, StageSummary, tokens_in
+from shim.chaos.schedule import Series, Variant, chosen_stages, schedule
 from shim.chaos.sources import Source
+from shim.chaos.stages import HOLD, Naming
+from shim.chaos.usual import Usual
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.faults.network import Stall
@@ -33,20 +39,13 @@ from shim.server.unjudged import described
 Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
-
-
-@dataclass(frozen=True)
-class _Variant:
-    name: str  # the argument that names the scenario
-    scenario: Scenario
-    shield: bool
-    from_call: int
+_HONEST = ("survived", "failed-loudly")
 
 
 class Runner:
-    """`progress` gets the result so far, each finished run, the healthy one first, and the number to run."""
+    """`progress` gets the result so far, each finished run, the healthy one first, and how many are left."""
 
-    healthy: Facts  # once `begin` has returned
+    usual: Usual  # once `begin` has returned
 
     def __init__(
         self, jobs: list[Job], plan: Plan, source: Source, progress: Progress, forks: Mapping[Job, Forks]
@@ -59,197 +58,252 @@ class Runner:
         self._source = source
         self._progress = progress
         self._forks = forks
-        self._is_preloaded = False
         self._doors = jobs[0].world.doors
-        ours = [self._settings.journal, self._settings.record, *map(Path, plan.outputs)]
-        self._folder = Folder(Path.cwd(), filter(None, ours))
+        self._history = SharedHistory()
+        self._timeout = plan.timeout or HEALTHY_TIMEOUT
+        self._budget = source.budget
         self._redactor = proxy.parts.redactor
         self._redactor.keep(in_process(os.environ, plan.command))
 
+    # Healthy runs.
+
     async def begin(self) -> Result:
-        """Make the healthy run. The result holds no other yet."""
+        """Make the healthy runs. The result holds no other yet."""
         plan = self._plan
-        timeout = plan.timeout or HEALTHY_TIMEOUT
-        healthy = await self._healthy_run(timeout)
+        healthy, after = await self._first_runs()
         if not healthy.records and (unjudged := self.unjudged()):
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
-        self.healthy = healthy
-        if self._forks:
-            await self._preload()
+        self._timeout = self._timeout_after(healthy)
+        self._budget = 20 + 10 * len(healthy.records)
+        naming = Naming(healthy.calls)
+        again = await self._second_run(healthy, naming)
+        usual = self.usual = await asyncio.to_thread(Usual, naming, healthy, again, after)
         run = Run(
             scenario="healthy",
             exit_code=healthy.exit.code,
             duration=healthy.exit.duration,
-            records=healthy.calls,
+            records=[call.record for call in healthy.calls],
             output=healthy.exit.output,
             withheld=healthy.withheld,
         )
-        return Result(self._shown(*plan.command), self._source.name, run, [], plan.sweep, hollow(healthy))
+        return Result(
+            self._shown(*plan.command),
+            self._source.name,
+            run,
+            [],
+            sweep=plan.sweep,
+            hollow=await asyncio.to_thread(lambda: usual.is_hollow),
+            stages=[StageSummary(stage.name, len(stage.items), stage.prompt) for stage in usual.stages],
+            prompts=[f"{naming.of(call.wording)}: {opening_of(call.ask)}" for call in usual.calls],
+        )
 
-    async def _healthy_run(self, timeout: float) -> Facts:
+    def _timeout_after(self, healthy: Facts) -> float:
+        return self._plan.timeout or round(10 + 5 * healthy.exit.duration)
+
+    async def _first_runs(self) -> tuple[Facts, Facts | None]:
+        """The healthy run, and if it left anything, another in the same world, to see if that is state."""
         job = self._jobs[0]
         recording = self._proxy.parts.journals.get(self._settings.record or Path())
-        for _ in range(_MOST_REPEATS):
+        start = self._forks[job].watch if self._forks else job.world.spawn
+        for tries_left in reversed(range(_MOST_REPEATS + 1)):
             with ExitStack() as stack:
                 recorded = stack.enter_context(recording.draft()) if recording else []
-                facts = await self._once(job, self._experiment(timeout, self._source.budget), timeout)
+                async with self._world(job) as execution:
+                    facts = await self._once(execution, self._experiment(self._settings), start)
+                    after = None
+                    if facts.exit.code == 0 and facts.records and facts.changes.patterns:
+                        after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
-                if not (job.world.make_room() or (may_be_the_copy and job.world.copy_more())):
-                    return facts
+                if not (
+                    tries_left and (job.world.make_room() or (may_be_the_copy and job.world.copy_more()))
+                ):
+                    break
                 recorded.clear()
-        return await self._once(job, self._experiment(timeout, self._source.budget), timeout)
+        return facts, after
+
+    async def _second_run(self, healthy: Facts, naming: Naming) -> Facts | None:
+        """It shows the noise, and which calls overlap. Forks are used only if one does as well."""
+        hold = HOLD if len(healthy.records) > 1 else 0
+        if self._forks:
+            try:
+                await self._preload()
+                forked = await self._delayed(self._jobs[-1], naming, hold, {})
+                if found := difference(forked, healthy, self._source):
+                    raise CannotPreload(f"in a fork, {found}")
+            except CannotPreload as why:
+                self._stop_preloading(str(why))
+            else:
+                return forked
+        return _if_whole(await self._delayed(self._jobs[0], naming, hold, {}))
+
+    async def _delayed(self, job: Job, naming: Naming, first: float, items: Mapping[int, float]) -> Facts:
+        experiment = replace(self._aside(), around=partial(Delays, naming, first, items))
+        async with self._world(job) as execution:
+            return await self._once(execution, experiment, self._start(job))
 
     async def _preload(self) -> None:
-        """Forks are used only if one, in another job's world, does what the healthy run did."""
-        timeout = self._timeout()
-        experiment = self._experiment(timeout, self._source.budget)
-        experiment = replace(experiment, settings=_unrecorded(experiment.settings))
         watcher = self._forks[self._jobs[0]]
-        self._is_preloaded = True
 
         async def preload(_: Job, job: Job) -> None:
             await job.prepare()
             with job.world.in_use():
                 await asyncio.to_thread(self._forks[job].preload, watcher)
 
-        try:
-            await share(self._jobs, self._jobs, preload)
-            forked = await self._once(self._jobs[-1], experiment, timeout)
-            if found := difference(forked, self.healthy, self._source):
-                raise CannotPreload(f"in a fork, {found}")
-        except CannotPreload as why:
-            self._stop_preloading(str(why))
+        await share(self._jobs, self._jobs, preload)
 
     def _stop_preloading(self, why: str) -> None:
         self._forks = {}
         say(f"--preload is off, and each run starts anew: {self._redactor.text(why)}")
 
     def _start(self, job: Job) -> Start:
-        if not self._forks:
-            return job.world.spawn
-        if self._is_preloaded:
-            return self._forks[job].fork
-        return self._forks[job].watch
+        return self._forks[job].fork if self._forks else job.world.spawn
 
-    def _timeout(self) -> float:
-        return self._plan.timeout or round(10 + 5 * self.healthy.exit.duration)
+    # Faulty runs.
 
     async def play(self, scenarios: Iterable[Scenario]) -> list[Run]:
         """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
-        plan = self._plan
-        variants = [_Variant(each.name, each, plan.shields[0], plan.from_call) for each in scenarios]
-        return await self._play_all(variants, lambda _: None)
+        first = self.usual.stages[0].name
+        shield = self._plan.shields[0]
+        every_series = [Series([Variant(each.name, each, shield, Onset(), first, 1)]) for each in scenarios]
+        await self._play_all(every_series, lambda _: None)
+        return [series.runs[0] for series in every_series]
 
     async def run(self) -> Result:
-        """The healthy run, and then the plan's scenarios."""
+        """The healthy runs, and then the plan's scenarios."""
         plan = self._plan
         result = await self.begin()
-        starts = range(1, len(self.healthy.records) + 1) if plan.sweep else [plan.from_call]
-        variants = [
-            _Variant(name, plan.scenarios[name], shield, start)
-            for name, shield, start in product(plan.share, plan.shields, starts)
-        ]
-        obstacles = await asyncio.to_thread(self._obstacles, self.healthy, starts)
-        playable = [variant for variant in variants if not obstacles[variant.name, variant.from_call]]
-        self._progress(result, result.healthy, len(playable))
-        played = iter(await self._play_all(playable, lambda run: self._progress(result, run, len(playable))))
-        runs = []
-        for variant in variants:
-            reasons = obstacles[variant.name, variant.from_call]
-            runs.append(self._not_run(variant, reasons) if reasons else next(played))
-        elsewhere = [reasons for (name, _), reasons in obstacles.items() if name not in plan.share]
-        runs = _excusing_the_unexercised(runs, plan, fires_elsewhere=not all(elsewhere))
-        return replace(result, runs=runs, unjudged=self.unjudged())
+        planned = await asyncio.to_thread(schedule, plan, self.usual, list(plan.scenarios))
+        own = [series for series in planned if series.variants[0].name in plan.share]
 
-    async def _play_all(self, variants: list[_Variant], finished: Callable[[Run], None]) -> list[Run]:
-        runs: dict[int, Run] = {}
+        def finished(run: Run) -> None:
+            self._progress(result, run, sum(len(series.left) for series in own))
 
-        async def play_beside_others(job: Job, index: int) -> None:
+        finished(result.healthy)
+        await self._play_all(own, finished)
+        runs = [run for series in own for run in series.runs or [self._not_run(series)]]
+        fires_elsewhere = any(not series.obstacles for series in planned if series not in own)
+        left_out = []
+        if any(map(plan.goes_by_stage, plan.share)) and not plan.stages:
+            left_out = [stage.name for stage in self.usual.stages[len(chosen_stages(plan, self.usual)) :]]
+        runs = _excusing_the_unexercised(runs, plan, fires_elsewhere)
+        return replace(result, runs=runs, unjudged=self.unjudged(), left_out=left_out)
+
+    async def _play_all(self, every_series: list[Series], finished: Callable[[Run], None]) -> None:
+        async def play_beside_others(job: Job, series: Series) -> None:
             """A run that timed out may only have been short of CPU, and room is made only between runs."""
-            if self._doors.were_written:
-                return
-            run, timed_out = await self._play(job, variants[index])
-            if not (timed_out or run.withheld.beyond(self.healthy.withheld).writes):
-                runs[index] = run
+            while series.left and not self._doors.were_written:
+                run = await self._play(job, series.left[0])
+                timed_out = run.outcome == "hung"
+                if timed_out or run.withheld.beyond(self.usual.healthy.withheld).writes:
+                    return
+                series.runs.append(run)
                 finished(run)
 
-        indexes = range(len(variants))
-        if len(self._jobs) > 1 and len(variants) > 1:
+        playable = [series for series in every_series if series.left]
+        if len(self._jobs) > 1 and len(playable) > 1:
             # A stall takes long and needs no CPU, so it goes beside the others and not after them.
-            stalls_first = sorted(indexes, key=lambda index: not _has_stall(variants[index].scenario))
+            stalls_first = sorted(playable, key=lambda series: not _has_stall(series.variants[0].scenario))
             await share(self._jobs, stalls_first, play_beside_others)
             if self._doors.were_written:
                 say("runs go one at a time, since they write to a watched path that they share")
                 del self._jobs[1:]
-                runs.clear()  # each may have met another's files
-        for index in indexes:
-            if index not in runs:
-                runs[index] = await self._play_alone(variants[index])
-                finished(runs[index])
-        return [runs[index] for index in indexes]
+                for series in playable:
+                    series.runs.clear()  # each may have met another's files
+        for series in playable:
+            while series.left:
+                series.runs.append(await self._play_alone(series.left[0]))
+                finished(series.runs[-1])
 
-    async def _play_alone(self, variant: _Variant) -> Run:
+    async def _play_alone(self, variant: Variant) -> Run:
         job = self._jobs[0]
-        run, _ = await self._play(job, variant)
+        run = await self._play(job, variant)
         for _ in range(_MOST_REPEATS):
             doors = self._doors.workspace
             if not job.world.make_room():
                 break
             if self._forks and self._doors.workspace is not doors:
                 self._stop_preloading("a run writes to a watched path, which was closed to the first fork")
-            run, _ = await self._play(job, variant)
+            run = await self._play(job, variant)
         return run
 
-    async def _play(self, job: Job, variant: _Variant) -> tuple[Run, bool]:
-        """The run, and whether the timeout ended it."""
-        timeout = self._timeout()
-        experiment = self._experiment(timeout, 20 + 10 * len(self.healthy.records), variant)
+    async def _play(self, job: Job, variant: Variant) -> Run:
         try:
-            facts = await self._once(job, experiment, timeout)
+            return await self._judged(job, variant)
         except CannotPreload as why:
             raise UsageError(f"run this without --preload: {why}") from None
-        return self._run(variant, facts), facts.exit.code is None and not facts.overrun
 
-    def _run(self, variant: _Variant, facts: Facts) -> Run:
+    async def _judged(self, job: Job, variant: Variant) -> Run:
+        """The faulty run, the next one if it may be poisoned, and a control if a delay may explain it."""
+        usual = self.usual
+        settings = _unrecorded(self._settings)
+        experiment = replace(
+            self._experiment(settings, variant.shield),
+            scenario=variant.scenario,
+            aim=partial(Aim, usual.naming, usual.stages, variant.onset),
+        )
+        after = None
+        async with self._world(job) as execution:
+            facts = await self._once(execution, experiment, self._start(job))
+            found = await asyncio.to_thread(explain, facts, usual)
+            may_be_honest = found.outcome in _HONEST or found.delays is not None
+            left_more = facts.changes.patterns - usual.healthy.changes.patterns
+            if may_be_honest and (usual.keeps_state or left_more):
+                after = await self._once(execution, self._aside(), self._start(job))
+        if found.delays is not None:
+            control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
+            if control:
+                found = await asyncio.to_thread(explain, facts, usual, [control])
+        if after and found.outcome in _HONEST:
+            poisoned = await asyncio.to_thread(explain_the_next_run, facts, after, usual)
+            found = poisoned or found
+        return await asyncio.to_thread(self._run, variant, facts, found, execution.shown)
+
+    def _run(self, variant: Variant, facts: Facts, found: Explanation, shown: Callable[[str], str]) -> Run:
         plan = self._plan
-        found = explain(facts, self.healthy)
-        lapses = conduct(facts.calls, self.healthy.calls)
+        healthy = self.usual.healthy
+        naming = self.usual.naming
+        lapses = conduct(facts.calls, healthy.calls, naming)
         passed = found.outcome == "survived" or (found.outcome == "failed-loudly" and not plan.must_survive)
         fix = found.fix
         if plan.must_be_polite and lapses:
-            fix = " ".join([*([] if passed else [fix]), *conduct_fixes(lapses)])
+            fix = " ".join([*([] if passed else [fix]), *advice.for_conduct(lapses)])
             passed = False
-        usual_tokens = tokens_in(self.healthy.records)
-        return Run(
-            scenario=variant.scenario.name,
-            about=variant.scenario.about,
-            shield=variant.shield,
-            from_call=variant.from_call,
+        usual_tokens = tokens_in(healthy.records)
+        return replace(
+            self._unplayed(variant),
             outcome=found.outcome,
             basis=found.basis,
             passed=passed,
+            ran=True,
             exit_code=facts.exit.code,
             duration=facts.exit.duration,
-            records=facts.calls,
+            records=[call.record for call in facts.calls],
+            call_stages=[naming.of(call.wording) for call in facts.calls],
             output=facts.exit.output,
-            summary=found.summary,
-            evidence=found.evidence,
+            summary=shown(found.summary),
+            evidence=[each.shown(shown) for each in found.evidence],
             fix=fix,
-            reproduce=self._reproduce(variant),
             conduct=lapses,
             must_be_polite=plan.must_be_polite,
             token_multiple=round(tokens_in(facts.records) / usual_tokens, 2) if usual_tokens else None,
             withheld=facts.withheld,
         )
 
-    def _not_run(self, variant: _Variant, obstacles: list[str]) -> Run:
+    def _not_run(self, series: Series) -> Run:
         summary = "not run: no fault can fire on the healthy run's calls"
+        evidence = [Evidence(text) for text in (summary, *series.obstacles)]
+        return replace(self._unplayed(series.variants[0]), summary=summary, evidence=evidence)
+
+    def _unplayed(self, variant: Variant) -> Run:
         return Run(
             scenario=variant.scenario.name,
             about=variant.scenario.about,
             shield=variant.shield,
+            stage=variant.stage,
             from_call=variant.from_call,
+            is_by_stage=bool(variant.onset.stage),
+            is_first=variant.is_first,
             outcome="not-exercised",
             passed=False,
             ran=False,
@@ -257,64 +311,57 @@ class Runner:
             duration=0,
             records=[],
             output="",
-            summary=summary,
-            evidence=[summary, *obstacles],
-            fix=FIXES["not-exercised"],
+            fix=advice.FIXES["not-exercised"],
             reproduce=self._reproduce(variant),
         )
 
     def unjudged(self) -> str:
         return described(self._proxy.engine.unjudged, self._settings.offline)
 
-    def _obstacles(self, healthy: Facts, starts: Iterable[int]) -> dict[tuple[str, int], list[str]]:
-        forecast = Forecast(healthy.calls)
-        scenarios = self._plan.scenarios
-        return {
-            (name, start): forecast.obstacles(scenarios[name], start)
-            for name, start in product(scenarios, starts)
-        }
-
-    def _experiment(self, timeout: float, budget: int, variant: _Variant | None = None) -> Experiment:
+    def _experiment(self, settings: Settings, shield: bool = False) -> Experiment:
         """The user's own stall and budget win."""
-        settings = self._settings
-        if settings.max_calls is not None:
-            budget = settings.max_calls
+        budget = self._budget if settings.max_calls is None else settings.max_calls
         # Three stalled attempts and the waits between them still end before the timeout.
-        stall = settings.stall or timeout / 5
-        observe = not (variant and variant.shield)
-        settings = settings.model_copy(update={"max_calls": budget, "stall": stall, "observe": observe})
-        healthy = Experiment(
+        stall = settings.stall or self._timeout / 5
+        settings = settings.model_copy(update={"max_calls": budget, "stall": stall, "observe": not shield})
+        return Experiment(
             settings=settings, source=self._source.upstream(), relay_checks=[self._source.charge]
         )
-        if not variant:
-            return healthy
-        return replace(
-            healthy,
-            settings=_unrecorded(settings),
-            scenario=variant.scenario,
-            healthy_calls=variant.from_call - 1,
-        )
 
-    async def _once(self, job: Job, experiment: Experiment, timeout: float) -> Facts:
-        folder = self._folder
-        if job.world.is_fresh:
-            outputs = [job.world.copy_of(Path(name).expanduser()) for name in self._plan.outputs]
-            folder = Folder(job.world.folder, outputs)
-        facts = await Execution(self._plan, job, folder, timeout, self._start(job)).run(experiment)
+    def _aside(self) -> Experiment:
+        """For a healthy run that only helps to judge the others."""
+        return self._experiment(self._settings.model_copy(update={"record": None, "journal": None}))
+
+    def _world(self, job: Job) -> AbstractAsyncContextManager[Execution]:
+        return fresh_world(self._plan, job, self._history)
+
+    async def _once(
+        self, execution: Execution, experiment: Experiment, start: Start, healthy: Facts | None = None
+    ) -> Facts:
+        """`healthy` sets the timeout, before `begin` has."""
+        timeout = self._timeout_after(healthy) if healthy else self._timeout
+        facts = await execution.run(experiment, timeout, start)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts
 
-    def _reproduce(self, variant: _Variant) -> str:
+    def _reproduce(self, variant: Variant) -> str:
         own = []
         if variant.shield:
             own.append("--shield")
-        if variant.from_call > 1:
-            own += ["--from-call", str(variant.from_call)]
+        if variant.onset.stage and len(self.usual.stages) > 1:
+            own += ["--stage", variant.stage]
+        if variant.onset.call > 1:
+            own += ["--from-call", str(variant.onset.call)]
         return self._shown("shim", "chaos", variant.name, *own, *self._plan.flags, "--", *self._plan.command)
 
     def _shown(self, *words: str) -> str:
         return shlex.join(map(self._redactor.text, words))
+
+
+def _if_whole(run: Facts) -> Facts | None:
+    """One that failed, or that a cache answered, would make every flaw look like noise."""
+    return run if run.exit.code == 0 and run.records else None
 
 
 def _has_stall(scenario: Scenario) -> bool:
@@ -329,13 +376,13 @@ def _unrecorded(settings: Settings) -> Settings:
 
 
 def _excusing_the_unexercised(runs: list[Run], plan: Plan, fires_elsewhere: bool) -> list[Run]:
-    """Not every scenario fits every pipeline, nor every call of a sweep. But something must have fired."""
+    """Not every scenario fits every pipeline, nor every stage or call. But something must have fired."""
     fired = {run.scenario for run in runs if run.faults_fired}
 
     def is_excused(run: Run) -> bool:
         if plan.whole_library:
             return bool(fired) or fires_elsewhere
-        return plan.sweep and run.scenario in fired
+        return run.scenario in fired and (plan.sweep or run.is_by_stage)
 
     return [
         replace(run, passed=True) if run.outcome == "not-exercised" and is_excused(run) else run

@@ -10,6 +10,7 @@ A throwaway world has four parts:
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ from shim.chaos.withheld import Withheld
 from shim.chaos.workspace.copy import Copy
 from shim.chaos.workspace.doors import Doors
 from shim.chaos.workspace.layout import Layout
-from shim.chaos.workspace.tree import remove, way_to, with_journals
+from shim.chaos.workspace.tree import remove, way_to, with_journals, written
 from shim.chaos.workspace.workspace import Workspace
 from shim.config.hosts import AllowedHosts
 from shim.server.outside import Outside, Reads
@@ -64,7 +65,6 @@ class World:
         self.root = root
         self.doors = doors
         self.folder = Path.cwd()  # where a run starts
-        self.is_fresh = False  # whether no earlier run has left anything in `folder`
 
     def prepare(self) -> None:
         """Before each run. It blocks."""
@@ -90,12 +90,16 @@ class World:
         """What a run printed, with its paths as the user knows them."""
         return text
 
-    def copy_of(self, path: Path) -> Path:
-        return path
-
     def located(self, path: Path) -> tuple[Workspace | Copy, Path]:
         """Where the run wrote what the user knows by this path, and what knows how it was before."""
         return self.doors.workspace, path
+
+    def written(self) -> Iterator[tuple[Path, Path, Path | None]]:
+        """Each file that the run wrote: its path as the user knows it, where it is, and its original."""
+        workspace = self.doors.workspace
+        for root in sorted(workspace.roots):
+            for place in workspace.written(root):
+                yield root / place, root / place, workspace.original(root / place)
 
     def removed(self) -> set[str]:
         """The watched files that the run removed."""
@@ -147,7 +151,6 @@ class Throwaway(World):
         self._fence = Fence(isolation.kernel, [root, isolation.bytecode], port, isolation.allowed)
         self._outside = self._new_outside()
         self.folder = self._copy.located(Path())
-        self.is_fresh = True
 
     def prepare(self) -> None:
         self._copy.prepare()
@@ -191,15 +194,21 @@ class Throwaway(World):
     def unmoved(self, text: str) -> str:
         return text.replace(f"{self._copy.root}/", "/")
 
-    def copy_of(self, path: Path) -> Path:
-        return self._copy.located(path)
-
     def located(self, path: Path) -> tuple[Workspace | Copy, Path]:
-        copied = self.copy_of(path)
+        copied = self._copy.located(path)
         is_written_for_real = self.doors.covers(path) and any(self.doors.workspace.written(path))
         if is_written_for_real and not any(self._copy.written(copied)):
             return super().located(path)
         return self._copy, copied
+
+    def written(self) -> Iterator[tuple[Path, Path, Path | None]]:
+        for place in self._copy.written(self._copy.root):
+            path = self._copy.root / place
+            yield Path("/", place), path, self._copy.original(path)
+        for folder, name in ((self._temporary, tempfile.gettempdir()), (self._spare_home, "~")):
+            for place in written(folder, {}, lambda _, state: bool(state.link)):
+                yield Path(name, place), folder / place, None
+        yield from super().written()
 
     def removed(self) -> set[str]:
         return self._copy.removed() | super().removed()

@@ -39,10 +39,10 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
 _NOT_HERE += ["webhook", "alert-on"]
-_NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "record", "journal", *_WRITERS}
+_NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "stage", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {"isolate", "jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
 _GROUPS = {
-    "Which runs to make": ["shield", "compare", "sweep", "from-call"],
+    "Which runs to make": ["shield", "compare", "stage", "sweep", "from-call"],
     "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
     "Reports and known failures": ["json", "junit", "html", "journal", "record", "known", "update-known"],
     "Limits of a run": ["timeout", "max-calls"],
@@ -79,6 +79,9 @@ class _WithCommand(GroupedCommand):
 @click.option("--in-place", is_flag=True, help="Run in this folder, with no copy and no fence.")
 @click.option("--shield", is_flag=True, help="Turn the guard on.")
 @click.option("--compare", is_flag=True, help="Run each scenario bare, and then shielded.")
+@click.option(
+    "--stage", metavar="NAME", multiple=True, help="Start each scenario only at this stage. `*` is any text."
+)
 @click.option("--sweep", is_flag=True, help="Start each scenario at every call of the healthy run in turn.")
 @click.option("--from-call", metavar="N", type=click.IntRange(1), help="Start each scenario at this call.")
 @click.option(
@@ -112,8 +115,9 @@ class _WithCommand(GroupedCommand):
 def chaos(ctx: click.Context, /, **flags: Any) -> None:
     """Run CMD against a healthy provider and then against each scenario, and say whether it lied.
 
-    A SCENARIO is a library name or a file; none means the whole library. The provider is the offline
-    simulator unless --replay or --upstream says otherwise. The exit status is 1 if any run fails.
+    A SCENARIO is a library name or a file; none means the whole library. The library's are played at each
+    stage of CMD, which is each place in it that asks. The provider is the offline simulator unless --replay
+    or --upstream says otherwise. The exit status is 1 if any run fails.
     """
     plan = with_speed(_plan(ctx.meta["command"], flags), flags)
     explorer = explorer_for(flags)
@@ -156,6 +160,8 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         raise UsageError("put the command after --, as in: shim chaos -- python pipeline.py")
     if flags["sweep"] and flags["from_call"]:
         raise UsageError("--sweep starts at every call, so it cannot go with --from-call")
+    if flags["stage"] and (flags["sweep"] or flags["from_call"]):
+        raise UsageError("--stage says where to start, so it cannot go with --sweep or --from-call")
     if flags["isolate"] and flags["in_place"]:
         raise UsageError("--in-place makes no copy, so it cannot go with --isolate")
     try:
@@ -173,7 +179,9 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         whole_library=not flags["names"],
         shields=(False, True) if flags["compare"] else (flags["shield"],),
         sweep=flags["sweep"],
-        from_call=flags["from_call"] or 1,
+        from_library=frozenset(name for name in scenarios if library.find(name).parent == library.FOLDER),
+        stages=flags["stage"],
+        from_call=flags["from_call"],
         outputs=flags["output"],
         watch=flags["watch"],
         in_place=flags["in_place"],
@@ -224,13 +232,12 @@ def _announce(plan: Plan, explored: int | None, proxy: Proxy, provider: str) -> 
     for line in destinations(proxy.url, proxy.engine.settings, proxy.routes):
         say(line)
     runs = explored or len(plan.share) * len(plan.shields)
-    healthy = 2 if plan.preload else 1
+    times = f"up to {counted(runs, 'time')}"
     if plan.sweep:
-        first = "twice" if plan.preload else "once"
-        times = f"{first}, then up to {counted(runs, 'time')} for each of its calls"
-    else:
-        times = f"up to {counted(runs + healthy, 'time')}"
-    say(f"running `{plan.shown}` {times}, against {provider}")
+        times += " for each of its calls"
+    elif not explored and any(map(plan.goes_by_stage, plan.share)):
+        times += " for each of its stages"
+    say(f"running `{plan.shown}` against {provider}: healthy, and then with faults {times}")
     if not plan.in_place:
         at_once = f", {plan.jobs} at a time" if plan.jobs > 1 else ""
         say(f"each run gets its own copy of this folder and your home{at_once}")

@@ -17,7 +17,7 @@ from shim.process.lifetime import Killed
 from shim.process.stderr import rewrite_line
 
 FLAGS = ("explore", "seed", "save")
-_CHOOSE_RUNS = ("compare", "sweep", "from_call", "shard")
+_CHOOSE_RUNS = ("compare", "stage", "sweep", "from_call", "shard")
 
 
 def explore_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -143,7 +143,7 @@ class Fingerprint:
 
     @cached_property
     def _steady_instructions(self) -> str:
-        return _RANDOM_ID.sub("#", _CLOCK.sub("#", self.instructions))
+        return steady(self.instructions)
 
     @cached_property
     def _text(self) -> str:
@@ -262,6 +262,11 @@ class Fingerprint:
         if self.last.role == "user":
             parts.append(self.last.text)
         return any(_HOUSEKEEPING.match(_plain(part.lstrip()[:_OPENING])) for part in parts)
+
+
+def steady(text: str) -> str:
+    """The text with a mark in place of each clock and random id."""
+    return _RANDOM_ID.sub("#", _CLOCK.sub("#", text))
 
 
 def turn_of(ask: Ask) -> str:

@@ -2,8 +2,10 @@
 
 import json
 import re
+from dataclasses import asdict
 from xml.etree import ElementTree
 
+from shim.chaos.evidence import Evidence
 from shim.chaos.result import Result, Run, last_lines
 from shim.text import counted, printable
 
@@ -15,12 +17,14 @@ def as_json(result: Result) -> str:
     runs = [
         {
             "scenario": run.scenario,
+            "stage": run.stage,
             "outcome": run.outcome,
             "shield": run.shield,
             "exit_code": run.exit_code,
             "calls": len(run.records),
             "faults_fired": run.faults_fired,
-            "evidence": run.evidence,
+            "evidence": run.evidence_lines,
+            "evidence_data": [_evidence(each) for each in run.evidence],
             "basis": run.basis,
             "ran": run.ran,
             "passed": run.passed,
@@ -43,9 +47,18 @@ def as_json(result: Result) -> str:
     healthy["tokens"] = result.healthy.tokens
     healthy["withheld"] = result.healthy.withheld.lines
     whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}
+    whole["coverage"] = [
+        {"stage": stage.name, "calls": stage.calls, "prompt": stage.prompt, "met": kinds}
+        for stage, kinds in result.coverage.items()
+    ]
+    whole["left_out"] = result.left_out
     if result.searched:
         whole["searched"] = result.searched
     return json.dumps(whole, indent=2) + "\n"
+
+
+def _evidence(evidence: Evidence) -> dict[str, object]:
+    return asdict(evidence) | {"call": evidence.call and evidence.call._asdict()}
 
 
 def as_junit(result: Result) -> str:
@@ -89,7 +102,7 @@ def _is_skipped(run: Run) -> bool:
 def _healthy(result: Result) -> list[str]:
     output = [f"| {line}" for line in last_lines(result.healthy.output)]
     made = f"the healthy run made {counted(len(result.healthy.records), 'call')}"
-    return [made, *output, *result.withheld_lines, *result.searched]
+    return [made, *output, *result.withheld_lines, *result.searched, *result.coverage_lines]
 
 
 def _xml(text: str) -> str:

@@ -1,5 +1,6 @@
 """A chaos result on a terminal."""
 
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from shim.process.stderr import rewrite_line
 from shim.text import counted, printable, table, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
+_WHOLE = re.compile(r"\| |again: |  [a-z ]{7} \| ")  # output, commands and records are not wrapped
 _UNDER_PREFIX = "      "  # as wide as "shim: "
 
 
@@ -19,7 +21,7 @@ def report(result: Result) -> Iterator[str]:
     for run in result.first_failures:
         yield f"{click.style(printable(result.title(run)), bold=True)}  {_painted(run, run.label)}"
         for line in map(printable, run.details):
-            if line.startswith(("| ", "again: ")):  # output and commands stay whole
+            if _WHOLE.match(line):
                 yield f"  {line}"
             else:
                 yield _wrapped(line)
@@ -33,6 +35,10 @@ def report(result: Result) -> Iterator[str]:
     else:
         yield from _table(result)
     yield ""
+    if coverage := result.coverage_lines:
+        yield click.style("Coverage", bold=True)
+        yield from (_wrapped(printable(line)) for line in coverage)
+        yield ""
     yield from (wrapped(line, _width(), "  ") for line in result.searched)
     yield from (printable(line) for line in result.withheld_lines)
     for warning in result.warnings:
@@ -43,17 +49,18 @@ def report(result: Result) -> Iterator[str]:
 
 
 def _table(result: Result) -> Iterator[str]:
-    if len(result.modes) > 1:
-        rows = [["SCENARIO", *(mode.upper() for mode in result.modes), "CALLS", "TOKENS", "WHY, SHIELDED"]]
+    modes = result.modes
+    by_stage = ["STAGE"] if len(result.stages) > 1 else []
+    if len(modes) > 1:
+        rows = [["SCENARIO", *by_stage, *map(str.upper, modes), "CALLS", "TOKENS", "WHY, SHIELDED"]]
     else:
-        rows = [["SCENARIO", "OUTCOME", "CALLS", "TOKENS", "WHY"]]
-    not_run = result.not_run
-    for name, runs in result.scenarios.items():
-        if name in not_run:
-            continue
-        outcomes = [_painted(run, run.label) for run in runs]
+        rows = [["SCENARIO", *by_stage, "OUTCOME", "CALLS", "TOKENS", "WHY"]]
+    for (name, stage), by_mode in result.rows.items():
+        runs = list(by_mode.values())
+        outcomes = [_painted(by_mode[m], by_mode[m].label) if m in by_mode else "-" for m in modes]
         costs = " / ".join(run.cost for run in runs)
-        rows.append([printable(name), *outcomes, str(len(runs[-1].records)), costs, printable(runs[-1].why)])
+        names = map(printable, [name, stage][: 1 + len(by_stage)])
+        rows.append([*names, *outcomes, str(len(runs[-1].records)), costs, printable(runs[-1].why)])
     if len(rows) > 1:
         yield from _aligned(rows)
     yield from _not_run(result)
@@ -78,7 +85,7 @@ def _matrix(result: Result) -> Iterator[str]:
     if any(run.known or run.misconduct for run in result.runs):
         yield "*: known   !: impolite"
     for number, prompt in enumerate(result.prompts, 1):
-        yield _fitted(f"call {number}: {printable(prompt)}", 0)
+        yield _fitted(f"call {number}, {printable(prompt)}", 0)
 
 
 def _grid(result: Result, mode: str, title: str, cell: Callable[[Run], str]) -> Iterator[str]:
@@ -154,8 +161,9 @@ def _painted(run: Run, text: str) -> str:
 
 def _introduce(result: Result, total: int) -> None:
     healthy = result.healthy
-    made = f"{counted(len(healthy.records), 'call')} in {healthy.duration:.1f}s"
-    say(f"the healthy run made {made}; {counted(total, 'run')} to go")
+    calls = f"{counted(len(healthy.records), 'call')} at {counted(len(result.stages), 'stage')}"
+    made = f"{calls} in {healthy.duration:.1f}s"
+    say(f"the healthy run made {made}; up to {counted(total, 'run')} to go")
     for line in last_lines(healthy.output):
         click.secho(
             f"{_UNDER_PREFIX}| {_fitted(printable(line), len(_UNDER_PREFIX) + 2)}", dim=True, err=True
@@ -171,16 +179,16 @@ class RunCounter:
         self._seen: set[tuple[str, bool, int]] = set()
         self._live = sys.stderr.isatty()
 
-    def __call__(self, result: Result, run: Run, total: int) -> None:
+    def __call__(self, result: Result, run: Run, left: int) -> None:
         if run is result.healthy:
-            _introduce(result, total)
+            _introduce(result, left)
             return
         self._seen.add((run.scenario, run.shield, run.from_call))  # a run may be made again
         done = len(self._seen)
-        line = printable(f"[{done}/{total}] {run.scenario}, {run.mode}: {run.outcome}")
+        line = printable(f"[{done}/{done + left}] {result.title(run)}: {run.outcome}")
         if not self._live:
             click.echo(line, err=True)
-        elif done < total:
+        elif left:
             rewrite_line(line)
         else:
             click.echo("\r\x1b[K", err=True)

@@ -10,6 +10,8 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
+from shim.chaos.calls import Call, calls_of
+from shim.chaos.compare.lineup import line_up
 from shim.chaos.forecast import Forecast
 from shim.chaos.result import Result, Run
 from shim.chaos.runner import Runner
@@ -18,14 +20,15 @@ from shim.chaos.search.plans import (
     SPARED,
     FaultPlan,
     HealthyCall,
+    Lane,
     PlayedCall,
     PlayedRun,
     Script,
     phases,
 )
 from shim.chaos.search.search import FoundBug, Search
-from shim.chaos.trace import trail
-from shim.chaos.trace.lineup import line_up
+from shim.chaos.usual import Usual
+from shim.conversation.identity import site_of
 from shim.errors import UsageError
 from shim.faults.scenario import Scenario
 from shim.records.record import Record, Try
@@ -38,42 +41,56 @@ _OTHERS_SHOWN = 6
 class RunReader:
     """It makes forecasts, so build it outside any loop."""
 
-    def __init__(self, healthy: list[Record]) -> None:
-        self._healthy = _trail(healthy)
-        self.stages = [HealthyCall(_kinds_for(record), record.traffic.name) for record in _faultable(healthy)]
+    def __init__(self, usual: Usual) -> None:
+        self._usual = usual
+        # Calls that overlap cannot be counted, so there the search strikes each stage's first item.
+        is_concurrent = any(stage.is_concurrent for stage in usual.stages)
+        calls = [stage.items[0] for stage in usual.stages] if is_concurrent else usual.calls
+        self._numbers = {call: number for number, call in enumerate(_faultable(calls))}
+        self.names = [usual.naming.name(call) for call in self._numbers]
+        self.stages = []
+        for call, name in zip(self._numbers, self.names, strict=True):
+            lane = Lane("stage", name.stage) if is_concurrent else Lane("only", call.record.traffic.name)
+            self.stages.append(HealthyCall(_kinds_for(call.record), lane))
 
     def seen(self, run: Run) -> PlayedRun:
-        faulty = _trail(run.records)
-        stage_of = self._stages_of(faulty)
-        latest = {stage.traffic: number for number, stage in reversed(list(enumerate(self.stages)))}
+        calls = _faultable(calls_of(run.records))
+        numbers = self._numbers_of(calls)
+        latest = {stage.lane: number for number, stage in reversed(list(enumerate(self.stages)))}
         timed = []
-        for call in sorted([*faulty.calls, *faulty.side], key=lambda call: call.number):
+        for call in calls:
             record = call.record
-            traffic = record.traffic.name
-            if traffic not in latest:
+            lane = Lane("only", record.traffic.name)
+            if call in numbers:
+                number = latest[self.stages[numbers[call]].lane] = numbers[call]
+            elif lane in latest:  # work that the healthy run did not do belongs to the stage that led to it
+                number = latest[lane]
+            else:
                 continue
-            # Work that the healthy run did not do belongs to the stage that led to it.
-            latest[traffic] = stage_of.get(call, latest[traffic])
             for attempt in record.attempts:
-                site = f"{attempt.upstream} {attempt.model} {call.site} {record.stream}"
-                timed.append((record.time + attempt.start, PlayedCall(latest[traffic], _kind(attempt), site)))
+                site = f"{attempt.upstream} {attempt.model} {call.ask and site_of(call.ask)} {record.stream}"
+                timed.append((record.time + attempt.start, PlayedCall(number, _kind(attempt), site)))
         failed = not run.passed and run.outcome != "not-exercised"
         return PlayedRun(run.outcome, failed, tuple(call for _, call in sorted(timed)))
 
-    def _stages_of(self, faulty: trail.Trail) -> dict[trail.TracedCall, int]:
-        twins = dict(zip(faulty.side, self._healthy.side, strict=False))
-        for stage in line_up(self._healthy, faulty):
-            if stage.usual:
-                twins |= dict.fromkeys(stage.tries, stage.usual)
-        return {call: usual.number - 1 for call, usual in twins.items()}
+    def _numbers_of(self, calls: list[Call]) -> dict[Call, int]:
+        naming = self._usual.naming
+        by_name = {stage.lane.name: n for n, stage in enumerate(self.stages) if stage.lane.key == "stage"}
+        unsteady = {stage.name for stage in self._usual.stages if not stage.is_steady}
+        numbers: dict[Call, int] = {}
+        for item in line_up(naming, _faultable(self._usual.healthy.calls), calls):
+            stage = naming.of(item.call.wording)
+            if stage in by_name and stage in unsteady:  # whichever item came first was struck
+                number = by_name[stage] if item.met_a_fault else None
+            else:
+                number = self._numbers.get(item.call)
+            if number is not None:
+                numbers |= dict.fromkeys(item.tries, number)
+        return numbers
 
 
-def _faultable(records: list[Record]) -> list[Record]:
-    return [record for record in records if record.attempts and record.traffic.is_guarded]
-
-
-def _trail(records: list[Record]) -> trail.Trail:
-    return trail.Trail(_faultable(records), {}, ())
+def _faultable(calls: list[Call]) -> list[Call]:
+    return [call for call in calls if call.record.attempts and call.record.traffic.is_guarded]
 
 
 def _kinds_for(record: Record) -> tuple[str, ...]:
@@ -100,8 +117,7 @@ def text(name: str, about: str, script: Script) -> str:
     lines = [f"name: {name}", f"about: {json.dumps(about)}", "phases:"]
     for phase in phases(script):
         lines.append(f"  - calls: {phase['calls']}")
-        if "only" in phase:
-            lines.append(f"    only: {phase['only']}")
+        lines += [f"    {key}: {phase[key]}" for key in ("only", "stage") if key in phase]
         if "faults" in phase:
             lines.append("    faults:")
             lines += [f"      - {_flow(fault)}" for fault in phase["faults"]]
@@ -114,7 +130,7 @@ def one_line(name: str, script: Script) -> str:
 
 def _flow(value: Mapping[str, Any]) -> str:
     """Every word in it is the search's own, and needs no quotes."""
-    return json.dumps(value).replace('"', "")
+    return json.dumps(value, ensure_ascii=False).replace('"', "")
 
 
 def save(folder: Path, name: str, text: str) -> Path:
@@ -154,7 +170,7 @@ class Exploration:
 
     async def drive(self, runner: Runner) -> Result:
         self._result = await runner.begin()
-        self._reader = await asyncio.to_thread(RunReader, self._result.healthy.records)
+        self._reader = await asyncio.to_thread(RunReader, runner.usual)
         self._search = Search(self._reader.stages, lambda s: self._play(runner, s), self._runs, self._seed)
         self._begun(self._result)
         await self._search.run()
@@ -174,7 +190,7 @@ class Exploration:
             self._outcomes[run.outcome] += 1
             found = sum(finding.confirmed for finding in self._search.findings)
             state = f"[{self._outcomes.total()}/{self._runs}] {found} found, {self._search.activity}"
-            self._progress(f"{state}: {run.outcome} on {_told(seen.plan) or 'no fault'}")
+            self._progress(f"{state}: {run.outcome} on {self._told(seen.plan) or 'no fault'}")
         return batch
 
     def result(self, folder: Path | None) -> Result:
@@ -185,10 +201,10 @@ class Exploration:
     def _run(self, finding: FoundBug, folder: Path | None) -> Run:
         run = self._failures[finding.seen]
         script = finding.seen.script(self._reader.stages)
-        faults = _told(finding.seen.plan)
+        faults = self._told(finding.seen.plan)
         about = f"Ended in {run.outcome} on {faults}."
         notes = [f"faults: {faults}"]
-        if others := [_told(plan) for plan in sorted(finding.others)]:
+        if others := [self._told(plan) for plan in sorted(finding.others)]:
             if len(others) > _OTHERS_SHOWN:
                 others[_OTHERS_SHOWN:] = [f"and {len(others) - _OTHERS_SHOWN} more"]
             notes.append(f"also with: {'; '.join(others)}")
@@ -202,8 +218,10 @@ class Exploration:
                 notes.append(f"not saved: cannot write to {folder}: {error.strerror}")
             else:
                 reproduce = run.reproduce.replace(_PIPED, shlex.quote(str(path)), 1)
-        evidence = run.evidence + notes
-        return replace(run, scenario=finding.name, about=about, evidence=evidence, reproduce=reproduce)
+        stage = self._reader.names[finding.seen.plan[-1][0]].stage
+        return replace(
+            run.noting(*notes), scenario=finding.name, about=about, stage=stage, reproduce=reproduce
+        )
 
     def _covered(self) -> list[str]:
         search = self._search
@@ -222,14 +240,15 @@ class Exploration:
             lines.append(f"left out, as a second run ended otherwise: {', '.join(unrepeated)}")
         return lines
 
-
-def _told(plan: FaultPlan) -> str:
-    """Such as `500 then empty at stage 2`."""
-    stages = []
-    for stage, chain in plan:
-        steps = [_step(kind or "a sound reply", len(list(same))) for kind, same in groupby(chain)]
-        stages.append(f"{' then '.join(steps)} at stage {stage + 1}")
-    return ", ".join(stages)
+    def _told(self, plan: FaultPlan) -> str:
+        """Such as `500 then empty at write-digest`."""
+        stages = []
+        for stage, chain in plan:
+            steps = [_step(kind or "a sound reply", len(list(same))) for kind, same in groupby(chain)]
+            name = self._reader.names[stage]
+            is_one_of_many = sum(other.stage == name.stage for other in self._reader.names) > 1
+            stages.append(f"{' then '.join(steps)} at {name if is_one_of_many else name.stage}")
+        return ", ".join(stages)
 
 
 def _step(kind: str, times: int) -> str:

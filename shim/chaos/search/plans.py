@@ -4,15 +4,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 SPARED = ""  # in place of a kind, for a call that is left healthy
 LASTING = ("500", "empty", "429", "truncated")  # also tried on every retry, to reach the last resort
 Chain = tuple[str, ...]  # the kinds that a stage's tries get in turn
 FaultPlan = tuple[tuple[int, Chain], ...]  # by stage, in order
-Script = Mapping[
-    str, Chain
-]  # for each kind of traffic, which counts its calls by itself, what they get in turn
+
+
+class Lane(NamedTuple):
+    """Calls that go through a scenario's phases by themselves, as a phase says it."""
+
+    key: Literal["only", "stage"]
+    name: str
+
+
+Script = Mapping[Lane, Chain]  # what the calls of each lane get in turn
 
 
 class FailureKind(NamedTuple):
@@ -59,7 +66,7 @@ class HealthyCall(NamedTuple):
     """One call of the healthy run. Its retries and fallbacks are its further tries."""
 
     kinds: tuple[str, ...]  # those that can apply
-    traffic: str = "chat"
+    lane: Lane = Lane("only", "chat")
 
 
 class PlayedCall(NamedTuple):
@@ -100,10 +107,10 @@ def plan_of(chains: Mapping[int, Sequence[str]]) -> FaultPlan:
 
 
 def script_of(calls: Iterable[PlayedCall], stages: Sequence[HealthyCall]) -> Script:
-    by_traffic: dict[str, list[str]] = {stage.traffic: [] for stage in stages}
+    by_lane: dict[Lane, list[str]] = {stage.lane: [] for stage in stages}
     for call in calls:
-        by_traffic[stages[call.stage].traffic].append(call.kind)
-    return {traffic: _trimmed(kinds) for traffic, kinds in by_traffic.items()}
+        by_lane[stages[call.stage].lane].append(call.kind)
+    return {lane: _trimmed(kinds) for lane, kinds in by_lane.items()}
 
 
 def _trimmed(kinds: Sequence[str]) -> Chain:
@@ -131,11 +138,11 @@ def _repeats(chain: Chain) -> Iterable[str]:
 def phases(script: Script) -> list[dict[str, Any]]:
     """As in a scenario file."""
     written = []
-    for traffic, kinds in script.items():
+    for lane, kinds in script.items():
         for kind, same in groupby(kinds):
             phase: dict[str, Any] = {"calls": len(list(same))}
-            if len(script) > 1:
-                phase["only"] = traffic
+            if len(script) > 1 or lane.key == "stage":
+                phase[lane.key] = lane.name
             if kind:
                 phase["faults"] = KINDS[kind].faults
             written.append(phase)

@@ -44,7 +44,7 @@ class Copy:
 
     def written(self, path: Path) -> Iterator[Path]:
         """Files at or under `path` that the run made or wrote, relative to it."""
-        return written(path, self._before, lambda file, _: not file.startswith(f"{self.root}/"))
+        return written(path, self._before, lambda file, _: not f"{file}/".startswith(f"{self.root}/"))
 
     def original(self, path: Path) -> Path | None:
         real = str(path.resolve())

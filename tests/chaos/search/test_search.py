@@ -26,7 +26,7 @@ class Pipeline:
 
     def run(self, script):
         self.played.append(script)
-        faults = iter(script["chat"])
+        faults = iter(script[TEXT.lane])
         calls = []
         outcome = "survived"
         for number, stage in enumerate(self.stages):

@@ -1,0 +1,597 @@
+"""Decides whether a run's work is intact, by comparing its result with a healthy run's.
+
+The provider under a chaos run is deterministic, so a program that recovered leaves what a healthy one does.
+
+A *result* is all that a run did: what it printed, wrote and tried to send, and what it passed on to later
+calls. Each of those is a *place*, made of records. An *item* is one call of the healthy run, with all the
+tries that another run made of it (`lineup.py`). Each reply is found in the records, and stands there for its
+item (`places.py`). So it does not matter that a retry got other words, or that a record holds the time.
+
+The work is intact if it has none of these flaws:
+
+| Kind       | The run                                                                    |
+|------------|----------------------------------------------------------------------------|
+| lost       | got no sound reply for an item, and its result lacks that reply            |
+| skipped    | did not ask for an item                                                    |
+| damaged    | has a damaged reply in a record like the one that holds the healthy reply  |
+| missing    | has an item's sound reply less wholly, or less often, in some place        |
+| misplaced  | has it beside what names another item (`neighbours.py`)                    |
+| twice      | has it, or any record of a result, more often                              |
+| mislabelled| has another label, or none, in a record (`labels.py`)                      |
+
+Other healthy runs are compared in the same way. A flaw that one of them shows too, in the same place and
+stage, is *noise*, such as the order in which threads finish, and is never evidence.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from shim.chaos.calls import Call
+from shim.chaos.compare.labels import first_difference, labelled
+from shim.chaos.compare.lineup import Item, line_up
+from shim.chaos.compare.neighbours import Neighbours
+from shim.chaos.compare.places import HISTORY, NUMBER, Entry, Place, Rank, Reader, prompts_of
+from shim.chaos.compare.replies import Content, Finder, Piece, Span, Words, words_of
+from shim.chaos.documents import Document
+from shim.chaos.evidence import CallName, Evidence
+from shim.chaos.facts import Facts
+from shim.chaos.stages import Naming
+
+Kind = Literal["lost", "skipped", "damaged", "missing", "misplaced", "twice", "mislabelled"]
+
+_SLACK = 3  # words of a reply that can fuse with what stands beside it
+_TELLING = 7  # words, by which a reply is known not to be there by chance
+_QUOTE = 40  # characters at the end of a reply, by which a later request is seen to hold it
+_CONTINUES = re.compile(r"(?i)\b(?:continue|go on|carry on|resume|left off|keep going)\b")
+
+Holding = list[tuple[Span, Entry]]
+
+
+class Flaw(NamedTuple):
+    kind: Kind
+    item: Item | None
+    evidence: Evidence
+    noise: tuple[object, ...] = ()  # equal for flaws that may have one harmless cause; empty if none can
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """A run's items and documents. For a run and the next one together, an item has the tries of both."""
+
+    items: list[Item]
+    documents: list[Document]
+
+    @classmethod
+    def of(cls, naming: Naming, healthy: Facts, *runs: Facts) -> "Work":
+        items = line_up(naming, healthy.work, runs[0].work)
+        for later in runs[1:]:
+            by_usual = {item.usual: item for item in items if item.usual}
+            for item in line_up(naming, healthy.work, later.work):
+                if item.usual:
+                    by_usual[item.usual].tries += item.tries
+                else:
+                    items.append(item)
+        documents = [each for run in runs for each in (*run.documents, *prompts_of(naming, run.work))]
+        return cls(items, documents)
+
+
+class Comparison:
+    """`usual` is the healthy run's work, and `others` that of more runs with no fault."""
+
+    def __init__(self, naming: Naming, usual: Work, work: Work, others: Sequence[Work] = ()) -> None:
+        self.items = work.items
+        self.name = naming.name
+        self._contents: dict[tuple[str, ...], Content] = {}
+        self._finder = Finder()
+        for run in (usual, *others, work):
+            for item in run.items:
+                for call in item.answers:
+                    self._finder.add(self.content(call), item.call)
+        for item in work.items:
+            for call in item.spoiled:
+                self._finder.add(self.content(call), item.call, is_damaged=not _was_continued(call, item))
+        reader = Reader(self._finder)
+        self.usual = reader.places(usual.documents)
+        self._run = _Differences(self, work, reader)
+        self._others = [_Differences(self, other, reader) for other in others]
+        self._neighbours: dict[Place, Neighbours] = {}
+
+    def content(self, call: Call) -> Content:
+        return self._contents.setdefault(call.answers, Content(call.answers))
+
+    def pieces(self, call: Call) -> list[Piece]:
+        return self._finder.pieces(self.content(call))
+
+    def neighbours(self, place: Place) -> Neighbours:
+        if place not in self._neighbours:
+            self._neighbours[place] = Neighbours(place, _asked)
+        return self._neighbours[place]
+
+    @cached_property
+    def _places_with(self) -> dict[Piece, list[str]]:
+        keys: dict[Piece, list[str]] = {}
+        for key, place in self.usual.items():
+            for piece in place.holding:
+                keys.setdefault(piece, []).append(key)
+        return keys
+
+    def reached(self, call: Call) -> list[str]:
+        """The places that a healthy call's reply reached."""
+        if not call.is_sound:
+            return []
+        return list(dict.fromkeys(k for piece in self.pieces(call) for k in self._places_with.get(piece, ())))
+
+    def is_seen(self, call: Call) -> bool:
+        """Whether a healthy call's reply shows in a result, if only as a label."""
+        labels = set(self.content(call).labels)
+        results = [place for place in self.usual.values() if place.kind != "prompt"]
+        return bool(self.reached(call)) or any(labelled(place, labels) for place in results if labels)
+
+    @property
+    def unrecovered(self) -> list[Item]:
+        return self._run.unrecovered
+
+    @property
+    def forks(self) -> list[Item]:
+        return self._run.forks
+
+    @cached_property
+    def flaws(self) -> list[Flaw]:
+        """The worst kind first, and in each kind the items that met a fault."""
+        noise = {flaw.noise for other in self._others for flaw in other.flaws(()) if flaw.noise}
+        flaws = [flaw for flaw in self._run.flaws(self._others) if flaw.noise not in noise]
+        kinds = list(dict.fromkeys(flaw.kind for flaw in flaws))
+        return sorted(flaws, key=lambda f: (kinds.index(f.kind), not (f.item and f.item.met_a_fault)))
+
+
+def _asked(owner: object) -> set[str]:
+    assert isinstance(owner, Call)
+    return set(words_of(owner.fingerprint.last.text))
+
+
+def _was_quoted(call: Call, item: Item) -> list[Call]:
+    """The later tries that hand this reply back to the model."""
+    ends = [answer.strip()[-_QUOTE:] for answer in call.answers]
+    quoting = []
+    for later in item.tries[item.tries.index(call) + 1 :]:
+        messages = later.ask.messages if later.ask else []
+        texts = [each.text for each in messages] + [past.arguments for m in messages for past in m.calls]
+        if any(end in text for end in ends for text in texts):
+            quoting.append(later)
+    return quoting
+
+
+def _was_continued(call: Call, item: Item) -> bool:
+    """A cut reply is a sound start, if the program has the model go on from there."""
+    for later in _was_quoted(call, item):
+        assert later.ask
+        if later.ask.prefill or _CONTINUES.search(later.fingerprint.last.text):
+            return True
+    return False
+
+
+class _Differences:
+    """How one run's work departs from the healthy run's."""
+
+    def __init__(self, comparison: Comparison, work: Work, reader: Reader) -> None:
+        self._comparison = comparison
+        self._usual = comparison.usual
+        self._items = work.items
+        self._by_owner: dict[object, Item] = {item.call: item for item in work.items}
+        self._places = reader.places(work.documents)
+        self._compared: dict[tuple[object, ...], tuple[Kind, Entry, Entry | None] | None] = {}
+
+    def flaws(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+        lost = [item for item in self.unrecovered if not self._is_whole_without(item)]
+        if lost:  # what follows from a lost reply is not listed beside it
+            yield from map(self._loss, lost)
+            return
+        yield from self._skipped(others)
+        for item in self._items:
+            yield from self._damage(item)
+        for item in self._items:
+            yield from self._arrivals(item, others)
+        for key, usual in self._usual.items():
+            yield from self._misplaced(key, others)
+            if usual.kind != "prompt":
+                yield from self._repeated_records(key)
+                yield from self._mislabelled(key)
+                yield from self._unexplained(key)
+
+    # The items.
+
+    @cached_property
+    def unrecovered(self) -> list[Item]:
+        """Each went wrong where the healthy run did not, and never got a sound reply."""
+        return sorted(filter(self._is_unrecovered, self._items), key=lambda item: item.tries[0].number)
+
+    def _is_unrecovered(self, item: Item) -> bool:
+        if not item.spoiled or (item.usual and not item.usual.is_sound):
+            return False
+        if not (item.usual or any(call.record.damaged for call in item.tries)):
+            return False
+        if not item.call.is_chat:
+            return not all(map(self._was_embedded_again, item.spoiled))
+        return not any(self._can_answer(call, item) for call in item.answers)
+
+    def _can_answer(self, call: Call, item: Item) -> bool:
+        """Not if it is other work, such as the answer that a guardrail would have stopped."""
+        if call not in item.guesses or not item.usual or self._comparison.is_seen(item.usual):
+            return True
+        pieces = self._comparison.pieces(call)
+        return not any(piece in place.holding for place in self._places.values() for piece in pieces)
+
+    @cached_property
+    def _embeddings(self) -> list[Call]:
+        return [call for item in self._items for call in item.answers if not call.is_chat]
+
+    @cached_property
+    def _embedded_at(self) -> dict[str, float]:
+        calls = sorted(self._embeddings, key=lambda call: call.record.time)
+        return {text: call.record.time for call in calls for text in call.inputs}
+
+    def _was_embedded_again(self, call: Call) -> bool:
+        """In whatever batches. Where only some vectors were bad, those alone may be asked for again."""
+        again = [self._embedded_at.get(text, 0) > call.record.time for text in call.inputs]
+        if all(again) or (any(again) and call.record.kind == "malformed"):
+            return True
+        is_too_long = call.record.cause == "overflow"
+        return is_too_long and any(each.fingerprint.shortens(call.fingerprint) for each in self._embeddings)
+
+    @cached_property
+    def _has_other_replies(self) -> bool:
+        return any(
+            item.usual and c.answers != item.usual.answers for item in self._items for c in item.answers
+        )
+
+    @cached_property
+    def forks(self) -> list[Item]:
+        """The items whose label, count or tool came out otherwise, which may rightly change the way."""
+        return [item for item in self._items if item.usual and item.answers and self._chose_otherwise(item)]
+
+    def _chose_otherwise(self, item: Item) -> bool:
+        """Prose chooses nothing, and in place of a label it is no choice either."""
+        choices = []
+        for call in (item.call, item.answers[-1]):
+            content = self._comparison.content(call)
+            is_prose = tuple(content.values) == call.answers and content.pieces and not call.tools
+            if is_prose:
+                return False
+            choices.append((content.labels, len(content.values), call.tools))
+        return choices[0] != choices[1]
+
+    @cached_property
+    def _forked_stages(self) -> set[str]:
+        return {self._stage(item) for item in self.forks}
+
+    def _may_be_passed_over(self, item: Item) -> bool:
+        """The items of one stage do not choose for each other, but an agent's steps do."""
+        is_a_step = bool(item.call.wording.fixed_name)
+        return any(stage != self._stage(item) or is_a_step for stage in self._forked_stages)
+
+    def _stage(self, item: Item) -> str:
+        return self._comparison.name(item.call).stage
+
+    def _name(self, item: Item) -> CallName:
+        if item.tries:
+            return self._comparison.name(item.tries[0])
+        return self._comparison.name(item.call, is_healthy=True)
+
+    def _is_whole_without(self, item: Item) -> bool:
+        """Such as when another call gives the same reply, and the program keeps only one."""
+        if not item.usual:
+            return False
+        pieces = self._comparison.pieces(item.usual)
+        keys = self._results_of(item)
+        size = sum(len(piece.words) for piece in pieces)
+        seen = max((len(_covered(self._held(self._usual[key], pieces))) for key in keys), default=0)
+        if seen < max(_TELLING, size / 2) or any(self._damage(item)):
+            return False
+        return not any(self._compare(key, item.usual, item.usual, is_counted=True) for key in keys)
+
+    def _loss(self, item: Item) -> Flaw:
+        first = item.spoiled[0]
+        name = self._comparison.name(first)
+        what = "got a damaged reply" if first.record.damaged and first.record.status == 200 else "failed"
+        text = f"{name} {what}, and was never recovered"
+        keys = self._results_of(item)
+        if not (keys and item.usual):
+            return Flaw("lost", item, Evidence(text, name))
+        _, entry = self._held(self._usual[keys[0]], self._comparison.pieces(item.usual))[0]
+        return Flaw("lost", item, self._evidence(text, name, keys[0], entry, None))
+
+    def _skipped(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+        for item in self._items:
+            if not (item.usual and item.usual.is_sound) or self._may_be_passed_over(item):
+                continue
+            if item.usual.is_chat:
+                is_skipped = not item.tries
+            else:  # batches may differ, and so may a text that holds a reply or the time
+                texts = [text for text in item.usual.inputs if all(text in o._embedded_at for o in others)]
+                has_all = all(text in self._embedded_at for text in texts)
+                was_shortened = any(call.record.cause for each in self._items for call in each.spoiled)
+                is_skipped = not (has_all or self._has_other_replies or was_shortened)
+            if is_skipped:
+                name = self._comparison.name(item.usual, is_healthy=True)
+                evidence = Evidence(f"{name} was never asked, though the healthy run asks it", name)
+                yield Flaw("skipped", item, evidence, ("skipped", name.stage))
+
+    # Where each item's replies are.
+
+    def _results_of(self, item: Item) -> list[str]:
+        """Of the places that its healthy reply reached, those of the lowest rank."""
+        keys = self._comparison.reached(item.usual) if item.usual else []
+        best = min((self._usual[key].rank for key in keys), default=None)
+        return [key for key in keys if self._usual[key].rank == best]
+
+    def _place(self, key: str) -> Place:
+        """A file's name can hold the model's own words, which a retry may have changed."""
+        if key in self._places or not self._has_other_replies:
+            return self._places.get(key, Place())
+        new = [place for name, place in self._places.items() if name not in self._usual]
+        alike = [place for place in new if place.kind == self._usual[key].kind]
+        return Place([document for place in alike for document in place.documents])
+
+    def _held(self, place: Place, pieces: Iterable[Piece], echoes: Iterable[frozenset[str]] = ()) -> Holding:
+        held = [each for piece in pieces for each in place.holding.get(piece, ())]
+        return [(span, entry) for span, entry in held if entry.form not in echoes]
+
+    def _echoes(self, key: str, usual: Call) -> set[frozenset[str]]:
+        """A program may print each reply as it comes, and then its answer. Only the last copy counts."""
+        place = self._usual[key]
+        if place.kind != "stdout":
+            return set()
+        by_form: dict[frozenset[str], Holding] = {}
+        for span, entry in sorted(
+            self._held(place, self._comparison.pieces(usual)), key=lambda h: h[0].start
+        ):
+            by_form[entry.form] = [*by_form.pop(entry.form, []), (span, entry)]
+        echoes = set()
+        later: set[tuple[Piece, int]] = set()
+        for form, held in reversed(by_form.items()):
+            if len(_covered(held) - later) <= _SLACK and later:
+                echoes.add(form)
+            later |= _covered(held)
+        return echoes
+
+    def _damage(self, item: Item) -> Iterator[Flaw]:
+        if not (item.usual and item.spoiled):
+            return
+        results = self._results_of(item)
+        for key in self._comparison.reached(item.usual):
+            usual = self._usual[key]
+            healthy = self._held(usual, self._comparison.pieces(item.usual), self._echoes(key, item.usual))
+            forms = {entry.form for _, entry in healthy}
+            for call in item.spoiled:
+                pieces = [piece for piece in self._comparison.pieces(call) if piece.is_damaged]
+                held = [entry for _, entry in self._held(self._place(key), pieces) if entry.form in forms]
+                if len(held) <= len(self._held(usual, pieces)):
+                    continue
+                is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
+                # An agent shows and keeps what it tells the model was wrong.
+                is_shown = usual.rank > Rank.RESULT and (call.tools or usual.rank is Rank.ASIDE)
+                if is_glued or (key in results and not (is_shown and _was_quoted(call, item))):
+                    name = self._comparison.name(call)
+                    place = self._place(key).name_of[held[0]]
+                    text = f"the damaged reply to {name} is in {place}"
+                    yield Flaw("damaged", item, self._evidence(text, name, key, healthy[0][1], held[0]))
+                    return
+
+    def _arrivals(self, item: Item, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+        usual = item.usual
+        if not (usual and item.answers) or (self._may_be_passed_over(item) and not item.met_a_fault):
+            return
+        results = self._results_of(item)
+        for key in self._comparison.reached(usual):
+            if key not in results and self._is_a_preview(key, usual, results):
+                continue
+            place = self._usual[key]
+            if place.kind == "prompt" and key not in self._places and self._forked_stages:
+                continue
+            is_counted = key in results and place.rank < Rank.ASIDE
+            is_counted &= not (usual.tools and place.kind == "stdout")
+            found = [self._compare(key, usual, call, is_counted) for call in item.answers]
+            if not all(found):
+                continue
+            assert found[-1]
+            kind, healthy, faulty = found[-1]
+            name = self._comparison.name(item.answers[-1])
+            text = f"the sound reply to {name} did not reach {place.name_of[healthy]}"
+            if kind == "twice":
+                text = f"the reply to {name} is in {place.name_of[healthy]} more often than in a healthy run"
+            noise: tuple[object, ...] = (kind, key, name.stage)
+            if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
+                noise = ()
+            yield Flaw(kind, item, self._evidence(text, name, key, healthy, faulty), noise)
+
+    def _holds(self, key: str, item: Item) -> bool:
+        """Whether any of this run's sound replies to that item of any run is there."""
+        answers = self._by_owner[item.call].answers
+        return any(self._held(self._place(key), self._comparison.pieces(call)) for call in answers)
+
+    def _is_a_preview(self, key: str, usual: Call, results: list[str]) -> bool:
+        pieces = self._comparison.pieces(usual)
+        sizes = [len(_covered(self._held(self._usual[each], pieces))) for each in (key, *results)]
+        return self._usual[key].kind != "prompt" and 2 * sizes[0] < max(sizes)
+
+    def _compare(
+        self, key: str, usual: Call, call: Call, is_counted: bool
+    ) -> tuple[Kind, Entry, Entry | None] | None:
+        """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
+        memo = (key, usual.answers, call.answers, is_counted)
+        if memo not in self._compared:
+            self._compared[memo] = self._difference(key, usual, call, is_counted)
+        return self._compared[memo]
+
+    def _difference(
+        self, key: str, usual: Call, call: Call, is_counted: bool
+    ) -> tuple[Kind, Entry, Entry | None] | None:
+        wanted_pieces = self._comparison.pieces(usual)
+        pieces = self._comparison.pieces(call)
+        if not pieces:
+            return None
+        echoes = self._echoes(key, usual)
+        wanted = self._held(self._usual[key], wanted_pieces, echoes)
+        held = self._held(self._place(key), pieces, echoes)
+        healthy = wanted[0][1]
+        if pieces == wanted_pieces:
+            lacking = _covered(wanted) - _covered(held)
+            if len(lacking) > _SLACK or not held:
+                return "missing", next(e for s, e in wanted if _covered([(s, e)]) & lacking), None
+        else:  # the program may take a part, and which part of another reply cannot be known
+            share = _share(wanted, wanted_pieces)
+            if not held or (share >= 0.5 and _share(held, pieces) < share / 2):
+                return "missing", healthy, None
+        if not is_counted:
+            return None
+        if self._usual[key].kind == "prompt":  # a call that is made again sends its prompt again
+            copies = _most_copies(self._place(key), held)
+            return (
+                ("twice", healthy, held[-1][1]) if copies > _most_copies(self._usual[key], wanted) else None
+            )
+        forms = {entry.form for _, entry in wanted}
+        alike = [(span, entry) for span, entry in held if entry.form in forms]
+        if _copies(alike) > _copies(wanted):
+            return "twice", healthy, alike[-1][1]
+        if pieces == wanted_pieces and _copies(held) < _copies(wanted):
+            return "missing", healthy, None
+        return None
+
+    # Each place as a whole.
+
+    def _misplaced(self, key: str, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+        usual = self._usual[key]
+        place = self._place(key)
+        if not usual.holding or key == HISTORY or place.documents == usual.documents:
+            return
+        for found in self._comparison.neighbours(usual).misplaced(place, [o._place(key) for o in others]):
+            item = self._by_owner[found.owner]
+            # Only the order tells there, and a log is in the order of the tries.
+            if found.grade > 1 and key not in self._results_of(item):
+                continue
+            name = self._name(item)
+            other = self._by_owner[found.beside]
+            where = place.name_of[found.entry]
+            text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
+            _, healthy = self._held(usual, self._comparison.pieces(other.call))[0]
+            noise = ("misplaced", key, found.grade > 1)
+            yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
+
+    def _repeated_records(self, key: str) -> Iterator[Flaw]:
+        """Those with no reply, such as a charge. Another reply may rightly give more rows of one shape."""
+        usual = self._usual[key]
+        if usual.rank is not Rank.RESULT:
+            return
+
+        def sameness(entry: Entry) -> tuple[object, ...]:
+            return tuple(entry.tokens) if self._has_other_replies else entry.shape
+
+        allowed = Counter(map(sameness, usual.entries))
+        entries = self._place(key).entries
+        extra = Counter(map(sameness, entries)) - allowed
+        for entry in entries:
+            same = sameness(entry)
+            if same in allowed and extra[same] and not (entry.spans or entry.tells_of_a_call):
+                count = allowed[same] + extra[same]
+                text = f"{usual.name} has {count:,} records like this one, where {allowed[same]:,} belong"
+                faulty = Counter(each.text for each in entries if sameness(each) == same)
+                healthy = Counter(each.text for each in usual.entries if sameness(each) == same)
+                added = next(iter(faulty - healthy))
+                once = added if added in healthy else next(iter(healthy))
+                evidence = Evidence(text, None, usual.name, (once,), (once, added))
+                yield Flaw("twice", None, evidence, ("twice", key))
+                return
+
+    @cached_property
+    def _by_label(self) -> list[Item]:
+        """The items whose replies hold nothing that can be traced."""
+        items = [item for item in self._items if item.usual and item.usual.is_chat and item.usual.is_sound]
+        return [item for item in items if not self._comparison.reached(item.call)]
+
+    def _suspects(self) -> list[Item]:
+        """Those of them that met a fault. In a healthy run, any of them may vary."""
+        if any(item.met_a_fault for item in self._items):
+            return [item for item in self._by_label if item.met_a_fault]
+        return self._by_label
+
+    def _mislabelled(self, key: str) -> Iterator[Flaw]:
+        suspects = self._suspects()
+        if not suspects or self._usual[key].rank is Rank.ASIDE:
+            return
+        content = self._comparison.content
+        labels: set[Words] = set()
+        changed: dict[Words, set[Words]] = {}
+        for item in self._by_label:
+            given = {label for call in item.answers for label in content(call).labels}
+            labels |= {*content(item.call).labels, *given}
+            for label in set(content(item.call).labels) - given:
+                changed.setdefault(label, set()).update(given)
+        usual = labelled(self._usual[key], labels)
+        if found := first_difference(usual, labelled(self._place(key), labels), changed):
+            name = self._name(suspects[0])
+            text = f"after {name}, a short answer in {self._usual[key].name} is not where the healthy one was"
+            yield Flaw("mislabelled", suspects[0], self._evidence(text, name, key, *found), ("label", key))
+
+    def _unexplained(self, key: str) -> Iterator[Flaw]:
+        """Where a reply only steers the program, the same replies must still lead to the same records."""
+        usual = self._usual[key]
+        suspects = self._suspects()
+        if not suspects or self._has_other_replies or usual.rank is Rank.ASIDE:
+            return
+        forms = {entry.form for entry in self._place(key).entries}
+        for entry in usual.entries:
+            words = entry.form - {NUMBER}
+            if entry.form in forms or entry.spans or entry.tells_of_a_call or not words:
+                continue
+            if not any(words <= form for form in forms):
+                name = self._name(suspects[0])
+                text = f"though {name} got the healthy reply in the end, {usual.name} lacks a record"
+                yield Flaw(
+                    "missing", suspects[0], self._evidence(text, name, key, entry, None), ("record", key)
+                )
+                return
+
+    def _evidence(
+        self, text: str, name: CallName, key: str, healthy: Entry, faulty: Entry | None
+    ) -> Evidence:
+        usual = self._usual[key]
+        faulty = faulty or _in_its_place(healthy, usual, self._place(key))
+        return Evidence(text, name, usual.name_of[healthy], (healthy.text,), (faulty.text,) if faulty else ())
+
+
+def _in_its_place(healthy: Entry, usual: Place, place: Place) -> Entry | None:
+    """Of the records that the healthy run lacks, the one that is most like this."""
+    known = {entry.text for entry in usual.entries}
+    new = [entry for entry in place.entries if entry.text not in known]
+    return max(new, key=lambda entry: len({*entry.tokens} & {*healthy.tokens}), default=None)
+
+
+def _is_glued(entry: Entry, owner: Call) -> bool:
+    own = [span for span in entry.spans if span.piece.owner is owner]
+    return own[-1].piece.is_damaged is False and any(span.piece.is_damaged for span in own)
+
+
+def _covered(held: Holding) -> set[tuple[Piece, int]]:
+    """Each word of the reply that is there."""
+    spans = {(span.piece, span.offset, span.end - span.start) for span, _ in held}
+    return {(piece, word) for piece, offset, size in spans for word in range(offset, offset + size)}
+
+
+def _share(held: Holding, pieces: list[Piece]) -> float:
+    return len(_covered(held)) / sum(len(piece.words) for piece in pieces)
+
+
+def _copies(held: Holding) -> int:
+    return round(sum(span.end - span.start for span, _ in held) / max(1, len(_covered(held))))
+
+
+def _most_copies(place: Place, held: Holding) -> int:
+    """In any one of its documents."""
+    by_document: dict[int, Holding] = {}
+    for span, entry in held:
+        by_document.setdefault(place.number_of[entry], []).append((span, entry))
+    return max(map(_copies, by_document.values()), default=0)

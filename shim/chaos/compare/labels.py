@@ -1,0 +1,60 @@
+"""Compares the records that hold a label, such as "spam" or a score, which cannot be traced to its reply."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from shim.chaos.compare.places import Entry, Place
+from shim.chaos.compare.replies import Words
+from shim.conversation.identity import steady
+
+
+class Labelled(NamedTuple):
+    before: Words  # what leads up to the label, such as an item's name
+    label: Words
+    entry: Entry
+
+
+def labelled(place: Place, labels: set[Words]) -> list[Labelled]:
+    """By the first label of each record, since a later number may count the tries."""
+    rows = []
+    for document, entries in place.documents:
+        name = (document.name,) if len(place.documents) > 1 else ()
+        for entry in entries:
+            words = tuple(token for token in entry.tokens if isinstance(token, str))
+            for at in range(len(words)):
+                label = next(
+                    (each for each in (words[at : at + 2], words[at : at + 1]) if each in labels), ()
+                )
+                if label:
+                    rows.append(Labelled(_timeless(name + words[:at]), label, entry))
+                    break
+    return rows
+
+
+def _timeless(words: Iterable[str]) -> Words:
+    return tuple("#" if "." in word and word[0].isdigit() else steady(word) for word in words)
+
+
+def first_difference(
+    usual: list[Labelled], rows: list[Labelled], changed: Mapping[Words, set[Words]]
+) -> tuple[Entry, Entry | None] | None:
+    """The healthy record, and the one in its place. `changed` has the labels that a retry gave otherwise."""
+
+    def fits(row: Labelled, wanted: Labelled) -> bool:
+        return row.label == wanted.label or row.label in changed.get(wanted.label, ())
+
+    groups: dict[Words, list[Labelled]] = {}
+    for row in rows:
+        groups.setdefault(row.before, []).append(row)
+    # Each healthy record is looked for after the last that was found, so added lines do no harm.
+    left = {before: iter(group) for before, group in groups.items()}
+    for wanted in usual:
+        if wanted.before in left and not any(fits(row, wanted) for row in left[wanted.before]):
+            return wanted.entry, next((r.entry for r in groups[wanted.before] if not fits(r, wanted)), None)
+    lacking = Counter(row.label for row in usual) - Counter(row.label for row in rows)
+    for wanted in usual:
+        is_replaced = wanted.label in changed and len(rows) >= len(usual)
+        if lacking[wanted.label] and wanted.before not in groups and not is_replaced:
+            return wanted.entry, None
+    return None

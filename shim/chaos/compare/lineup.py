@@ -1,0 +1,165 @@
+"""Lines up a run's calls with the healthy run's, so that each is known as a try of one item."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from shim.chaos.calls import Call
+from shim.chaos.compare.replies import words_of
+from shim.chaos.stages import Naming
+from shim.conversation.identity import steady
+
+_OPEN = 50  # failed items that a call is compared with, the latest first
+
+
+@dataclass(eq=False)
+class Item:
+    """One piece of work: the healthy run's call, and another run's tries. Either can be missing."""
+
+    usual: Call | None
+    tries: list[Call] = field(default_factory=list)
+    guesses: set[Call] = field(default_factory=set)  # tries only because nothing else explains them
+
+    @property
+    def call(self) -> Call:
+        """The one that stands for it."""
+        return self.usual or self.tries[0]
+
+    @property
+    def answers(self) -> list[Call]:
+        return [call for call in self.tries if call.is_sound]
+
+    @property
+    def spoiled(self) -> list[Call]:
+        return [call for call in self.tries if not call.is_sound]
+
+    @property
+    def met_a_fault(self) -> bool:
+        return any(call.record.faults or not call.is_sound for call in self.tries)
+
+
+def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> list[Item]:
+    """The healthy run's items in its order, and then those that it did not have.
+
+    A call is matched to a healthy one wherever it can be, before it is taken for a retry in other words.
+    To mistake the next step for a retry would excuse a lost reply.
+    """
+    items = {call: Item(call) for call in healthy}
+    item_of: dict[Call, Item] = {}
+
+    def pair(key: Callable[[Call], Hashable], match: Callable[[list[Call], list[Call]], _Pairs]) -> None:
+        taken = {item.usual for item in item_of.values()}
+        free = _grouped((call for call in healthy if call not in taken), key)
+        for group, unplaced in _grouped((call for call in calls if call not in item_of), key).items():
+            for call, twin in match(unplaced, free.get(group, [])):
+                item_of[call] = items[twin]
+
+    def stage(call: Call) -> str:
+        return naming.known(call.wording)
+
+    pair(lambda call: call.fingerprint.key, _in_order)
+    pair(_steady_key, _in_order)
+    retried = _retries(calls, item_of, stage)
+    others = [call for call in calls if call not in retried]
+    calls, every_call = others, calls
+    pair(stage, _by_their_words)
+    pair(lambda call: call.record.traffic, _from_the_end)
+
+    extra: list[Item] = []
+    faulted: list[Item] = []
+    for call in every_call:
+        if call in retried:
+            item_of[call] = item_of[retried[call]]
+        elif call not in item_of:
+            item_of[call] = _guessed(call, faulted) or Item(None)
+        item = item_of[call]
+        if not (item.usual or item.tries):
+            extra.append(item)
+        item.tries.append(call)
+        if (call.record.faults or not call.is_sound) and item not in faulted[-_OPEN:]:
+            faulted.append(item)
+    return [*items.values(), *extra]
+
+
+_Pairs = Iterable[tuple[Call, Call]]
+
+
+def _grouped(calls: Iterable[Call], key: Callable[[Call], Hashable]) -> dict[Hashable, list[Call]]:
+    groups: dict[Hashable, list[Call]] = {}
+    for call in calls:
+        groups.setdefault(key(call), []).append(call)
+    return groups
+
+
+def _steady_key(call: Call) -> Hashable:
+    asked = call.fingerprint
+    texts = steady(asked.messages[0].text), steady(asked.last.text)
+    return call.wording, texts, len(asked.messages), tuple(asked.media)
+
+
+def _in_order(calls: list[Call], free: list[Call]) -> _Pairs:
+    return zip(calls, free, strict=False)
+
+
+def _from_the_end(calls: list[Call], free: list[Call]) -> _Pairs:
+    """Of too many calls the first are the retries. Of too few, it is the last items that were not made."""
+    return zip(calls[max(0, len(calls) - len(free)) :], free, strict=False)
+
+
+def _by_their_words(calls: list[Call], free: list[Call]) -> _Pairs:
+    """By the words that only one healthy prompt has, such as a ticket's number."""
+    if len(free) < 2:
+        return _from_the_end(calls, free)
+    own = {twin: set(words_of(twin.fingerprint.last.text)) for twin in free}
+    counts = Counter(word for words in own.values() for word in words)
+    owners = {word: twin for twin, words in own.items() for word in words if counts[word] == 1}
+    twins: dict[Call, Call] = {}
+    for call in calls:
+        words = set(words_of(call.fingerprint.last.text))
+        votes = Counter(owners[word] for word in words if word in owners)
+        # A number names an item, where other words may only be those of a reply that it quotes.
+        votes.update({owners[word]: len(words) for word in words if word in owners and word.isdigit()})
+        if votes:
+            twins.setdefault(votes.most_common(1)[0][0], call)
+    placed = set(twins.values())
+    rest = _from_the_end([c for c in calls if c not in placed], [twin for twin in free if twin not in twins])
+    return [*((call, twin) for twin, call in twins.items()), *rest]
+
+
+def _retries(
+    calls: Sequence[Call], placed: dict[Call, Item], stage: Callable[[Call], str]
+) -> dict[Call, Call]:
+    """Each call that asks again what an earlier one did, with that one."""
+    retried = {}
+    first: dict[int, Call] = {}
+    failed: list[Call] = []
+    for call in calls:
+        earlier = first.setdefault(call.fingerprint.key, call)
+        if call not in placed and earlier is call:
+            candidates = [each for each in failed[-_OPEN:] if stage(call) in ("", stage(each))]
+            asked = call.fingerprint
+            earlier = next((each for each in candidates[::-1] if asked.retries(each.fingerprint)), call)
+        if call not in placed and earlier is not call:
+            retried[call] = earlier
+            if earlier in failed[-_OPEN:]:
+                failed.remove(earlier)
+        if not call.is_sound:
+            failed.append(call)
+    return retried
+
+
+def _guessed(call: Call, faulted: list[Item]) -> Item | None:
+    """An extra call after a fault is its retry, however it is worded."""
+    alike = [item for item in faulted[-_OPEN:] if item.call.record.traffic is call.record.traffic]
+    if not alike:
+        return None
+
+    def fit(item: Item) -> tuple[bool, bool, bool, int]:
+        asked = item.call.fingerprint
+        repeats = call.fingerprint.retries(asked)
+        return not item.answers, repeats, call.fingerprint.media == asked.media, item.tries[-1].number
+
+    item = max(alike, key=fit)
+    if not call.fingerprint.retries(item.call.fingerprint):
+        item.guesses.add(call)
+    return item

@@ -1,0 +1,103 @@
+"""Whether each item's answer stands beside what it stood beside in the healthy run.
+
+An answer's *signs* are the words and replies around it that no other answer of that place has there, such
+as its ticket's number. An answer is misplaced if it has none of its own signs, and some of another's.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from shim.chaos.compare.places import Entry, Place
+from shim.chaos.compare.replies import Words, words_of
+from shim.chaos.documents import CONTEXT
+
+_REACH = 30  # words from an answer, or from the start of a record beside it
+_NAME = -CONTEXT - 1  # a file's name counts as a record before the others
+_EDGE = "^"
+
+
+class Sign(NamedTuple):
+    record: int  # from the answer's own
+    word: int
+    token: object
+
+
+class Misplaced(NamedTuple):
+    owner: object
+    entry: Entry
+    beside: object  # the owner whose place it has
+    grade: int  # of the signs that told. 0 is the surest
+
+
+def signs_in(place: Place, usual_shapes: set[Words] | None = None) -> dict[object, dict[Sign, Entry]]:
+    """Of each owner. Lines that hold no reply, and that the healthy run does not write, are logs."""
+    signs: dict[object, dict[Sign, Entry]] = {}
+    for document, every_entry in place.documents:
+        if not any(entry.spans for entry in every_entry):
+            continue
+        entries = [e for e in every_entry if e.spans or usual_shapes is None or e.shape in usual_shapes]
+        name = [Sign(_NAME, index, word) for index, word in enumerate(words_of(document.name))]
+        for index, entry in enumerate(entries):
+            around = name + list(_around(entries, index)) if entry.spans else []
+            for at, owner in enumerate(entry.tokens):
+                if not isinstance(owner, str):
+                    own = [sign for sign in (*_beside(entry, at), *around) if sign.token is not owner]
+                    signs.setdefault(owner, {}).update(dict.fromkeys(own, entry))
+    return signs
+
+
+def _beside(entry: Entry, at: int) -> Iterator[Sign]:
+    """A record can be a whole list, so the signs end with the next reply."""
+    for step in (-1, 1):
+        for index in range(at + step, at + step * _REACH, step):
+            if not 0 <= index < len(entry.tokens):
+                break
+            yield Sign(0, index - at, entry.tokens[index])
+            if not isinstance(entry.tokens[index], str):
+                break
+
+
+def _around(entries: Sequence[Entry], index: int) -> Iterator[Sign]:
+    for distance in (*range(-CONTEXT, 0), 1):
+        tokens: Sequence[object] = [_EDGE]
+        if 0 <= index + distance < len(entries):
+            tokens = entries[index + distance].tokens[:_REACH]
+        yield from (Sign(distance, word, token) for word, token in enumerate(tokens))
+
+
+class Neighbours:
+    """Of one place in the healthy run. `asked` gives the words of an owner's prompt."""
+
+    def __init__(self, usual: Place, asked: Callable[[object], set[str]]) -> None:
+        self._shapes = {entry.shape for entry in usual.entries}
+        signs = signs_in(usual)
+        counts = Counter(sign for own in signs.values() for sign in own)
+        self._grades: dict[object, dict[Sign, int]] = {}
+        for owner, own in signs.items():
+            words = asked(owner)
+            self._grades[owner] = {sign: _grade(sign, words) for sign in own if counts[sign] == 1}
+
+    def misplaced(self, place: Place, healthy: Sequence[Place] = ()) -> Iterator[Misplaced]:
+        """A sign that another healthy run lacks, such as a clock, is none."""
+        steady = [signs_in(other, self._shapes) for other in healthy]
+        surest: dict[object, dict[Sign, int]] = {}
+        for owner, grades in self._grades.items():
+            kept = {
+                sign: n for sign, n in grades.items() if all(sign in run.get(owner, ()) for run in steady)
+            }
+            best = min(kept.values(), default=0)
+            surest[owner] = {sign: grade for sign, grade in kept.items() if grade == best}
+        owners = {sign: owner for owner, own in surest.items() for sign in own}
+        for owner, found in signs_in(place, self._shapes).items():
+            own = surest.get(owner)
+            if not own or any(sign in found for sign in own):
+                continue
+            sign = next((sign for sign in found if sign in owners), None)
+            if sign:
+                yield Misplaced(owner, found[sign], owners[sign], max(own.values()))
+
+
+def _grade(sign: Sign, asked: set[str]) -> int:
+    """A word of the item's prompt names it. Any other may travel with the answer, as its length does."""
+    return 2 * (sign.token not in asked) + (sign.record != 0)

@@ -1,0 +1,60 @@
+"""All that was seen of one run."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from shim.chaos.calls import Call, calls_of
+from shim.chaos.changes import Changes
+from shim.chaos.command import Exit
+from shim.chaos.documents import Document, records_in
+from shim.chaos.withheld import Withheld
+from shim.records.record import Record
+from shim.runs.expectations import Unmet
+
+STDOUT = "stdout"
+_IDEMPOTENT = ("PUT", "DELETE")  # to send one of these again does nothing more
+
+
+def over_budget(record: Record) -> bool:
+    return record.stopped_by == "budget"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Facts:
+    """`records` are in the order in which the calls ended."""
+
+    exit: Exit
+    records: list[Record]
+    timeout: float
+    changes: Changes = field(default_factory=Changes)
+    withheld: Withheld = field(default_factory=Withheld)
+    verify: Exit | None = None
+    side_calls: tuple[str, ...] = ()
+    unmet: list[Unmet] = field(default_factory=list)  # of --expect-call
+    tools_called: str = ""
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return calls_of(self.records)
+
+    @cached_property
+    def work(self) -> list[Call]:
+        """Its calls, less the side calls. If it asks for nothing but titles, they are its work."""
+        calls = [call for call in self.calls if not call.fingerprint.holds_any(self.side_calls)]
+        return [call for call in calls if not call.fingerprint.is_housekeeping] or calls
+
+    @cached_property
+    def documents(self) -> list[Document]:
+        """What it printed, wrote and tried to send."""
+        documents = [Document(STDOUT, "stdout", tuple(records_in(self.exit.stdout))), *self.changes.documents]
+        sent = set()
+        for request in self.withheld.kept_back:
+            if request.method not in _IDEMPOTENT or request not in sent:
+                name = f"the {request.method} to {request.host}{request.path}"
+                documents.append(Document(name, "request", (request.text or request.path,)))
+            sent.add(request)
+        return documents
+
+    @property
+    def overrun(self) -> Record | None:
+        return next(filter(over_budget, self.records), None)
