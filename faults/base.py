@@ -2,9 +2,9 @@
 
 import asyncio
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
@@ -83,11 +83,15 @@ __all__ = [
     "usual_failure",
 ]
 
+T = TypeVar("T")
 Status = Annotated[int, Field(ge=400, le=599)]
 
 # Faults compose in the order written, within a layer. A later layer always acts on the outcome of an
 # earlier one, since rewriting a reply would undo a frame's damage and swallow a delay.
 Layer = Literal["reply", "frames", "network"]
+
+# What faults keep from call to call in one run, each under its own name.
+Memory = dict[str, Any]
 
 
 class Skip(Exception):
@@ -147,12 +151,18 @@ class Call:
     request: Request
     upstream: Upstream
     random: Random
+    memory: Memory = field(default_factory=dict)
     response: Response | None = None
     fired: bool = False
 
     @property
     def ask(self) -> Ask:
         return self.request.ask
+
+    def first(self, value: T) -> T:
+        """The value that this fault gave here on its first call of the run."""
+        kept: T = self.memory.setdefault(self.fault.fault, value)
+        return kept
 
     def fire(self, damaged: bool | None = None) -> None:
         injected = self.request.injected

@@ -8,7 +8,7 @@ from random import Random
 from time import monotonic
 from typing import get_args
 
-from shim.faults.base import Call, Fault, Layer, Skip
+from shim.faults.base import Call, Fault, Layer, Memory, Skip
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.wire.traffic import CHAT, GUARDED, Traffic
@@ -16,21 +16,31 @@ from shim.wire.traffic import CHAT, GUARDED, Traffic
 log = logging.getLogger("shim")
 
 
-async def inject(faults: Sequence[Fault], request: Request, upstream: Upstream, random: Random) -> Response:
-    """One call, with each fault whose `when` and `chance` pick it."""
+async def inject(
+    faults: Sequence[Fault],
+    request: Request,
+    upstream: Upstream,
+    random: Random,
+    memory: Memory | None = None,
+) -> Response:
+    """One call, with each fault whose `when` and `chance` pick it. The calls of a run share a `memory`."""
+    if memory is None:
+        memory = {}
     # Every fault draws, matched or not, so that one fault's `when` does not change another's luck.
     dice = [(fault, Random(random.getrandbits(64))) for fault in faults]
     suited = [(fault, own) for fault, own in dice if fault.suits(request.ask)]
     chosen = [(f, own) for f, own in suited if own.random() < f.chance and f.when.fits(request)]
     chosen.sort(key=lambda pair: get_args(Layer).index(pair[0].layer))
-    return await _through(chosen, upstream, request)
+    return await _through(chosen, upstream, memory, request)
 
 
-async def _through(chosen: list[tuple[Fault, Random]], upstream: Upstream, request: Request) -> Response:
+async def _through(
+    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: Memory, request: Request
+) -> Response:
     if not chosen:
         return await upstream(request)
     *earlier, (fault, random) = chosen
-    call = Call(fault, request, partial(_through, earlier, upstream), random)
+    call = Call(fault, request, partial(_through, earlier, upstream, memory), random, memory)
     try:
         response = await fault.apply(call)
     except Skip as skip:
@@ -66,8 +76,9 @@ class Player:
     ) -> None:
         self._upstream = upstream
         self._spared = start
+        memory: Memory = {}
         self._progress = {
-            traffic: _Progress(phases_for(scenario, traffic), scenario.seed, upstream, clock)
+            traffic: _Progress(phases_for(scenario, traffic), scenario.seed, upstream, clock, memory)
             for traffic in GUARDED
         }
 
@@ -90,9 +101,15 @@ def phases_for(scenario: Scenario, traffic: Traffic) -> list[Phase]:
 
 class _Progress:
     def __init__(
-        self, phases: Sequence[Phase], seed: int, upstream: Upstream, clock: Callable[[], float]
+        self,
+        phases: Sequence[Phase],
+        seed: int,
+        upstream: Upstream,
+        clock: Callable[[], float],
+        memory: Memory,
     ) -> None:
         self._seed = seed
+        self._memory = memory
         self._upstream = upstream
         self._clock = clock
         self._phases = list(phases)
@@ -104,7 +121,8 @@ class _Progress:
         self._number += 1
         if not (faults := self._next()):
             return await self._upstream(request)
-        return await inject(faults, request, self._upstream, Random(f"{self._seed}/{self._number}"))
+        random = Random(f"{self._seed}/{self._number}")
+        return await inject(faults, request, self._upstream, random, self._memory)
 
     def _next(self) -> tuple[Fault, ...]:
         """A phase's time starts with its first call, or when the timed phase before it ran out."""

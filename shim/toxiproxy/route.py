@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from shim.config.yaml import validate
 from shim.config.yaml_guide import advice
 from shim.errors import UsageError
-from shim.faults.base import Fault
+from shim.faults.base import Fault, Memory
 from shim.faults.inject import inject
 from shim.faults.registry import folded, registry
 from shim.guard.upstream import Broken, Request, Response, Unreachable, Upstream
@@ -109,6 +109,7 @@ class Route:
     toxics: dict[str, AddedToxic] = field(default_factory=dict)
     _links: set[_Link] = field(default_factory=set)
     _random: Random = field(default_factory=lambda: Random(0))
+    _memory: Memory = field(default_factory=dict)
 
     def enable(self, enabled: bool) -> None:
         self.enabled = enabled
@@ -120,6 +121,7 @@ class Route:
 
     def remove(self, name: str) -> None:
         fault = self.toxics.pop(name).fault.fault
+        self._memory.pop(fault, None)
         if fault not in _HOLD_FOR_EVER:
             return
         for link in self._links:
@@ -146,7 +148,9 @@ class Route:
         self._links.add(link)
         try:
             faults = [toxic.fault for toxic in chain]
-            response = await link.unless_dropped(inject(faults, request, upstream, self._random))
+            response = await link.unless_dropped(
+                inject(faults, request, upstream, self._random, self._memory)
+            )
         except BaseException:
             self._links.discard(link)
             raise
