@@ -26,6 +26,7 @@ class App:
     pip: list[str] = field(default_factory=list)
     npm: list[str] = field(default_factory=list)
     python: str = ""  # the version, for an app that does not run on every one
+    replies: str = ""  # a file here, for an app whose prompts the simulator cannot follow
     env: dict[str, str] = field(default_factory=dict)
     home: dict[str, str] = field(default_factory=dict)  # files in its HOME, by path
 
@@ -50,6 +51,8 @@ class App:
     def chaos(self, environment: Path, arguments: list[str]) -> dict:
         """The JSON report of `shim chaos ARGUMENTS -- COMMAND`."""
         command = [word.format(here=HERE) for word in shlex.split(self.command)]
+        if self.replies:
+            arguments = [*arguments, "--replies", str(HERE / self.replies)]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "work")
             folder.mkdir()
