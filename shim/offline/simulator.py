@@ -11,12 +11,13 @@ from shim.offline.contracts import contract, sections
 from shim.offline.contracts.code import closing_command
 from shim.offline.contracts.json_value import ANY_JSON
 from shim.offline.contracts.prompt import PromptText, Writer
+from shim.offline.history import broken_history
 from shim.offline.playing import Playing
 from shim.offline.script import ScriptedReply, SequenceStep
 from shim.offline.side import simulate_side
 from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
-from shim.wire.jsonish import as_text, complete_members, dumps, string
+from shim.wire.jsonish import as_text, complete_members, string
 from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.writing import as_choices
 
@@ -34,6 +35,8 @@ class Simulator:
             return await simulate_side(request)
         if acknowledgement := ask.format.acknowledgement(ask):
             return Response.of(200, content_type(ask), acknowledgement)
+        if failure := broken_history(request):
+            return Response.error(ask, failure)
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         script = self._script.step(request)
         replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
@@ -50,8 +53,7 @@ class Simulator:
                 room -= len(part.text)
             reply.parts = [part for part in reply.parts if part.text]
             end(ask, reply, Ending.LENGTH)
-        read = ask.chars + sum(len(dumps(tool.schema)) for tool in ask.tools.values())
-        reply.usage = Usage(read // CHARS_PER_TOKEN + 3 * len(ask.messages) + 3, tokens(reply.parts))
+        reply.usage = Usage(ask.format.prompt_tokens(ask), tokens(reply.parts))
         return reply
 
 

@@ -93,6 +93,7 @@ _NO_MODEL = _any_of(
     r"\bmodel\b.{0,120}(?:has been deprecated|no longer (?:available|supported))(?! with| for)",
     r"\bmodels/\S+ is (?:not found|no longer available)",
     r"not_found_error model: ",
+    r"Publisher Model `\S+` (?:was )?not found",
     r"(?:invalid|unknown) model\b|not a valid model|model identifier is invalid|no endpoints found for ",
 )
 _NO_KEY = _any_of(r"api[ _-]?key", r"security token", r"authentication_error")

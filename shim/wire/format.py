@@ -8,8 +8,8 @@ from http import HTTPStatus
 from typing import Any, ClassVar, Literal
 
 from shim.wire.framing import SSE, WHOLE, Event, Framing, Role
-from shim.wire.jsonish import Json, loads, obj, objs, string
-from shim.wire.model import Ending, Failure, Part, Reply
+from shim.wire.jsonish import Json, dumps, loads, obj, objs, string
+from shim.wire.model import CHARS_PER_TOKEN, Ending, Failure, Part, Reply
 from shim.wire.reader import Reader
 from shim.wire.terms import TRUE, Message, Summary, Terms, ToolResult
 from shim.wire.traffic import CHAT, Traffic
@@ -129,6 +129,7 @@ class Format(ABC):
     final_status: ClassVar[int] = 0  # a status that is never retried, where clients ignore x-should-retry
     freeform_calls: ClassVar[bool] = False  # a call's input can be plain text
     names_stop_sequences: ClassVar[bool] = False  # its ending tells a stop sequence from a natural end
+    own_domains: ClassVar[tuple[str, ...]] = ()  # of the providers that check a history as `unpaired` does
 
     # OpenTelemetry's words for it.
     provider: ClassVar[str] = "openai"
@@ -242,6 +243,30 @@ class Format(ABC):
         """The provider's own words for a status. `error_body` adds the type that goes with it."""
         usual_message, usual_code = self.usual_errors.get(status, (_PHRASES.get(status, "Overloaded"), ""))
         return Failure(status, message or usual_message, code or usual_code)
+
+    def prompt_tokens(self, ask: Ask) -> int:
+        """An estimate of what has to fit the model's context window."""
+        chars = ask.chars + sum(len(dumps(tool.schema)) for tool in ask.tools.values())
+        return chars // CHARS_PER_TOKEN + 3 * len(ask.messages) + 3
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        """The provider's refusal of a request that does not fit. None if it cuts the request instead."""
+        return Failure(400, f"The input of {tokens} tokens exceeds the context window of {window}.")
+
+    def refusal_in_stream(self, ask: Ask, failure: Failure) -> bytes | None:
+        """The stream that says `too_long`, where the provider has sent status 200 by then."""
+        return None
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        """The provider's refusal of a model that it no longer serves."""
+        return Failure(404, f"The model {ask.model} was not found.")
+
+    def unpaired(self, ask: Ask) -> Failure | None:
+        """The provider's refusal of a tool call with no result, or of a result with no call.
+
+        The history must be whole: no part of it is at the provider.
+        """
+        return None
 
     def acknowledgement(self, ask: Ask) -> bytes | None:
         """The whole response to a request that the model never sees, such as one that only loads it."""

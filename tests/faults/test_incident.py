@@ -114,7 +114,10 @@ async def test_publicly_reported_failures_come_again(tmp_path):
         before = judge(ask, read_reply(ask, exchange.body, exchange.status))
         after = judge(ask, await rig.answer(player, asked))
         differing += [(id, before, after)] * ((before.kind, before.silent) != (after.kind, after.silent))
-    assert differing == []
+    # Its provider answered a broken history, which the simulator refuses as OpenAI does.
+    assert [(id, after.kind) for id, _, after in differing] == [
+        ("orphaned-tool-pair-after-compaction", "error")
+    ]
 
 
 def test_a_file_with_nothing_or_too_much_to_reproduce_is_refused():

@@ -8,6 +8,7 @@ from shim.wire.framing import WHOLE, Event, Role
 from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Usage
 from shim.wire.reader import Reader
+from shim.wire.rounds import merged_rounds
 from shim.wire.terms import ROLES, Message, PastCall, Terms, Tool, content_text, stop_sequences
 from shim.wire.writing import pieces
 
@@ -351,6 +352,27 @@ def _streamed_block(part: Part, block: Json) -> tuple[Json, list[Json]]:
     return block, []
 
 
+def unpaired(ask: Ask) -> Failure | None:
+    for round in merged_rounds(ask.messages):
+        if round.orphans:
+            result = round.orphans[0]
+            block = ask.history[result.index]["content"].index(result.holder)
+            return Failure(
+                400,
+                f"messages.{result.index}.content.{block}: unexpected `tool_use_id` found in `tool_result` "
+                f"blocks: {result.call_id}. Each `tool_result` block must have a corresponding `tool_use` "
+                "block in the previous message.",
+            )
+        if round.unanswered:
+            return Failure(
+                400,
+                f"messages.{round.turn[-1].index}: `tool_use` ids were found without `tool_result` blocks "
+                f"immediately after: {', '.join(round.unanswered)}. Each `tool_use` block must have a "
+                "corresponding `tool_result` block in the next message.",
+            )
+    return None
+
+
 class Anthropic(Format):
     name = AnthropicReader.format_name
     suffix = "/messages"
@@ -363,6 +385,7 @@ class Anthropic(Format):
     id_prefix = "msg_"
     call_prefix = "toolu_"
     names_stop_sequences = True
+    own_domains: ClassVar[tuple[str, ...]] = ("anthropic.com", "azure.com", "googleapis.com", "api.aws")
     provider = "anthropic"
     usual_errors: ClassVar = {
         401: ("invalid x-api-key", ""),
@@ -375,6 +398,7 @@ class Anthropic(Format):
     messages = staticmethod(messages)
     whole = staticmethod(whole)
     events = staticmethod(events)
+    unpaired = staticmethod(unpaired)
 
     def matches(self, path: str) -> bool:
         return super().matches(path) and "/threads/" not in path  # OpenAI Assistants has one too
@@ -405,6 +429,12 @@ class Anthropic(Format):
         if failure.code and not failure.native:
             error["code"] = failure.code
         return {"type": "error", "error": {**error, **(failure.native or {}), "message": failure.message}}
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return Failure(400, f"prompt is too long: {tokens} tokens > {window} maximum")
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return Failure(404, f"model: {ask.model}")
 
     def raises(self, event: Event) -> bool:
         return event.name == "error" and not event.problem

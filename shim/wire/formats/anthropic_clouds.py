@@ -8,9 +8,11 @@ from urllib.parse import quote
 from shim.wire.format import Ask
 from shim.wire.formats.anthropic import Anthropic, AnthropicReader
 from shim.wire.formats.bedrock_shared import BedrockFormat, failure_in
+from shim.wire.formats.gemini import Gemini, retired_on_vertex
 from shim.wire.framing import WHOLE, Event, parsed
 from shim.wire.framing.eventstream import EventStream, EventStreamSplitter, Frame
 from shim.wire.jsonish import Json, dumps, loads, obj, string
+from shim.wire.model import Failure
 
 _STREAMED = "/invoke-with-response-stream"
 # An ARN has slashes of its own.
@@ -141,6 +143,15 @@ class VertexAnthropic(Anthropic):
 
     def with_model(self, path: str, body: Json, model: str) -> tuple[str, Json]:
         return _VERTEX_MODEL.sub(quote(model, safe="@"), path), body
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return retired_on_vertex(path)
+
+    def error_body(self, failure: Failure) -> Json:
+        """Google itself answers for a model that it does not have."""
+        if obj(failure.native).get("status") == "NOT_FOUND":
+            return Gemini().error_body(failure)
+        return super().error_body(failure)
 
 
 def _vertex_model(path: str) -> str:

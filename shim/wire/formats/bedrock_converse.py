@@ -9,8 +9,9 @@ from shim.wire.formats.anthropic import is_harmless
 from shim.wire.formats.bedrock_shared import BedrockFormat, failure_in
 from shim.wire.framing import EVENT_STREAM, WHOLE, Event, Role
 from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs, parse, string
-from shim.wire.model import Ending, Part, PartKind, Reply, Usage
+from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Usage
 from shim.wire.reader import Reader
+from shim.wire.rounds import merged_rounds
 from shim.wire.terms import ROLES, Message, PastCall, Terms, Tool, stop_sequences
 from shim.wire.writing import pieces
 
@@ -337,6 +338,23 @@ def _without(fields: Json, key: str) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name != key}
 
 
+def unpaired(ask: Ask) -> Failure | None:
+    for round in merged_rounds(ask.messages):
+        if not round.answers:
+            continue
+        place = f"messages.{round.answers[0].index}.content"
+        if len(round.results) > len(round.calls):
+            return Failure(
+                400,
+                f"The number of toolResult blocks at {place} exceeds the number of toolUse blocks "
+                "of previous turn.",
+            )
+        if round.unanswered:
+            ids = ", ".join(round.unanswered)
+            return Failure(400, f"Expected toolResult blocks at {place} for the following Ids: {ids}")
+    return None
+
+
 class BedrockConverse(BedrockFormat):
     name = ConverseReader.format_name
     reader = ConverseReader
@@ -351,6 +369,7 @@ class BedrockConverse(BedrockFormat):
     messages = staticmethod(messages)
     whole = staticmethod(whole)
     events = staticmethod(events)
+    unpaired = staticmethod(unpaired)
 
     def matches(self, path: str) -> bool:
         return path.endswith(("/converse", "/converse-stream")) and bool(_split(path)[1])

@@ -36,6 +36,7 @@ _IN_STREAM = {
 class BedrockFormat(Format):
     distinctive_path = True
     final_status = 424
+    own_domains: ClassVar[tuple[str, ...]] = ("amazonaws.com", "api.aws")
     provider = "aws.bedrock"
     usual_errors: ClassVar = {
         400: ("The provided request is not valid.", ""),
@@ -55,6 +56,16 @@ class BedrockFormat(Format):
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         name = _stream_exception_name(failure.status)
         return self.streaming.error({"message": failure.message}, name, first)
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return Failure(400, "Input is too long for requested model.")
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return Failure(
+            404,
+            "This model version has reached the end of its life. "
+            "Please refer to the AWS documentation for more details.",
+        )
 
     def raises(self, event: Event) -> bool:
         return event.name == "error" and not event.problem

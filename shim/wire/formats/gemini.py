@@ -10,6 +10,7 @@ from shim.wire.framing import ARRAY, WHOLE, Event, Role, Sse
 from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs, string
 from shim.wire.model import End, Ending, Failure, Part, Reply, Slot, Usage
 from shim.wire.reader import Reader
+from shim.wire.rounds import merged_rounds
 from shim.wire.terms import ROLES, Message, PastCall, Tool, content_text, stop_sequences
 from shim.wire.writing import pieces
 
@@ -308,6 +309,28 @@ def _frame(ask: Ask, reply: Reply, blocks: list[Json], last: bool) -> Json:
     return frame
 
 
+def unpaired(ask: Ask) -> Failure | None:
+    """Gemini counts the parts, since they need no ids."""
+    for round in merged_rounds(ask.messages):
+        if round.results and not round.calls:
+            return Failure(
+                400, "Please ensure that function response turn comes immediately after a function call turn."
+            )
+        if round.answers and len(round.results) != len(round.calls):
+            return Failure(
+                400,
+                "Please ensure that the number of function response parts is equal to the number of "
+                "function call parts of the function call turn.",
+            )
+    return None
+
+
+def retired_on_vertex(path: str) -> Failure:
+    model = path[max(path.find("projects/"), 0) :].rpartition(":")[0]
+    message = f"Publisher Model `{model}` was not found or your project does not have access to it."
+    return Failure(404, message, native={"status": "NOT_FOUND"})
+
+
 class Gemini(Format):
     name = GeminiReader.format_name
     reader = GeminiReader
@@ -320,6 +343,7 @@ class Gemini(Format):
     id_key = "responseId"
     model_key = "modelVersion"
     cache_keys: ClassVar = {"read": "cachedContentTokenCount"}
+    own_domains = ("googleapis.com",)
     provider = "gcp.gemini"
     operation = "generate_content"
     usual_errors: ClassVar = {
@@ -336,6 +360,7 @@ class Gemini(Format):
     with_limit = staticmethod(with_limit)
     whole = staticmethod(whole)
     events = staticmethod(events)
+    unpaired = staticmethod(unpaired)
 
     def matches(self, path: str) -> bool:
         return path.endswith((":generateContent", ":streamGenerateContent"))
@@ -375,6 +400,22 @@ class Gemini(Format):
         if failure.code and not failure.native:  # Gemini's own code is the HTTP status
             error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": failure.code}]
         return {"error": {**error, "code": failure.status, "message": failure.message}}
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return Failure(
+            400, f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window})."
+        )
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        if "/publishers/" in path:
+            return retired_on_vertex(path)
+        version = "v1" if "/v1/" in path else "v1beta"
+        method = "embedContent" if "embedcontent" in path.lower() else "generateContent"
+        return Failure(
+            404,
+            f"models/{ask.model} is not found for API version {version}, or is not supported for {method}. "
+            "Call ModelService.ListModels to see the list of available models and their supported methods.",
+        )
 
     def error_event(self, ask: Ask, failure: Failure, first: bool = False, sequence: int = 0) -> bytes:
         data = super().error_event(ask, failure, first)

@@ -267,6 +267,9 @@ def _call(part: Part, index: int) -> Json:
     return call
 
 
+TOO_LONG = "the input length exceeds the context length"
+
+
 class Ollama(Format):
     name = OllamaReader.format_name
     suffix = "/api/chat"
@@ -333,6 +336,15 @@ class Ollama(Format):
 
     def error_body(self, failure: Failure) -> Json:
         return {"error": failure.message or f"status {failure.status}"}  # clients read past an empty one
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        """Ollama cuts a prompt to fit, unless it is told not to."""
+        if ask.body.get("truncate") is False:
+            return Failure(400, TOO_LONG)
+        return None
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return Failure(404, f"model '{ask.model}' not found")
 
     def raises(self, event: Event) -> bool:
         return bool(obj(event.data).get("error")) and not event.problem

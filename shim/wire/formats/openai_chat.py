@@ -10,6 +10,7 @@ from shim.wire.format import Ask, IndexQuirk
 from shim.wire.formats.openai_shared import (
     CREATED,
     OpenAIFormat,
+    bad_request,
     names_an_agent,
     note_agent,
     read_tool_choice,
@@ -17,8 +18,9 @@ from shim.wire.formats.openai_shared import (
 )
 from shim.wire.framing import DONE, WHOLE, Event, Role
 from shim.wire.jsonish import Json, as_text, count, dumps, obj, objs, parse, string
-from shim.wire.model import Ending, Part, Reply, Slot
+from shim.wire.model import Ending, Failure, Part, Reply, Slot
 from shim.wire.reader import Reader
+from shim.wire.rounds import strict_rounds
 from shim.wire.terms import ROLES, Message, PastCall, Terms, Tool, content_text, stop_sequences
 from shim.wire.writing import pieces
 
@@ -480,6 +482,33 @@ def _written_usage(reply: Reply) -> Json:
     return {"usage": usage.native or counts | details}
 
 
+def unpaired(ask: Ask) -> Failure | None:
+    for round in strict_rounds(ask.messages):
+        for result in round.orphans:
+            if result.holder["role"] == "function":  # the older form, which has no ids to pair
+                continue
+            if round.calls:
+                return bad_request(
+                    f"Invalid parameter: 'tool_call_id' of '{result.call_id}' "
+                    "not found in 'tool_calls' of previous message.",
+                    f"messages.[{result.index}].tool_call_id",
+                )
+            return bad_request(
+                "Invalid parameter: messages with role 'tool' must be a response "
+                "to a preceeding message with 'tool_calls'.",  # OpenAI's spelling
+                f"messages.[{result.index}].role",
+            )
+        if round.unanswered:
+            following = (round.answers or round.turn)[-1].index + 1
+            return bad_request(
+                "An assistant message with 'tool_calls' must be followed by tool messages responding to each "
+                "'tool_call_id'. The following tool_call_ids did not have response messages: "
+                + ", ".join(round.unanswered),
+                f"messages.[{following}].role" if following < len(ask.history) else "messages",
+            )
+    return None
+
+
 class OpenAIChat(OpenAIFormat):
     name = ChatReader.format_name
     suffix = "/chat/completions"
@@ -492,6 +521,7 @@ class OpenAIChat(OpenAIFormat):
     messages = staticmethod(messages)
     whole = staticmethod(whole)
     events = staticmethod(events)
+    unpaired = staticmethod(unpaired)
 
     def recognises(self, body: Json) -> bool:
         return type(body.get("messages")) is list or "model" in body
@@ -513,6 +543,13 @@ class OpenAIChat(OpenAIFormat):
         """In the client's own spelling. The hosts that have a default limit all know the older one."""
         named = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
         return body | dict.fromkeys(named or ["max_tokens"], limit)
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        message = (
+            f"This model's maximum context length is {window} tokens. However, your messages resulted in "
+            f"{tokens} tokens. Please reduce the length of the messages."
+        )
+        return bad_request(message, "messages", "context_length_exceeded")
 
     def identify(self, reply: Reply, unique: str) -> None:
         super().identify(reply, unique)

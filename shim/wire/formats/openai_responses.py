@@ -9,6 +9,7 @@ from shim.wire.format import Ask
 from shim.wire.formats.openai_shared import (
     CREATED,
     OpenAIFormat,
+    bad_request,
     names_an_agent,
     note_agent,
     openai_error,
@@ -19,6 +20,7 @@ from shim.wire.framing import WHOLE, Event, Role
 from shim.wire.jsonish import Json, as_text, count, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, PartKind, Reply, Slot, Usage
 from shim.wire.reader import Reader
+from shim.wire.rounds import Round
 from shim.wire.terms import ROLES, Message, PastCall, Terms, Tool, content_text
 from shim.wire.writing import pieces
 
@@ -435,6 +437,28 @@ def _written_usage(usage: Usage) -> Json:
     }
 
 
+# OpenAI's names for the items whose pairing it is known to check. Those of hosted tools need no output.
+_PAIRED_CALLS = {"function_call": "function call", "custom_tool_call": "custom tool call"}
+_PAIRED_OUTPUTS = {f"{type}_output": f"{name} output" for type, name in _PAIRED_CALLS.items()}
+
+
+def unpaired(ask: Ask) -> Failure | None:
+    """An output may stand anywhere in the input, so all of it is one round."""
+    calls = [message for message in ask.messages if message.calls]
+    outputs = [message for message in ask.messages if message.role == "tool"]
+    round = Round(calls, outputs)
+    for output in round.orphans:
+        if name := _PAIRED_OUTPUTS.get(output.holder["type"]):
+            return bad_request(f"No tool call found for {name} with call_id {output.call_id}.", "input")
+    unanswered = round.unanswered
+    for call in calls:
+        id = call.calls[0].id
+        name = _PAIRED_CALLS.get(string(call.holder.get("type")))
+        if name and id in unanswered:
+            return bad_request(f"No tool output found for {name} {id}.", "input")
+    return None
+
+
 class OpenAIResponses(OpenAIFormat):
     name = ResponsesReader.format_name
     suffix = "/responses"
@@ -447,6 +471,7 @@ class OpenAIResponses(OpenAIFormat):
     messages = staticmethod(messages)
     whole = staticmethod(whole)
     events = staticmethod(events)
+    unpaired = staticmethod(unpaired)
 
     def recognises(self, body: Json) -> bool:
         if "model" in body:
@@ -474,6 +499,26 @@ class OpenAIResponses(OpenAIFormat):
         flat = {key: error[key] for key in ("code", "message", "param")}
         event = {"type": "error", "sequence_number": sequence, **flat, "error": error}
         return self.streaming.error(event, "error", first)
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        message = (
+            "Your input exceeds the context window of this model. Please adjust your input and try again."
+        )
+        return bad_request(message, "input", "context_length_exceeded")
+
+    def refusal_in_stream(self, ask: Ask, failure: Failure) -> bytes | None:
+        """SDKs raise on the `error` event, and Codex reads the code in `response.failed`."""
+        error = {"code": failure.code, "message": failure.message}
+        *opening, failed = events(ask, Reply(claimed="failed"))
+        failed["response"]["error"] = error
+        failed["sequence_number"] += 1
+        frames = [self.streaming.frame(event, event["type"]) for event in opening]
+        frames.append(self.error_event(ask, failure, sequence=len(opening)))
+        frames.append(self.streaming.frame(failed, failed["type"]))
+        return b"".join(frames)
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return bad_request(f"The requested model '{ask.model}' does not exist.", "model", "model_not_found")
 
     def raises(self, event: Event) -> bool:
         # Without a number, Vercel's SDK reports a validation failure in place of the error.

@@ -15,6 +15,7 @@ class OpenAIFormat(Format):
     cache_keys: ClassVar = {"read": "cached_tokens", "write": "cache_write_tokens"}
     call_prefix = "call_"
     freeform_calls = True
+    own_domains = ("openai.com", "chatgpt.com", "azure.com")
     usual_errors: ClassVar = {
         401: ("Incorrect API key provided.", "invalid_api_key"),
         404: ("The model does not exist or you do not have access to it.", "model_not_found"),
@@ -31,6 +32,11 @@ class OpenAIFormat(Format):
         if code == "insufficient_quota":  # a type of its own
             return replace(failure, native={"type": code})
         return failure
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        page = "https://platform.openai.com/docs/deprecations"
+        message = f"The model `{ask.model}` has been deprecated, learn more here: {page}"
+        return Failure(404, message, "model_not_found")
 
     def refusal(self, text: str) -> tuple[list[Part], Ending]:
         """It has a field of its own, and the reply ends normally."""
@@ -75,6 +81,11 @@ def note_agent(ask: Ask) -> None:
     """The provider may run tools that the request does not show, and no other provider has them."""
     ask.repeatable = False
     ask.remote_history = True
+
+
+def bad_request(message: str, param: str, code: str = "") -> Failure:
+    """`param` is the field of the request that is at fault."""
+    return Failure(400, message, code, {"param": param})
 
 
 def openai_error(failure: Failure) -> Json:

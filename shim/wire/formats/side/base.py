@@ -80,6 +80,9 @@ class Side(Format):
     def usual_failure(self, status: int, message: str | None, code: str | None) -> Failure:
         return self.family.usual_failure(status, message, code)
 
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return self.family.retired(ask, path)
+
 
 def estimated_tokens(chars: int) -> int:
     return chars // CHARS_PER_TOKEN + 1

@@ -17,6 +17,7 @@ from shim.wire.formats import FORMATS
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.rows import RowsReader
 from shim.wire.jsonish import Json, as_text, count, encode, obj, objs, string
+from shim.wire.model import Failure
 from shim.wire.terms import Message
 from shim.wire.traffic import EMBEDDINGS
 
@@ -98,6 +99,10 @@ class Embeddings(Side):
         """One for all inputs, by which a retry is known."""
         yield Message("user", -1, {}, "", "\n".join(self.inputs(ask.body)))
 
+    def prompt_tokens(self, ask: Ask) -> int:
+        """Each input has the window to itself."""
+        return estimated_tokens(max(map(len, self.inputs(ask.body)), default=0))
+
     def made_up(self, ask: Ask, usual_size: int | None = None) -> Json:
         inputs = self.inputs(ask.body)
         asked = self.asked_size(ask.body)
@@ -144,6 +149,14 @@ class OpenAIEmbeddings(Embeddings):
             return [as_text(given)]
         return [as_text(item or "") for item in given]
 
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return Failure(
+            400,
+            f"This model's maximum context length is {window} tokens, however you requested {tokens} tokens "
+            f"({tokens} in your prompt; 0 for the completion). "
+            "Please reduce your prompt; or completion length.",
+        )
+
     def sample_request(self) -> Json:
         return {"model": "text-embedding-3-small", "input": ["one text", "another"], "dimensions": 2}
 
@@ -174,6 +187,9 @@ class GeminiEmbedding(Embeddings):
 
     def requests(self, body: Json) -> list[Json]:
         return [body]
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return None  # Gemini cuts an input to fit
 
     def inputs(self, body: Json) -> list[str]:
         return [_text(request["content"]) for request in self.requests(body) if "content" in request]

@@ -7,11 +7,12 @@ from msgspec import Raw
 
 from shim.wire.format import Ask
 from shim.wire.formats import FORMATS
-from shim.wire.formats.ollama import CREATED_AT
+from shim.wire.formats.ollama import CREATED_AT, TOO_LONG
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.embeddings import Embeddings
 from shim.wire.formats.side.rows import RowsReader
 from shim.wire.jsonish import Json, as_text, string
+from shim.wire.model import Failure
 
 _LISTED = ("llama3.2:latest", "qwen3:latest", "gemma3:latest", "nomic-embed-text:latest")
 _DETAILS = {
@@ -52,6 +53,12 @@ class OllamaEmbeddings(Embeddings):
     def asked_size(self, body: Json) -> Any:
         return body.get("dimensions") or None
 
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return self.family.too_long(ask, tokens, window)
+
+    def retired(self, ask: Ask, path: str) -> Failure:
+        return Failure(404, f'model "{ask.model}" not found, try pulling it first')
+
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
         return {"model": ask.model, "embeddings": vectors, "prompt_eval_count": estimated_tokens(ask.chars)}
 
@@ -76,6 +83,9 @@ class OllamaEmbedding(OllamaEmbeddings):
     def inputs(self, body: Json) -> list[str]:
         prompt = string(body.get("prompt"))
         return [prompt] if prompt else []
+
+    def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
+        return Failure(500, TOO_LONG)
 
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json:
         return {"embedding": vectors[0]}
