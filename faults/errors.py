@@ -4,9 +4,9 @@ from dataclasses import replace
 from math import ceil
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from shim.faults.base import Call, Duration, Fault, Response, Status, content_type, usual_failure
+from shim.faults.base import Call, Duration, Fault, Response, Skip, Status, content_type, usual_failure
 
 _PAGE = b"""<!DOCTYPE html>
 <html><head><title>Service unavailable</title></head>
@@ -39,6 +39,65 @@ class HttpError(Fault):
             if self.retry_after % 1:
                 response.headers["retry-after-ms"] = str(round(self.retry_after * 1000))
         return response
+
+
+class ContextOverflow(Fault):
+    """The request is refused as too long, in the provider's own words. A shorter one is accepted.
+
+    The first model that the fault meets gets a small context window for the rest of the run, and other
+    models keep theirs. In embeddings the window holds for each input. Gemini's embeddings cut an input
+    instead, and so does Ollama without `truncate: false`, so the fault skips those.
+    """
+
+    kind = "error"
+    damages = True
+    on_embeddings = True
+
+    fault: Literal["context_overflow"] = "context_overflow"
+    window: PositiveInt | None = None
+    """The tokens that fit, at four characters each. By default, nine tenths of the first request."""
+
+    async def apply(self, call: Call) -> Response:
+        ask = call.ask
+        tokens = ask.format.prompt_tokens(ask)
+        if not ask.format.too_long(ask, tokens, 0):
+            raise Skip("this provider cuts a request that is too long")
+        model, first_tokens = call.first((_model(call), tokens))
+        if model != _model(call):
+            raise Skip("the request is for another model")
+        window = self.window or first_tokens * 9 // 10
+        failure = ask.format.too_long(ask, tokens, window)
+        if tokens <= window or not failure:
+            raise Skip("the request fits the context window")
+        call.fire()
+        if ask.stream and (stream := ask.format.refusal_in_stream(ask, failure)):
+            return Response.of(200, content_type(ask), stream)
+        return Response.error(ask, failure)
+
+
+class RetiredModel(Fault):
+    """The model is gone, in the provider's own words. Other models still answer.
+
+    It is the first model that the fault meets in a run. Name one with `when.model`.
+    """
+
+    kind = "error"
+    damages = True
+    on_embeddings = True
+
+    fault: Literal["retired_model"] = "retired_model"
+
+    async def apply(self, call: Call) -> Response:
+        if call.first(_model(call)) != _model(call):
+            raise Skip("the request is for another model")
+        call.fire()
+        return Response.error(call.ask, call.ask.format.retired(call.ask, call.request.url.path))
+
+
+def _model(call: Call) -> tuple[str | None, str]:
+    """A fallback may be the same model at another host. On Azure, only the path need name it."""
+    url = call.request.url
+    return url.host, call.ask.model or url.path
 
 
 class ErrorIn200(Fault):

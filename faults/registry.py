@@ -7,13 +7,14 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
-from shim.faults import calls, content, context, disguised, embeddings, errors, network, stream, usage
+from shim.faults import calls, content, context, disguised, embeddings, errors, lists, network, stream, usage
 from shim.faults.base import Fault
 
 GROUP = "shim.faults"
 # Each class in these modules that names itself in `fault` is a fault. The keys head the reference.
 MODULES = {
     "Content": content,
+    "Lists": lists,
     "Tool calls": calls,
     "Disguised as an answer": disguised,
     "Context": context,

@@ -23,7 +23,7 @@ def test_each_says_what_it_models(name):
     assert name in CONTEXT or {*scenario.sources} <= {case["source"] for case in cases("reported").values()}
 
 
-@pytest.mark.parametrize("name", sorted({*library.names()} - CONTEXT - {"bad-embeddings"}))
+@pytest.mark.parametrize("name", sorted({*library.names()} - CONTEXT - {"bad-embeddings", "missing-items"}))
 def test_each_phase_fires_in_every_format(name):
     for phase, format in product(library.load(name).timeline, FORMATS):
         needs = [{"stream": True, "tools": True}] if name in SPECIAL else [{}, {"stream": True}]

@@ -117,6 +117,13 @@ def error_in_200(seen):
     return isinstance(seen.error, TypeError | ValidationError) or seen.says("", None)
 
 
+def overflows(seen):
+    if seen.format == RESPONSES and seen.stream:  # the stream has begun by then
+        return seen.raised("exceeds the context window") and seen.error.code == "context_length_exceeded"
+    words = ("maximum context length", "exceeds the", "too long")
+    return any(map(seen.raised, words)) and seen.status == 400
+
+
 PROMISES = {
     "truncate": Promise(lambda s: s.says(PROSE[: len(PROSE) // 2], "length")),
     "finish_reason": Promise(
@@ -169,6 +176,10 @@ PROMISES = {
         applies=lambda format, stream: stream and format not in (GEMINI, OLLAMA),
     ),
     "http_error": Promise(lambda s: s.raised("") and s.status == 503),
+    "context_overflow": Promise(overflows, applies=lambda format, stream: format != OLLAMA),
+    "retired_model": Promise(
+        lambda s: s.raised("model") and s.status == (400 if s.format == RESPONSES else 404)
+    ),
     "error_in_200": Promise(error_in_200, {"status": 529}),
     "html_page": Promise(lambda s: unreadable(s, Exception)),
     "stall": Promise(lambda s: not s.got and not s.error),
