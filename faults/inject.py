@@ -8,7 +8,7 @@ from random import Random
 from time import monotonic
 from typing import NamedTuple, get_args
 
-from shim.faults.base import Call, Fault, Layer, Skip
+from shim.faults.base import Call, Fault, Layer, Memory, Skip
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.wire.traffic import CHAT, GUARDED, Traffic
@@ -16,21 +16,31 @@ from shim.wire.traffic import CHAT, GUARDED, Traffic
 log = logging.getLogger("shim")
 
 
-async def inject(faults: Sequence[Fault], request: Request, upstream: Upstream, random: Random) -> Response:
-    """One call, with each fault whose `when` and `chance` pick it."""
+async def inject(
+    faults: Sequence[Fault],
+    request: Request,
+    upstream: Upstream,
+    random: Random,
+    memory: Memory | None = None,
+) -> Response:
+    """One call, with each fault whose `when` and `chance` pick it. The calls of a run share a `memory`."""
+    if memory is None:
+        memory = {}
     # Every fault draws, matched or not, so that one fault's `when` does not change another's luck.
     dice = [(fault, Random(random.getrandbits(64))) for fault in faults]
     suited = [(fault, own) for fault, own in dice if fault.suits(request.ask)]
     chosen = [(f, own) for f, own in suited if own.random() < f.chance and f.when.fits(request)]
     chosen.sort(key=lambda pair: get_args(Layer).index(pair[0].layer))
-    return await _through(chosen, upstream, request)
+    return await _through(chosen, upstream, memory, request)
 
 
-async def _through(chosen: list[tuple[Fault, Random]], upstream: Upstream, request: Request) -> Response:
+async def _through(
+    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: Memory, request: Request
+) -> Response:
     if not chosen:
         return await upstream(request)
     *earlier, (fault, random) = chosen
-    call = Call(fault, request, partial(_through, earlier, upstream), random)
+    call = Call(fault, request, partial(_through, earlier, upstream, memory), random, memory)
     try:
         response = await fault.apply(call)
     except Skip as skip:
@@ -76,6 +86,7 @@ class Player:
         self._upstream = upstream
         self._seed = scenario.seed
         self._spared = start
+        self._memory: Memory = {}
         self._progress: dict[Traffic | str, _Progress] = {}
         for traffic in GUARDED:
             self._progress[traffic] = _Progress(phases_for(scenario, traffic), clock)
@@ -101,7 +112,8 @@ class Player:
     async def play(self, request: Request, turn: Turn) -> Response:
         if not turn.faults:
             return await self._upstream(request)
-        return await inject(turn.faults, request, self._upstream, Random(f"{self._seed}/{turn.luck}"))
+        random = Random(f"{self._seed}/{turn.luck}")
+        return await inject(turn.faults, request, self._upstream, random, self._memory)
 
 
 def phases_for(scenario: Scenario, traffic: Traffic) -> list[Phase]:
