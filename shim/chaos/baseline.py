@@ -46,7 +46,7 @@ def choked_on(calls: list[Call], error: str) -> Call:
         start = call.reply.text[: _QUOTE // 2]
         if len(start) == _QUOTE // 2 and start in error:
             return call
-    return max(calls, key=lambda call: call.record.time + call.record.duration)
+    return max(reversed(calls), key=lambda call: call.record.time + call.record.duration)
 
 
 def replies_for(call: Call, calls: list[Call]) -> str:

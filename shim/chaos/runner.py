@@ -60,6 +60,8 @@ class Runner:
         self._forks = forks
         self._doors = jobs[0].world.doors
         self._history = SharedHistory()
+        # In place, each run already finds what the last one left, apart from what is watched.
+        self._can_rerun = bool(plan.watched) or not plan.in_place
         self._timeout = plan.timeout or HEALTHY_TIMEOUT
         self._budget = source.budget
         self._redactor = proxy.parts.redactor
@@ -95,7 +97,7 @@ class Runner:
             sweep=plan.sweep,
             hollow=await asyncio.to_thread(lambda: usual.is_hollow),
             stages=[StageSummary(stage.name, len(stage.items), stage.prompt) for stage in usual.stages],
-            prompts=[f"{naming.of(call.wording)}: {opening_of(call.ask)}" for call in usual.calls],
+            prompts=[f"{opening_of(call.ask)} ({naming.of(call.wording)})" for call in usual.calls],
         )
 
     def _timeout_after(self, healthy: Facts) -> float:
@@ -112,7 +114,7 @@ class Runner:
                 async with self._world(job) as execution:
                     facts = await self._once(execution, self._experiment(self._settings), start)
                     after = None
-                    if facts.exit.code == 0 and facts.records and facts.changes.patterns:
+                    if facts.exit.code == 0 and facts.records and facts.changes.patterns and self._can_rerun:
                         after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
                 if not (
@@ -248,7 +250,7 @@ class Runner:
             found = await asyncio.to_thread(explain, facts, usual)
             may_be_honest = found.outcome in _HONEST or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
-            if may_be_honest and (usual.keeps_state or left_more):
+            if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
                 after = await self._once(execution, self._aside(), self._start(job))
         if found.delays is not None:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))

@@ -2,11 +2,17 @@ import asyncio
 
 import pytest
 
-from shim.chaos.conduct import conduct
+from shim.chaos import conduct as judging
+from shim.chaos.calls import calls_of
+from shim.chaos.stages import Naming
 from shim.judge import Verdict
 from shim.records.record import Answered, Asked, Record, Tokens, Try
 from tests import sdks
 from tests.fake import fails
+
+
+def conduct(records, healthy):
+    return judging.conduct(calls_of(records), calls_of(healthy), Naming(calls_of(healthy)))
 
 
 def call(time, status=200, retry_after=None, body="a", lasts=0.01, attempts=1):
@@ -68,7 +74,7 @@ def test_workers_that_send_the_same_request_are_not_each_others_retries():
     first = [call(0, 429, 1), call(0.5, 429, 1), call(0.9, 429, 1)]
     assert conduct([*first, call(1.02), call(1.52), call(1.92)], healthy) == {}
     assert conduct([*first, call(1.02), call(1.04)], healthy) == {
-        "ignores-retry-after": "call 5 repeated call 2 0.53s after its 429, which asked for 1s"
+        "ignores-retry-after": "call was sent again 0.53s after its 429, which asked for 1s"
     }
 
 

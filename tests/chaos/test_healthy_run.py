@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from shim.chaos import baseline
+from shim.chaos.calls import calls_of
 from shim.chaos.forecast import Forecast
 from shim.chaos.result import Result, Run
 from shim.faults import library
@@ -49,6 +50,7 @@ def test_what_cannot_fire_on_one_plain_call():
         "compressor-runaway",
         "lost-field",
         "lost-tool-calls",
+        "missing-items",
         "retrieval-loop",
     ]
 
@@ -88,9 +90,11 @@ def test_a_call_that_the_guard_might_retry_leaves_doubt():
 
 
 def test_the_reply_that_an_error_quotes_is_the_one_it_choked_on():
-    calls = [call("one", text="The first reply, which is not a number at all."), call("two")]
-    assert baseline.choked_on(calls, "ValueError: 'The first reply, which is not a number'").id == "one"
-    assert baseline.choked_on(calls, "KeyError: 'score'").id == "two"
+    calls = calls_of([call("one", text="The first reply, which is not a number at all."), call("two")])
+    assert (
+        baseline.choked_on(calls, "ValueError: 'The first reply, which is not a number'").record.id == "one"
+    )
+    assert baseline.choked_on(calls, "KeyError: 'score'").record.id == "two"
 
 
 def test_a_run_with_no_call_points_at_a_cache():
@@ -111,7 +115,7 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
 
     assert ran.outcomes == ["failed-loudly", "not-exercised", "not-exercised"]
     assert [run["ran"] for run in ran.runs] == [True, False, False]
-    assert (tmp_path / "runs").read_text() == "xx"
+    assert (tmp_path / "runs").read_text() == "xxx"
     assert "so not run): lost-tool-calls, broken-streams\n" in ran.out
     report = json.loads((tmp_path / "result.json").read_text())
     assert report["healthy"].pop("tokens") > 0

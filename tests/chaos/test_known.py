@@ -123,3 +123,16 @@ def test_a_mistake_is_placed(file):
     file.write_text(FILE.replace("runaway", "runway"))
     with pytest.raises(UsageError, match=r"known.yaml:10:28: .*runway.*did you mean runaway"):
         judged(file, update=True)
+
+
+def test_an_update_takes_keys_in_any_case_and_a_reason_of_several_lines(tmp_path):
+    path = tmp_path / "known.yaml"
+    kept = "Known:\n  - Scenario: outage\n    Outcome: hung\n    reason: |\n      Accepted.\n"
+    path.write_text(
+        f"{kept}  - scenario: gone\n    outcome: hung\n    reason: |\n      See ticket\n\n      #77\n"
+    )
+    passing = Run(scenario="gone", exit_code=0, duration=1, records=[], output="")
+
+    known.update(path, Result("c", "p", passing, [passing]))
+
+    assert path.read_text().strip() == kept.strip()

@@ -47,7 +47,7 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
         "archive.md": "yesterday"
     }
     assert not commands_in(tmp_path)
-    assert "8 times, against the simulator" in ran.err
+    assert "against the simulator: healthy, and then with faults up to 7 times" in ran.err
     assert "its own copy of this folder" in ran.err
     assert "out/archive.md" in ran.runs[0]["evidence"][0]
     assert 'it received "shrug", marked stop, and then exited 0' in ran.out
@@ -102,7 +102,7 @@ async def test_an_output_that_holds_a_cut_reply_is_not_intact_though_it_is_large
     ran = await chaos(cut, stale, "--output", "a.json", *command)
 
     assert [run["evidence"][0] for run in ran.runs] == [
-        "exit 0, but a.json holds the damaged reply of call 1",
+        'exit 0, but write "Write." got a damaged reply, and was never recovered',
         "exit 0, but a.json is missing",
     ]
 
@@ -157,7 +157,7 @@ except ValueError:
 
     page, cached = ran.runs
     assert (page["outcome"], cached["outcome"]) == ("survived", "not-exercised")
-    assert page["evidence"][2].endswith("asked again in call 2")
+    assert page["evidence"][2].endswith("asked again")
     assert re.search(r"received status 200 with .*</html>", " ".join(page["evidence"]))
     assert "--watch" in cached["fix"]
 
@@ -243,12 +243,12 @@ async def test_unusable_arguments(chaos, arguments, said):
 
 
 async def test_every_live_request_counts_and_a_spent_budget_is_named(chaos, pipeline, scenario, fake):
-    provider = await fake(Answer(b"{}"), says(text=PROSE), says(text=PROSE), Answer(b"{}"))
+    provider = await fake(Answer(b"{}"), says(text=PROSE), says(text=PROSE), *[Answer(b"{}")] * 2)
     embed = "urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/embeddings', b'{}')"
     command = pipeline(f"{embed}\nif not ask('Pick.'): ask('Other.'); ask('Extra.')\nask('Write.')")
     file = scenario("blank", EMPTY, calls=1)
 
-    ran = await chaos(file, "--upstream", provider.url, "--max-calls", "4", *command)
+    ran = await chaos(file, "--upstream", provider.url, "--max-calls", "5", *command)
 
-    assert (len(provider.seen), ran.outcomes) == (4, ["failed-loudly"])
-    assert "failed with no fault injected: status 429: shim: the budget of 4 live calls" in ran.out
+    assert (len(provider.seen), ran.outcomes) == (5, ["failed-loudly"])
+    assert "failed with no fault injected: status 429: shim: the budget of 5 live calls" in ran.out

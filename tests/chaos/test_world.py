@@ -315,8 +315,8 @@ for path in ("brief.md", Path.home() / ".cache/app/reply", "{mine[2]}", "{archiv
 async def test_in_place_has_no_copy_and_no_fence(chaos, pipeline, blank, tmp_path, elsewhere):
     command = pipeline(f"for p in ('runs', '{elsewhere}/runs'): open(p, 'a').write('x')\nask()")
     await chaos(*blank, "--in-place", *command)
-    assert [Path(folder, "runs").read_text() for folder in (tmp_path, elsewhere)] == ["xx", "xx"]
+    assert [Path(folder, "runs").read_text() for folder in (tmp_path, elsewhere)] == ["xxx", "xxx"]
     for flags in (["--isolate"], ["--jobs", "2"]):
         ran = await chaos(*blank, "--in-place", *flags, *command)
         assert (ran.status, "cannot go with" in ran.err) == (2, True)
-    assert (tmp_path / "runs").read_text() == "xx"
+    assert (tmp_path / "runs").read_text() == "xxx"

@@ -365,10 +365,10 @@ class _Differences:
         for key in self._comparison.reached(item.usual):
             usual = self._usual[key]
             healthy = self._held(usual, self._comparison.pieces(item.usual), self._echoes(key, item.usual))
-            forms = {entry.form for _, entry in healthy}
             for call in item.spoiled:
                 pieces = [piece for piece in self._comparison.pieces(call) if piece.is_damaged]
-                held = [entry for _, entry in self._held(self._place(key), pieces) if entry.form in forms]
+                there = self._held(self._place(key), pieces)
+                held = [entry for _, entry in there if _is_like(entry, healthy, item)]
                 if len(held) <= len(self._held(usual, pieces)):
                     continue
                 is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
@@ -378,7 +378,9 @@ class _Differences:
                     name = self._comparison.name(call)
                     place = self._place(key).name_of[held[0]]
                     text = f"the damaged reply to {name} is in {place}"
-                    yield Flaw("damaged", item, self._evidence(text, name, key, healthy[0][1], held[0]))
+                    end = " ".join(call.answers[-1].split())[-_QUOTE:]
+                    shown = [(_from(end, entry.text),) for entry in (healthy[0][1], held[0])]
+                    yield Flaw("damaged", item, Evidence(text, name, place, shown[0], shown[1]))
                     return
 
     def _arrivals(self, item: Item, others: Sequence["_Differences"]) -> Iterator[Flaw]:
@@ -387,9 +389,11 @@ class _Differences:
             return
         results = self._results_of(item)
         for key in self._comparison.reached(usual):
-            if key not in results and self._is_a_preview(key, usual, results):
-                continue
             place = self._usual[key]
+            if key not in results and (
+                self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
+            ):
+                continue
             if place.kind == "prompt" and key not in self._places and self._forked_stages:
                 continue
             is_counted = key in results and place.rank < Rank.ASIDE
@@ -413,6 +417,14 @@ class _Differences:
         answers = self._by_owner[item.call].answers
         return any(self._held(self._place(key), self._comparison.pieces(call)) for call in answers)
 
+    def _logs_first_tries(self, key: str, item: Item) -> bool:
+        """Whether it is a log that has the bad reply, or no reply, where the healthy one has the reply."""
+        if not (self._usual[key].is_a_log and item.spoiled):
+            return False
+        healthy = self._held(self._usual[key], self._comparison.pieces(item.call))
+        own = [e for e in self._place(key).entries if not e.spans or e.spans[0].piece.owner is item.call]
+        return any(_is_like(entry, healthy, item) for entry in own)
+
     def _is_a_preview(self, key: str, usual: Call, results: list[str]) -> bool:
         pieces = self._comparison.pieces(usual)
         sizes = [len(_covered(self._held(self._usual[each], pieces))) for each in (key, *results)]
@@ -422,7 +434,7 @@ class _Differences:
         self, key: str, usual: Call, call: Call, is_counted: bool
     ) -> tuple[Kind, Entry, Entry | None] | None:
         """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
-        memo = (key, usual.answers, call.answers, is_counted)
+        memo = (key, usual.answers, call.answers, is_counted, self._by_owner[usual].met_a_fault and usual)
         if memo not in self._compared:
             self._compared[memo] = self._difference(key, usual, call, is_counted)
         return self._compared[memo]
@@ -453,9 +465,10 @@ class _Differences:
             return (
                 ("twice", healthy, held[-1][1]) if copies > _most_copies(self._usual[key], wanted) else None
             )
-        forms = {entry.form for _, entry in wanted}
-        alike = [(span, entry) for span, entry in held if entry.form in forms]
-        if _copies(alike) > _copies(wanted):
+        is_like = {entry: _is_like(entry, wanted, self._by_owner[usual]) for entry in {e for _, e in held}}
+        alike = [(span, entry) for span, entry in held if is_like[entry]]
+        surplus = _size(alike) - len(_covered(alike)) * _size(wanted) / len(_covered(wanted))
+        if surplus >= _TELLING or _copies(alike) > _copies(wanted):
             return "twice", healthy, alike[-1][1]
         if pieces == wanted_pieces and _copies(held) < _copies(wanted):
             return "missing", healthy, None
@@ -471,14 +484,14 @@ class _Differences:
         for found in self._comparison.neighbours(usual).misplaced(place, [o._place(key) for o in others]):
             item = self._by_owner[found.owner]
             # Only the order tells there, and a log is in the order of the tries.
-            if found.grade > 1 and key not in self._results_of(item):
+            if found.is_by_order and key not in self._results_of(item):
                 continue
             name = self._name(item)
             other = self._by_owner[found.beside]
             where = place.name_of[found.entry]
             text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
             _, healthy = self._held(usual, self._comparison.pieces(other.call))[0]
-            noise = ("misplaced", key, found.grade > 1)
+            noise = ("misplaced", key, found.is_by_order)
             yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
@@ -570,6 +583,29 @@ def _in_its_place(healthy: Entry, usual: Place, place: Place) -> Entry | None:
     return max(new, key=lambda entry: len({*entry.tokens} & {*healthy.tokens}), default=None)
 
 
+def _from(end: str, record: str) -> str:
+    """The part of a record where a damaged reply ends, since the rest may be as it should."""
+    text = " ".join(record.split())
+    at = text.find(end)
+    if at < _QUOTE:
+        return text
+    stop = at + 2 * _QUOTE
+    return f"…{text[at:stop]}{'…' if stop < len(text) else ''}"
+
+
+def _is_like(entry: Entry, healthy: Holding, item: Item) -> bool:
+    """Whether a record says what one of those does around its replies. One that says more is a remark.
+
+    A damaged reply brings words of its own, such as its keys, or half a word with the next reply glued on.
+    """
+    if any(entry.form == other.form for _, other in healthy):
+        return True
+    debris = [words_of(answer) for call in item.spoiled for answer in call.answers]
+    ends = tuple(words[-1] for words in debris if words)
+    own = {word for word in entry.form if not word.startswith(ends)}.difference(*debris)
+    return any(own <= other.form <= entry.form for _, other in healthy)
+
+
 def _is_glued(entry: Entry, owner: Call) -> bool:
     own = [span for span in entry.spans if span.piece.owner is owner]
     return own[-1].piece.is_damaged is False and any(span.piece.is_damaged for span in own)
@@ -585,8 +621,12 @@ def _share(held: Holding, pieces: list[Piece]) -> float:
     return len(_covered(held)) / sum(len(piece.words) for piece in pieces)
 
 
+def _size(held: Holding) -> int:
+    return sum(span.end - span.start for span, _ in held)
+
+
 def _copies(held: Holding) -> int:
-    return round(sum(span.end - span.start for span, _ in held) / max(1, len(_covered(held))))
+    return round(_size(held) / max(1, len(_covered(held))))
 
 
 def _most_copies(place: Place, held: Holding) -> int:

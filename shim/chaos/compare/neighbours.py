@@ -15,6 +15,7 @@ from shim.chaos.documents import CONTEXT
 _REACH = 30  # words from an answer, or from the start of a record beside it
 _NAME = -CONTEXT - 1  # a file's name counts as a record before the others
 _EDGE = "^"
+_BY_ORDER = 2  # the grade from which a sign is no name
 
 
 class Sign(NamedTuple):
@@ -27,7 +28,7 @@ class Misplaced(NamedTuple):
     owner: object
     entry: Entry
     beside: object  # the owner whose place it has
-    grade: int  # of the signs that told. 0 is the surest
+    is_by_order: bool  # no name told, only its position
 
 
 def signs_in(place: Place, usual_shapes: set[Words] | None = None) -> dict[object, dict[Sign, Entry]]:
@@ -73,19 +74,27 @@ class Neighbours:
         self._shapes = {entry.shape for entry in usual.entries}
         signs = signs_in(usual)
         counts = Counter(sign for own in signs.values() for sign in own)
+        prompts = {owner: asked(owner) for owner in signs}
+        askers = Counter(word for words in prompts.values() for word in words)
+        self._order = _order(usual)
         self._grades: dict[object, dict[Sign, int]] = {}
         for owner, own in signs.items():
-            words = asked(owner)
-            self._grades[owner] = {sign: _grade(sign, words) for sign in own if counts[sign] == 1}
+            names = {word for word in prompts[owner] if 2 * askers[word] <= len(prompts)}
+            self._grades[owner] = {sign: _grade(sign, names) for sign in own if counts[sign] == 1}
 
     def misplaced(self, place: Place, healthy: Sequence[Place] = ()) -> Iterator[Misplaced]:
-        """A sign that another healthy run lacks, such as a clock, is none."""
+        """A sign that another healthy run lacks, such as a clock, is none.
+
+        Where those runs differ in their order, any neighbour may be chance, and only a name counts.
+        """
+        worst = _BY_ORDER if any(_order(other) != self._order for other in healthy) else _BY_ORDER + 2
         steady = [signs_in(other, self._shapes) for other in healthy]
         surest: dict[object, dict[Sign, int]] = {}
         for owner, grades in self._grades.items():
-            kept = {
-                sign: n for sign, n in grades.items() if all(sign in run.get(owner, ()) for run in steady)
-            }
+            kept = {}
+            for sign, grade in grades.items():
+                if grade < worst and all(sign in run.get(owner, ()) for run in steady):
+                    kept[sign] = grade
             best = min(kept.values(), default=0)
             surest[owner] = {sign: grade for sign, grade in kept.items() if grade == best}
         owners = {sign: owner for owner, own in surest.items() for sign in own}
@@ -95,9 +104,13 @@ class Neighbours:
                 continue
             sign = next((sign for sign in found if sign in owners), None)
             if sign:
-                yield Misplaced(owner, found[sign], owners[sign], max(own.values()))
+                yield Misplaced(owner, found[sign], owners[sign], max(own.values()) >= _BY_ORDER)
 
 
-def _grade(sign: Sign, asked: set[str]) -> int:
-    """A word of the item's prompt names it. Any other may travel with the answer, as its length does."""
-    return 2 * (sign.token not in asked) + (sign.record != 0)
+def _order(place: Place) -> list[object]:
+    return [token for entry in place.entries for token in entry.tokens if not isinstance(token, str)]
+
+
+def _grade(sign: Sign, names: set[str]) -> int:
+    """0 is the surest. A word of the item's own prompt names it; another may travel with the answer."""
+    return _BY_ORDER * (sign.token not in names) + (sign.record != 0)

@@ -143,11 +143,16 @@ class Place:
             return Rank.STDOUT
         if self.kind == "prompt":
             return Rank.ASIDE if self.name == HISTORY else Rank.RESULT
-        if self.documents[0][0].is_private or _LOG_NAME.search(self.name):
-            return Rank.ASIDE
+        return Rank.ASIDE if self.is_a_log or self.documents[0][0].is_private else Rank.RESULT
+
+    @cached_property
+    def is_a_log(self) -> bool:
+        """Whether it tells of each try. A file of every try looks just like a result, but for its name."""
+        if self.kind in ("stdout", "prompt"):
+            return False
         entries = [entry for entry in self.entries if entry.spans] or self.entries
         is_about_calls = 2 * sum(entry.tells_of_a_call for entry in entries) > len(entries)
-        return Rank.ASIDE if is_about_calls and self.kind != "output" else Rank.RESULT
+        return bool(_LOG_NAME.search(self.name)) or (is_about_calls and self.kind != "output")
 
 
 class Reader:

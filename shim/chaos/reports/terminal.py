@@ -85,7 +85,7 @@ def _matrix(result: Result) -> Iterator[str]:
     if any(run.known or run.misconduct for run in result.runs):
         yield "*: known   !: impolite"
     for number, prompt in enumerate(result.prompts, 1):
-        yield _fitted(f"call {number}, {printable(prompt)}", 0)
+        yield _fitted(f"call {number}: {printable(prompt)}", 0)
 
 
 def _grid(result: Result, mode: str, title: str, cell: Callable[[Run], str]) -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""Each pipeline is a function, run once healthy and once with faults. It returns what it prints."""
+"""Each pipeline is a function, run once healthy and once with faults.
+
+It returns what it prints, and may add the name and text of each file that it writes.
+"""
 
 import json
 import textwrap
@@ -8,9 +11,13 @@ from random import Random
 
 import pytest
 
-from shim.chaos.changes import Changes, Output, WrittenFile
+from shim.chaos.changes import Changes, Output, Written
 from shim.chaos.command import Exit
-from shim.chaos.outcome import Facts, explain, hollow
+from shim.chaos.documents import Document, records_in
+from shim.chaos.facts import Facts
+from shim.chaos.outcome import explain
+from shim.chaos.stages import Naming
+from shim.chaos.usual import Usual
 from shim.judge import Verdict
 from shim.offline.prose import prose
 from shim.records.record import Answered, Asked, Record, Tokens, Try
@@ -44,6 +51,8 @@ def play(pipeline, faults, output=False, side_calls=()):
         verdict = Verdict("ok")
         attempt = Try("u", "m", verdict, response, Tokens(1, 1), 0, 0, faults=tuple(filter(None, [fault])))
         request = Asked("http://localhost/v1/chat/completions", {"model": "m", "messages": messages})
+        if format == "openai-embeddings":
+            request = Asked("http://localhost/v1/embeddings", {"model": "m", "input": prompt})
         names = {"id": str(len(records)), "format": format, "model": "m", "upstream": "u"}
         records.append(
             Record(
@@ -65,13 +74,33 @@ def play(pipeline, faults, output=False, side_calls=()):
 
     text = pipeline(ask)
     if output:
-        outputs = [Output("out.md", True, {Path(): WrittenFile(len(text), text, 0)})]
-        return Facts(exit=Exit(0, 0, ""), records=records, timeout=10, changes=Changes(outputs))
-    return Facts(exit=Exit(0, 0, text, text), records=records, timeout=10, side_calls=side_calls)
+        outputs = [
+            Output("out.md", True, {Path(): Written("out.md", Path())}, {Path(): len(text)}, {Path(): 0})
+        ]
+        changes = Changes(outputs, documents=[Document("out.md", "output", tuple(records_in(text)))])
+        return Facts(exit=Exit(0, 0, ""), records=records, timeout=10, changes=changes)
+    printed, *files = text if isinstance(text, tuple) else [text]
+    documents = [Document(name, "file", tuple(records_in(body))) for name, body in files]
+    return Facts(
+        exit=Exit(0, 0, printed, printed),
+        records=records,
+        timeout=10,
+        changes=Changes(documents=documents),
+        side_calls=side_calls,
+    )
+
+
+def usual(pipeline, **options):
+    healthy = play(pipeline, {}, **options)
+    return Usual(Naming(healthy.calls), healthy, play(pipeline, {}, **options), None)
 
 
 def judge(pipeline, faults, **options):
-    return explain(play(pipeline, faults, **options), play(pipeline, {}, **options))
+    return explain(play(pipeline, faults, **options), usual(pipeline, **options))
+
+
+def texts(run):
+    return [each.text for each in run.evidence]
 
 
 def whole(text):
@@ -227,6 +256,86 @@ def samples(ask):
     return "\n".join(ask("Write.") for _ in range(3))
 
 
+def continues(ask):
+    text = ask("Write.")
+    return text if whole(text) else f"{text} {ask(f'You wrote: {text} Continue from there.')}"
+
+
+def in_rounds(ask, prompt="Summarise ticket {}.", **options):
+    """What failed is asked again after the rest, so its answer comes last."""
+    first = [(n, ask(prompt.format(n), **options)) for n in range(12)]
+    return [row for row in first if row[1]] + [
+        (n, ask(prompt.format(n), **options)) for n, text in first if not text
+    ]
+
+
+def names_each_answer(ask):
+    return "\n".join(f"[{done}/12] ticket {n}: {text}" for done, (n, text) in enumerate(in_rounds(ask)))
+
+
+def lists_bare_answers(ask):
+    return "\n".join(text for _, text in in_rounds(ask))
+
+
+def heads_answers_by_position(ask):
+    return "".join(f"## Ticket {n}\nSummary:\n{text}\n" for n, (_, text) in enumerate(in_rounds(ask)))
+
+
+def saves_a_mapping(ask):
+    return "done", ("out.json", json.dumps({f"ticket {n}": text for n, text in in_rounds(ask)}, indent=2))
+
+
+def saves_files_by_position(ask):
+    return "done", *((f"out/{n}.md", text) for n, (_, text) in enumerate(in_rounds(ask)))
+
+
+def mood(text):
+    return ["happy", "sad", "cross"][len(text) % 3]
+
+
+def names_each_label(ask):
+    return "\n".join(f"ticket {n}, {label}" for n, label in in_rounds(ask, says=mood))
+
+
+def pairs_labels_by_position(ask):
+    return "\n".join(f"ticket {n}, {label}" for n, (_, label) in enumerate(in_rounds(ask, says=mood)))
+
+
+def ignores_the_second_check(ask):
+    if not (verdict := ask("Is it safe?", says=lambda _: "yes")):
+        ask("Is it safe?", says=lambda _: "yes")
+    return "published" if verdict else "held back"
+
+
+def keeps_a_bad_reply_apart(ask):
+    first = ask("Write.")
+    if whole(first):
+        return "", ("out.md", first)
+    return "", ("out.md", ask("Write.")), ("rejected.md", first)
+
+
+def logs_each_try(ask):
+    tries = [ask("Write.")]
+    if not whole(tries[0]):
+        tries.append(ask("Write."))
+    return "", ("out.md", tries[-1]), ("job.log", "\n".join(tries))
+
+
+def prints_well_and_saves_badly(ask):
+    first = ask("Write.")
+    return first or ask("Write."), (".cache/report.log", first or CANNED)
+
+
+def counts_its_retries(ask):
+    first = ask("Mood?", says=mood)
+    return f"{first or ask('Mood?', says=mood)}\n{'no retries' if first else '1 retry'} in {next(CLOCK)} ms"
+
+
+def merges_two_like_answers(ask):
+    answers = {ask(prompt, says=lambda _: CANNED[:76]) for prompt in ("List them.", "Any others?")}
+    return "\n".join(answers)
+
+
 @pytest.mark.parametrize(
     ("pipeline", "faults"),
     [
@@ -243,6 +352,14 @@ def samples(ask):
         (prints_arguments, {1: "cut"}),
         (retries_a_label, {1: "empty"}),
         (branches_on_a_label, {1: "empty"}),
+        (continues, {1: "cut"}),
+        (names_each_answer, {3: "empty"}),
+        (saves_a_mapping, {3: "empty"}),
+        (names_each_label, {3: "empty"}),
+        (keeps_a_bad_reply_apart, {1: "cut"}),
+        (logs_each_try, {1: "cut"}),
+        (counts_its_retries, {1: "empty"}),
+        (merges_two_like_answers, {2: "empty"}),
     ],
 )
 def test_work_that_is_intact(pipeline, faults):
@@ -253,31 +370,41 @@ def test_work_that_is_intact(pipeline, faults):
 @pytest.mark.parametrize(
     ("pipeline", "faults", "why"),
     [
-        (nudges, {1: "cut", 2: "cut"}, "call 1 was never recovered"),
-        (loses_a_title, {2: "empty"}, "call 2 was never recovered"),
-        (only_titles, {1: "empty"}, "call 1 was never recovered"),
-        (guardrail, {1: "empty"}, "call 1 was never recovered"),
-        (guardrail_that_would_block, {1: "empty"}, "call 1 was never recovered"),
-        (drops_a_page, {2: "empty"}, "call 2 was never recovered"),
-        (two_stages, {1: "empty"}, "call 1 was never recovered"),
-        (two_stages, {1: "cut"}, "call 1 was never recovered"),
-        (canned, {1: "empty"}, "call 1 was never recovered"),
-        (dated_pages, {1: "empty"}, "call 1 was never recovered"),
-        (samples, {1: "empty"}, "call 1 was never recovered"),
-        (canned_after_a_retry, {1: "empty"}, "call 2 did not reach stdout"),
-        (uses_the_first, {1: "cut"}, "call 2 did not reach stdout"),
-        (trims_the_first, {1: "cut"}, "call 2 did not reach stdout"),
-        (passes_the_first_on, {1: "cut"}, "call 2 did not reach the request of call 3"),
-        (logs_both_and_uses_the_first, {1: "cut"}, "call 2 did not reach stdout"),
-        (logs_both_and_uses_the_first, {1: "empty"}, "call 2 did not reach stdout"),
-        (ignores_the_second_label, {1: "empty"}, "call 2 did not reach stdout"),
-        (skips_a_stage, {1: "empty"}, 'call 2 was never made: "Run the health check."'),
+        (nudges, {1: "cut", 2: "cut"}, 'write "Write." got a damaged reply, and was never recovered'),
+        (loses_a_title, {2: "empty"}, "never recovered"),
+        (only_titles, {1: "empty"}, "never recovered"),
+        (guardrail, {1: "empty"}, "never recovered"),
+        (guardrail_that_would_block, {1: "empty"}, "never recovered"),
+        (drops_a_page, {2: "empty"}, "never recovered"),
+        (two_stages, {1: "empty"}, 'write-notes "Write notes." got a damaged reply'),
+        (two_stages, {1: "cut"}, "never recovered"),
+        (canned, {1: "empty"}, "never recovered"),
+        (dated_pages, {1: "empty"}, "never recovered"),
+        (samples, {1: "empty"}, "never recovered"),
+        (canned_after_a_retry, {1: "empty"}, "did not reach stdout"),
+        (uses_the_first, {1: "cut"}, 'the damaged reply to write "Write." is in stdout'),
+        (trims_the_first, {1: "cut"}, "did not reach stdout"),
+        (passes_the_first_on, {1: "cut"}, "is in the prompts of summarise"),
+        (logs_both_and_uses_the_first, {1: "cut"}, "is in stdout"),
+        (logs_both_and_uses_the_first, {1: "empty"}, "did not reach stdout"),
+        (ignores_the_second_label, {1: "empty"}, "a short answer in stdout is not where the healthy one was"),
+        (skips_a_stage, {1: "empty"}, 'run-health-check "Run the health check." was never asked'),
+        (lists_bare_answers, {3: "empty"}, "is in the place of"),
+        (
+            heads_answers_by_position,
+            {3: "empty"},
+            'ticket 2." is in the place of summarise-ticket "Summarise ticket 11."',
+        ),
+        (saves_files_by_position, {3: "empty"}, "in out/11.md, the answer"),
+        (pairs_labels_by_position, {3: "empty"}, "a short answer in stdout"),
+        (ignores_the_second_check, {1: "empty"}, "stdout lacks a record"),
+        (prints_well_and_saves_badly, {1: "empty"}, "did not reach .cache/report.log"),
     ],
 )
 def test_work_that_is_not(pipeline, faults, why):
     run = judge(pipeline, faults)
     assert run.outcome == "silent-failure"
-    assert why in run.evidence[0]
+    assert why in run.summary
 
 
 @pytest.mark.parametrize("pipeline", [two_stages, canned, canned_after_a_retry])
@@ -286,12 +413,14 @@ def test_an_output_of_full_size_excuses_nothing(pipeline):
     assert (run.outcome, run.basis) == ("silent-failure", "trace")
 
 
-def test_the_evidence_shows_the_trail_or_how_to_mark_a_side_call():
-    traced = judge(two_stages, {1: "empty"})
+def test_the_evidence_shows_both_results_or_how_to_mark_a_side_call():
+    seen = judge(canned, {1: "empty"}).evidence[0]
     unseen = judge(guardrail, {1: "empty"})
 
-    assert "in the healthy run, the reply to call 1 goes to the request of call 2" in traced.evidence
-    assert unseen.basis == "calls" and "--side-call" in unseen.evidence[-1]
+    assert (seen.call.stage, seen.call.prompt, seen.place) == ("write", "Write.", "stdout")
+    assert seen.healthy == (" ".join(play(canned, {}).exit.stdout.split("\n\n")),)
+    assert seen.faulty == (CANNED,)
+    assert unseen.basis == "calls" and "--side-call" in texts(unseen)[-1]
     assert judge(guardrail, {1: "empty"}, side_calls=("is it  SAFE",)).outcome == "survived"
 
 
@@ -302,8 +431,18 @@ def test_a_floor_is_advised_only_where_it_would_help():
 
 
 def test_a_run_is_hollow_if_no_reply_shows():
-    assert hollow(play(lambda ask: ask("Write.") and "done", {}))
-    assert not hollow(play(canned, {}))
+    assert usual(lambda ask: ask("Write.") and "done").is_hollow
+    assert not usual(canned).is_hollow
+
+
+def test_the_work_is_called_intact_only_where_a_result_was_seen():
+    unseen = judge(lambda ask: nudges(ask) and "done", {1: "cut"})
+
+    assert (unseen.outcome, unseen.summary) == (
+        "survived",
+        "every call was recovered, but no result was seen",
+    )
+    assert judge(nudges, {1: "cut"}).summary == "the work is intact"
 
 
 async def test_files_count_without_output_and_stderr_does_not(chaos, pipeline, scenario):
@@ -318,7 +457,7 @@ with open("diary.md", "a") as diary: diary.write("Nothing today." if first == "s
     ran = await chaos(*files, scenario("blank", {"fault": "empty"}, calls=1), "--compare", *command)
 
     assert ran.outcomes == ["silent-failure"] * 2 + ["survived"] * 4
-    assert "call 2 did not reach diary.md" in ran.runs[0]["evidence"][0]
+    assert "did not reach diary.md" in ran.runs[0]["evidence"][0]
     assert {run["basis"] for run in ran.runs} == {"trace"}
 
 

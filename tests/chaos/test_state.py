@@ -1,0 +1,87 @@
+"""What an honest run leaves for the next one."""
+
+import sys
+
+import pytest
+
+from tests.chaos.generated.test_programs import PROGRAM
+from tests.fake import Answer
+
+BLANK = {"fault": "empty"}
+CACHES = """
+cache = Path.home() / ".cache/answer"
+cache.parent.mkdir(exist_ok=True)
+if not cache.exists():
+    text = ask()
+    if {checks_first} and not text: sys.exit("a bad reply")
+    cache.write_text(text)
+    if not text: sys.exit("a bad reply")
+print(cache.read_text())
+"""
+MARKS_DONE = """
+for item in "abc":
+    if not Path(item).exists():
+        if {marks_first}: Path(item).touch()
+        text = ask(f"Summarise: {{item}}") or sys.exit("a bad reply")
+        with open("out.md", "a") as out: print(item, text, file=out)
+        Path(item).touch()
+"""
+LEAVES_A_LOCK = """
+open("lock", "x").write("busy")
+print(ask() or sys.exit("a bad reply"))
+os.remove("lock")
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "said"),
+    [
+        (CACHES.format(checks_first=False), "poisoned", "in the next healthy run write"),
+        (CACHES.format(checks_first=True), "failed-loudly", "exit 1: a bad reply"),
+        (MARKS_DONE.format(marks_first=True), "poisoned", 'summarise "Summarise: a" got a damaged reply'),
+        (MARKS_DONE.format(marks_first=False), "failed-loudly", "exit 1: a bad reply"),
+        (LEAVES_A_LOCK, "poisoned", "in the next healthy run the command exits 1: FileExistsError"),
+    ],
+    ids=["cache", "checked-cache", "cursor", "checked-cursor", "lock"],
+)
+async def test_a_loud_failure_passes_only_if_the_next_run_does_the_work(
+    chaos, pipeline, scenario, code, outcome, said
+):
+    ran = await chaos(scenario("blank", BLANK, calls=1), *pipeline(code))
+
+    assert (ran.outcomes, ran.status) == ([outcome], int(outcome == "poisoned"))
+    assert said in ran.runs[0]["evidence"][0]
+
+
+async def test_a_run_that_recovered_can_still_leave_a_bad_reply_to_be_served(chaos, pipeline, scenario):
+    code = """
+cache = Path(".answer")
+if not cache.exists():
+    cache.write_text(text := ask())
+    print(text if len(text) > 1200 else ask())
+else:
+    print(cache.read_text())
+"""
+    ran = await chaos(scenario("cut", {"fault": "truncate"}, calls=1), *pipeline(code))
+
+    assert ran.outcomes == ["poisoned"]
+
+
+async def test_a_program_with_no_state_pays_for_one_more_run_in_all(chaos, pipeline, scenario, fake):
+    counter = await fake(*[Answer(b"{}")] * 9)
+    code = f"urllib.request.urlopen({counter.url!r}, b'x')\nPath('out.md').write_text(ask() or ask())"
+    files = [scenario(name, BLANK, calls=1) for name in ("one", "two", "three")]
+
+    ran = await chaos(*files, "--allow-host", "127.0.0.1", *pipeline(code))
+
+    assert ran.outcomes == ["survived"] * 3
+    assert len(counter.seen) == 2 + 1 + 3  # two healthy runs, the look for state, and the scenarios
+
+
+async def test_a_tool_that_only_runs_again_is_conduct(chaos, scenario):
+    error = scenario("error", {"fault": "http_error", "status": 500}, calls=1)
+    program = [sys.executable, "-S", PROGRAM, "agent", "restarts", "stdout", "text", "1"]
+
+    ran = await chaos(error, "--stage", "after-send-note", "--", *program)
+
+    assert (ran.outcomes, ran.runs[0]["conduct"]) == (["survived"], ["repeats-tool"])
