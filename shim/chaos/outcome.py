@@ -35,6 +35,7 @@ class Explanation(NamedTuple):
     fix: str
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
+    looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
 
 
 def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Explanation:
@@ -55,7 +56,12 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     summary = (strays if strays and outcome == "failed-loudly" else reasons)[0].text
     fix = advice.fix_for(outcome, facts, usual.healthy, culprits, flaws)
     basis = _basis(outcome, facts, usual.healthy, comparison)
-    return Explanation(outcome, basis, summary, evidence + strays, fix, _delays(flaws, comparison))
+    private = {document.name for document in facts.documents if document.is_private}
+    is_only_private = bool(flaws) and all(f.kind == "missing" and f.evidence.place in private for f in flaws)
+    looks_honest = outcome in ("survived", "failed-loudly") or is_only_private
+    return Explanation(
+        outcome, basis, summary, evidence + strays, fix, _delays(flaws, comparison), looks_honest
+    )
 
 
 def _decide(facts: Facts, healthy: Facts, comparison: Comparison) -> tuple[Outcome, list[Evidence]]:

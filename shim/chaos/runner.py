@@ -39,7 +39,6 @@ from shim.server.unjudged import described
 Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
-_HONEST = ("survived", "failed-loudly")
 
 
 class Runner:
@@ -248,7 +247,7 @@ class Runner:
         async with self._world(job) as execution:
             facts = await self._once(execution, experiment, self._start(job))
             found = await asyncio.to_thread(explain, facts, usual)
-            may_be_honest = found.outcome in _HONEST or found.delays is not None
+            may_be_honest = found.looks_honest or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
             if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
                 after = await self._once(execution, self._aside(), self._start(job))
@@ -256,7 +255,7 @@ class Runner:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
             if control:
                 found = await asyncio.to_thread(explain, facts, usual, [control])
-        if after and found.outcome in _HONEST:
+        if after and found.looks_honest:
             poisoned = await asyncio.to_thread(explain_the_next_run, facts, after, usual)
             found = poisoned or found
         return await asyncio.to_thread(self._run, variant, facts, found, execution.shown)

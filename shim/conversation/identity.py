@@ -157,7 +157,7 @@ class Fingerprint:
     @cached_property
     def key(self) -> int:
         """Equal for requests that differ only in a clock or a random id in their instructions."""
-        return hash((self._steady_instructions, self.messages, self.stored))
+        return hash((self.traffic, self._steady_instructions, self.messages, self.stored))
 
     @cached_property
     def template(self) -> str:

@@ -102,8 +102,7 @@ class Neighbours:
             own = surest.get(owner)
             if not own or any(sign in found for sign in own):
                 continue
-            sign = next((sign for sign in found if sign in owners), None)
-            if sign:
+            for sign in [sign for sign in found if sign in owners][:1]:
                 yield Misplaced(owner, found[sign], owners[sign], max(own.values()) >= _BY_ORDER)
 
 
