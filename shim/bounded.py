@@ -25,6 +25,9 @@ class BoundedMap(OrderedDict[_K, _V]):
 
     def renewed(self, key: _K, first: Callable[[], _V]) -> _V:
         """The key's value, which becomes the newest. `first` makes one for a new key."""
-        value = self[key] if key in self else first()
+        if key in self:
+            self.move_to_end(key)
+            return self[key]
+        value = first()
         self.put(key, value)
         return value

@@ -234,7 +234,7 @@ def empty_summary(messages: list[Message]) -> Finding | None:
     """A summary is announced, and holds nothing."""
     for message in messages[:_SUMMARY_WITHIN]:
         text = message.text
-        if len(text) < _MOST_MARKUP and ("</" in text or "/>" in text):
+        if len(text) < _MOST_MARKUP and "<" in text:
             text = _TAGS.sub(_hollowed, text)
         tail = text[-_TAIL:]
         may_announce = "ummary" in tail or "UMMARY" in tail

@@ -59,7 +59,8 @@ def sample_of(ask: Ask, reply: Reply, source: str = "") -> tuple[str, int]:
         size += len(part.text)
     if not size:
         return _NO_SAMPLE
-    scale = len(ask.last.text).bit_length() if ask.last else 0
+    last = ask.last
+    scale = len(last.text).bit_length() if last else 0
     return site_of(ask, f"{source}/{shape}"), size * _SCALES + scale
 
 

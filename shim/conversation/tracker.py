@@ -467,7 +467,10 @@ class _Index:
 
     def retried(self, request: _Request) -> TrackedCall | None:
         """The call in which just this request has failed."""
-        for call in reversed(self._under(~request.shape.place)):
+        key = ~request.shape.place
+        if key not in self._calls:
+            return None
+        for call in reversed(self._under(key)):
             conversation = call.conversation
             is_recent = conversation.established or request.now - conversation.began < _RETRIED_FOR
             if is_recent and call.request == Fingerprint.of(request.ask).key:

@@ -54,9 +54,8 @@ from shim.records.record import Action, Record
 from shim.state.bounds import tokens_of
 from shim.wire import Failure, TooBig
 
-_DIGITS = (
-    10  # of a first call's id, in its conversation's name. Budgets outlive a process, so none may repeat
-)
+# Of a first call's id, in its conversation's name. Budgets outlive a process, so none may repeat.
+_DIGITS = 10
 
 log = logging.getLogger("shim")
 
@@ -91,7 +90,7 @@ class GuardedCall:
         try:
             try:
                 if not self._turn_away():
-                    if not self._policy.observe:
+                    if call.asked.ask.stream and not self._policy.observe:
                         self._keep_alive.start()
                     targets = await self._targets()
                     self._let_go_of_history()
@@ -191,7 +190,7 @@ class GuardedCall:
         for listener in shared.listeners.calls:
             listener.attempt_started(call)
         try:
-            await drive(call, attempt, upstream, self._keep_alive.send, shared.silences)
+            await drive(call, attempt, upstream, self._keep_alive, shared.silences)
         finally:
             call.redactor.learn_cookies(attempt.headers.getall("Set-Cookie", ()))
             await self._judge(attempt)

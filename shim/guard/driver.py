@@ -1,7 +1,6 @@
 """Does an attempt's I/O: reads the upstream, writes to the client and keeps the time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from math import inf
 from time import monotonic
 
@@ -9,16 +8,15 @@ from shim.config.settings import STREAM_STALL, Policy
 from shim.guard import caller, shortage
 from shim.guard.attempt.gate import Handling
 from shim.guard.attempt.machine import Attempt
+from shim.guard.keep_alive import KeepAlive
 from shim.guard.parts import AddressedAttempt, CallFacts, Silences
-from shim.guard.upstream import Broken, Upstream
+from shim.guard.upstream import Arrived, Broken, Upstream
 from shim.wire.model import Overdue
 
 MAX_JUDGED = 128 << 20
 # Seconds between finding an attempt late and calling it stalled: as long as we were held up, within these.
 _LEAST_GRACE = 0.02
 _MOST_GRACE = 5.0
-
-Send = Callable[[bytes], Awaitable[None]]
 
 
 def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
@@ -35,7 +33,7 @@ def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
 
 
 async def drive(
-    call: CallFacts, attempt: AddressedAttempt, upstream: Upstream, send: Send, silences: Silences
+    call: CallFacts, attempt: AddressedAttempt, upstream: Upstream, keep_alive: KeepAlive, silences: Silences
 ) -> None:
     """One coroutine, because each chunk of a stream wakes every coroutine above its reader."""
     timer = _StallTimer(attempt)
@@ -46,14 +44,16 @@ async def drive(
             attempt.ask = attempt.request.ask  # a fault may have changed what the provider was sent
         try:
             if attempt.on_headers(response.status, response.headers, monotonic()):
-                await send(b"")
+                await keep_alive.send(b"")
+            if not (isinstance(response.body, Arrived) or attempt.untouched):
+                keep_alive.start()
             async for chunk in response.body:
                 data = attempt.on_bytes(chunk, monotonic())
                 if attempt.due < timer.due and attempt.keeps_time:
                     timer.set()
                 if data:
                     timer.client_is_slow = True
-                    await send(data)
+                    await keep_alive.send(data)
                     timer.client_is_slow = False
                 if attempt.is_abandoned:
                     break

@@ -62,7 +62,7 @@ class Guard:
         contract = self._usual_contract
         if policy is not self._settings or request.min_chars is not None:
             contract = self._settings.contract_for(policy, request.min_chars)
-        id = f"{self._random.getrandbits(64):016x}"
+        id = self._random.getrandbits(64).to_bytes(8).hex()
         facts = CallFacts(id, request, self._redactor)
         return GuardedCall(self._shared, facts, client, policy, contract)
 

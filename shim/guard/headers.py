@@ -29,15 +29,15 @@ _CONNECTION = istr("Connection")
 READABLE_ENCODINGS = ("gzip", "deflate", "br", "zstd", "identity")
 
 
-@lru_cache(maxsize=512)
-def _stays(name: str) -> bool:
-    lower = name.lower()
-    return lower in _HOP_BY_HOP or lower.startswith("x-shim-")
+@lru_cache(maxsize=32)
+def _staying(names: tuple[str, ...]) -> list[str]:
+    """A client, or a provider, sends the same names call after call."""
+    return [name for name in names if name.lower() in _HOP_BY_HOP or name.lower().startswith("x-shim-")]
 
 
 def end_to_end(headers: Headers) -> CIMultiDict[str]:
-    kept = CIMultiDict(headers)
-    for name in [*filter(_stays, kept)]:
+    kept = headers.copy()
+    for name in _staying(tuple(headers)):
         kept.popall(name, None)
     for listed in headers.getall(_CONNECTION, ()):
         for name in listed.split(","):

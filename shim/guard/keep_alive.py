@@ -35,8 +35,10 @@ class KeepAlive:
         self._waiting: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        if self._client.streams:
-            self._waiting = asyncio.get_running_loop().call_later(self._hold, self._start_task)
+        """Call once the client could need it: at a stream's start, or when a whole body is slow to come."""
+        if self._client.streams and not self._waiting:
+            wait = self._began + self._hold - monotonic()
+            self._waiting = asyncio.get_running_loop().call_later(wait, self._start_task)
 
     def stop(self) -> None:
         if self._waiting:

@@ -11,8 +11,6 @@ from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
 from shim.state.bounds import tokens_of
 
-_DIGITS = 4  # of a second
-
 
 async def record_of(
     call: CallFacts, verdict: Verdict, action: Action, status: int, keep_bodies: bool
@@ -40,7 +38,7 @@ def _unredacted(call: CallFacts, verdict: Verdict, action: Action, status: int) 
     record = Record(
         id=call.id,
         version=VERSION,
-        time=round(call.time, 6),  # fine enough to tell the order in which calls began
+        time=call.time,
         request=Asked(redactor.name(shown(call.asked.url))),
         response=Answered(0),
         verdict=verdict,
@@ -49,7 +47,7 @@ def _unredacted(call: CallFacts, verdict: Verdict, action: Action, status: int) 
         format=ask.format.name,
         model=redactor.name(ask.model[:200]),
         upstream=call.target.name,
-        duration=round(monotonic() - call.start, _DIGITS),
+        duration=monotonic() - call.start,
         attempts=tries,
         stream=ask.stream,
         failed=action == "rejected",
@@ -81,7 +79,7 @@ def _add_answer(record: Record, call: CallFacts, given: AddressedAttempt) -> Non
     if record.status >= 400 and ("Retry-After" in given.headers or "Retry-After-Ms" in given.headers):
         record.retry_after = max(0.0, retry_after(given.headers))
     if chosen.first_token is not None:
-        record.first_token = round(chosen.start + chosen.first_token, _DIGITS)
+        record.first_token = chosen.start + chosen.first_token
     if given.body is not None:
         chosen.response = chosen.response.with_data(None)
 
@@ -102,9 +100,9 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
         verdict=redactor.verdict(attempt.verdict, request.ask),
         response=response,
         tokens=tokens_of(request.ask, reply),
-        start=round(attempt.start - call.start, _DIGITS),
-        duration=round(attempt.finish - attempt.start, _DIGITS),
-        first_token=attempt.first_token and round(attempt.first_token, _DIGITS),
+        start=attempt.start - call.start,
+        duration=attempt.finish - attempt.start,
+        first_token=attempt.first_token,
         chars=reply.chars,
         fallback=attempt.target is not call.target,
         faults=tuple(request.injected.fired),

@@ -18,7 +18,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import inf, isfinite
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shim.config.settings import SILENCE, Policy, Settings
 from shim.guard import caller, sigv4
@@ -50,7 +51,7 @@ MAX_BACKOFF = 8.0
 MAX_RETRY_AFTER = 60.0  # a longer wait is the client's to decide on
 
 
-class NextAttempt(NamedTuple):
+class NextAttempt(Struct):
     target: Target
     wait: float = 0.0
     higher_limit: int = 0  # on output tokens, if it is made for that

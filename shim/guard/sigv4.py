@@ -39,7 +39,8 @@ class Signature(NamedTuple):
 
 
 def signature(headers: Headers) -> Signature | None:
-    found = _AUTHORIZATION.match(headers.get("authorization", ""))
+    authorization = headers.get("authorization", "")
+    found = authorization.startswith("AWS4-") and _AUTHORIZATION.match(authorization)
     if not found:
         return None
     key_id, region, service, names = found.groups()

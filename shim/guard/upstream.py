@@ -5,6 +5,7 @@ A provider, a replay and the simulator are upstreams, and faults wrap one.
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -81,6 +82,23 @@ class Request:
     def signed_by_client(self) -> bool:
         """Whether it goes out under the client's AWS signature, which covers the body and soon expires."""
         return not self.resign and signature(self.headers) is not None
+
+
+class Arrived:
+    """A body that came whole with its headers, so that nobody will have to wait for it."""
+
+    def __init__(self, data: bytes) -> None:
+        self._unread = data
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        data = self._unread
+        if not data:
+            raise StopAsyncIteration
+        self._unread = b""
+        return data
 
 
 @dataclass(slots=True)

@@ -55,14 +55,15 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    contract = contract_in(ask.traffic, contract)
+    traffic = ask.traffic
+    contract = contract_in(traffic, contract)
     reading = Reading(ask, reply, contract)
-    decisive_rows, hint_rows = TABLES[ask.traffic]
+    decisive_rows, hint_rows = TABLES[traffic]
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, check in decisive_rows:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
-        if kind not in ("ok", row_kind):
+        if signals and kind != row_kind:
             break
         if found := check(reading):
             if not signals:

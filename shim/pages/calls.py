@@ -75,6 +75,7 @@ class Rows:
         self._add(refused.first, refused.latest, refused.conversation, refused.calls)
 
     def _add(self, record: Record, time: float, conversation: str, refused: int) -> None:
+        record = record.rounded()
         word = self._word
         chosen = given(record)
         attempts = record.attempts
@@ -136,7 +137,7 @@ def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
     """`bodies` is the result of `bodies_of`, or a sentence on why they are not there."""
     chosen = given(record)
     return {
-        "call": record.without_bodies(),
+        "call": record.without_bodies().rounded(),
         "kind": record.kind,
         "kinds": [kind_of(attempt) for attempt in record.attempts],
         "given": next((n for n, attempt in enumerate(record.attempts) if attempt is chosen), None),

@@ -127,9 +127,13 @@ def _is_unnamed_key(value: str) -> bool:
     return _is_random(value) and not _UUID.search(value) and not _OBJECT_ID.fullmatch(value)
 
 
-@lru_cache(maxsize=512)
-def is_header(name: str) -> bool:
-    """Whether it can hold a credential."""
+@lru_cache(maxsize=32)
+def headers_among(names: tuple[str, ...]) -> list[str]:
+    """Those that can hold a credential. A client sends the same names call after call."""
+    return list(filter(_is_header, names))
+
+
+def _is_header(name: str) -> bool:
     return _is_sure(name) or _is_likely(name) or name.lower() in ("cookie", "sec-websocket-protocol")
 
 

@@ -155,7 +155,7 @@ def _plain(side: CapturedMessage) -> bytes | None:
 
 def _without_keys(exchange: Exchange, redactor: Redactor) -> Exchange:
     """A provider's error can quote the key that it rejected, and so can any later exchange."""
-    redactor.learn(exchange.url, {})
+    redactor.learn(exchange.url, CIMultiDict())
     if exchange.request and (ask := read_ask(exchange.url, exchange.request)):
         redactor.learn_body(ask)
     base, _, query = exchange.url.partition("?")

@@ -131,7 +131,7 @@ class Journal:
             return
         if not self._bodies:
             record = record.without_bodies()
-        line = dumps(record) + b"\n"
+        line = dumps(record.rounded()) + b"\n"
         if self._outlet:
             self._outlet.write(self._packed(line), 1)
         elif self._is_behind() or len(line) > _LARGE:

@@ -15,6 +15,8 @@ from shim.wire.jsonish import decode, encode
 from shim.wire.traffic import CHAT, Traffic
 
 VERSION = 1
+_DIGITS = 4  # of a second, where a span of time is written
+_CLOCK_DIGITS = 6  # enough to tell the order in which calls began
 
 Action = Literal[
     "forwarded", "repaired", "relabelled", "failed", "rejected", "cancelled", "unjudged", "observed"
@@ -84,6 +86,14 @@ class Try(Struct, omit_defaults=True):
     damaged: bool = False  # a fault removed content or failed the call
     raised_limit: int = 0  # the limit on output tokens that it had in place of the client's
 
+    def rounded(self) -> "Try":
+        return replace(
+            self,
+            start=round(self.start, _DIGITS),
+            duration=round(self.duration, _DIGITS),
+            first_token=self.first_token and round(self.first_token, _DIGITS),
+        )
+
 
 class Record(Struct, omit_defaults=True, kw_only=True):
     """One client call. `response` and `verdict` are those of the attempt that the client was given."""
@@ -121,9 +131,8 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def kind(self) -> str:
         """The verdict's kind, unless the call was never judged to its end."""
-        if (
-            self.action in NO_VERDICT and self.verdict.kind != "stalled"
-        ):  # a client that timed out has left too
+        # A client that timed out has left too.
+        if self.action in NO_VERDICT and self.verdict.kind != "stalled":
             return self.action
         return self.verdict.kind
 
@@ -148,7 +157,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
 
     @property
     def recovered(self) -> bool:
-        return self.kind == "ok" and len(self.attempts) > 1
+        return len(self.attempts) > 1 and self.kind == "ok"
 
     @property
     def faults(self) -> list[str]:
@@ -166,6 +175,16 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         attempts = [replace(a, response=a.response.with_data(None)) for a in self.attempts]
         response = self.response.with_data(None)
         return replace(self, request=Asked(self.request.url), response=response, attempts=attempts)
+
+    def rounded(self) -> "Record":
+        """With its times as they are written. Most records never are, and keep them as measured."""
+        return replace(
+            self,
+            time=round(self.time, _CLOCK_DIGITS),
+            duration=round(self.duration, _DIGITS),
+            first_token=self.first_token and round(self.first_token, _DIGITS),
+            attempts=[attempt.rounded() for attempt in self.attempts],
+        )
 
 
 def ask_of(record: Record) -> Ask | None:
@@ -185,13 +204,8 @@ def fingerprint_of(record: Record) -> Fingerprint:
 def in_words(record: Record) -> str:
     """What was found and done, in one phrase."""
     notes = []
-    if record.recovered:
-        first = record.attempts[0].verdict
-        notes.append(f"recovered on attempt {len(record.attempts)} from {first.kind}: {first.evidence}")
-    elif len(record.attempts) > 1:
-        notes.append(f"after {len(record.attempts)} attempts")
-    if raised := max([attempt.raised_limit for attempt in record.attempts], default=0):
-        notes.append(_raising(raised, record))
+    if len(record.attempts) > 1:
+        notes += _of_retries(record)
     if record.action == "repaired":
         repairs = ", ".join(signal.name for signal in record.verdict.signals if signal.level == "note")
         notes.append(f"repaired {repairs or 'the envelope'}")
@@ -205,6 +219,17 @@ def in_words(record: Record) -> str:
         notes.append(f"injected {', '.join(dict.fromkeys(faults))}")
     notes += [f"not injected: {why}" for attempt in record.attempts for why in attempt.skipped]
     return "; ".join(notes)
+
+
+def _of_retries(record: Record) -> list[str]:
+    attempts = record.attempts
+    notes = [f"after {len(attempts)} attempts"]
+    if record.recovered:
+        first = attempts[0].verdict
+        notes = [f"recovered on attempt {len(attempts)} from {first.kind}: {first.evidence}"]
+    if raised := max(attempt.raised_limit for attempt in attempts):
+        notes.append(_raising(raised, record))
+    return notes
 
 
 def _raising(limit: int, record: Record) -> str:

@@ -9,13 +9,14 @@ import logging
 import re
 from bisect import bisect_right
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 from msgspec.structs import replace as changed
+from multidict import MultiMapping
 
 from shim.judge import Signal, Verdict
 from shim.process.waiting import settled
@@ -109,10 +110,10 @@ class Redactor:
             self._own.add(key)
             self._add([key])
 
-    def learn(self, url: str, headers: Mapping[str, str]) -> None:
-        """From a request. For one like an earlier one, this is a look-up for each header."""
-        for name in filter(credentials.is_header, headers):
-            for value in headers.getall(name) if hasattr(headers, "getall") else [headers[name]]:
+    def learn(self, url: str, headers: MultiMapping[str]) -> None:
+        """From a request. For one like an earlier one, this is a look-up for each credential."""
+        for name in credentials.headers_among(tuple(headers)):
+            for value in headers.getall(name):
                 self._learn(name, value)
         if "?" in url or "@" in url:
             self._learn("", url)

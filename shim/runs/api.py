@@ -167,7 +167,7 @@ def _ended(record: Record) -> Json:
         "evidence": record.verdict.evidence,
         "faults": record.faults,
         "damaged": record.damaged,
-        "duration": record.duration,
+        "duration": record.rounded().duration,
     }
 
 

@@ -21,7 +21,7 @@ from shim.config.hosts import reaches_loopback
 from shim.errors import UsageError
 from shim.guard import shortage
 from shim.guard.headers import READABLE_ENCODINGS, end_to_end
-from shim.guard.upstream import Broken, Request, Response, Unreachable
+from shim.guard.upstream import Arrived, Broken, Request, Response, Unreachable
 from shim.server.aiohttp_internals import AbortingResponse, ParseError
 from shim.server.signer import CannotSign, Signer
 
@@ -176,7 +176,14 @@ class Provider:
         headers = end_to_end(response.headers)
         if headers.get(hdrs.CONTENT_ENCODING, "").lower() in READABLE_ENCODINGS:
             del headers["Content-Encoding"]
-        return Response(response.status, headers, chunks(response), response.release)
+        return Response(response.status, headers, _body_of(response), response.release)
+
+
+def _body_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    content = response.content
+    if content.is_eof() and content.total_bytes <= _SLICE and not content.exception():
+        return Arrived(content.read_nowait())
+    return chunks(response)
 
 
 async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -74,11 +74,13 @@ class State:
         return True
 
     async def recent(self, key: str) -> list[int]:
-        """The values remembered under a key, oldest first."""
+        """The values remembered under a key, oldest first. The list changes as more are remembered."""
         return self._recent.get(key, [])
 
     async def remember(self, key: str, value: int, keep: int) -> None:
-        self._recent.put(key, [*self._recent.get(key, ()), value][-keep:])
+        values = self._recent.renewed(key, list)
+        values.append(value)
+        del values[:-keep]
 
     async def paused(self) -> set[str]:
         return self._paused

@@ -18,7 +18,7 @@ _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
 
 
 def _text_line(record: Record, colour: bool) -> str:
-    kind = f"{record.kind:<11}"
+    kind = record.kind.ljust(11)
     if colour:
         kind = f"\x1b[{_COLOURS.get(record.kind, 31)}m{kind}\x1b[0m"
     rest = f"{record.upstream} {record.model}  {record.duration:.2f}s  {record.chars} chars  {record.id}"
@@ -29,6 +29,7 @@ def _text_line(record: Record, colour: bool) -> str:
 
 
 def _json_line(record: Record) -> str:
+    record = record.rounded()
     attempts = record.attempts
     verdict = record.verdict
     fields = {

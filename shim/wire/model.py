@@ -122,7 +122,9 @@ class Usage:
 
     def reach(self, total: int | None) -> "Usage":
         """Count what a provider reports only in its total. Beside a prompt, that is hidden reasoning."""
-        rest = max(0, (total or 0) - self.total)
+        rest = (total or 0) - self.total
+        if rest <= 0:
+            return self
         if self.input is None:
             self.extra_input += rest
         else:

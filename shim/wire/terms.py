@@ -67,22 +67,22 @@ class ToolResult(Struct, gc=False):
                     latest[call.id or call.name] = call
             elif message.role == "tool":
                 is_after_result = True
-                own = (
-                    _take_call(message, unanswered) or latest.get(message.call_id) or latest.get(message.name)
-                )
+                own = _take_call(message, unanswered)
+                own = own or latest.get(message.call_id) or latest.get(message.name)
                 results.append(cls(own, message))
         return results
 
 
 def _take_call(result: Message, unanswered: list[PastCall]) -> PastCall | None:
     """By id, or else by name, or else in order: Gemini's results may have no id, and Ollama's no name."""
-    for index, call in enumerate(unanswered):
+    for call in unanswered:
         if result.call_id and call.id:
             fits = call.id == result.call_id
         else:
             fits = result.name in ("", call.name)
         if fits:
-            return unanswered.pop(index)
+            unanswered.remove(call)
+            return call
     return None
 
 
@@ -90,17 +90,16 @@ class Summary(Struct, gc=False):
     """All that the judging of a sound reply needs to know of the history."""
 
     chars: int  # the size of the prompt's text and past calls
-    sizes: list[int]  # of each message's text
     instructions: str
     last: Message | None  # the last user or tool message: what the reply has to answer
     prefill: str  # the start of the reply, if the client wrote that itself
 
     @classmethod
     def of(cls, messages: list[Message]) -> "Summary":
-        sizes = [len(message.text) for message in messages]
-        chars = sum(sizes)
+        chars = 0
         instructions = []
         for message in messages:
+            chars += len(message.text)
             if message.calls:
                 for call in message.calls:
                     chars += len(call.input if type(call.input) is str else call.arguments)
@@ -114,7 +113,7 @@ class Summary(Struct, gc=False):
         prefill = ""
         if messages and messages[-1].role == "assistant":
             prefill = messages[-1].text
-        return cls(chars, sizes, "\n".join(instructions), last, prefill)
+        return cls(chars, "\n".join(instructions), last, prefill)
 
 
 @dataclass(eq=False, kw_only=True)

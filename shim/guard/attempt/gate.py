@@ -20,8 +20,6 @@ from shim.wire.model import Overdue
 
 if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
     from shim.config.settings import Hold
-if TYPE_CHECKING:  # `shim.classify` does without the settings, which are slow to import
-    from shim.config.settings import Hold
 
 
 class Handling(Struct, frozen=True):

@@ -145,9 +145,9 @@ def no_finish_reason(reading: Reading) -> Finding | None:
 
 def call_labelled_stop(reading: Reading) -> Finding | None:
     """A tool call has the ending of a text."""
-    spelling = reading.ask.format.spelling
     if not reading.calls or reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
         return None
+    spelling = reading.ask.format.spelling
     if spelling[Ending.STOP] == spelling[Ending.TOOL_CALLS]:
         return None
     return Finding("a tool call is labelled {claimed}", claimed=str(reading.reply.claimed))

@@ -11,8 +11,10 @@ from shim.wire import Ask, Ending, Reply
 from shim.wire.details import said_stop_sequence
 
 SENTENCE_ENDS = ".!?…。！？｡।॥؟۔։።။។"
+_STOPS = tuple(SENTENCE_ENDS)
 
 _TAIL = 2000  # characters in which the lines are compared
+_COMPARED = 3  # earlier lines
 _LONG_SENTENCE = 7  # words
 _VERY_LONG_SENTENCE = 20
 _CHARACTERS_PER_WORD = 2  # in Chinese and Japanese
@@ -32,7 +34,7 @@ _OPENING_WORDS = frozenset(
 _SHORT_WORDS = frozenset(
     "a am an as at be by do go he hi if in is it me my no of oh ok on or pm so to up us we x y z n".split()
 )
-_WORD = re.compile(r"[a-z]+")
+_WORD = re.compile(r"(?<![a-z])[a-z]+")
 _INFLECTION = re.compile(r"e?s|e?d|e?r|e?st|\w?ing|\w?ed|ly|al|ful|ness|ment")
 
 _FENCE = re.compile(r"^[ \t]*(`{3,})([^`\n]*)$", re.MULTILINE)
@@ -40,10 +42,15 @@ _MARKER = re.compile(r"^\s*(?:[-*+•]|\d{1,3}[.)])(?:\s+|$)")
 _EMPTY_ITEM = re.compile(r"\s*(?:-|\d{1,3}\.) +\*\*")
 _ITEM_HEAD = re.compile(r"^\*\*[^*]+(?:\*\*:|:\*\*) +")
 _OPEN_BOLD = re.compile(r"(?:^|\s)\*\*[^\W_a-z][^*]*$")  # not `**kwargs` or `2**8`
-# Three lower-case letters or a digit come first, since "Dr." and "e.g." end nothing.
+# Three lower-case letters or a digit come before the stop, since "Dr." and "e.g." end nothing.
+# The pattern starts at the stop and looks back, because a search can then skip all other characters.
 _SENTENCE_BREAK = re.compile(
-    r"(?:(?<=[^\W\dA-Z]{3})|(?<=[A-Z]{2})|(?<=[\d)*%]))(?<!etc)(?<!Prof)(?<!approx)[.!?][\"”)*]*\s+(?=[^a-z])"
-    r"|[。！？।؟۔]\s*"
+    r"""[.!?。！？।؟۔]
+    (?: (?<=[^.!?]) \s*
+      | (?: (?<=[^\W\dA-Z]{3}.) | (?<=[A-Z]{2}.) | (?<=[\d)*%].) ) (?<!etc.) (?<!Prof.) (?<!approx.)
+        ["”)*]* \s+ (?=[^a-z])
+    )""",
+    re.VERBOSE,
 )
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
 _LINK_OR_TAG = re.compile(r"://|www\.|\w@\w|^[#@/~]\S|\w\.[a-z]{2,4}$|^[:;]-?[(DPp]$")
@@ -114,7 +121,7 @@ def _in_table(before: str, row: str) -> list[str]:
 
 def _ends_whole(line: str) -> bool:
     """Whether it ends in punctuation, an emoji, markup or a link."""
-    if line.rstrip(_CLOSERS).endswith(tuple(SENTENCE_ENDS)):
+    if _ends_a_sentence(line):
         return True
     last = line[-1]
     if last.isalnum():
@@ -182,7 +189,7 @@ def _leads_on(words: list[str], before: str) -> bool:
 
 
 def _has_open_bracket(line: str) -> bool:
-    return any(line.count(pair[0]) > line.count(pair[1]) for pair in _PAIRS)
+    return any(line.count(opens) > line.count(closes) for opens, closes in _PAIRS if opens in line)
 
 
 def _has_open_quote(line: str) -> bool:
@@ -197,12 +204,22 @@ def _is_part_of_a_word(words: list[str], tail: str) -> bool:
         return False
     if word in _SHORT_WORDS or words[-2][-1].isdigit():  # a unit follows a number
         return False
-    longer = {known for known in _WORD.findall(tail[: -len(word)].lower()) if known.startswith(word)}
+    longer = _words_that_start(word, tail[: -len(word)].lower())
     if word in longer:
         return False
     if len(word) <= 2 and " the " in tail:
         return True
     return bool(longer) and not any(_INFLECTION.fullmatch(known, len(word)) for known in longer)
+
+
+def _words_that_start(start: str, text: str) -> set[str]:
+    words = set()
+    at = text.find(start)
+    while at >= 0:
+        if word := _WORD.match(text, at):
+            words.add(word[0])
+        at = text.find(start, at + 1)
+    return words
 
 
 def _is_label_or_name(sentence: str, after_sentences: bool) -> bool:
@@ -224,12 +241,19 @@ def _is_label_or_name(sentence: str, after_sentences: bool) -> bool:
 
 def _others_are_closed(before: str, is_item: bool) -> bool:
     """Whether the last lines of the same sort, list items or paragraphs, end as sentences do."""
-    earlier = [line.rstrip() for line in before.split("\n") if line.strip()]
-    if not earlier or earlier[-1].rstrip("*").endswith((":", "：", ",")):
+    if before.rstrip().rstrip("*").endswith((":", "：", ",")):
         return False  # what is announced, or signs a letter, has a form of its own
-    alike = [line for line in earlier if bool(_MARKER.match(line)) == is_item and not _is_heading(line)]
-    closed = [line.rstrip(_CLOSERS).endswith(tuple(SENTENCE_ENDS)) for line in alike[-3:]]
-    return bool(closed) and closed[-1] and sum(closed) * 2 > len(closed)
+    closed = []  # the latest first
+    for line in map(str.rstrip, reversed(before.split("\n"))):
+        if line and bool(_MARKER.match(line)) == is_item and not _is_heading(line):
+            closed.append(_ends_a_sentence(line))
+        if len(closed) == _COMPARED:
+            break
+    return bool(closed) and closed[0] and sum(closed) * 2 > len(closed)
+
+
+def _ends_a_sentence(line: str) -> bool:
+    return line.rstrip(_CLOSERS).endswith(_STOPS)
 
 
 def _is_heading(line: str) -> bool:

@@ -134,7 +134,9 @@ class Reading:
 def reached_limit(ask: Ask, reply: Reply) -> bool:
     limit = ask.limit
     usage = reply.usage
-    if not limit or not usage or not usage.output or ask.choices > 1 or reply.of("hosted"):
+    if not limit or not usage or not usage.output or usage.output < limit:
+        return False
+    if ask.choices > 1 or reply.of("hosted"):
         return False
     # Some hosts leave reasoning out of the limit.
     over = usage.output - limit

@@ -6,13 +6,14 @@ from typing import Any
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading, given, unquoted
 from shim.wire import Ask
-from shim.wire.jsonish import obj
+from shim.wire.jsonish import encode, obj
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _SPEAKS_OF_DECODING = re.compile(r"\ufffd|fffd|replacement char|mojibake", re.IGNORECASE)
 
 # Tabs, line ends and a terminal's escape sequences are text.
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]")
+_CONTROLS = bytes(code for code in range(0x20) if code not in b"\t\n\r\x1b")
+_ALL_BUT_CONTROLS = bytes(code for code in range(0x100) if code not in _CONTROLS)
 _ESCAPED_CONTROL = re.compile(r"\\(?:u00(?i:(?:0[0-8bcef]|1[0-9ac-f]))|[bf])")
 _SPEAKS_OF_CONTROLS = re.compile(
     r"control char|ctrl[-+]|\bnul\b|null[- ](?:byte|char|termin)|form feed|backspace|\\(?:x|u00)[01]|\\0",
@@ -80,27 +81,34 @@ def replacement_characters(reading: Reading) -> Finding | None:
 
 def control_characters(reading: Reading) -> Finding | None:
     """The output holds control characters such as NUL, and the request does not."""
-    found = _CONTROL.search(reading.answer)
+    found = _control(reading.answer)
     if not found and reading.owes_json:
         found = _escaped_control(reading.answer)
     for call in reading.calls:
         if call.freeform:
-            found = found or _CONTROL.search(call.text)
+            found = found or _control(call.text)
         else:
             found = found or _escaped_control(call.text)
     if not found:
         return None
     for text in given(reading.ask):
-        if _CONTROL.search(text) or _SPEAKS_OF_CONTROLS.search(text):
+        if _control(text) or _SPEAKS_OF_CONTROLS.search(text):
             return None
-    shown = found[0]
-    if len(shown) == 1:
-        shown = f"\\u{ord(shown):04x}"
-    return Finding("the output has the control character {code}, and the request has none", code=shown)
+    return Finding("the output has the control character {code}, and the request has none", code=found)
 
 
-def _escaped_control(json: str) -> re.Match[str] | None:
-    return _ESCAPED_CONTROL.search(json.replace("\\\\", ""))
+def _control(text: str) -> str | None:
+    """The first one, as its escape. Every answer is searched, and a regular expression is far slower."""
+    controls = encode(text).translate(None, _ALL_BUT_CONTROLS)
+    if not controls:
+        return None
+    return f"\\u{controls[0]:04x}"
+
+
+def _escaped_control(json: str) -> str | None:
+    if found := _ESCAPED_CONTROL.search(json.replace("\\\\", "")):
+        return found[0]
+    return None
 
 
 def undecoded_tokens(reading: Reading) -> Finding | None:

@@ -263,7 +263,8 @@ class AnthropicReader(Reader):
 def _counts(usage: Json) -> Usage:
     input = count(usage.get("input_tokens"))
     if input is not None:
-        input += sum(count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
+        input += count(usage.get("cache_read_input_tokens")) or 0
+        input += count(usage.get("cache_creation_input_tokens")) or 0
     thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
     return Usage(input, count(usage.get("output_tokens")), thinking, usage)
 
