@@ -26,8 +26,6 @@ def read_recording(path: Path) -> Iterator["Exchange"]:
 
 
 def proxied(engine: Engine, environ: Mapping[str, str], all_traffic: bool) -> dict[str, str]:
-    from shim.mitm_addons.embedded.port import all_traffic_variables, proxy_variables
+    from shim.mitm_addons.embedded import authority
 
-    if all_traffic:
-        return all_traffic_variables(engine, environ)
-    return proxy_variables(engine, environ)
+    return authority.proxied(engine, environ, all_traffic)

@@ -1,15 +1,14 @@
 """The certificate authority for intercepted hosts. Only programs that are handed its file trust it."""
 
-import ssl
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-import certifi
-
+from shim.clients.interception import proxy_variables
 from shim.process.folders import private_folder
+from shim.server.engine import Engine
 
 _CERTIFICATE = "mitmproxy-ca-cert.pem"
 
@@ -28,8 +27,9 @@ def authority() -> Path:
     return folder
 
 
-def system_roots() -> list[str]:
-    return [file for file in (ssl.get_default_verify_paths().cafile, certifi.where()) if file]
+def proxied(engine: Engine, environ: Mapping[str, str], all_traffic: bool = False) -> dict[str, str]:
+    """What makes a program use the proxy and trust this authority, with the roots that it trusted before."""
+    return proxy_variables(engine, environ, bundle, all_traffic)
 
 
 def bundle(roots: Iterable[str]) -> Path:

@@ -3,14 +3,12 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from shim.config.hosts import ProviderHosts, host_and_port, is_loopback
-from shim.mitm_addons.embedded.authority import bundle, system_roots
+from shim.mitm_addons.embedded.authority import proxied
 from shim.mitm_addons.embedded.tunnel import ESTABLISHED, Peekable, Tunnel
 from shim.server.engine import Engine, Front, Protocols
 from shim.server.outside import Outside
@@ -26,7 +24,6 @@ _TARGET = re.compile(rb"CONNECT \[?([\w.:-]{1,253}?)\]?:(\d{1,5}) ")
 _END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
 _FOR_A_PROXY = re.compile(rb"CONNECT |[A-Z]+ https?://")
 _ENOUGH = 24  # bytes of a request line, to tell by
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class _Fork(asyncio.Protocol):
@@ -145,57 +142,8 @@ async def intercepting(engine: Engine) -> AsyncIterator[Front]:
             await master.stop()
 
 
-def proxy_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str]:
-    """What makes a program use the proxy and trust its CA, with the roots that it trusted before."""
-    hosts = engine.provider_hosts
-    proxies = {"HTTPS_PROXY": engine.url, "NO_PROXY": _bypassed(hosts, environ)}
-    if hosts.own:  # no well-known provider speaks plain HTTP
-        proxies["HTTP_PROXY"] = engine.url
-    variables = proxies | {name.lower(): value for name, value in proxies.items()}
-    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        roots = [environ[name]] if environ.get(name) else system_roots()
-        variables[name] = str(bundle(roots))
-    # Each of these wins over those above, for its own client.
-    for name, usual in (("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"), ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")):
-        variables[name] = variables[usual]
-        if environ.get(name):
-            variables[name] = str(bundle([environ[name]]))
-    extra = bundle(filter(None, [environ.get("NODE_EXTRA_CA_CERTS")]))
-    return variables | {"NODE_EXTRA_CA_CERTS": str(extra), "NODE_USE_ENV_PROXY": "1"}
-
-
-def all_traffic_variables(engine: Engine, environ: Mapping[str, str]) -> dict[str, str]:
-    """The same for a chaos run, none of whose HTTP may go around us, not even to loopback."""
-    variables = proxy_variables(engine, environ)
-    proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], engine.url)
-    proxies["NO_PROXY"] = host_and_port(engine.host, engine.port)
-    variables |= proxies | {name.lower(): value for name, value in proxies.items()}
-    # These clients call no provider, but their hosts are now intercepted too.
-    for name in ("GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "HTTPLIB2_CA_CERTS", "DENO_CERT"):
-        variables[name] = variables["SSL_CERT_FILE"]
-        if environ.get(name):
-            variables[name] = str(bundle([environ[name]]))
-    return variables
-
-
-def _bypassed(hosts: ProviderHosts, environ: Mapping[str, str]) -> str:
-    """Loopback and the user's own exceptions, less those that would let a provider's calls slip by."""
-    listed = (environ.get("no_proxy") or environ.get("NO_PROXY", "")).replace(" ", "").split(",")
-    local = any(is_loopback(host) for host, _ in hosts.own)
-
-    def hides_a_provider(entry: str) -> bool:
-        if entry == "::1":
-            return local
-        suffix = entry.lower().lstrip("*.").partition(":")[0]
-        if not suffix or (local and is_loopback(suffix)):
-            return True
-        return any(f".{name}".endswith(f".{suffix}") or fnmatchcase(suffix, name) for name in hosts.names)
-
-    return ",".join(entry for entry in dict.fromkeys([*listed, *_LOOPBACK]) if not hides_a_provider(entry))
-
-
 def instructions(engine: Engine) -> list[str]:
-    variables = proxy_variables(engine, os.environ)
+    variables = proxied(engine, os.environ)
     if engine.access.token:
         variables["HTTPS_PROXY"] = engine.url.replace("//", f"//shim:${engine.settings.token_env}@")
     names = ("HTTPS_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "NODE_USE_ENV_PROXY")

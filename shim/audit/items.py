@@ -10,7 +10,7 @@ from shim.audit.artifacts import PATH, files_in_call, files_in_prose
 from shim.audit.bulk import essence
 from shim.audit.steps import Turn
 from shim.audit.words import plain, share, stances, stems, words
-from shim.text import without_keys
+from shim.catalogue.keys import without_keys
 
 ItemKind = Literal["facts", "artifacts", "decisions", "next_steps"]
 KINDS: tuple[ItemKind, ...] = get_args(ItemKind)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.catalogue.providers import variables_of
 from shim.chaos.command import without_secrets
 from shim.clients import services
 from shim.clients.base_urls import VARIABLES, inherited_urls
@@ -21,15 +22,6 @@ from shim.text import printable
 _Followed = dict[str, tuple[Target, str]]  # by variable: its route, and the rest of its path
 
 _KEYLESS = ", without the client's key"
-# For each service that is not redirected unasked: its base URL, and the variables that show it is in use.
-_IN_USE = {
-    "bedrock": ("ANTHROPIC_BEDROCK_BASE_URL", ["CLAUDE_CODE_USE_BEDROCK", services.AWS_TOKEN]),
-    "anthropic-vertex": (
-        "ANTHROPIC_VERTEX_BASE_URL",
-        ["CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_VERTEX_PROJECT_ID"],
-    ),
-    "google-vertex": ("GOOGLE_VERTEX_BASE_URL", ["GOOGLE_GENAI_USE_VERTEXAI"]),
-}
 
 
 def destinations(url: str, settings: Settings, routes: Routes) -> list[str]:
@@ -90,7 +82,7 @@ def _gone_around(routes: Routes) -> list[str]:
 def _callers() -> dict[str, str]:
     """What the clients of each variable are called."""
     callers = {name: route for name, (route, _) in VARIABLES.items()}
-    for variable in (*services.VARIABLES, *(cloud.variable for cloud in services.CLOUDS)):
+    for variable in services.VARIABLES + services.CLOUD_VARIABLES:
         callers[variable.name] = variable.service
     return callers
 
@@ -153,9 +145,9 @@ def _unguarded(variables: dict[str, str], settings: Settings, routes: Routes) ->
     """The clients in use that no variable brings here. Only interception can."""
     lines = []
     if not settings.intercepting:
-        for service, (variable, signs) in _IN_USE.items():
-            if variable not in variables and any(map(_is_on, signs)):
-                lines.append(f"{service} calls are not guarded without --intercept")
+        for variable in variables_of("sdk", "service"):
+            if variable.name not in variables and any(map(_is_on, variable.used_if)):
+                lines.append(f"{variable.service} calls are not guarded without --intercept")
     left: list[tuple[str, URL | None]] = []
     for each in services.VARIABLES:
         own = services.inherited(each, os.environ)

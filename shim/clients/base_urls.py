@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from yarl import URL
 
+from shim.catalogue.providers import Variable, variables_of
 from shim.clients import services
-from shim.clients.services import Variable
 from shim.config.client_files import ClientFile, anthropic_profiles, env_files
 from shim.config.settings import BUILT_IN, NamedUpstream, Settings, flagged
 from shim.errors import UsageError
@@ -14,14 +14,7 @@ from shim.guard.routes import Inherited
 
 # Variable: (route, the path that its SDK expects in it). Those without a built-in route are
 # redirected only if the user has set them, but for OPENAI_API_BASE, which follows OPENAI_BASE_URL.
-VARIABLES = {
-    "OPENAI_BASE_URL": ("openai", "/v1"),
-    "ANTHROPIC_BASE_URL": ("anthropic", ""),
-    "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
-    "OPENAI_API_BASE": ("openai-api-base", "/v1"),
-    "AZURE_OPENAI_ENDPOINT": ("azure-openai", ""),
-    "GOOGLE_VERTEX_BASE_URL": ("google-vertex", ""),
-}
+VARIABLES = {variable.name: (variable.service, variable.path) for variable in variables_of("sdk")}
 # What a client reads if the first is unset, and the provider whose key shows that it does not.
 # LangChain leaves the choice to OpenAI's SDK. LiteLLM knows the old name, but that SDK does not.
 _OTHER_NAME = {"OPENAI_API_BASE": ("OPENAI_BASE_URL", ""), "OPENAI_BASE_URL": ("OPENAI_API_BASE", "OpenAI")}
@@ -68,7 +61,7 @@ def detours_for(command: Sequence[str], settings: Settings, environ: Mapping[str
     """One for each variable that the command's own files set, and the environment does not."""
     routes = {name: route for name, (route, _) in VARIABLES.items()} | {"OPENAI_API_BASE": "openai"}
     routes |= {variable.name: variable.service for variable in services.VARIABLES}
-    files = env_files(command, routes) + anthropic_profiles(environ, BUILT_IN["anthropic"])
+    files = env_files(command, routes) + anthropic_profiles(environ)
     places = base_urls(_ANY_PROXY, settings, environ)
     detours = []
     for name, route in routes.items():
@@ -112,7 +105,7 @@ def _choices(name: str, files: Sequence[ClientFile], environ: Mapping[str, str])
 def _url_in(variables: Mapping[str, str], name: str) -> URL | None:
     if "$" in variables[name]:
         return None  # for dotenv-expand, or a shell
-    return services.inherited(Variable(name, ""), variables)
+    return services.inherited(Variable(name), variables)
 
 
 def _is_as_before(place: str, settings: Settings) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from multidict import CIMultiDict
 
+from shim.catalogue.providers import AWS_TOKEN, FOUNDRY_RESOURCE, FOUNDRY_URL, NAMED
 from shim.clients import made_up, services
 from shim.clients.base_urls import base_urls, by_detours
-from shim.config.settings import Settings, flagged
+from shim.config.settings import BUILT_IN, Settings, flagged
 from shim.guard.detours import Detour
 from shim.guard.routes import Routes
 from shim.guard.target import SIMULATOR_URL
@@ -15,19 +16,6 @@ from shim.server.engine import Engine
 
 # What makes a program use an intercepting proxy: for all of its HTTP, or only for providers.
 ProxyVariables = Callable[[Engine, Mapping[str, str], bool], dict[str, str]]
-
-_CLOUD_HOSTS = {
-    "bedrock": (".amazonaws.com", ".api.aws"),
-    "anthropic-vertex": ("aiplatform.googleapis.com", ".rep.googleapis.com", "claude.googleapis.com"),
-}
-
-
-# For each base URL: the variables that get a made-up key, and others that hold a real one.
-_KEYS = {
-    "OPENAI_BASE_URL": (["OPENAI_API_KEY"], []),
-    "ANTHROPIC_BASE_URL": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_AUTH_TOKEN"]),
-    "GOOGLE_GEMINI_BASE_URL": (["GEMINI_API_KEY", "GOOGLE_API_KEY"], []),
-}
 
 
 def environment(
@@ -45,21 +33,23 @@ def environment(
         return variables
     if not (isolated and settings.intercepting):
         variables |= services.uncaught(engine.url, settings, routes, variables)
-    if variables.get(services.FOUNDRY_URL):
-        variables.pop(services.FOUNDRY_RESOURCE, None)
+    if variables.get(FOUNDRY_URL):
+        variables.pop(FOUNDRY_RESOURCE, None)
     if _is_stood_in_for("bedrock", settings, routes):
-        variables.pop(services.AWS_TOKEN, None)  # as when offline
+        variables.pop(AWS_TOKEN, None)  # as when offline
     return variables | _made_up_keys(engine, routes, variables)
 
 
 def _made_up_keys(engine: Engine, routes: Routes, variables: Mapping[str, str]) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for base_url, (names, others) in _KEYS.items():
-        target, _ = routes.find(variables[base_url].removeprefix(engine.url), CIMultiDict())
+    for name in BUILT_IN:
+        provider = NAMED[name]
+        base_url = variables[provider.variables[0].name]
+        target, _ = routes.find(base_url.removeprefix(engine.url), CIMultiDict())
         assert target
         is_simulated = engine.settings.offline or target.url is SIMULATOR_URL
-        if is_simulated and not any(map(variables.get, names + others)):
-            keys |= dict.fromkeys(names, made_up.KEY)
+        if is_simulated and not any(map(variables.get, provider.keys + provider.other_keys)):
+            keys |= dict.fromkeys(provider.keys, made_up.KEY)
     return keys
 
 
@@ -71,7 +61,7 @@ def _pointed_at(engine: Engine, routes: Routes) -> dict[str, str]:
     if _is_stood_in_for("anthropic-vertex", engine.settings, routes):
         variables |= made_up.for_google(engine.url, variables)
     if engine.settings.offline:
-        variables.pop(services.AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
+        variables.pop(AWS_TOKEN, None)  # boto3 would refuse to send it over plain HTTP
     return variables
 
 
@@ -88,7 +78,7 @@ def _is_stood_in_for(service: str, settings: Settings, routes: Routes) -> bool:
     if service in flagged(settings):
         return routes.named[service].url is SIMULATOR_URL
     for target in routes.asked_for:
-        if (target.url.host or "").endswith(_CLOUD_HOSTS[service]):
+        if (target.url.host or "").endswith(NAMED[service].credential_hosts):
             return False  # the program needs its real credentials
     return settings.intercepting and routes.stand_in is not None
 

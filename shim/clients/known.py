@@ -6,7 +6,6 @@ import shutil
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 from tempfile import TemporaryDirectory
@@ -14,84 +13,12 @@ from typing import Any
 
 import tomli_w
 
+from shim.catalogue.clients import CLIENTS, Home, Tree
 from shim.config.settings import Settings
 from shim.text import decoded
 
-Tree = dict[str, Any]
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 CODEX_NOTICE = "codex is given -c openai_base_url, so its calls go where openai's do"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Home:
-    """A client's folder of settings. A run gets a copy, so the user's own is only read."""
-
-    variable: str  # that moves it
-    usual: str  # the variable's value when it is not set
-    file: str
-    settings: Tree  # laid over the user's own
-    copied: tuple[str, ...] = ()  # instructions and restrictions, but no logins or history
-
-
-@dataclass(frozen=True, kw_only=True)
-class KnownClient:
-    """In `forced` and in settings, `$FOLDER` is the client's folder in this run, and `$NAME` a variable."""
-
-    key: str = ""  # without this variable, the client is left to its own login
-    defaults: dict[str, str] = field(default_factory=dict)  # the user's own values win
-    forced: dict[str, str] = field(default_factory=dict)
-    home: Home | None = None
-
-
-CLIENTS = {
-    "aider": KnownClient(defaults={"AIDER_CHECK_UPDATE": "false", "AIDER_SHOW_RELEASE_NOTES": "false"}),
-    # It ignores $OPENAI_BASE_URL, and its built-in provider tries a WebSocket first.
-    "codex": KnownClient(
-        key="OPENAI_API_KEY",
-        home=Home(
-            variable="CODEX_HOME",
-            usual="~/.codex",
-            file="config.toml",
-            settings={
-                "model_provider": "shim",
-                "model_providers": {
-                    "shim": {"name": "shim", "base_url": "$OPENAI_BASE_URL", "env_key": "OPENAI_API_KEY"}
-                },
-                "check_for_update_on_startup": False,
-                "analytics": {"enabled": False},
-                "features": {"plugins": False},  # a new home would download them in every run
-            },
-            copied=("AGENTS.md", "rules", "*.config.toml"),
-        ),
-    ),
-    "crewai": KnownClient(defaults={"CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_TRACING_ENABLED": "false"}),
-    # Its disk cache would answer every later run, and keep simulated replies for the user's real ones.
-    "dspy": KnownClient(forced={"DSPY_CACHEDIR": "$FOLDER"}),
-    # Given a base URL and no chosen login, it picks one that it then refuses as invalid.
-    "gemini-cli": KnownClient(
-        key="GEMINI_API_KEY",
-        home=Home(
-            variable="GEMINI_CLI_HOME",
-            usual="~",
-            file=".gemini/settings.json",
-            settings={
-                "security": {"auth": {"selectedType": "gemini-api-key"}},
-                "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-                "privacy": {"usageStatisticsEnabled": False},
-            },
-            copied=(".gemini/GEMINI.md", ".gemini/policies", ".gemini/trustedFolders.json"),
-        ),
-    ),
-    "litellm": KnownClient(defaults={"LITELLM_LOCAL_MODEL_COST_MAP": "True"}),
-    # It would ask for a model and a key, and stop at a model whose price it does not know.
-    "mini-swe-agent": KnownClient(
-        defaults={"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
-    ),
-    "openai-agents": KnownClient(defaults={"OPENAI_AGENTS_DISABLE_TRACING": "1"}),
-    "opencode": KnownClient(
-        defaults={"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"}
-    ),
-}
 
 
 @contextmanager

@@ -1,60 +1,24 @@
-"""The services that have no built-in route, and the variables by which their clients find them."""
+"""The services that have no built-in route, and how their clients read the variables that name them."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
-from typing import NamedTuple
 
 from yarl import URL
 
+from shim.catalogue.providers import AWS_TOKEN, BOTO_URL, NAMED, OLLAMA_PORT, Variable, variables_of
 from shim.config.hosts import ProviderHosts, is_loopback
 from shim.config.settings import Settings
 from shim.guard.routes import STAND_IN, Routes
 
-AWS_TOKEN = "AWS_BEARER_TOKEN_BEDROCK"
-_BOTO = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
-_OLLAMA_PORT = 11434
-# A plain `--upstream` takes a service over only if it looks like one. Few others speak these protocols.
-_LOOKS = {
-    "ollama": rf"https?://(localhost:\d+|127\.0\.0\.1:\d+|\[::1\]:\d+|[^/]+:{_OLLAMA_PORT}|ollama\.com)/?",
-    "bedrock": r"https://([^/]+\.)?bedrock-runtime[.-][^/]+/?",
-    "anthropic-vertex": r"https://[^/]*aiplatform\.[^/]+(/v1)?/?",
-    "code-assist": r"https://cloudcode-pa\.[^/]+/?",
-}
-FOUNDRY_URL = "ANTHROPIC_FOUNDRY_BASE_URL"
-FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_RESOURCE"  # its client refuses to have both
-
-
-@dataclass(frozen=True)
-class Variable:
-    name: str
-    service: str  # `--upstream SERVICE=URL` takes it over
-    path: str = ""  # that its client expects in it
-    usual: str | None = None  # where its client goes without it, unless the program chooses
-
-    @property
-    def route(self) -> str:
-        """Its own, since two of a service may name different servers."""
-        return self.name.lower().replace("_", "-")
-
-
-VARIABLES = (
-    Variable("OLLAMA_HOST", "ollama", usual=f"http://127.0.0.1:{_OLLAMA_PORT}"),
-    Variable("OLLAMA_API_BASE", "ollama", usual=f"http://127.0.0.1:{_OLLAMA_PORT}"),  # LiteLLM
-    Variable("OLLAMA_BASE_URL", "ollama", "/v1"),  # pydantic-ai; other programs want no /v1 in it
-    Variable(_BOTO, "bedrock"),
-    Variable("ANTHROPIC_BEDROCK_BASE_URL", "bedrock"),
-    Variable("AWS_BEDROCK_RUNTIME_ENDPOINT", "bedrock"),  # LiteLLM
-    Variable("ANTHROPIC_VERTEX_BASE_URL", "anthropic-vertex", "/v1"),
-    Variable("CODE_ASSIST_ENDPOINT", "code-assist", usual="https://cloudcode-pa.googleapis.com"),
-)
+VARIABLES = variables_of("service")
+CLOUD_VARIABLES = variables_of("cloud")
 
 
 def looks_like(service: str, url: str) -> bool:
-    return bool(re.fullmatch(_LOOKS[service], url))
+    return bool(re.fullmatch(NAMED[service].looks, url))
 
 
 def inherited(variable: Variable, environ: Mapping[str, str]) -> URL | None:
@@ -79,11 +43,11 @@ def _ollama_host(text: str) -> URL:
         raise ValueError(text)
     if scheme or url.explicit_port:
         return url
-    return url.with_port(_OLLAMA_PORT)
+    return url.with_port(OLLAMA_PORT)
 
 
 def refuses_plain_http(variable: Variable, environ: Mapping[str, str]) -> bool:
-    return variable.name == _BOTO and AWS_TOKEN in environ
+    return variable.name == BOTO_URL and AWS_TOKEN in environ
 
 
 def can_be_adopted(variable: Variable, environ: Mapping[str, str]) -> bool:
@@ -99,26 +63,10 @@ def can_be_adopted(variable: Variable, environ: Mapping[str, str]) -> bool:
     return bool(has_credentials and find_spec("botocore"))
 
 
-class Cloud(NamedTuple):
-    """A cloud client of the Anthropic or the OpenAI SDK."""
-
-    variable: Variable
-    hosts: str  # where it goes without the variable
-
-
-CLOUDS = (
-    Cloud(Variable("ANTHROPIC_AWS_BASE_URL", "anthropic-aws"), "aws-external-anthropic.*.api.aws"),
-    Cloud(Variable("ANTHROPIC_GOOGLE_CLOUD_BASE_URL", "anthropic-google-cloud"), "claude.googleapis.com"),
-    Cloud(Variable(FOUNDRY_URL, "anthropic-foundry"), "*.services.ai.azure.com"),
-    Cloud(Variable("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "bedrock-mantle"), "bedrock-mantle.*.api.aws"),
-    Cloud(Variable("AWS_BEDROCK_BASE_URL", "bedrock-mantle", "/v1"), "bedrock-mantle.*.api.aws"),
-)
-
-
 def taken_over(proxy: str, routes: Routes, environ: Mapping[str, str]) -> dict[str, str]:
     """For each variable in `environ` that names a provider which was not asked for, its stand-in."""
     variables = {}
-    for variable in (*VARIABLES, *(cloud.variable for cloud in CLOUDS)):
+    for variable in VARIABLES + CLOUD_VARIABLES:
         url = inherited(variable, environ)
         if url and str(url.origin()) != proxy and not routes.was_asked_for(url):
             variables[variable.name] = _stand_in(proxy, routes, variable)
@@ -129,7 +77,8 @@ def uncaught(proxy: str, settings: Settings, routes: Routes, environ: Mapping[st
     """The same for the unset variables of the clients whose usual hosts are not intercepted."""
     providers = ProviderHosts(settings.intercept_host)
     variables = {}
-    for variable, hosts in CLOUDS:
+    for variable in CLOUD_VARIABLES:
+        hosts = NAMED[variable.service].usual_hosts
         is_caught = settings.intercepting and providers.includes(hosts, 443)
         is_live = any(fnmatchcase(target.url.host or "", hosts) for target in routes.asked_for)
         if not (environ.get(variable.name) or is_caught or is_live):

@@ -13,6 +13,8 @@ from pathlib import Path
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
+from shim.catalogue.providers import NAMED
+
 _ENV_FILE = re.compile(r"\.env([.-].+)?|.+\.env")
 _EXAMPLE = re.compile("example|sample|template")  # dotenv-safe opens one, only to compare the names
 _NODE_LINE = re.compile(r"\s*(?:export\s+)?([\w.-]+):\s+(\S+)")  # Node's dotenv also takes NAME: VALUE
@@ -70,22 +72,23 @@ def env_files(command: Sequence[str], names: Collection[str]) -> list[ClientFile
     return files
 
 
-def anthropic_profiles(environ: Mapping[str, str], usual_url: str) -> list[ClientFile]:
+def anthropic_profiles(environ: Mapping[str, str]) -> list[ClientFile]:
     """Each with its `base_url` as $ANTHROPIC_BASE_URL. None, unless some profile names a gateway."""
+    anthropic = NAMED["anthropic"]
     folder = Path(environ.get("ANTHROPIC_CONFIG_DIR") or os.path.expanduser("~/.config/anthropic"))  # noqa: PTH111
     active = environ.get("ANTHROPIC_PROFILE") or _text(folder / "active_config").strip() or "default"
-    has_key = environ.get("ANTHROPIC_API_KEY") or environ.get("ANTHROPIC_AUTH_TOKEN")
+    has_key = any(map(environ.get, anthropic.keys + anthropic.other_keys))
     profiles = []
     for entry in _entries(folder / "configs"):
         path = Path(entry.path).absolute()
         try:
-            url = json.loads(_text(path)).get("base_url") or usual_url
+            url = json.loads(_text(path)).get("base_url") or anthropic.url
         except (ValueError, AttributeError, RecursionError):
             continue  # the SDK cannot use it either
         is_usual = path.name == f"{active}.json" and not has_key
         tokens = folder / "credentials" / path.name
         profiles.append(ClientFile(path, {"ANTHROPIC_BASE_URL": str(url)}, is_usual, tokens))
-    if all(profile.variables["ANTHROPIC_BASE_URL"] == usual_url for profile in profiles):
+    if all(profile.variables["ANTHROPIC_BASE_URL"] == anthropic.url for profile in profiles):
         return []
     return sorted(profiles, key=lambda profile: not profile.is_usual)
 

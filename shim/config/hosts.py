@@ -11,16 +11,9 @@ from ipaddress import ip_address
 
 from yarl import URL
 
+from shim.catalogue.providers import WELL_KNOWN_HOSTS
 from shim.errors import UsageError
 
-WELL_KNOWN = """api.openai.com *.openai.azure.com *.services.ai.azure.com *.cognitiveservices.azure.com
-    api.anthropic.com generativelanguage.googleapis.com *aiplatform.googleapis.com openrouter.ai api.z.ai
-    open.bigmodel.cn api.groq.com api.mistral.ai api.deepseek.com api.x.ai api.together.xyz api.together.ai
-    api.fireworks.ai api.cerebras.ai api.perplexity.ai api.moonshot.ai api.minimax.io api.deepinfra.com
-    router.huggingface.co dashscope*.aliyuncs.com integrate.api.nvidia.com ai-gateway.vercel.sh
-    *.api.openai.com chatgpt.com aiplatform.*.rep.googleapis.com cloudcode-pa.googleapis.com ollama.com
-    bedrock-runtime.*.amazonaws.com bedrock-runtime-fips.*.amazonaws.com bedrock-runtime.*.api.aws
-    bedrock-runtime-fips.*.api.aws bedrock-mantle.*.api.aws api.cohere.com api.cohere.ai""".split()
 _NAME = re.compile(r"[\w*][\w*.-]*|[0-9a-f:.]*:[0-9a-f:.]*")  # the second is IPv6
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ALLOWABLE = "expected a host such as db.example.com or localhost:5432, a socket's absolute path, or '*'"
@@ -38,8 +31,8 @@ class ProviderHosts:
                     f"--intercept-host {text}: expected a host, such as llm.example.com or localhost:11434"
                 )
             self.own.append((url.raw_host, url.explicit_port))
-        self.names = WELL_KNOWN + [host for host, _ in self.own]
-        self.pattern = _pattern([*((host, None) for host in WELL_KNOWN), *self.own])
+        self.names = WELL_KNOWN_HOSTS + [host for host, _ in self.own]
+        self.pattern = _pattern([*((host, None) for host in WELL_KNOWN_HOSTS), *self.own])
         self._match = re.compile(self.pattern, re.IGNORECASE).match
 
     def includes(self, host: str, port: int) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 from yarl import URL
 
+from shim.catalogue.providers import PROVIDERS
 from shim.config.hosts import AllowedHosts, fits_host
 from shim.config.values import Duration, Listed, Model, Names, invalid
 from shim.judge import Contract, Kind
@@ -19,11 +20,7 @@ STREAM_STALL = 360.0
 # `patience` replaces both of these. HOLD leaves a margin under the 5 s that a client may be behind.
 HOLD = 4.0  # how long what the provider has sent may be kept from the client
 SILENCE = 60.0  # how long a stream's client hears nothing when the provider says nothing
-BUILT_IN = {
-    "openai": "https://api.openai.com",
-    "anthropic": "https://api.anthropic.com",
-    "gemini": "https://generativelanguage.googleapis.com",
-}
+BUILT_IN = {provider.name: provider.url for provider in PROVIDERS if provider.url}  # routes
 
 Hold = Literal["first", "calls", "full"]
 Reaction = Literal["retry", "error", "forward"]

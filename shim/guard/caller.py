@@ -1,4 +1,4 @@
-"""What a client's requests say of it: its own retries, its timeout and its session.
+"""What a client's requests say of it: its own retries, its timeout, its habits and its session.
 
 An id that many conversations can share is no session: a user's, a group's, or a cache key of unknown origin.
 """
@@ -10,38 +10,24 @@ from functools import lru_cache
 from hashlib import blake2b
 from math import inf
 
+from shim.catalogue.clients import CLIENTS, Habit
 from shim.wire import Ask
 from shim.wire.jsonish import encode, obj, string
 
-# A header, and what it holds from the second try on.
-_RETRY_COUNTS = {
-    "x-stainless-retry-count": re.compile(r"^0*[1-9]"),  # OpenAI, Anthropic, Groq and others; from 0
-    "x-retry-count": re.compile(r"^0*[1-9]"),
-    "amz-sdk-request": re.compile(r"\battempt=(?![01]\b)\d"),  # from 1
-    "x-goog-api-client": re.compile(r"\bgccl-attempt-count/(?![01]\b)\d"),  # from 1
-}
-_TIMEOUTS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")  # in seconds
+_CLIENTS = CLIENTS.values()
+_RETRY_COUNTS = {name: re.compile(count) for each in _CLIENTS for name, count in each.retry_counts.items()}
+_TIMEOUTS = [name for each in _CLIENTS for name in each.timeout_headers]
+_SESSION_HEADERS = [name for each in _CLIENTS for name in each.session_headers]
+_SUB_AGENT_HEADERS = [each.sub_agent_header for each in _CLIENTS if each.sub_agent_header]
+_CACHE_KEYS = tuple(start for each in _CLIENTS for start in each.session_cache_keys)
+
 _LONGEST_SILENCE = 300.0  # Node gives up then, whatever its SDK asks for
-_AWS_TIMEOUT = 60.0  # boto3's default, which it does not send
 _UNDECLARED_TIMEOUT = 30.0  # a shorter wait cannot be told from a user's change of mind
 _EARLY = 0.1  # of a timeout, or
 _HEAD_START = 0.25  # seconds: the client's clock starts before ours
-# The narrowest first: each sub-agent of Codex has a thread of its own, within its parent's session.
-_SESSION_HEADERS = (
-    "x-claude-code-session-id",
-    "thread-id",  # Codex
-    "session-id",
-    "session_id",
-    "x-opencode-session-id",
-    "x-opencode-session",
-    "x-session-id",  # opencode and Crush
-)
-_SUB_AGENT = "x-claude-code-agent-id"
 _SESSION_FIELDS = frozenset(("conversation", "metadata", "prompt_cache_key", "request"))
 # Claude Code's `metadata.user_id` is JSON, or in older versions `user_..._account_..._session_...`.
 _IN_USER_ID = re.compile(r'(?:_account_[\w-]{0,36}_session_|"session_id": ?")([\w-]+)')
-# The Agents SDK also has keys for a group, which is wider, and for a run, which can be a single turn.
-_CACHE_KEYS = ("agents-sdk:session:", "agents-sdk:conversation:")
 _LONGEST_ID = 500
 
 
@@ -55,8 +41,9 @@ def timeout(headers: Mapping[str, str]) -> float:
         with suppress(KeyError, ValueError):
             if (seconds := float(headers[name])) > 0:
                 return seconds
-    if "amz-sdk-request" in headers:
-        return _AWS_TIMEOUT
+    for client in _CLIENTS:
+        if client.unsent_timeout and any(name in headers for name in client.retry_counts):
+            return client.unsent_timeout
     return inf
 
 
@@ -77,32 +64,24 @@ def waits_for_status(headers: Mapping[str, str]) -> float:
     return min(timeout(headers), _LONGEST_SILENCE) * 0.9
 
 
-def wants_error_events(headers: Mapping[str, str]) -> bool:
-    """Codex decides by the code in a failed stream whether to retry, compact or stop.
-
-    The same error as a status misleads it: it never retries a 429, and does retry a 403.
-    """
-    return _is_codex(headers)
-
-
-def retries_unannounced(headers: Mapping[str, str]) -> bool:
-    """Codex tries a failing server up to 30 times, and marks none of them as a retry."""
-    return _is_codex(headers)
-
-
-def _is_codex(headers: Mapping[str, str]) -> bool:
-    return any(headers.get(name, "").lower().startswith("codex") for name in ("originator", "user-agent"))
+def has_habit(headers: Mapping[str, str], habit: Habit) -> bool:
+    names = [headers.get(header, "").lower() for header in ("originator", "user-agent")]
+    for client in _CLIENTS:
+        if habit in client.habits and any(name.startswith(client.user_agent) for name in names):
+            return True
+    return False
 
 
 def session_name(headers: Mapping[str, str], ask: Ask) -> str:
     """The same on every replica and after a restart. Empty if the client sent no such id."""
-    if session := _in_headers(headers) or _in_body(ask):
-        return _name(session[:_LONGEST_ID], headers.get(_SUB_AGENT, "")[:_LONGEST_ID])
-    return ""
+    session = _first_of(headers, _SESSION_HEADERS) or _in_body(ask)
+    if not session:
+        return ""
+    return _name(session[:_LONGEST_ID], _first_of(headers, _SUB_AGENT_HEADERS)[:_LONGEST_ID])
 
 
-def _in_headers(headers: Mapping[str, str]) -> str:
-    for name in _SESSION_HEADERS:
+def _first_of(headers: Mapping[str, str], names: list[str]) -> str:
+    for name in names:
         if name in headers:
             return headers[name]
     return ""

@@ -94,7 +94,7 @@ def _from_attempts(call: CallFacts, policy: Policy, streaming: bool) -> FinalAns
         # The client's retry goes to its own upstream, so that one's error and Retry-After must guide it.
         attempt = own
         delivery = deliver(own, policy, streaming)
-    if caller.wants_error_events(call.asked.headers):
+    if caller.has_habit(call.asked.headers, "wants-error-events"):
         delivery = as_error_event(attempt, delivery)
     return FinalAnswer(attempt, attempt.verdict, delivery)
 

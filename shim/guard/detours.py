@@ -14,12 +14,11 @@ from pathlib import Path
 
 from yarl import URL
 
+from shim.catalogue.keys import key_variable
 from shim.config.client_files import ClientFile
 from shim.guard.headers import Headers
 from shim.guard.keys import Key, keys_in
 from shim.process.opened import OpenedFiles
-
-_KEY_VARIABLES = {"OpenAI": "OPENAI_API_KEY", "Anthropic": "ANTHROPIC_API_KEY", "Google": "GEMINI_API_KEY"}
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Detours:
         for key in keys:
             if key.is_login and not file.holds(key.text):
                 return False
-            if key.issuer and file.is_another_programs(key.text, _KEY_VARIABLES.get(key.issuer.name, "")):
+            if key.issuer and file.is_another_programs(key.text, key_variable(key.issuer)):
                 return False
         return was_opened
 

@@ -6,8 +6,9 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
+from shim.catalogue.keys import issuer_of
+from shim.catalogue.providers import Issuer
 from shim.guard.headers import Headers
-from shim.text import Issuer, issuer_of
 
 _KEY_HEADERS = ("Authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY_PARAMETERS = ("key", "access_token")

@@ -170,7 +170,7 @@ class Retries:
             return wait  # SDKs never retry a stream that has begun, so only we still can
         headers = self._call.asked.headers
         is_too_late = is_transient_error(last) and now + wait > _handover(self._call, self._settings)
-        is_left_to_client = last.status >= 500 and caller.retries_unannounced(headers)
+        is_left_to_client = last.status >= 500 and caller.has_habit(headers, "retries-unannounced")
         if caller.is_retry(headers) or is_too_late or is_left_to_client:
             return None
         return wait

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from yarl import URL
 
+from shim.catalogue.providers import PROVIDERS
 from shim.config.settings import (
     BUILT_IN,
     DEFAULT,
@@ -26,11 +27,8 @@ from shim.wire import Failure
 log = logging.getLogger("shim")
 
 STAND_IN = "stand-in"  # the route of `Routes.stand_in`
-# Providers whose own paths start with a built-in route's name. Their keys must not take that route.
-_NAMESAKES = {
-    "openai": (".groq.com", ".azure.com", ".amazonaws.com"),
-    "anthropic": (".azure.com", ".deepseek.com", ".moonshot.ai", ".moonshot.cn", ".minimax.io"),
-}
+# By built-in route, the providers whose own paths start with its name. Their keys must not take it.
+_NAMESAKES = {provider.name: provider.namesakes for provider in PROVIDERS if provider.namesakes}
 _DEFAULT_HOSTS = frozenset(URL(url).host for url in BUILT_IN.values())
 
 

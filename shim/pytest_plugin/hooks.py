@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from shim.clients.services import AWS_TOKEN
+from shim.catalogue.providers import AWS_TOKEN
 from shim.config.values import spell_duration
 from shim.errors import UsageError
 from shim.pytest_plugin.marker import plan_for

@@ -8,6 +8,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from shim.app import Experiment, running
+from shim.catalogue.providers import PROVIDERS
 from shim.clients import made_up
 from shim.clients.base_urls import base_urls
 from shim.guard.upstream import Request, Response, Upstream
@@ -20,9 +21,6 @@ from shim.wire.traffic import CHAT, EMBEDDINGS
 
 T = TypeVar("T")
 
-# SDKs refuse to start without a key, and a call that misses the proxy must not spend a real one.
-_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
-_KEYS_IF_SET = ("GOOGLE_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY")
 _SETTLE = 0.25  # a client can be done a moment before the proxy has noticed
 
 
@@ -53,8 +51,7 @@ class Shim:
 
     def __init__(self, server: Server, plan: MarkedPlan) -> None:
         self.url = server.engine.url
-        keys = [*_KEYS, *filter(os.environ.get, _KEYS_IF_SET)]
-        self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(keys, "shim")
+        self.env = base_urls(self.url, plan.settings, os.environ) | dict.fromkeys(_key_variables(), "shim")
         self.env |= made_up.for_aws(os.environ) | made_up.for_google(self.url, os.environ)
         self._server = server
         self._plan = plan
@@ -142,6 +139,15 @@ class Shim:
         engine = self._server.engine
         if not self._server.run(engine.settle(_SETTLE / 10)):
             self._server.run(engine.cancel_calls())
+
+
+def _key_variables() -> list[str]:
+    """SDKs refuse to start without a key, and a call that misses the proxy must not spend a real one."""
+    names: list[str] = []
+    for provider in PROVIDERS:
+        names += provider.keys[:1]
+        names += filter(os.environ.get, provider.keys[1:] + provider.other_keys)
+    return names
 
 
 def _line(number: int, call: Record, start: float) -> str:

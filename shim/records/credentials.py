@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from shim.text import without_keys
+from shim.catalogue.keys import without_keys
 from shim.wire.details import CONTENT_KEYS
 
 # These are matched against a name's words, in lower case and joined by underscores.

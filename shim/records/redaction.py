@@ -18,13 +18,13 @@ from typing import Any
 from msgspec.structs import replace as changed
 from multidict import MultiMapping
 
+from shim.catalogue.keys import without_keys
 from shim.judge import Signal, Verdict
 from shim.process.waiting import settled
 from shim.records import credentials
 from shim.records.fragments import PIECE, FragmentRun, Fragments, Span
 from shim.records.quotes import Quotes
 from shim.records.record import Answered, Asked, Record
-from shim.text import without_keys
 from shim.wire import Ask
 from shim.wire.binary import with_text
 from shim.wire.jsonish import as_text, loads

@@ -8,6 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from shim.guard.caller import has_habit
 from shim.guard.headers import Headers, end_to_end
 from shim.server.asks import MAX_BODY
 from shim.server.provider import AUTO_HEADERS, MAX_HEADER, Provider, broken
@@ -21,9 +22,7 @@ def is_handshake(headers: Headers) -> bool:
 
 def falls_back(path: str, headers: Headers) -> bool:
     """Whether a 426 makes this client send the same call over HTTP. Codex's voice socket has no such twin."""
-    names = (headers.get("originator", ""), headers.get("User-Agent", ""))
-    is_codex = any(name.lower().startswith("codex") for name in names)
-    return is_codex and path.partition("?")[0].endswith("/responses")
+    return has_habit(headers, "falls-back-to-http") and path.partition("?")[0].endswith("/responses")
 
 
 class _HandshakeRefused(Exception):

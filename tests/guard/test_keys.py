@@ -6,13 +6,13 @@ import os
 import pytest
 from multidict import CIMultiDict
 
+from shim.catalogue.keys import issuer_of, without_keys
 from shim.cli.destinations import routes_taken
 from shim.clients.base_urls import adopt_base_urls
 from shim.config.flags import load_settings
 from shim.config.settings import BUILT_IN
 from shim.guard.detours import Detours
 from shim.guard.routes import Routes
-from shim.text import issuer_of, without_keys
 
 TAIL = "madeUp0123456789madeUp0123456789"
 ANTHROPIC, OPENAI, GOOGLE = f"sk-ant-api03-{TAIL}", f"sk-proj-{TAIL}", f"AIza{TAIL}"

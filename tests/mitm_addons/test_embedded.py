@@ -5,7 +5,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from shim.mitm_addons.embedded.port import proxy_variables
+from shim.mitm_addons.embedded.authority import proxied
 from shim.server import asks, client
 from shim.wire import read_ask
 from tests import sdks
@@ -15,7 +15,7 @@ from tests.fake import ABORT, HANG, HEALTHY, Answer, fails, says
 
 def through(engine, environ=None):
     """aiohttp's arguments for a call by way of the proxy."""
-    bundle = proxy_variables(engine, environ or {})["SSL_CERT_FILE"]
+    bundle = proxied(engine, environ or {})["SSL_CERT_FILE"]
     return {"proxy": engine.url, "ssl": ssl.create_default_context(cafile=bundle)}
 
 
@@ -31,7 +31,7 @@ def intercepting(proxy, tls):
 async def test_an_sdk_is_guarded_over_tls(fake, intercepting, tls, monkeypatch, format, stream):
     provider = await fake(says(text=""), HEALTHY, ssl=tls)
     engine = await intercepting(provider)
-    for name, value in proxy_variables(engine, {}).items():
+    for name, value in proxied(engine, {}).items():
         monkeypatch.setenv(name, value)
 
     got = await sdks.call(provider.url, format, stream)
@@ -222,7 +222,7 @@ async def test_the_variables_keep_the_users_roots_and_let_no_provider_slip_by(pr
     engine = await proxy("simulator", intercept=True)
     environ = {"SSL_CERT_FILE": str(tls.ca), "NO_PROXY": "intranet, .openai.com,my.openai.azure.com,*"}
 
-    variables = proxy_variables(engine, environ)
+    variables = proxied(engine, environ)
 
     assert variables["NO_PROXY"] == "intranet,127.0.0.1,localhost,::1"
     assert tls.ca.read_text() in Path(variables["SSL_CERT_FILE"]).read_text()

@@ -6,7 +6,7 @@ import ssl
 import pytest
 from aiohttp import web
 
-from shim.mitm_addons.embedded.port import proxy_variables
+from shim.mitm_addons.embedded.authority import proxied
 from tests.mitm_addons.test_stock import GUARD, mitm, unbuffered  # noqa: F401 - fixtures
 
 MEGABYTE, PIECES = 1 << 20, 96  # far more than the sockets on the way can hold
@@ -50,7 +50,7 @@ async def test_a_slow_reader_holds_the_sender_back(stack, proxy, mitm, tls, http
         ca = server.ca
     else:
         server = await proxy(intercept_host=[host], upstream_ca=tls.ca)
-        ca = proxy_variables(server, {})["SSL_CERT_FILE"]
+        ca = proxied(server, {})["SSL_CERT_FILE"]
     way = {"proxy": server.url, "ssl": ssl.create_default_context(cafile=ca)}
 
     async with http.get(f"https://{host}/v1/files/f/content", **way) as response:

@@ -13,6 +13,7 @@ from random import Random
 from urllib.parse import quote
 
 import pytest
+from multidict import CIMultiDict
 
 from shim.judge import Signal, Verdict
 from shim.mitm_addons.flows import read_flows
@@ -249,5 +250,7 @@ def test_the_key_unused_for_longest_is_forgotten_and_our_own_never(monkeypatch):
     used, old, *others = [made_up(random) for _ in range(40)]
     redactor = Redactor([KEY])
     for key in [old, *others]:
-        redactor.learn("", {"api-key": key, "x-api-key": used, "Cookie": f"id={made_up(random)}"})
+        redactor.learn(
+            "", CIMultiDict({"api-key": key, "x-api-key": used, "Cookie": f"id={made_up(random)}"})
+        )
     assert [redactor.text(key) for key in (KEY, used, old)] == ["[redacted]", "[redacted]", old]

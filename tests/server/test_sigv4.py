@@ -18,10 +18,11 @@ import pytest
 from aiohttp import web
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from multidict import CIMultiDict
 from yarl import URL
 
 from shim.guard import sigv4
-from shim.mitm_addons.embedded.port import proxy_variables
+from shim.mitm_addons.embedded.authority import proxied
 from shim.records.redaction import Redactor
 from tests.builders import PROSE
 from tests.fake import HEALTHY, Answer, Fake, says
@@ -124,7 +125,7 @@ def claims(key=CLIENT):
 async def test_boto3s_signature_holds_under_interception_judged_or_relayed(mock, proxy, tls):
     provider = await mock(says(text=""), HEALTHY, Answer(b'{"generation":""}'), ssl=tls)
     engine = await proxy(intercept_host=[f"127.0.0.1:{provider.port}"], upstream_ca=tls.ca)
-    way = {"proxies": {"https": engine.url}, "verify": proxy_variables(engine, {})["SSL_CERT_FILE"]}
+    way = {"proxies": {"https": engine.url}, "verify": proxied(engine, {})["SSL_CERT_FILE"]}
 
     assert (await invoke(provider.url, **way))["content"][0]["text"] == PROSE
     assert await invoke(provider.url, model="meta.llama3-v1:0", body='{"prompt":"x"}', **way) == {
@@ -159,7 +160,7 @@ async def test_every_header_that_anthropic_signs_is_left_alone(mock, proxy, tls,
 
 def trusting(engine):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(proxy_variables(engine, {})["SSL_CERT_FILE"])
+    context.load_verify_locations(proxied(engine, {})["SSL_CERT_FILE"])
     return context
 
 
@@ -295,7 +296,7 @@ def test_signatures_and_session_tokens_are_redacted():
     signature = sha256(b"x").hexdigest()
     redactor = Redactor()
     headers = {"Authorization": claims()["Authorization"][:-1] + signature, "X-Amz-Security-Token": TOKEN}
-    redactor.learn("/", headers)
+    redactor.learn("/", CIMultiDict(headers))
 
     shown = redactor.text(f"us-east-1 key {CLIENT} token {TOKEN} signed {signature}")
     assert shown == "us-east-1 key [redacted] token [redacted] signed [redacted]"

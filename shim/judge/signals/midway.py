@@ -20,7 +20,7 @@ _VERY_LONG_SENTENCE = 20
 _CHARACTERS_PER_WORD = 2  # in Chinese and Japanese
 _CLOSERS = "\"'”’»」』)）*_` "
 _PAUSES = ",，、،(（[“「=—"
-_PAIRS = ("()", "[]", "{}", "（）", "「」")
+_PAIRS = {"(": ")", "[": "]", "{": "}", "（": "）", "「": "」"}
 
 # English words that need another after them.
 _LEADING_WORDS = frozenset(
@@ -189,7 +189,7 @@ def _leads_on(words: list[str], before: str) -> bool:
 
 
 def _has_open_bracket(line: str) -> bool:
-    return any(line.count(opens) > line.count(closes) for opens, closes in _PAIRS if opens in line)
+    return any(line.count(opens) > line.count(closes) for opens, closes in _PAIRS.items() if opens in line)
 
 
 def _has_open_quote(line: str) -> bool:

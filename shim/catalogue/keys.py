@@ -1,0 +1,38 @@
+"""Tells a key by its shape: whose it is, and where one stands in a text."""
+
+import base64
+import re
+from contextlib import suppress
+
+from shim.catalogue.providers import PROVIDERS, Issuer
+
+_ISSUERS = {issuer: provider for provider in PROVIDERS for issuer in provider.issuers}
+# Names such as hf_hub_download_timeout begin as some keys do, so in free text those need a random run.
+_ISSUED = rf"(?:{'|'.join(issuer.start for issuer in _ISSUERS)})(?=[\w.-]{{0,40}}[A-Za-z0-9]{{20}})"
+_KEY = re.compile(
+    rf"\b(?:sk-|gh[pousr]_|xox[abp]-|AKIA|AIza|eyJ|{_ISSUED})[\w.-]{{16,}}|(?<=Bearer )[\w.-]{{16,}}"
+)
+
+
+def without_keys(text: str) -> str:
+    """Hides what has the shape of a well-known key or token."""
+    return _KEY.sub("[redacted]", text)
+
+
+def issuer_of(key: str) -> Issuer | None:
+    """None unless the key's shape leaves no doubt."""
+    for issuer in _ISSUERS:
+        if re.match(issuer.start, key) and (not issuer.claims or re.search(issuer.claims, _claims(key))):
+            return issuer
+    return None
+
+
+def _claims(jwt: str) -> bytes:
+    with suppress(ValueError, IndexError):
+        return base64.urlsafe_b64decode(jwt.split(".")[1] + "==")
+    return b""
+
+
+def key_variable(issuer: Issuer) -> str:
+    """The one in which a client finds such a key. Empty if shim knows none."""
+    return next(iter(_ISSUERS[issuer].keys), "")
