@@ -57,11 +57,13 @@ def _capture(flow: "http.HTTPFlow") -> Capture:
     response = flow.response
     if not response or (flow.error and not response.raw_content):
         return Capture(
-            request.method, request.pretty_url, _side(request), 0, CapturedMessage([], b""), "aborted"
+            request.method, request.pretty_url, _message(request), 0, CapturedMessage([], b""), "aborted"
         )
-    return Capture(request.method, request.pretty_url, _side(request), response.status_code, _side(response))
+    return Capture(
+        request.method, request.pretty_url, _message(request), response.status_code, _message(response)
+    )
 
 
-def _side(message: "http.Message") -> CapturedMessage:
+def _message(message: "http.Message") -> CapturedMessage:
     fields = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in message.headers.fields]
     return CapturedMessage(fields, message.raw_content)

@@ -1,6 +1,6 @@
 """Says which of the tracker's links were compactions, as only the whole recording can.
 
-A shorter request proves nothing: it may be a rerun or a side call. A compaction needs both halves: earlier
+A shorter request proves nothing: it may be a rerun or an offshoot. A compaction needs both halves: earlier
 turns are gone, and the full history never goes on.
 
 A compaction may also keep nothing but the task, which is how a second run starts too. Then the conversation
@@ -33,7 +33,7 @@ def link(steps: list[HistoryStep]) -> None:
             twin.children.append(step)
         elif step.follows and step.turns:
             _follow(step, step.follows)
-    # Only hindsight tells a compaction from a side call that borrowed a few turns: the full history goes on.
+    # Only hindsight tells a compaction from an offshoot that borrowed a few turns: the full history goes on.
     last_use = {step: step.number for step in steps}
     for step in reversed(steps):
         if step.parent and not (step.compacts or step.summarises):

@@ -131,7 +131,7 @@ def _behind(first: ValidationError, guide: Guide, model: type[BaseModel], data: 
     """A model compares its sections' entries only once every field is sound, so try without the others."""
     for path in sorted({_spot(error, guide)[1][:4] for error in first.errors()}, key=_order, reverse=True):
         if len(path) not in (1, 4):
-            return []  # an entry itself is at fault, and leaving that out would make up mistakes
+            return []  # an entry itself is wrong, and leaving that out would make up mistakes
         del reduce(getitem, path[:-1], data)[path[-1]]
     try:
         model.model_validate(data)

@@ -18,7 +18,8 @@ A `Link` says how a call stands to its parent. The first row that fits applies.
 | anything else                                                     | begins                            |
 
 A conversation keeps its latest calls, and the one that they went on from, which is its *stem*. So a retry or
-a side call stays in it, while a branch that is taken up after another has gone on begins a new one.
+an offshoot, such as a call for a title, stays in it, while a branch that is taken up after another has gone
+on begins a new one.
 
 To merge two conversations would spend another agent's budget, so in doubt a call begins a new one. But a
 compaction may keep none of the evidence above, and one that swells must still be seen. So a large request
@@ -60,7 +61,7 @@ _LARGE_CALLS = 2000
 _WAITING = 64  # summaries that were asked for, and not yet gone on from
 _SEARCHED = 64  # the latest conversations, among which a summary's is looked for
 _NEIGHBOURS = 4  # conversations with the same instructions that can be told apart by their summaries
-_BRANCHES = 3  # more answered calls than this from one reply are a batch, and no agent's side calls
+_BRANCHES = 3  # more answered calls than this from one reply are a batch, and no agent's offshoots
 _LOOKALIKES = 256
 _RETRIED_FOR = 120.0  # seconds; after that, a first call's prompt belongs to someone else's single call
 _IDLE = 600.0  # seconds, after which a conversation is not expected to go on from a summary
@@ -333,8 +334,9 @@ class Tracker:
         kept = link.kept or 0
         if before and request.tail and before.tail == request.tail:
             kept = len(messages)
-        is_side_call = call.relation == "summarises" and link.kept is None  # it follows the last such call
-        if is_side_call or not (before and before.outline):
+        # Such a call follows the last of its sort.
+        sends_a_transcript = call.relation == "summarises" and link.kept is None
+        if sends_a_transcript or not (before and before.outline):
             before = self._large_by_tail.get(request.tail)
             kept = len(messages)
         if not before:

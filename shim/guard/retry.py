@@ -237,7 +237,7 @@ def _retry_could_help(attempt: Attempt) -> bool:
 
 def blames_request(attempt: Attempt) -> bool:
     """Whether it failed for an enforced warning that the same target would only earn again."""
-    return any(s.level == "fault" and s.name in ABOUT_THE_REQUEST for s in attempt.verdict.signals)
+    return any(signal.is_decisive and signal.name in ABOUT_THE_REQUEST for signal in attempt.verdict.signals)
 
 
 def _may_repeat(attempt: Attempt) -> bool:

@@ -87,14 +87,14 @@ def contract_in(traffic: Traffic, contract: Contract) -> Contract:
 
 
 def enforced(verdict: Verdict, contract: Contract) -> Verdict:
-    """Make a fault of an enforced warning, if the reply would otherwise be passed on: whole, or as a cut."""
+    """Make an enforced warning decisive, if the reply would otherwise be passed on: whole, or as a cut."""
     for signal in verdict.signals:
         if signal.name not in contract.enforce or verdict.kind not in ("ok", "truncated"):
             continue
         kind = _ENFORCED.get(signal.name, "malformed")
         if kind == verdict.kind:
             continue
-        # An ending that admits a cut does not admit this. The first fault is the verdict's evidence.
+        # An ending that admits a cut does not admit this. The first decisive signal is the evidence.
         others = [other for other in verdict.signals if other is not signal]
         verdict = Verdict(kind, verdict.claimed, True, (replace(signal, level="fault"), *others))
     return verdict
@@ -107,11 +107,11 @@ def was_cut(verdict: Verdict) -> bool:
 
 def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None:
     """The verdict on a request that has an enforced warning before it is even sent."""
-    faults = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
-    if not faults:
+    decisive = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
+    if not decisive:
         return None
     others = [signal for signal in context if signal.name not in contract.enforce]
-    return Verdict("malformed", signals=(*faults, *others))
+    return Verdict("malformed", signals=(*decisive, *others))
 
 
 def _with_claim(found: Finding, reply: Reply) -> Finding:

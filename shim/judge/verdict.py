@@ -36,7 +36,7 @@ Fact = str | int | bool
 
 @dataclass(frozen=True, slots=True)
 class Signal:
-    """One observation. A fault decides the kind, a warning is suspicious, a note is harmless.
+    """One observation. It is decisive and gives the kind, or a suspicious warning, or a harmless note.
 
     `facts` are the sizes, places and names behind `detail`. Code reads those, and never the sentence.
     """
@@ -45,6 +45,11 @@ class Signal:
     level: Level
     detail: str
     facts: dict[str, Fact] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def is_decisive(self) -> bool:
+        """Files and the manual call this level `fault`. In the source, a fault is one that chaos injects."""
+        return self.level == "fault"
 
     def to_dict(self) -> dict[str, str]:
         return {"name": self.name, "level": self.level, "detail": self.detail}
@@ -63,7 +68,7 @@ class Verdict:
     def evidence(self) -> str:
         """The sentence behind the kind; for an ok response, its warnings."""
         for signal in self.signals:
-            if signal.level == "fault":
+            if signal.is_decisive:
                 return signal.detail
         return "; ".join(signal.detail for signal in self.signals if signal.level == "warning")
 
@@ -85,7 +90,7 @@ class Verdict:
 class Contract:
     min_chars: int = 0
     expect_json: bool = False
-    enforce: frozenset[str] = frozenset()  # warnings that count as faults
+    enforce: frozenset[str] = frozenset()  # warnings that are made decisive
     must_survive: tuple[str, ...] = ()
     always_expected: bool = False  # a rule picked this request for them
     markers: tuple[re.Pattern[str], ...] = ()  # these two add to the built-in patterns

@@ -56,8 +56,10 @@ def from_har(entry: Any, by_mitmproxy: bool = False) -> Capture:
     )
 
 
-def _har_headers(side: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(string(header.get("name")), string(header.get("value"))) for header in objs(side.get("headers"))]
+def _har_headers(message: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (string(header.get("name")), string(header.get("value"))) for header in objs(message.get("headers"))
+    ]
 
 
 def _har_body(content: dict[str, Any], charset: str = "utf-8") -> bytes | None:
@@ -96,18 +98,18 @@ def from_vcr(interaction: Any) -> Capture:
     url = request.get("uri") or request.get("url")
     if type(status) is not int or type(url) is not str:
         raise ValueError("this interaction has no request.uri or no response.status")
-    return Capture(string(request.get("method")), url, _vcr_side(request), status, _vcr_side(response))
+    return Capture(string(request.get("method")), url, _vcr_message(request), status, _vcr_message(response))
 
 
-def _vcr_side(side: dict[str, Any]) -> CapturedMessage:
-    body = side.get("body", side.get("content"))
-    if side.get("parsed_body") is not None:  # pydantic-ai's serializer
-        body = side["parsed_body"]
+def _vcr_message(message: dict[str, Any]) -> CapturedMessage:
+    body = message.get("body", message.get("content"))
+    if message.get("parsed_body") is not None:  # pydantic-ai's serializer
+        body = message["parsed_body"]
     elif type(body) is dict and body.get("base64_string"):  # Ruby's VCR
         body = unbase64(string(body["base64_string"]))
     elif type(body) is dict and "string" in body:
         body = body["string"]
-    headers = list(_vcr_headers(side))
+    headers = list(_vcr_headers(message))
     if body is None:
         return CapturedMessage(headers, None)
     try:
@@ -116,8 +118,8 @@ def _vcr_side(side: dict[str, Any]) -> CapturedMessage:
         raise ValueError("a parsed body holds something that JSON cannot") from None
 
 
-def _vcr_headers(side: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, values in obj(side.get("headers")).items():
+def _vcr_headers(message: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, values in obj(message.get("headers")).items():
         if type(values) is not list:
             values = [values]
         for value in values:

@@ -133,14 +133,14 @@ def _imported(redactor: Redactor, capture: Capture, id: str) -> Exchange:
     return Exchange(id, url, request, capture.status, content_type, body, capture.end)
 
 
-def _plain(side: CapturedMessage) -> bytes | None:
+def _plain(message: CapturedMessage) -> bytes | None:
     """Some tools decompress a body and keep its Content-Encoding, and some do the opposite."""
-    body = side.body
+    body = message.body
     if not body or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]]|data:|event:)', body):
         return body
     if is_sound_start(body):
         return body
-    encoding = CIMultiDict(side.headers).get("Content-Encoding", "").strip()
+    encoding = CIMultiDict(message.headers).get("Content-Encoding", "").strip()
     if body.startswith(GZIP_MAGIC):
         encoding = "gzip"
     try:

@@ -38,12 +38,12 @@ class _NotTaken(_Undelivered):
 
 def _described(change: HealthChange) -> tuple[str, str, Json]:
     """The event, a sentence and the facts. Evidence stays out: it can quote a prompt or a key."""
-    faults = [signal.name for signal in change.verdict.signals if signal.level == "fault"]
+    decisive = [signal.name for signal in change.verdict.signals if signal.is_decisive]
     facts = {
         "upstream": change.upstream,
         "model": change.model,
         "kind": change.verdict.kind,
-        "signals": faults,
+        "signals": decisive,
     }
     who = f"{change.upstream} (model {label(change.model)})"
     if change.degraded:

@@ -42,9 +42,9 @@ function setText(node, text) {
 // The arrow keys move between the rows of a table, and stay in their column.
 function walkRows(body) {
   body.onkeydown = (event) => {
-    const side = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
+    const sibling = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
     const cell = event.target.closest("td, th");
-    const button = side && cell.parentElement[side]?.cells[cell.cellIndex].querySelector("button");
+    const button = sibling && cell.parentElement[side]?.cells[cell.cellIndex].querySelector("button");
     if (!button) return;
     event.preventDefault();
     button.focus();
