@@ -38,15 +38,12 @@ def files_in_call(call: Turn) -> Iterator[tuple[str, str]]:
     action = _action(call.name)
     if " " not in command:
         action = _action(command) or action
-    paths = [
-        path
-        for key, value in arguments.items()
-        if _PATH_KEY.search(key)
-        for path in _strings(value)
-        if 0 < len(path) < 500 and (PATH.fullmatch(path) or (action and _is_for_files(call.name, path)))
-    ]
-    for path in paths:
-        yield tidy(path), action or "read"
+    for key in filter(_PATH_KEY.search, arguments):
+        for path in _strings(arguments[key]):
+            if not 0 < len(path) < 500:
+                continue
+            if PATH.fullmatch(path) or (action and _is_for_files(call.name, path)):
+                yield tidy(path), action or "read"
     for patched in _PATCHED.finditer("\n".join(map(string, arguments.values())) or call.text):
         yield tidy(patched[2]), _VERBS[(patched[1] or "update").lower()]
     for part in _SHELL_PARTS.split(command.partition("<<")[0][:2000]):
@@ -65,8 +62,9 @@ def files_in_prose(sentence: str) -> Iterator[tuple[str, str]]:
     """Agents without tool calls say what they did."""
     for found in PATH.finditer(sentence):
         before = re.findall("[a-z]+", PATH.sub("", sentence[: found.start()][-200:]).lower())
-        if verb := next((word for word in reversed(before[-8:]) if word in _PAST), None):
-            yield tidy(found[0]), _VERBS[verb]
+        verbs = [word for word in before[-8:] if word in _PAST]
+        if verbs:
+            yield tidy(found[0]), _VERBS[verbs[-1]]
 
 
 def tidy(path: str) -> str:

@@ -81,11 +81,11 @@ def probes_for(compaction: Compaction) -> list[Probe]:
 def _recall(facts: list[Item]) -> Probe:
     errors = [item.text for item in facts if item.sort == "error"]
     # Every figure is blanked, so that one line cannot give away another's answer.
-    blanks = {
-        _FIGURE.sub("___", item.context): item.context
-        for item in facts
-        if item.context and not any(item.text in error for error in errors)
-    }
+    blanks = {}
+    for item in facts:
+        is_in_an_error = any(item.text in error for error in errors)
+        if item.context and not is_in_an_error:
+            blanks[_FIGURE.sub("___", item.context)] = item.context
     parts = []
     if errors:
         parts.append("Which errors came up? Quote each one.")
@@ -161,7 +161,11 @@ async def grade(
 
 def _chosen(audit: Audit, most: int) -> list[tuple[Compaction, Probe]]:
     """Whole sets of probes at even distances, so that no kind and no part of the task is favoured."""
-    sets = [[(c, probe) for probe in probes] for c in audit.compactions if (probes := probes_for(c))]
+    sets = []
+    for compaction in audit.compactions:
+        probes = probes_for(compaction)
+        if probes:
+            sets.append([(compaction, probe) for probe in probes])
     for count in range(min(len(sets), most), 0, -1):
         chosen = [pair for n in range(count) for pair in sets[(2 * n + 1) * len(sets) // (2 * count)]]
         if len(chosen) <= most or count == 1:

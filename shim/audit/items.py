@@ -104,12 +104,13 @@ def is_overruled(item: Item, later: list[Item]) -> bool:
 
 
 def is_done(item: Item, later: list[Turn]) -> bool:
-    return item.kind == "next_steps" and any(
-        share(stems(item.key), stems(mark.key)) >= 0.75
-        for turn in later
-        for mark in items_of(turn)
-        if mark.sort == "done"
-    )
+    if item.kind != "next_steps":
+        return False
+    for turn in later:
+        for other in items_of(turn):
+            if other.sort == "done" and share(stems(item.key), stems(other.key)) >= 0.75:
+                return True
+    return False
 
 
 def _extract(turn: Turn) -> Iterator[Item]:

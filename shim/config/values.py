@@ -32,10 +32,11 @@ class Model(BaseModel):
 def seconds(value: Any) -> float:
     """Read `500ms`, `1.5 s` or `2m`. A bare number is seconds."""
     text = str(value).strip().lower()
-    if (found := _DURATION.fullmatch(text)) and (unit := _UNITS.get(found[2]) or _UNITS.get(found[2][:-1])):
-        if found[2] in _UNITS or found[2].endswith("s"):
+    if found := _DURATION.fullmatch(text):
+        unit = _UNITS.get(found[2]) or _UNITS.get(found[2].removesuffix("s"))
+        if unit:
             return float(found[1]) * unit
-    elif type(value) in (int, float) or re.fullmatch(r"\d+\.?\d*", text):
+    if type(value) in (int, float) or re.fullmatch(r"\d+\.?\d*", text):
         return float(value)
     raise ValueError("expected a duration, such as 500ms, 2s or 1.5m")
 

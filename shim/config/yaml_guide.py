@@ -121,9 +121,10 @@ class Guide:
 
     def _member(self, node: Node, members: list[Json], path: YamlPlace) -> tuple[Json, Json]:
         """The member of a tagged union that the mapping names, and its tag."""
-        constants = [
-            {k: v["const"] for k, v in m.get("properties", {}).items() if "const" in v} for m in members
-        ]
+        constants = []
+        for member in members:
+            properties = member.get("properties", {})
+            constants.append({name: shape["const"] for name, shape in properties.items() if "const" in shape})
         field = next((name for name in constants[0] if all(name in own for own in constants)), None)
         if field is None:
             return {}, {}

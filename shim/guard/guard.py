@@ -77,4 +77,6 @@ def own_keys(settings: Settings, routes: Routes) -> list[str]:
     targets = [*routes.named.values(), *routes.all_fallbacks]
     urls = [settings.state, settings.webhook, *(target.url for target in targets)]
     keys = [target.key for target in targets if target.key]
-    return keys + [key for url in urls if url for key in in_url(str(url))]
+    for url in filter(None, urls):
+        keys += in_url(str(url))
+    return keys

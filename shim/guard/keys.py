@@ -51,7 +51,8 @@ def _key(text: str, is_code_assist: bool) -> Key:
 def without(key: str, path: str, headers: CIMultiDict[str]) -> tuple[str, CIMultiDict[str]]:
     """A request's path and headers, less each parameter and header that holds this key."""
     path, _, query = path.partition("?")
-    if pairs := [pair for pair in query.split("&") if pair and key not in unquote(pair)]:
+    pairs = [pair for pair in query.split("&") if pair and key not in unquote(pair)]
+    if pairs:
         path += "?" + "&".join(pairs)
     kept: CIMultiDict[str] = CIMultiDict()
     for name, value in headers.items():

@@ -47,10 +47,13 @@ def pytest_runtest_call(item: pytest.Item) -> None:
             " the test, or given its own URL, needs its base URL set from shim.url",
             pytrace=False,
         )
-    why = [*dict.fromkeys(why for call in calls for attempt in call.attempts for why in attempt.skipped)]
+    why: list[str] = []
+    for call in calls:
+        for attempt in call.attempts:
+            why += attempt.skipped
     message = f"shim: no fault fired in {counted(len(calls), 'call')}"
     if why:
-        message += f" ({'; '.join(why)})"
+        message += f" ({'; '.join(dict.fromkeys(why))})"
     if plan.must_fire:
         pytest.fail(f"{message}, so nothing was tested", pytrace=False)
     raise pytest.skip.Exception(message, _use_item_location=True)

@@ -92,7 +92,7 @@ def _keywords(marker: pytest.Mark) -> dict[str, Any]:
 
 def _scenario(options: Options, item: pytest.Item) -> Scenario | None:
     keys = ("faults", "phases", "replies", "seed")
-    inline = {key: value for key in keys if (value := getattr(options, key)) is not None}
+    inline = {key: getattr(options, key) for key in keys if getattr(options, key) is not None}
     if "faults" in inline:
         inline["faults"] = _as_in_a_file(options.faults)
     if not (options.scenario or inline):

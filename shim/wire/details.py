@@ -96,7 +96,12 @@ def refers_to_stored_items(ask: Ask) -> bool:
 
 def provider_summaries(ask: Ask) -> list[tuple[int, str]]:
     """Each summary that the provider made of the history before it, with its place in the history."""
-    return [(index, text) for index, block in _compactions(ask) if (text := string(block.get("content")))]
+    summaries = []
+    for index, block in _compactions(ask):
+        text = string(block.get("content"))
+        if text:
+            summaries.append((index, text))
+    return summaries
 
 
 def sealed_summaries(ask: Ask) -> list[Json]:

@@ -96,8 +96,10 @@ def _repair_choice(reader: Reader, verdict: Verdict) -> None:
         return
     if verdict.has("call-labelled-stop"):
         reader.relabel(Ending.TOOL_CALLS)
-    if verdict.has("fenced-json") and len(texts := [part for part in reply.of("text") if part.text]) == 1:
-        reader.rewrite(texts[0], unfenced(texts[0].text.strip()))
+    if verdict.has("fenced-json"):
+        texts = [part for part in reply.of("text") if part.text]
+        if len(texts) == 1:
+            reader.rewrite(texts[0], unfenced(texts[0].text.strip()))
 
 
 def remainder(reader: Reader, held: list[Event]) -> tuple[bytes, bool]:

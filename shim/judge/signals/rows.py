@@ -6,6 +6,7 @@ from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
 from shim.wire.formats.side.embeddings import Embeddings
 from shim.wire.jsonish import count
+from shim.wire.model import Row
 
 # A model may fold case, drop punctuation or read only the start, and so rightly take two texts for one.
 _TELLING = 200  # characters
@@ -27,28 +28,32 @@ def missing_row(reading: Reading) -> Finding | None:
 
 def zero_vector(reading: Reading) -> Finding | None:
     """An embedding is all zeros."""
-    format = reading.ask.format
-    rows = reading.reply.rows
-    if "zero" not in rows or not isinstance(format, Embeddings) or format.is_quantised(reading.ask.body):
+    zeros = _unexplained(reading, "zero")
+    if not zeros:
         return None
-    zeros = rows.count("zero")
-    if zeros <= _blanks(format.inputs(reading.ask.body)):
-        return None
-    return Finding("only zeros in {zeros:,} of {rows:,} vectors", zeros=zeros, rows=len(rows))
+    return Finding("only zeros in {zeros:,} of {rows:,} vectors", zeros=zeros, rows=len(reading.reply.rows))
 
 
 def broken_vector(reading: Reading) -> Finding | None:
     """An embedding holds null, NaN or infinity."""
+    broken = _unexplained(reading, "not-numbers")
+    if not broken:
+        return None
+    wording = "null, NaN or infinity in {broken:,} of {rows:,} vectors"
+    return Finding(wording, broken=broken, rows=len(reading.reply.rows))
+
+
+def _unexplained(reading: Reading, state: Row) -> int:
+    """How many rows are in this state, or 0 if the request explains them all."""
     format = reading.ask.format
-    rows = reading.reply.rows
-    if "not-numbers" not in rows or not isinstance(format, Embeddings):
-        return None
+    found = reading.reply.rows.count(state)
+    if not found or not isinstance(format, Embeddings):
+        return 0
     if format.is_quantised(reading.ask.body):
-        return None  # packed bits can spell a NaN
-    broken = rows.count("not-numbers")
-    if broken <= _blanks(format.inputs(reading.ask.body)):
-        return None
-    return Finding("null, NaN or infinity in {broken:,} of {rows:,} vectors", broken=broken, rows=len(rows))
+        return 0  # packed bits can spell a zero or a NaN
+    if found <= _blanks(format.inputs(reading.ask.body)):
+        return 0
+    return found
 
 
 def same_vector(reading: Reading) -> Finding | None:

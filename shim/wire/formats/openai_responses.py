@@ -79,8 +79,8 @@ def read_terms(ask: Ask, body: Json) -> None:
     if names_an_agent(body):
         note_agent(ask)
     groups = [body, *objs(body.get("input"))]  # an item can add tools, as Codex's `additional_tools` does
-    declared = [tool for group in groups if "tools" in group for tool in objs(group["tools"])]
-    in_namespaces = [tool for group in declared if "tools" in group for tool in objs(group["tools"])]
+    declared = _tools_in(groups)
+    in_namespaces = _tools_in(declared)
     for tool in declared + in_namespaces:
         if tool.get("type") in ("function", "custom"):
             if tool["type"] == "function":
@@ -92,6 +92,14 @@ def read_terms(ask: Ask, body: Json) -> None:
             ask.unlisted_tools = True
             ask.repeatable = ask.repeatable and _harmless(tool)
     read_tool_choice(ask, body.get("tool_choice"))
+
+
+def _tools_in(groups: list[Json]) -> list[Json]:
+    tools = []
+    for group in groups:
+        if "tools" in group:
+            tools += objs(group["tools"])
+    return tools
 
 
 def messages(ask: Ask) -> Iterator[Message]:
