@@ -228,3 +228,17 @@ async def test_the_variables_keep_the_users_roots_and_let_no_provider_slip_by(pr
     assert tls.ca.read_text() in Path(variables["SSL_CERT_FILE"]).read_text()
     assert Path(variables["REQUESTS_CA_BUNDLE"]).read_text().count("BEGIN CERTIFICATE") > 50
     assert "PRIVATE" not in Path(variables["NODE_EXTRA_CA_CERTS"]).read_text()
+
+
+async def test_a_clients_own_variable_falls_back_to_the_one_that_it_outranks(proxy, tls):
+    engine = await proxy("simulator", intercept=True)
+    environ = {"REQUESTS_CA_BUNDLE": str(tls.ca), "PIP_CERT": str(tls.ca)}
+
+    for_providers = proxied(engine, environ)
+    for_all = proxied(engine, environ, all_traffic=True)
+
+    assert tls.ca.read_text() in Path(for_providers["AWS_CA_BUNDLE"]).read_text()
+    assert tls.ca.read_text() not in Path(for_providers["CODEX_CA_CERTIFICATE"]).read_text()
+    assert "PIP_CERT" not in for_providers
+    assert tls.ca.read_text() in Path(for_all["PIP_CERT"]).read_text()
+    assert for_all["GIT_SSL_CAINFO"] == for_all["SSL_CERT_FILE"]

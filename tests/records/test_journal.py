@@ -98,3 +98,18 @@ async def test_a_slow_write_of_a_large_call_holds_up_no_other_and_keeps_its_plac
     may_go_on.set()
     await stack.aclose()
     assert ids_in(path) == ids
+
+
+async def test_times_are_written_to_a_tenth_of_a_millisecond(fake, proxy, post, tmp_path):
+    journal = tmp_path / "calls.jsonl"
+    await post(await proxy(await fake(HEALTHY), journal=journal), stream=True)
+    call = json.loads(journal.read_text())
+    [attempt] = call["attempts"]
+    spans = [
+        call["duration"],
+        call["first_token"],
+        attempt["start"],
+        attempt["duration"],
+        attempt["first_token"],
+    ]
+    assert spans == [round(span, 4) for span in spans]

@@ -57,6 +57,10 @@ def test_a_quotation_goes_however_it_is_escaped_or_cut(prompt, escape):
         (SECRET, "bad [input_value='The sealed b...y may see it']", "bad [input_value='[prompt]']"),
         (SECRET, "flagged near: bid for lot 14 is 380,000, and", "flagged near: [prompt]"),
         ("Bob", "cannot parse 'Bob'", "cannot parse '[prompt]'"),
+        (SECRET, f"bad input: {SECRET.upper()}", "bad input: [prompt]"),
+        ("Ask Dr QUILL about it", "unknown name 'dr quill about'", "unknown name '[prompt]'"),
+        ("Pay into 40512277 today", "account 40512277 is blocked", "account [prompt] is blocked"),
+        ("Ring 555-0142 today", "found the number 555-0142 here", "found the number [prompt] here"),
     ],
 )
 def test_a_part_of_the_prompt_goes(prompt, message, left):
@@ -74,6 +78,12 @@ def test_a_part_of_the_prompt_goes(prompt, message, left):
 def test_an_error_that_only_shares_words_with_the_prompt_stays(message):
     prompt = "What is the maximum length of a model? Please use minimal context, the user said."
     assert evidence(prompt, message, tools=True, reasoning_effort="minimal") == message
+
+
+@pytest.mark.parametrize("number", ["8192", "128000", "qwen3-32b"])
+def test_a_short_number_that_the_prompt_has_too_stays(number):
+    message = f"the limit is {number} here"
+    assert evidence(f"Take {number} away", message) == message
 
 
 async def test_no_journal_log_or_page_repeats_the_prompt(fake, proxy, post, http, tmp_path):

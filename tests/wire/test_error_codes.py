@@ -18,6 +18,7 @@ from shim.guard.attempt.machine import Attempt
 from shim.guard.retry import cause_of, is_failure
 from shim.judge import Contract
 from shim.wire import content_type
+from shim.wire.causes import named_cause, refusal_cause
 from tests import sdks
 from tests.builders import ask
 
@@ -182,3 +183,57 @@ def test_every_exception_of_bedrock():
 def test_errors_that_only_their_words_tell_apart(format, expected, status, message):
     bodies = {"ollama": {"error": message}, "bedrock-converse": {"message": message}}
     assert place(format, status, bodies.get(format, {"error": {"message": message}})) == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "message"),
+    [
+        ("overflow", "The input is longer than the model's context length"),
+        ("overflow", "This model's maximum prompt length is 131072"),
+        ("overflow", "prompt token count of 70000 exceeds the limit of 64000"),
+        ("overflow", "Input length 9000 exceeds the maximum allowed input length of 8160 tokens"),
+        ("overflow", "The decoder prompt (length 5000) is longer than the maximum model length of 4096"),
+        ("overflow", "Your request exceeded model token limit: 8192"),
+        ("overflow", "Please reduce the length of the messages or completion"),
+        ("overflow", "input (600 tokens) is too large to process. increase the physical batch size"),
+        ("overflow", "Too many input tokens. Max input tokens: 8192"),
+        ("overflow", "`inputs` tokens + `max_new_tokens` must be <= 4096"),
+        ("overflow", "The model is loaded with context length of only 4096 tokens"),
+        ("request", "audio input is not supported"),
+        ("request", "this model is missing data required for image input"),
+        ("request", "Unable to process input image"),
+        ("request", "You uploaded an unsupported image"),
+        ("request", "image: unknown format"),
+        ("request", "Cannot use both json_schema and grammar"),
+        ("request", "Invalid user message at index 2"),
+        ("request", "no input provided"),
+        ("account", "Insufficient Balance"),
+        ("account", "Insufficient credits"),
+        ("account", "You have reached your specified workspace API usage limits"),
+        ("account", "Budget has been exceeded! Current cost: 10.2"),
+        (None, "failed to load model"),
+        (None, "insufficient memory"),
+        pytest.param(None, "x" * 600 + " prompt is too long", id="words that may be the prompt's"),
+    ],
+)
+def test_each_wording_names_its_cause_in_the_message_or_as_openrouter_passes_it_on(expected, message):
+    assert named_cause("", message, None) == expected
+    assert named_cause("", "Provider returned error", {"metadata": {"raw": message}}) == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "code", "message"),
+    [
+        ("model", "DeploymentNotFound", "No."),
+        ("model", "model_deprecated", "No."),
+        ("model", "not_found_error", "model: claude-2"),
+        ("model", "", "The model `text-davinci-003` has been deprecated"),
+        ("model", "", "gpt-9 is not a valid model ID"),
+        ("model", "", "No endpoints found for acme/one."),
+        ("request", "", "For this model, temperature is no longer supported with tools"),
+        ("key", "", "The security token included in the request is invalid"),
+        ("key", "authentication_error", "No."),
+    ],
+)
+def test_the_words_that_tell_one_400_from_another(expected, code, message):
+    assert refusal_cause(400, code, message) == expected
