@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from shim.judge.finding import Finding
@@ -74,9 +75,18 @@ def judge_choice(
         if found := check(reading):
             signals.append(found.signal(name, level))
     signals += context
-    signals += [Signal(name, "note", detail) for name, detail in reply.quirks.items()]
+    for name, detail in reply.quirks.items():
+        signals.append(Signal(name, "note", detail))
+    if not signals:
+        return _sound(reply.claimed)
     admitted = kind in ("ok", "error", "refused") or reply.ending in _ADMISSIONS or not reply.status
     return enforced(Verdict(kind, reply.claimed, not admitted, tuple(signals)), contract)
+
+
+@lru_cache(maxsize=16)
+def _sound(claimed: str | None) -> Verdict:
+    """Nearly all calls have one of a few such verdicts, and their records can share it."""
+    return Verdict("ok", claimed)
 
 
 def contract_in(traffic: Traffic, contract: Contract) -> Contract:

@@ -62,7 +62,7 @@ def keep_header_bytes() -> None:
 
 
 def _serialize_exactly(status_line: str, headers: CIMultiDict[str]) -> bytes:
-    if "".join(headers.values()).isascii():
+    if all(map(str.isascii, headers.values())):
         return _serialize(status_line, headers)
     # With one character for each byte, aiohttp loses none, and still checks for injected lines.
     bytewise = CIMultiDict((_bytewise(name), _bytewise(value)) for name, value in headers.items())
