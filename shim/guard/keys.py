@@ -6,8 +6,9 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
+from shim.catalogue.keys import issuer_of
+from shim.catalogue.providers import Issuer
 from shim.guard.headers import Headers
-from shim.text import Issuer, issuer_of
 
 _KEY_HEADERS = ("Authorization", "x-api-key", "x-goog-api-key", "api-key")
 _KEY_PARAMETERS = ("key", "access_token")
@@ -50,7 +51,8 @@ def _key(text: str, is_code_assist: bool) -> Key:
 def without(key: str, path: str, headers: CIMultiDict[str]) -> tuple[str, CIMultiDict[str]]:
     """A request's path and headers, less each parameter and header that holds this key."""
     path, _, query = path.partition("?")
-    if pairs := [pair for pair in query.split("&") if pair and key not in unquote(pair)]:
+    pairs = [pair for pair in query.split("&") if pair and key not in unquote(pair)]
+    if pairs:
         path += "?" + "&".join(pairs)
     kept: CIMultiDict[str] = CIMultiDict()
     for name, value in headers.items():

@@ -18,7 +18,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import inf, isfinite
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from shim.config.settings import SILENCE, Policy, Settings
 from shim.guard import caller, sigv4
@@ -50,7 +51,7 @@ MAX_BACKOFF = 8.0
 MAX_RETRY_AFTER = 60.0  # a longer wait is the client's to decide on
 
 
-class NextAttempt(NamedTuple):
+class NextAttempt(Struct):
     target: Target
     wait: float = 0.0
     higher_limit: int = 0  # on output tokens, if it is made for that
@@ -169,7 +170,7 @@ class Retries:
             return wait  # SDKs never retry a stream that has begun, so only we still can
         headers = self._call.asked.headers
         is_too_late = is_transient_error(last) and now + wait > _handover(self._call, self._settings)
-        is_left_to_client = last.status >= 500 and caller.retries_unannounced(headers)
+        is_left_to_client = last.status >= 500 and caller.has_habit(headers, "retries-unannounced")
         if caller.is_retry(headers) or is_too_late or is_left_to_client:
             return None
         return wait
@@ -236,7 +237,7 @@ def _retry_could_help(attempt: Attempt) -> bool:
 
 def blames_request(attempt: Attempt) -> bool:
     """Whether it failed for an enforced warning that the same target would only earn again."""
-    return any(s.level == "fault" and s.name in ABOUT_THE_REQUEST for s in attempt.verdict.signals)
+    return any(signal.is_decisive and signal.name in ABOUT_THE_REQUEST for signal in attempt.verdict.signals)
 
 
 def _may_repeat(attempt: Attempt) -> bool:
