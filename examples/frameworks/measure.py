@@ -5,6 +5,8 @@ what the app printed or wrote, beside its healthy run. A run that exits 0 surviv
 whole answer that was built on whole answers. To add a row, run its scenario, and read the run's `output` in
 build/frameworks/APP-MODE.json. An app that saves brief.md needs a command that also shows that file.
 
+A row is about the run from the first call, unless its scenario names a stage, as in `outage at embeddings`.
+
 Each app has its tool's defaults, and runs in a scratch folder and HOME. Only telemetry, update checks and
 downloads are off, and the agents have the flags that they need to run unattended. apps.toml pins the tools,
 and not their dependencies. aider needs Python 3.11.
@@ -15,6 +17,7 @@ Codex has no row for `outage`: its 30 tries take about as long as the default ti
 import argparse
 import csv
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -66,11 +69,22 @@ def reports(app, options, truth):
         scenarios = options.scenario or [key[2] for key in truth if key[:2] == (app.name, mode)]
         if not scenarios:
             continue
-        print(f"{app.name}, {mode}: {' '.join(scenarios)}", file=sys.stderr)
-        report = app.chaos(environment, [*scenarios, *MODES[mode]])
-        options.reports.mkdir(parents=True, exist_ok=True)
-        (options.reports / f"{app.name}-{mode}.json").write_text(json.dumps(report, indent=2))
-        yield mode, report
+        for stage, names in by_stage(scenarios).items():
+            label = " ".join(filter(None, [app.name, mode, stage]))
+            print(f"{label}: {' '.join(names)}", file=sys.stderr)
+            start = ["--stage", stage] if stage else ["--from-call", "1"]
+            report = app.chaos(environment, [*names, *start, *MODES[mode], *shlex.split(options.flags)])
+            options.reports.mkdir(parents=True, exist_ok=True)
+            (options.reports / f"{label.replace(' ', '-')}.json").write_text(json.dumps(report, indent=2))
+            yield mode, stage, report
+
+
+def by_stage(scenarios):
+    names = {}
+    for scenario in scenarios:
+        name, _, stage = scenario.partition(" at ")
+        names.setdefault(stage, []).append(name)
+    return names
 
 
 def parse_options(names):
@@ -81,6 +95,7 @@ def parse_options(names):
     parser.add_argument("--environments", type=Path, default=".venv-frameworks", help="one folder an app")
     parser.add_argument("--no-install", action="store_true", help="use the environments as they are")
     parser.add_argument("--reports", type=Path, default="build/frameworks", help="where the JSON is saved")
+    parser.add_argument("--flags", default="", help="more options for shim chaos, as in --flags='--jobs 2'")
     return parser.parse_args()
 
 
@@ -92,8 +107,10 @@ def main():
     problems = []
     for name in options.app:
         try:
-            for mode, report in reports(known[name], options, truth):
-                outcomes |= {(name, mode, run["scenario"]): run["outcome"] for run in report["runs"]}
+            for mode, stage, report in reports(known[name], options, truth):
+                for run in report["runs"]:
+                    scenario = " at ".join(filter(None, [run["scenario"], stage]))
+                    outcomes[name, mode, scenario] = run["outcome"]
                 if report["healthy"]["hollow"]:
                     problems.append(f"{name} {mode}: the healthy run is hollow")
         except apps.Untested as error:
