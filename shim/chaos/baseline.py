@@ -1,32 +1,23 @@
 """The healthy run has to work, or nothing would be tested."""
 
-import io
 import json
-import tempfile
-from contextlib import suppress
-from typing import Any
-
-from ruamel.yaml import YAML
+from collections.abc import Sequence
 
 from shim.chaos.calls import Call, opening_of
+from shim.chaos.doubts import Doubt
 from shim.chaos.facts import Facts
 from shim.chaos.outcome import last_words, verify_failure
 from shim.chaos.reports.terminal import noted
 from shim.chaos.result import last_lines
 from shim.chaos.sources import Source
 from shim.chaos.stages import Naming
+from shim.chaos.starter import saved, starter
 from shim.chaos.usual import Usual
 from shim.errors import UsageError
 from shim.runs.expectations import Unmet
 from shim.text import counted, printable
-from shim.wire.jsonish import loads
 
-_HEAD = """\
-# Put an answer that your command accepts in place of the simulator's, and give this file to --replies.
-# A reply has `text`, `json` or a `call`. The first whose `when` fits the request is used.
-"""
-_QUOTE = 60  # characters that tell one prompt or reply from another
-_PROSE = 200
+_QUOTE = 30  # characters that tell one reply from another
 _NO_CALL = (
     "Its SDK should read $OPENAI_BASE_URL, $ANTHROPIC_BASE_URL or $GOOGLE_GEMINI_BASE_URL. If it hard-codes"
     " a URL, name that host with --intercept-host; the program must then honour $HTTPS_PROXY."
@@ -43,61 +34,21 @@ _PATTERN = "--output takes no pattern. For files with a date in their names, giv
 def choked_on(calls: list[Call], error: str) -> Call:
     """The reply that the error quotes, or else the one that came last."""
     for call in reversed(calls):
-        start = call.reply.text[: _QUOTE // 2]
-        if len(start) == _QUOTE // 2 and start in error:
+        start = call.reply.text[:_QUOTE]
+        if len(start) == _QUOTE and start in error:
             return call
     return max(reversed(calls), key=lambda call: call.record.time + call.record.duration)
 
 
-def replies_for(call: Call, calls: list[Call]) -> str:
-    """Records are redacted, so this holds no key."""
-    entry: dict[str, Any] = {}
-    if phrase := _phrase(call, calls):
-        entry["when"] = {"prompt": phrase}
-    text = io.StringIO()
-    YAML().dump({"replies": [entry | _answer(call)]}, text)
-    return _HEAD + text.getvalue()
-
-
-def saved(text: str) -> str:
-    """The name of a new file that holds the text, outside the user's project."""
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", prefix="shim-replies-", suffix=".yaml", delete=False
-    ) as file:
-        file.write(text)
-    return file.name
-
-
-def _phrase(call: Call, calls: list[Call]) -> str:
-    """Words of this call's prompt, and where there are any, words that no earlier stage has."""
-    earlier = [other for other in calls[: call.number - 1] if other.record.turn != call.record.turn]
-    taken = "\n".join(text for other in earlier for text in _prompts(other)).lower()
-    lines = [line for text in _prompts(call) for line in text.splitlines()]
-    starts = [line.partition("[redacted]")[0].strip()[:_QUOTE] for line in lines]
-    phrases = [start for start in starts if any(map(str.isalpha, start))]
-    own = (phrase for phrase in phrases if phrase.lower() not in taken)
-    return next(own, None) or next(iter(phrases), "")
-
-
-def _prompts(call: Call) -> list[str]:
-    """Instructions come first: they stay the same when an earlier stage's answer changes."""
-    ask = call.ask
-    if not (ask and call.is_chat):
-        return []
-    return [message.text for message in ask.messages if message.role in ("system", "user")]
-
-
-def _answer(asked: Call) -> dict[str, Any]:
-    reply = asked.reply
-    if reply.calls:
-        call: dict[str, Any] = {"name": reply.calls[0].name}
-        with suppress(ValueError, TypeError):
-            call["arguments"] = dict(loads(reply.calls[0].text))
-        return {"call": call}
-    with suppress(ValueError):
-        if data := loads(reply.text):
-            return {"json": data}
-    return {"text": reply.text[:_PROSE]}
+def way_out(doubts: Sequence[Doubt], usual: Usual, source: Source) -> str:
+    """How to give those stages real answers. It writes the starter file."""
+    record = "record real ones with `shim run --record calls.jsonl -- CMD` and add `--replay calls.jsonl`"
+    if not source.is_scriptable:
+        return ""
+    file = saved(starter(doubts, usual.stages)) if doubts else ""
+    if not file:
+        return f"Script the answers that it needs with `--replies FILE`, or {record}."
+    return f"Put the answers that it needs in the starter file and add `--replies {file}`, or {record}."
 
 
 def require_healthy(facts: Facts, source: Source) -> None:
@@ -117,7 +68,9 @@ def require_healthy(facts: Facts, source: Source) -> None:
     if withheld.refused_lines:
         fix = ""  # a refusal is the likelier cause, and other advice would hide it
     elif not failed and _may_have_choked(facts):
-        lines += _choking(facts, source)
+        lines += filter(None, _choking(facts, source))
+        if source.is_scriptable:
+            fix = ""  # it has just been given, with its file
     lines += map(printable, withheld.advice.splitlines())
     if fix:
         lines.append(noted(fix, indent=""))
@@ -147,8 +100,9 @@ def _may_have_choked(facts: Facts) -> bool:
 def _choking(facts: Facts, source: Source) -> list[str]:
     call = choked_on(facts.calls, last_words(facts.exit))
     answer = " ".join(" ".join(call.answers).split())
-    stage = Naming(facts.calls).of(call.wording)
-    stopped = f"It stopped after the reply at {stage}, call {call.number} of {len(facts.records)}"
+    usual = Usual(Naming(facts.calls), facts, None, None)
+    stage = next(stage for stage in usual.stages if call in stage.items)
+    stopped = f"It stopped after the reply at {stage.name}, call {call.number} of {len(facts.records)}"
     if not answer:
         return [printable(f"{stopped}, from {call.record.model}.")]
     lines = [
@@ -156,10 +110,11 @@ def _choking(facts: Facts, source: Source) -> list[str]:
         printable(f"  asked:    {opening_of(call.ask)}"),
         printable(f"  answered: {answer[:100]}"),
     ]
-    if source.is_scriptable:
-        with suppress(OSError):  # the failure itself is still worth telling
-            file = saved(replies_for(call, facts.calls))
-            lines.append(printable(f"Write the answer that it needs in this file, and add: --replies {file}"))
+    # The reply that it choked on may only fail to fit an earlier one.
+    earlier = [doubt for doubt in usual.doubts if doubt.stage is not stage]
+    lines += [printable(f"Also {doubt}.") for doubt in earlier]
+    doubts = [Doubt(stage, "the command failed after this reply"), *earlier]
+    lines.append(printable(way_out(doubts, usual, source)))
     return lines
 
 

@@ -22,7 +22,7 @@ from shim.records.record import Record
 from shim.wire.jsonish import dumps
 from shim.wire.traffic import GUARDED
 
-_RECORDED = {"model", "path", "tool", "stream", "prompt"}  # the conditions that a record can answer
+_RECORDED = {"model", "path", "tool", "stream", "prompt", "last"}  # the conditions that a record can answer
 # Another package's fault may keep state, or read what a record does not hold.
 _BUILT_IN = {module.__name__ for module in MODULES.values()}
 

@@ -30,8 +30,7 @@ Basis = Literal["verify", "output", "trace", "calls"]  # what decided an outcome
 
 _HOLLOW = (
     "The healthy run is hollow: no reply reached its output, its files or a later request, so these outcomes"
-    " prove little. Script the answers that it needs with `--replies FILE`, or record real ones with"
-    " `shim run --record calls.jsonl -- CMD` and add `--replay calls.jsonl`."
+    " prove little."
 )
 _CACHED = "A cache may have answered: switch it off when $SHIM_CHAOS is set, or empty it and --watch it."
 
@@ -160,6 +159,8 @@ class Result:
     runs: list[Run]
     sweep: bool = False
     hollow: bool = False  # nothing shows that the healthy run used its replies
+    doubts: list[str] = field(default_factory=list)  # of each stage at which it did no real work
+    way_out: str = ""  # for either
     stages: list[StageSummary] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # the stages at which no scenario was started
     prompts: list[str] = field(default_factory=list)  # of each healthy call, as --from-call counts them
@@ -172,7 +173,10 @@ class Result:
         """Why the outcomes may mean less than they seem to."""
         warnings = []
         if self.hollow:
-            warnings.append(_HOLLOW)
+            warnings.append(f"{_HOLLOW} {self.way_out}".strip())
+        elif self.doubts:
+            why = f"the healthy run may have done no real work {'; '.join(self.doubts)}."
+            warnings.append(f"{why} Outcomes there prove little. {self.way_out}".strip())
         if self.left_out:
             warnings.append(
                 f"scenarios were started at only the first {len(self.stages) - len(self.left_out)} stages."

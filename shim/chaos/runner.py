@@ -12,7 +12,7 @@ from pathlib import Path
 from shim.app import Experiment
 from shim.chaos import advice
 from shim.chaos.aim import Aim, Delays, Onset
-from shim.chaos.baseline import difference, require_healthy
+from shim.chaos.baseline import difference, require_healthy, way_out
 from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
@@ -80,6 +80,7 @@ class Runner:
         naming = Naming(healthy.calls)
         again = await self._second_run(healthy, naming)
         usual = self.usual = await asyncio.to_thread(Usual, naming, healthy, again, after)
+        doubts = await asyncio.to_thread(lambda: usual.doubts)
         run = Run(
             scenario="healthy",
             exit_code=healthy.exit.code,
@@ -94,7 +95,9 @@ class Runner:
             run,
             [],
             sweep=plan.sweep,
-            hollow=await asyncio.to_thread(lambda: usual.is_hollow),
+            hollow=usual.is_hollow,
+            doubts=[self._redactor.text(str(doubt)) for doubt in doubts],
+            way_out=way_out(doubts, usual, self._source) if doubts or usual.is_hollow else "",
             stages=[StageSummary(stage.name, len(stage.items), stage.prompt) for stage in usual.stages],
             prompts=[f"{opening_of(call.ask)} ({naming.of(call.wording)})" for call in usual.calls],
         )

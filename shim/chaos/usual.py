@@ -6,9 +6,9 @@ from functools import cached_property
 
 from shim.chaos.calls import Call
 from shim.chaos.compare.comparison import Comparison, Work
+from shim.chaos.doubts import Doubt, doubts, was_used
 from shim.chaos.facts import Facts
 from shim.chaos.stages import Naming, stages_of
-from shim.offline.contracts import understood
 
 
 class Usual:
@@ -50,15 +50,20 @@ class Usual:
         return not set.intersection(*asked) <= {call.fingerprint.key for call in self.after.calls}
 
     @cached_property
+    def _by_itself(self) -> Comparison:
+        return Comparison(self.naming, self._work, self._work)
+
+    @cached_property
+    def doubts(self) -> list[Doubt]:
+        return doubts(self.stages, self.healthy.work, self._by_itself)
+
+    @cached_property
     def is_hollow(self) -> bool:
-        """Whether nothing shows that the program used a reply, so that its runs prove little."""
-        comparison = Comparison(self.naming, self._work, self._work)
-        for call in self.healthy.work:
-            answers_a_tool = call.fingerprint.last.role == "tool"
-            met_a_contract = call.ask and call.is_sound and call.answers and understood(call.ask)
-            if answers_a_tool or met_a_contract or comparison.reached(call):
-                return False
-        return True
+        """Whether nothing shows that the program used any reply, so that its runs prove little."""
+        calls = [call for call in self.healthy.work if call.is_sound and call.answers]
+        if any(call.wording.follows_a_tool for call in calls):
+            return False
+        return not any(was_used(call, self._by_itself) for call in calls)
 
 
 def _outline(run: Facts) -> Counter[int]:

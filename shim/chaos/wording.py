@@ -31,6 +31,10 @@ class Wording(NamedTuple):
     opening: Words = ()
     closing: Words = ()
 
+    @property
+    def follows_a_tool(self) -> bool:
+        return self.fixed_name.startswith("after-")
+
     @classmethod
     def of(cls, ask: Ask | None) -> "Wording":
         if not (ask and ask.last):

@@ -23,12 +23,15 @@ def proxy_variables(
     """`all_traffic` is for a chaos run, none of whose HTTP may go around us, not even to loopback."""
     proxies = _proxies(engine, environ, all_traffic)
     variables = proxies | {name.lower(): value for name, value in proxies.items()}
+    # Some programs make a client for each call, and each client reads every certificate in the file.
+    meets_only_us = all_traffic and not engine.settings.allow_host
     for client in CLIENTS.values():
         if not (client.calls_providers or all_traffic):
             continue
         variables |= client.proxied
         if client.roots:
-            variables[client.roots.variable] = str(bundle(_trusted_before(client.roots, environ)))
+            trusted = _trusted_before(client.roots, environ, meets_only_us)
+            variables[client.roots.variable] = str(bundle(trusted))
     return variables
 
 
@@ -43,11 +46,11 @@ def _proxies(engine: Engine, environ: Mapping[str, str], all_traffic: bool) -> d
     return proxies
 
 
-def _trusted_before(roots: Roots, environ: Mapping[str, str]) -> list[str]:
+def _trusted_before(roots: Roots, environ: Mapping[str, str], meets_only_us: bool) -> list[str]:
     """The files whose certificates the client must go on trusting."""
     if own := environ.get(roots.variable) or environ.get(roots.outranks):
         return [own]
-    if roots.adds:
+    if roots.adds or meets_only_us:
         return []
     return [file for file in (ssl.get_default_verify_paths().cafile, certifi.where()) if file]
 

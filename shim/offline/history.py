@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from shim.config.hosts import WELL_KNOWN
+from shim.catalogue.providers import WELL_KNOWN_HOSTS
 from shim.guard.upstream import Request
 from shim.wire import Ask, Failure
 from shim.wire.jsonish import objs
@@ -25,7 +25,7 @@ def _has_other_rules(request: Request) -> bool:
     host = request.url.host or ""
     if host.endswith(request.ask.format.own_domains):
         return False
-    return any(fnmatchcase(host, pattern) for pattern in WELL_KNOWN)
+    return any(fnmatchcase(host, pattern) for pattern in WELL_KNOWN_HOSTS)
 
 
 def _is_whole(ask: Ask) -> bool:

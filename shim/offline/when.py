@@ -24,6 +24,8 @@ class When(Model):
     """Only streamed requests, or only whole ones."""
     prompt: str | None = None
     """Text that occurs in the instructions or in any message."""
+    last: str | None = None
+    """Text that occurs in the last message of the user's or of a tool's."""
     regex: str | None = None
     """A Python regular expression that is found in the instructions or in any message."""
 
@@ -46,6 +48,7 @@ class When(Model):
             and _any_fits(self.path, url.path)
             and _any_fits(self.tool, *ask.tools)
             and (self.prompt is None or any(_holds(m.text, self.prompt) for m in ask.messages))
+            and (self.last is None or _holds(ask.last.text if ask.last else "", self.last))
             and (self.regex is None or any(re.search(self.regex, m.text, re.I) for m in ask.messages))
         )
 

@@ -119,6 +119,9 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     assert "so not run): lost-tool-calls, broken-streams\n" in ran.out
     report = json.loads((tmp_path / "result.json").read_text())
     assert report["healthy"].pop("tokens") > 0
+    assert report["healthy"].pop("doubts") == [
+        "at write, its replies reached no output, file or later prompt"
+    ]
     assert report["healthy"] == {"calls": 1, "hollow": True, "output": "0 rows\n", "withheld": []}
     assert ran.runs[0]["basis"]
     junit = "".join(ElementTree.parse(tmp_path / "j.xml").getroot().itertext())
@@ -151,3 +154,48 @@ async def test_a_failed_healthy_run_offers_a_file_that_mends_it(chaos, pipeline,
     assert library.load(str(file)).replies[0].when.prompt == 'Say: "é" #'
     file.write_text(file.read_text().partition("  text:")[0] + "  text: open sesame\n")
     assert (await chaos("--replies", file, *arguments)).outcomes == ["survived"]
+
+
+IDLE_STAGES = """
+def send(messages, **more):
+    body = json.dumps({"model": "m", "messages": messages, **more}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    return json.load(urllib.request.urlopen(url, body))["choices"][0]["message"]
+print(ask("Write the brief."))
+for town in ("Selm", "Varn"):
+    asked = [{"role": "user", "content": f"Find the boats of: {town}\\nUse our usual output."}]
+    asked += [send(asked), {"role": "user", "content": "Now say more."}]
+    Path("cache.log").write_text(asked[1]["content"])
+    print(send(asked)["content"])
+print([ask("Name the tide.") for _ in range(2)][-1])
+asked = [{"role": "user", "content": "Call look."}]
+tools = [{"type": "function", "function": {"name": "look", "parameters": {}}}]
+asked.append(send(asked, tools=tools))
+call_id = asked[1]["tool_calls"][0]["id"]
+asked.append({"role": "tool", "tool_call_id": call_id, "content": "Error: no such chart"})
+print(send(asked, tools=tools)["content"])
+"""
+
+
+async def test_each_idle_stage_is_named_and_gets_an_entry_that_fits_only_it(
+    chaos, pipeline, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+    await chaos("missing-usage", *pipeline(IDLE_STAGES))
+
+    report = json.loads((tmp_path / "result.json").read_text())
+    assert report["healthy"]["doubts"] == [
+        "at find-boats, its replies reached no output, file or later prompt",
+        "at name-tide, the program asked the same again, though no fault was played",
+        'at call-look, its call to look came back as an error: "Error: no such chart"',
+    ]
+    [warning] = report["warnings"]
+    assert "--record" in warning
+    file = Path(re.search(r"--replies (\S+\.yaml)", warning)[1])
+    assert "#   Use our usual output." in file.read_text()
+    assert [reply.when.model_dump(exclude_none=True) for reply in library.load(str(file)).replies] == [
+        {"last": "Find the boats of:"},
+        {"prompt": "Name the tide."},
+        {"last": "Call look."},
+    ]

@@ -270,7 +270,7 @@ class _Differences:
 
     def _may_be_passed_over(self, item: Item) -> bool:
         """The items of one stage do not choose for each other, but an agent's steps do."""
-        is_a_step = bool(item.call.wording.fixed_name)
+        is_a_step = item.call.wording.follows_a_tool
         return any(stage != self._stage(item) or is_a_step for stage in self._forked_stages)
 
     def _stage(self, item: Item) -> str:

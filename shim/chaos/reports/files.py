@@ -44,6 +44,7 @@ def as_json(result: Result) -> str:
         for run in result.runs
     ]
     healthy = {"calls": len(result.healthy.records), "hollow": result.hollow, "output": result.healthy.output}
+    healthy["doubts"] = result.doubts
     healthy["tokens"] = result.healthy.tokens
     healthy["withheld"] = result.healthy.withheld.lines
     whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}

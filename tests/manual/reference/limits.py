@@ -1,3 +1,4 @@
+from shim.chaos import documents, schedule
 from shim.chaos.workspace import layout
 from shim.cli import chaos_options
 from shim.config import yaml
@@ -35,6 +36,8 @@ def limits():
         ["A HAR file or other JSON document", _size(input_file.MAX_DOCUMENT), "refused"],
         ["A YAML cassette", _size(captures.MAX_CASSETTE), "refused"],
         ["A gzipped file's expansion", f"{input_file.MAX_RATIO} times", "refused"],
+        ["Stages at which the library's scenarios start", schedule.MOST_STAGES, "the rest are named"],
+        ["A file that a chaos run wrote, unpacked", _size(documents.LARGEST), "listed as not read"],
         ["`--jobs`", chaos_options.MAX_JOBS, "refused"],
         [
             "A chaos run's copy of the working folder",
