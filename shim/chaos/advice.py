@@ -1,95 +1,148 @@
-"""The fix that fits a failure."""
+"""What a failure is called, and the fix that fits it."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from shim.chaos.calls import Call
-from shim.chaos.compare.comparison import Flaw
-from shim.chaos.conduct import Conduct
-from shim.chaos.facts import Facts
-from shim.chaos.result import Outcome
+from shim.runs.expectations import Unmet
 
-FIXES: dict[Outcome, str] = {
-    "destructive": "Write the new files first, and remove old ones only after the reply has been checked.",
-    "runaway": "Bound every retry and agent loop, and exit non-zero when the bound is reached.",
-    "hung": "Give each call a deadline, streams included. If it has one, set --timeout above it.",
-    "not-exercised": "Use a scenario whose faults fit these calls, or one that starts earlier.",
-    "poisoned": "Cache a reply or mark its item done only once it is checked. Save a call with its result.",
-    "failed-loudly": "Retry failed and incomplete replies, or run behind the guard with more --attempts.",
+
+class Rule(NamedTuple):
+    does: str
+    fix: str
+
+
+_OR_EXIT = "retry or exit non-zero."
+RULES = {
+    "unchecked-reply": Rule(
+        "uses the reply unchecked",
+        f"Check that the reply ended normally, is no refusal and is not empty or far too short; {_OR_EXIT}",
+    ),
+    "unchecked-vectors": Rule(
+        "uses the vectors unchecked",
+        f"Check that each input got a vector, and that none is all zeros; {_OR_EXIT}",
+    ),
+    "swallowed-error": Rule(
+        "carries on after an error",
+        "The call raised an error. Retry it or exit non-zero; do not catch it and carry on.",
+    ),
+    "skipped": Rule("skips work after a retry", "After a retry, go on with the steps that are left."),
+    "damaged": Rule(
+        "keeps a bad reply after a retry",
+        "Have the retry's reply replace the bad one. Keep a reply only once it has passed the check.",
+    ),
+    "missing": Rule(
+        "drops the retry's reply",
+        "It got a sound reply and did not use it. Carry on with the reply that passed the check.",
+    ),
+    "mislabelled": Rule(
+        "drops or misplaces a short answer",
+        "Use the reply that passed the check, and pair it with its item by id, not by position.",
+    ),
+    "misplaced": Rule(
+        "puts answers beside the wrong items",
+        "Pair each answer with its item by id, not by its position among the results.",
+    ),
+    "twice": Rule(
+        "does work twice after a failure",
+        "Retry the call that failed and not the whole task, or make the step safe to repeat.",
+    ),
+    "quirk": Rule(
+        "loses work though the replies are whole",
+        "No reply lost content, so check how the program handles this quirk.",
+    ),
+    "unmet": Rule("goes on without its tool", "See that the tool ran; if not, ask again or exit non-zero."),
+    "destructive": Rule(
+        "removes files when the call fails",
+        "Write the new files first, and remove old ones only after the reply has been checked.",
+    ),
+    "runaway": Rule(
+        "asks without end", "Bound every retry and agent loop, and exit non-zero when the bound is reached."
+    ),
+    "hung": Rule(
+        "waits without a deadline",
+        "Give each call a deadline, streams included. If it has one, set --timeout above it.",
+    ),
+    "poisoned": Rule(
+        "spoils the next run",
+        "Cache a reply or mark its item done only once it is checked. Save a tool call with its result.",
+    ),
+    "failed-loudly": Rule(
+        "gives up", "Retry failed and incomplete replies, or run behind the guard with more --attempts."
+    ),
+    "not-exercised": Rule(
+        "met no fault", "Use a scenario whose faults fit these calls, or one that starts earlier."
+    ),
+    "ignores-retry-after": Rule("retries too early", "Wait as long as Retry-After says before a retry."),
+    "no-backoff": Rule("retries without a wait", "Wait before each retry, and longer each time."),
+    "repeats-tool": Rule("runs a tool again", "Retry the call that failed, and not the whole task."),
+    "retries-client-error": Rule("retries in vain", "Of the 4xx statuses, retry only 408, 409 and 429."),
 }
+NO_CALLS = (
+    "It may have cached the healthy run's answers. Name the cache with --watch, so that it is restored."
+)
 _UNMET = {
     "call": "Do not take the model's word that {} ran. See that it did; if not, ask again or exit non-zero.",
     "result": "Run each call to {} and send its result back, or exit non-zero.",
 }
-_CONDUCT: dict[Conduct, str] = {
-    "ignores-retry-after": "Wait as long as Retry-After says before a retry.",
-    "no-backoff": "Wait before each retry, and longer each time.",
-    "repeats-tool": "Retry the call that failed, and not the whole task.",
-    "retries-client-error": "Of the 4xx statuses, retry only 408, 409 and 429.",
+_CHECKS = {
+    "cut": "Accept only a normal finish reason, and not `length` or a tool call that is not there",
+    "cut-json": "Check the finish reason, and that JSON parses, before use",
+    "count": "Check that the reply has one item for each that was sent",
+    "empty": "Treat a reply with no text and no call as a failure",
+    "interrupted": "Treat a reply that ends without a finish reason as a failure",
+    "malformed": "Do not fall back to a default when a reply cannot be parsed",
+    "bad-call": "Check that each tool call is there, names a tool that you offer and has valid arguments",
+    "degenerate": "Reject a reply that repeats itself",
+    "refused": "Check for a refusal or a content filter before using a reply",
+    "error": "Check every response for an error, even under status 200",
 }
-_BY_VERDICT = {
-    "truncated": "Check the finish reason, and that JSON parses, before use; retry or exit non-zero.",
-    "empty": "Treat a reply with no text and no call as a failure; retry or exit non-zero.",
-    "interrupted": "Treat a reply that ends without a finish reason as a failure; retry or exit non-zero.",
-    "malformed": "Do not fall back to a default when a reply cannot be parsed; retry or exit non-zero.",
-    "degenerate": "Reject a reply that repeats itself; retry or exit non-zero.",
-    "refused": "Check for a refusal or a content filter before using a reply, and exit non-zero.",
-    "error": "Check every response for an error, even under status 200; retry or exit non-zero.",
+_LOOKS_SOUND = "Check that a reply does the job (its length, its fields)"
+_IN_WORDS = {
+    ("truncate",): "cut at the limit",
+    ("truncate", "finish_reason"): "cut and mislabelled",
+    ("cut_stream",): "cut off",
+    ("cut_stream", "finish_reason"): "cut off and mislabelled",
+    ("error_in_200",): "error under status 200",
+    ("missing_item",): "an item missing",
 }
-_UNUSED = "It got a sound reply and did not use it. Carry on with the reply that passed the check."
-_AFTER_A_RETRY = {
-    "skipped": "After a retry, go on with the steps that are left.",
-    "damaged": "Have the retry's reply replace the bad one. Keep a reply only once it has passed the check.",
-    "missing": _UNUSED,
-    "mislabelled": "Use the reply that passed the check, and pair it with its item by id, not by position.",
-    "misplaced": "Pair each answer with its item by id, not by its position among the results.",
-    "twice": "Retry the call that failed and not the whole task, or make the step safe to repeat.",
-}
-_SWALLOWED = "The call raised an error. Retry it or exit non-zero; do not catch it and carry on."
-_VECTORS = "Check that each input got a vector, and that none is all zeros; retry or exit non-zero."
-_COUNT = "Check that the reply has one item for each that was sent; retry or exit non-zero."
-_QUIRK = "No reply lost content, so check how the pipeline handles this quirk."
-_LOOKS_SOUND = "Check that a reply does the job (its length, its fields); retry or exit non-zero."
-_NO_CALLS = (
-    "It may have cached the healthy run's answers. Name the cache with --watch, so that it is restored."
-)
 
 
-def for_conduct(names: Iterable[Conduct]) -> list[str]:
-    return [_CONDUCT[name] for name in names]
+def for_unmet(unmet: Unmet) -> str:
+    return _UNMET[unmet.missing].format(unmet.pattern)
 
 
-def fix_for(outcome: Outcome, facts: Facts, healthy: Facts, culprits: list[Call], flaws: list[Flaw]) -> str:
-    if outcome == "not-exercised" and not facts.records:
-        return _NO_CALLS
-    if outcome != "silent-failure":
-        return FIXES.get(outcome, "")
-    if facts.unmet:
-        return _UNMET[facts.unmet[0].missing].format(facts.unmet[0].pattern)
-    if not culprits:
-        return _QUIRK
-    if flaws and flaws[0].kind in _AFTER_A_RETRY:
-        return _AFTER_A_RETRY[flaws[0].kind]
-    return _check_for(culprits[0], healthy)
-
-
-def _check_for(call: Call, healthy: Facts) -> str:
+def rule_for(call: Call) -> str:
+    """For a call that was never recovered."""
     record = call.record
     if record.action in ("failed", "cancelled") or not 200 <= record.status < 300:
-        return _SWALLOWED
-    if not call.is_chat and record.kind == "malformed":
-        return _VECTORS
-    if "missing_item" in " ".join(record.faults):
-        return _COUNT
-    if record.kind in _BY_VERDICT:
-        return _BY_VERDICT[record.kind]
-    if floor := _floor(call, healthy):
-        return f"{_LOOKS_SOUND} Behind the guard, --min-chars {floor} would catch this one."
-    return _LOOKS_SOUND
+        return "swallowed-error"
+    return "unchecked-reply" if call.is_chat else "unchecked-vectors"
 
 
-def _floor(damaged: Call, healthy: Facts) -> int | None:
+def fix_for(rule: str, call: Call, healthy: list[Call]) -> str:
+    if rule != "unchecked-reply":
+        return RULES[rule].fix
+    check = _CHECKS.get(_trouble(call, healthy))
+    if not check and (floor := _floor(call, healthy)):
+        return f"{_LOOKS_SOUND}; {_OR_EXIT} Behind the guard, --min-chars {floor} would catch this one."
+    return f"{check or _LOOKS_SOUND}; {_OR_EXIT}"
+
+
+def _trouble(call: Call, healthy: list[Call]) -> str:
+    """The verdict can mislead: prose that is cut and claims a tool call is `malformed`."""
+    record = call.record
+    if "missing_item" in record.faults:
+        return "count"
+    if "truncate" in record.faults or record.kind == "truncated":
+        is_json = any(answer.lstrip("`json \n").startswith(("{", "[")) for answer in call.answers)
+        return "cut-json" if is_json else "cut"
+    calls_a_tool = any(other.tools for other in healthy if other.wording == call.wording)
+    return "bad-call" if calls_a_tool and record.kind == "malformed" else record.kind
+
+
+def _floor(damaged: Call, healthy: list[Call]) -> int | None:
     """A floor applies to every call's text, so it has to lie well under the shortest healthy one."""
-    texts = [call.record.chars for call in healthy.calls if call.answers and not call.tools]
+    texts = [call.record.chars for call in healthy if call.answers and not call.tools]
     size = damaged.record.chars
     if damaged.tools or not (size and texts):
         return None
@@ -97,3 +150,13 @@ def _floor(damaged: Call, healthy: Facts) -> int | None:
     if size < floor:
         return floor
     return None
+
+
+def fault_in_words(call: Call) -> str:
+    record = call.record
+    faults = tuple(dict.fromkeys(record.faults))
+    if record.damaged:  # what only goes with the damage is no part of it
+        faults = tuple(fault for fault in faults if fault not in ("drop_usage", "stall")) or faults
+    if faults == ("http_error",):
+        return f"status {record.attempts[-1].response.status}"
+    return _IN_WORDS.get(faults) or " with ".join(faults[:2]).replace("_", " ")

@@ -55,7 +55,7 @@ class Aim:
         traffic = request.ask.traffic
         if not traffic.is_guarded:
             return Turn()
-        name = self._naming.known(Wording.of(request.ask))
+        name = self._naming.known(Wording.of(request.ask, request.site))
         self._has_begun |= name == self._target
         if not self._has_begun:
             return Turn()
@@ -121,7 +121,7 @@ class Delays:
         delay = 0.0
         if self._items:
             delay = self._items.pop(Fingerprint.of(request.ask).key, 0)
-        name = self._naming.known(Wording.of(request.ask))
+        name = self._naming.known(Wording.of(request.ask, request.site))
         if name not in self._begun:
             self._begun.add(name)
             delay = max(delay, self._first)

@@ -49,7 +49,7 @@ class Call:
 
     @cached_property
     def wording(self) -> Wording:
-        return Wording.of(self.ask)
+        return Wording.of(self.ask, self.record.site)
 
     @cached_property
     def reply(self) -> Reply:

@@ -68,6 +68,11 @@ class _Reaper:
             if not self._running:
                 prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
+    def spare(self, pid: int) -> None:
+        """A child of ours that was started while commands were running, and is none of theirs."""
+        with suppress(psutil.Error):
+            self._strangers.add(psutil.Process(pid))
+
     def _orphans(self, family: Family) -> list[psutil.Process]:
         """One that may be another command's is left for the last command to end."""
         children = set(psutil.Process().children()) - self._strangers
@@ -81,7 +86,7 @@ class _Reaper:
             self._strangers.add(orphan)
 
 
-no_orphans = _Reaper().no_orphans
+reaper = _Reaper()
 
 
 class Exit(NamedTuple):
@@ -134,12 +139,13 @@ def without_secrets(text: str) -> str:
 async def execute(
     command: Sequence[str],
     environment: Mapping[str, str],
-    timeout: float,
+    timeout: float | None,
     folder: Path,
     family: Family,
     stop: asyncio.Event | None = None,
     redact: Callable[[str], str] = without_secrets,
     start: Start = spawn,
+    grace: float = _GRACE,
 ) -> Exit:
     """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
     began = time.monotonic()
@@ -147,7 +153,7 @@ async def execute(
     stdout = bytearray()
     tail = (both, 2 * _TAIL)  # enough to redact before the cut
     with (
-        no_orphans(family),
+        reaper.no_orphans(family),
         ThreadPoolExecutor(1) as waiter,  # the loop's own pool has too few threads for many jobs
         _drained(tail) as err,
         _drained(tail, (stdout, _STDOUT)) as out,
@@ -169,21 +175,30 @@ async def execute(
             await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             code = child.returncode
             duration = time.monotonic() - began
+            if code is None:  # other runs' calls must go on while it ends
+                _ask_to_end(child)
+                await asyncio.wait(waits[:1], timeout=grace)
+                grace = 0
         finally:
             for wait in waits:
                 wait.cancel()
-            _end(child)
+            _end(child, grace)
     output = redact(both.decode("utf-8", "replace"))[-_TAIL:]
     if code and code < 0:
         code = 128 - code
     return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")))
 
 
-def _end(child: Process) -> None:
-    """Blocks on purpose: a second Ctrl-C must not leave the command writing while files are restored."""
-    with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+def _ask_to_end(child: Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGTERM)
-        child.wait(_GRACE)
+
+
+def _end(child: Process, grace: float) -> None:
+    """Blocks on purpose: a second Ctrl-C must not leave the command writing while files are restored."""
+    _ask_to_end(child)
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(grace)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()

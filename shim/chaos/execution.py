@@ -2,15 +2,16 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from shim.app import Experiment
+from shim.chaos import service
 from shim.chaos.calls import SharedHistory
 from shim.chaos.changes import Changes, Folder
-from shim.chaos.command import Family, Launch, Process, Start, execute
+from shim.chaos.command import Exit, Family, Launch, Process, Start, execute
 from shim.chaos.facts import Facts, over_budget
 from shim.chaos.jobs import Job
 from shim.chaos.plan import RUN_DIR, Plan
@@ -19,6 +20,7 @@ from shim.errors import UsageError
 from shim.records.record import Record
 from shim.runs.log import CallLog
 from shim.server.outside import Outside
+from shim.text import decoded
 
 HEALTHY_TIMEOUT = 600.0
 
@@ -84,19 +86,32 @@ class Execution:
         engine = self._job.proxy.engine
         redact = self.shown
         run_dir = family.run_dir
-        own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir}
-        command = [world.moved(word).replace(RUN_DIR, run_dir) for word in plan.command]
+        port = service.free_port() if plan.service else 0
+        assertions = world.root / "assertions"
+        assertions.unlink(missing_ok=True)
+        own = {"SHIM_CHAOS": "1", "SHIM_RUN_DIR": run_dir, "SHIM_ASSERTIONS": str(assertions)}
+        if port:
+            own["PORT"] = str(port)
+
+        def filled(text: str) -> str:
+            text = world.moved(text).replace(RUN_DIR, run_dir)
+            return text.replace(service.PORT, str(port)) if port else text
+
         sent_before = len(world.withheld().kept_back)
+        answers = self._outside.own_answers if self._outside else []
+        answers.clear()
         with known.set_up(self._job.variables(), world.root) as environment:
-            start = self._keeping(start)
-            exit = await execute(
-                command, environment | own, timeout, world.folder, family, stop, redact, start
-            )
+            async with self._service(filled, environment | own, port) as ports:
+                command = list(map(filled, plan.command))
+                start = self._keeping(start)
+                exit = await execute(
+                    command, environment | own, timeout, world.folder, family, stop, redact, start
+                )
         await engine.outlast_clients()
         changes = await asyncio.to_thread(Changes.read, plan.outputs, world, self._folder, Path(run_dir))
         verified = None
         if plan.verify and exit.code == 0:
-            verify = ["sh", "-c", world.moved(plan.verify).replace(RUN_DIR, run_dir)]
+            verify = ["sh", "-c", filled(plan.verify)]
             start = self._keeping(world.spawn)
             verified = await execute(
                 verify, world.variables() | own, HEALTHY_TIMEOUT, world.folder, family, None, redact, start
@@ -113,7 +128,37 @@ class Execution:
             side_calls=engine.settings.side_call,
             unmet=log.expectations.unmet,
             tools_called=redact(log.expectations.called),
+            is_a_suite=assertions.exists(),
+            failed_tests=_failed_tests(assertions),
+            service_errors=[each for each in answers if each.port in ports and each.status >= 400],
+            ports=ports | world.own_ports(),
         )
+
+    def _service(
+        self, filled: Callable[[str], str], environment: dict[str, str], port: int
+    ) -> AbstractAsyncContextManager[set[int]]:
+        text = self._plan.service
+        if not text:
+            return nullcontext(set())
+        world = self._job.world
+        # The same folder by another name, or the command's end would end the service with no time to save.
+        family = Family(f"{environment['SHIM_RUN_DIR']}/.")
+        environment = environment | {"SHIM_RUN_DIR": family.run_dir}
+        command = ["sh", "-c", filled(text)]
+        start = self._keeping(world.spawn)
+
+        def run(stop: asyncio.Event) -> Awaitable[Exit]:
+            return execute(
+                command, environment, None, world.folder, family, stop, self.shown, start, service.GRACE
+            )
+
+        return service.serving(run, family, port, is_told=service.PORT in text or "$PORT" in text)
 
     def _redacted(self, records: list[Record]) -> list[Record]:
         return [self._history.share(self._redactor.record(record)) for record in records]
+
+
+def _failed_tests(notes: Path) -> dict[str, str]:
+    """As startup/shim_suites.py writes them."""
+    lines = decoded(notes.read_bytes()).split("\n") if notes.exists() else []
+    return {test: said for test, _, said in (line.partition("\t") for line in lines) if test}

@@ -10,6 +10,7 @@ from shim.chaos.documents import Document, records_in
 from shim.chaos.withheld import Withheld
 from shim.records.record import Record
 from shim.runs.expectations import Unmet
+from shim.server.outside import OwnAnswer
 
 STDOUT = "stdout"
 _IDEMPOTENT = ("PUT", "DELETE")  # to send one of these again does nothing more
@@ -32,6 +33,10 @@ class Facts:
     side_calls: tuple[str, ...] = ()
     unmet: list[Unmet] = field(default_factory=list)  # of --expect-call
     tools_called: str = ""
+    is_a_suite: bool = False  # of pytest or unittest, whose tests look at the replies
+    failed_tests: dict[str, str] = field(default_factory=dict)  # what each one's assertion said
+    service_errors: list[OwnAnswer] = field(default_factory=list)  # that --service gave the command
+    ports: set[int] = field(default_factory=set)  # of the servers that it started
 
     @cached_property
     def calls(self) -> list[Call]:

@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from shim.chaos import advice
 from shim.chaos.calls import Call
+from shim.chaos.causes import causes_of
 from shim.chaos.command import Exit
 from shim.chaos.compare.comparison import Comparison, Flaw
 from shim.chaos.compare.lineup import Item
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import STDOUT, Facts
-from shim.chaos.result import Basis, Outcome
+from shim.chaos.findings import Cause
+from shim.chaos.result import HIDDEN_BY_THE_DRIVER, Basis, Outcome
 from shim.chaos.usual import Usual
 from shim.text import counted
 from shim.wire.jsonish import as_text
@@ -32,16 +33,20 @@ class Explanation(NamedTuple):
     basis: Basis
     summary: str
     evidence: list[Evidence]
-    fix: str
+    causes: list[Cause]  # if it fails
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
     looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
+
+    @property
+    def fix(self) -> str:
+        return self.causes[0].fix if self.causes and self.outcome != "survived" else ""
 
 
 def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Explanation:
     comparison = usual.compared_with(usual.work_of(facts), controls)
     outcome, reasons = _decide(facts, usual.healthy, comparison)
-    is_compared = outcome in _BY_THE_WORK and not (facts.verify or facts.unmet)
+    is_compared = outcome in _BY_THE_WORK and not (facts.verify or facts.unmet or facts.exit.code)
     flaws = comparison.flaws if is_compared else []
     culprits = [call for item in comparison.unrecovered for call in item.spoiled]
     culprits = culprits or [call for call in facts.work if call.record.damaged]
@@ -54,13 +59,13 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
     strays = _strays(facts, usual.healthy, comparison)
     summary = (strays if strays and outcome == "failed-loudly" else reasons)[0].text
-    fix = advice.fix_for(outcome, facts, usual.healthy, culprits, flaws)
+    causes = causes_of(outcome, facts, usual.healthy, comparison, flaws, reasons[0])
     basis = _basis(outcome, facts, usual.healthy, comparison)
     private = {document.name for document in facts.documents if document.is_private}
     is_only_private = bool(flaws) and all(f.kind == "missing" and f.evidence.place in private for f in flaws)
     looks_honest = outcome in ("survived", "failed-loudly") or is_only_private
     return Explanation(
-        outcome, basis, summary, evidence + strays, fix, _delays(flaws, comparison), looks_honest
+        outcome, basis, summary, evidence + strays, causes, _delays(flaws, comparison), looks_honest
     )
 
 
@@ -68,6 +73,11 @@ def _decide(facts: Facts, healthy: Facts, comparison: Comparison) -> tuple[Outco
     if ending := _by_its_ending(facts, healthy):
         return ending[0], [Evidence(reason) for reason in ending[1]]
     if flaws := _flaws(facts, healthy, comparison):
+        usual_errors = {each.status for each in healthy.service_errors}
+        for method, _, path, status in facts.service_errors:
+            if status not in usual_errors:
+                answered = f"the service answered {method} {path} with {status}"
+                return "failed-loudly", [Evidence(f"{answered}, {HIDDEN_BY_THE_DRIVER}")]
         return "silent-failure", [replace(flaws[0], text=f"exit 0, but {flaws[0].text}"), *flaws[1:]]
     if comparison.unrecovered:
         name = comparison.name(comparison.unrecovered[0].tries[0])
@@ -91,6 +101,11 @@ def _by_its_ending(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]] | 
     if not any(record.faults for record in facts.records):
         skipped = {why for record in facts.records for attempt in record.attempts for why in attempt.skipped}
         return "not-exercised", [f"no fault fired in {counted(len(facts.records), 'call')}", *sorted(skipped)]
+    if facts.exit.code and facts.failed_tests:
+        caught = [
+            f"{test} failed an assertion: {said}".rstrip(": ") for test, said in facts.failed_tests.items()
+        ]
+        return "silent-failure", [f"the app raised no error, but {caught[0]}", *caught[1:_SHOWN]]
     if facts.exit.code:
         return "failed-loudly", [f"exit {facts.exit.code}{last_words(facts.exit)}"]
     return None
@@ -150,7 +165,13 @@ def explain_the_next_run(facts: Facts, after: Facts, usual: Usual) -> Explanatio
     culprits = [call for call in facts.work if call.record.damaged]
     evidence = [first, *reasons[1:], *_stories(culprits, facts, comparison)]
     basis: Basis = "calls" if after.exit.code != 0 else "verify" if after.verify else "trace"
-    return Explanation("poisoned", basis, first.text, evidence, advice.FIXES["poisoned"])
+    return Explanation(
+        "poisoned",
+        basis,
+        first.text,
+        evidence,
+        causes_of("poisoned", facts, usual.healthy, comparison, [], first),
+    )
 
 
 def _poison(facts: Facts, after: Facts, usual: Usual) -> list[Evidence]:
@@ -165,7 +186,7 @@ def _poison(facts: Facts, after: Facts, usual: Usual) -> list[Evidence]:
         return [Evidence(verify_failure(after.verify))] if after.verify.code != 0 and passes else []
     both = usual.work_of(facts, after)
     flaws = []
-    if facts.exit.code:  # otherwise its own work was found intact
+    if facts.exit.code or facts.service_errors:  # otherwise its own work was found intact
         flaws += [
             flaw for flaw in usual.compared_with(both).flaws if flaw.kind in ("lost", "skipped", "missing")
         ]
@@ -186,7 +207,7 @@ def _suspects(comparison: Comparison) -> list[Item]:
 
 
 def _basis(outcome: Outcome, facts: Facts, healthy: Facts, comparison: Comparison) -> Basis:
-    if outcome not in _BY_THE_WORK or facts.unmet:
+    if outcome not in _BY_THE_WORK or facts.unmet or facts.exit.code:
         return "calls"
     if facts.verify:
         return "verify"
@@ -220,6 +241,9 @@ def _untraced(item: Item, comparison: Comparison) -> str:
     unseen = f"in the healthy run the reply of {stage} is in no result"
     if item not in comparison.unrecovered:
         return f"{unseen}, so what became of it could not be seen; --verify can tell"
+    is_aside = sum(comparison.name(other.call).stage == stage for other in comparison.items) == 1
+    if item.call.tools or not (is_aside and _was_seen(comparison, comparison.items)):
+        return f"{unseen}, so only its loss could be seen; --verify can tell more"
     return (
         f"{unseen}. It counts, as it may be a guardrail or a health check;"
         " if the work does not need it, add --side-call with words of its prompt"

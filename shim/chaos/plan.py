@@ -30,8 +30,11 @@ class Plan:
     flags: tuple[str, ...] = ()  # what a command that reproduces a run has to repeat
     watch: tuple[str, ...] = ()
     in_place: bool = False
-    jobs: int = 1
+    service: str | None = None  # a shell command, which `command` drives
+    jobs: int = 1  # the most runs at once
+    fits_jobs: bool = False  # the user chose no number, so fewer are made where more would not do
     preload: bool = False
+    preload_asked: bool = False
     shard: tuple[int, int] = (1, 1)  # which share, of how many
 
     def goes_by_stage(self, name: str) -> bool:
@@ -49,6 +52,13 @@ class Plan:
         which, count = self.shard
         own = sorted(self.scenarios)[which - 1 :: count]
         return [name for name in self.scenarios if name in own]
+
+    @property
+    def script(self) -> str:
+        """The first file in this folder that the service or the command names."""
+        words = [*(self.service or "").split(), *self.command]
+        files = [os.path.abspath(word) for word in words if os.path.isfile(word)]  # noqa: PTH100, PTH113
+        return next((file for file in files if Path(file).is_relative_to(Path.cwd())), "")
 
     @property
     def shown(self) -> str:

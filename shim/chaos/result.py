@@ -11,8 +11,9 @@ import click
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.evidence import Evidence
+from shim.chaos.findings import Cause, Finding, findings_of, pasteable
 from shim.chaos.withheld import Withheld
-from shim.records.record import Record
+from shim.records.record import Record, Try
 from shim.text import counted
 
 # In order: the first outcome that fits wins.
@@ -32,6 +33,7 @@ _HOLLOW = (
     "The healthy run is hollow: no reply reached its output, its files or a later request, so these outcomes"
     " prove little."
 )
+HIDDEN_BY_THE_DRIVER = "and the driver exited 0"
 _CACHED = "A cache may have answered: switch it off when $SHIM_CHAOS is set, or empty it and --watch it."
 
 
@@ -57,6 +59,8 @@ class Run:
     output: str  # the end of its stdout and stderr
     summary: str = ""  # the outcome's reason, in one phrase
     evidence: list[Evidence] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # of a search, or about a known failure
+    causes: list[Cause] = field(default_factory=list)
     fix: str = ""
     reproduce: str = ""
     conduct: dict[Conduct, str] = field(default_factory=dict)  # each with its evidence
@@ -76,21 +80,20 @@ class Run:
 
     @property
     def struck(self) -> dict[str, list[str]]:
-        """The kinds of failure that each stage met. A fault that the guard would not see goes by its name."""
+        """The kinds of failure that each stage met. Damage that the guard would not see goes by its name."""
         kinds: dict[str, list[str]] = {}
         for stage, record in zip(self.call_stages, self.records, strict=False):
             for attempt in record.attempts:
                 if attempt.faults:
-                    is_seen = attempt.verdict.kind != "ok"
-                    kinds.setdefault(stage, []).extend([attempt.verdict.kind] if is_seen else attempt.faults)
+                    kinds.setdefault(stage, []).append(_kind_met(attempt))
         return kinds
 
     @property
     def evidence_lines(self) -> list[str]:
-        return [line for each in self.evidence for line in each.lines]
+        return [*(line for each in self.evidence for line in each.lines), *self.notes]
 
     def noting(self, *notes: str) -> "Run":
-        return replace(self, evidence=[*self.evidence, *map(Evidence, notes)])
+        return replace(self, notes=[*self.notes, *notes])
 
     @property
     def tokens(self) -> int:
@@ -130,8 +133,14 @@ class Run:
     def details(self) -> list[str]:
         """All that is said of a failure."""
         output = [f"| {line}" for line in last_lines(self.output)]
-        advice = [f"fix: {self.fix}", f"again: {self.reproduce}"]
+        advice = [f"fix: {self.fix}", f"again: {pasteable(self.reproduce)}"]
         return [*self.evidence_lines, *self.conduct_lines, *output, *advice]
+
+
+def _kind_met(attempt: Try) -> str:
+    if attempt.verdict.kind != "ok":
+        return attempt.verdict.kind
+    return attempt.faults[0].replace("_", "-") if attempt.damaged else "quirk"
 
 
 def tokens_in(records: list[Record]) -> int:
@@ -164,6 +173,7 @@ class Result:
     stages: list[StageSummary] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # the stages at which no scenario was started
     prompts: list[str] = field(default_factory=list)  # of each healthy call, as --from-call counts them
+    script: str = ""  # the first file that the command names
     unjudged: str = ""  # says what LLM traffic of all the runs no format read
     now_passing: list[str] = field(default_factory=list)  # the titles of known failures that passed
     searched: list[str] = field(default_factory=list)  # what a search covered; `runs` are its findings
@@ -181,6 +191,11 @@ class Result:
             warnings.append(
                 f"scenarios were started at only the first {len(self.stages) - len(self.left_out)} stages."
                 f" Left out: {', '.join(self.left_out)}. `--stage NAME` plays one."
+            )
+        if hidden := sum(HIDDEN_BY_THE_DRIVER in run.summary for run in self.runs):
+            warnings.append(
+                f"in {counted(hidden, 'run')} the driver exited 0 on an HTTP error. The service was honest"
+                " there, so that counts as failed-loudly. Have the driver fail, as `curl -f` does."
             )
         if self.unjudged:
             warnings.append(f"{self.unjudged}. No fault was tried on that traffic, and no outcome covers it.")
@@ -221,6 +236,10 @@ class Result:
         return [run for run in self.runs if not run.passed]
 
     @property
+    def findings(self) -> list[Finding]:
+        return findings_of(self.failures)
+
+    @property
     def known(self) -> list[Run]:
         return [run for run in self.runs if run.known]
 
@@ -233,37 +252,26 @@ class Result:
 
     @property
     def conduct_lines(self) -> list[str]:
-        """In a sweep, only the earliest call at which each scenario shows each conduct.
-
-        A failure's is left out, since its details hold it.
-        """
-        first: dict[tuple[str, bool, Conduct], Run] = {}
+        """The first case of each conduct, unless it is a finding."""
+        first: dict[tuple[bool, Conduct], Run] = {}
         for run in self.runs:
             for name in run.conduct:
-                first.setdefault((run.scenario, run.shield, name), run)
-        detailed = set(map(id, self.first_failures))
-        others = [(run, name) for (_, _, name), run in first.items() if id(run) not in detailed]
-        return [f"{self.title(run)}: {name}: {run.conduct[name]}" for run, name in others]
-
-    @property
-    def first_failures(self) -> list[Run]:
-        """In a sweep, only the earliest call of a stage at which each scenario fails in each way."""
-        first: dict[tuple[object, ...], Run] = {}
-        for run in self.failures:
-            first.setdefault((run.scenario, run.shield, run.stage, run.outcome, *run.misconduct), run)
-        return list(first.values())
+                if run.passed or not run.misconduct:
+                    first.setdefault((run.shield, name), run)
+        return [f"{self.title(run)}: {name}: {run.conduct[name]}" for (_, name), run in first.items()]
 
     @property
     def totals(self) -> str:
-        counts = Counter(run.outcome for run in self.runs)
-        verdict = "passed"
-        if self.failures:
-            verdict = f"{len(self.failures):,} of {len(self.runs):,} failed"
-        if self.known:
-            verdict += f", with {counted(len(self.known), 'known failure')}"
         if not self.runs:
-            return f"{verdict} (no finding)"
-        return f"{verdict} ({', '.join(f'{n:,} {outcome}' for outcome, n in counts.most_common())})"
+            return "passed (no finding)"
+        passing = [run for run in self.runs if run.passed]
+        passed = f"({_by_outcome(passing)})"
+        if self.known:
+            passed += f", with {counted(len(self.known), 'known failure')}"
+        if not self.failures:
+            return f"passed {passed}"
+        failed = f"{len(self.failures):,} of {len(self.runs):,} failed ({_by_outcome(self.failures)})"
+        return f"{failed}; {len(passing):,} passed {passed}" if passing else failed
 
     @property
     def coverage(self) -> dict[StageSummary, list[str]]:
@@ -317,3 +325,7 @@ class Result:
         if run.shield or len(self.modes) > 1:
             title += f", {run.mode}"
         return title
+
+
+def _by_outcome(runs: list[Run]) -> str:
+    return ", ".join(f"{n:,} {outcome}" for outcome, n in Counter(run.outcome for run in runs).most_common())

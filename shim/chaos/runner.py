@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
@@ -16,22 +17,25 @@ from shim.chaos.baseline import difference, require_healthy, way_out
 from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
+from shim.chaos.cores import Cores, jobs_that_fit
 from shim.chaos.evidence import Evidence
 from shim.chaos.execution import HEALTHY_TIMEOUT, Execution, fresh_world
 from shim.chaos.facts import Facts
+from shim.chaos.fence.fence import this_kernel
+from shim.chaos.findings import Cause
 from shim.chaos.jobs import Job, share
 from shim.chaos.outcome import Explanation, explain, explain_the_next_run
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result, Run, StageSummary, tokens_in
-from shim.chaos.schedule import Series, Variant, chosen_stages, schedule
+from shim.chaos.schedule import Series, Variant, chosen_stages, has_stall, schedule
+from shim.chaos.sites import Site
 from shim.chaos.sources import Source
 from shim.chaos.stages import HOLD, Naming
 from shim.chaos.usual import Usual
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from shim.faults.network import Stall
 from shim.faults.scenario import Scenario
 from shim.records.credentials import in_process
 from shim.server.unjudged import described
@@ -39,6 +43,8 @@ from shim.server.unjudged import described
 Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
+_IN_USE = re.compile(r"(?i)address already in use|EADDRINUSE")
+_WORTH_PRELOADING = 0.3  # seconds of a healthy run
 
 
 class Runner:
@@ -57,11 +63,13 @@ class Runner:
         self._source = source
         self._progress = progress
         self._forks = forks
+        self._watcher = forks.get(jobs[0])  # it starts the healthy run, and so learns its imports
         self._doors = jobs[0].world.doors
         self._history = SharedHistory()
         # In place, each run already finds what the last one left, apart from what is watched.
         self._can_rerun = bool(plan.watched) or not plan.in_place
         self._timeout = plan.timeout or HEALTHY_TIMEOUT
+        self._import_time = 0.0  # that a fork is spared
         self._budget = source.budget
         self._redactor = proxy.parts.redactor
         self._redactor.keep(in_process(os.environ, plan.command))
@@ -79,6 +87,7 @@ class Runner:
         self._budget = 20 + 10 * len(healthy.records)
         naming = Naming(healthy.calls)
         again = await self._second_run(healthy, naming)
+        self._fit_jobs(healthy, again)
         usual = self.usual = await asyncio.to_thread(Usual, naming, healthy, again, after)
         doubts = await asyncio.to_thread(lambda: usual.doubts)
         run = Run(
@@ -95,12 +104,23 @@ class Runner:
             run,
             [],
             sweep=plan.sweep,
+            script=plan.script,
             hollow=usual.is_hollow,
             doubts=[self._redactor.text(str(doubt)) for doubt in doubts],
             way_out=way_out(doubts, usual, self._source) if doubts or usual.is_hollow else "",
             stages=[StageSummary(stage.name, len(stage.items), stage.prompt) for stage in usual.stages],
             prompts=[f"{opening_of(call.ask)} ({naming.of(call.wording)})" for call in usual.calls],
         )
+
+    def _fit_jobs(self, healthy: Facts, again: Facts | None) -> None:
+        """Runs that share a port, or a host that they may change, would decide each other's outcomes."""
+        shared = sorted(healthy.ports & again.ports) if again else []
+        if shared and len(self._jobs) > 1:
+            say(f"runs go one at a time, since each listens on port {shared[0]}")
+            del self._jobs[1:]
+        elif self._plan.fits_jobs:
+            is_sharing = self._settings.allow_host or not (again and this_kernel().filter)
+            del self._jobs[1 if is_sharing else jobs_that_fit() :]
 
     def _timeout_after(self, healthy: Facts) -> float:
         return self._plan.timeout or round(10 + 5 * healthy.exit.duration)
@@ -109,7 +129,7 @@ class Runner:
         """The healthy run, and if it left anything, another in the same world, to see if that is state."""
         job = self._jobs[0]
         recording = self._proxy.parts.journals.get(self._settings.record or Path())
-        start = self._forks[job].watch if self._forks else job.world.spawn
+        start = self._watcher.watch if self._watcher else job.world.spawn
         for tries_left in reversed(range(_MOST_REPEATS + 1)):
             with ExitStack() as stack:
                 recorded = stack.enter_context(recording.draft()) if recording else []
@@ -129,39 +149,37 @@ class Runner:
     async def _second_run(self, healthy: Facts, naming: Naming) -> Facts | None:
         """It shows the noise, and which calls overlap. Forks are used only if one does as well."""
         hold = HOLD if len(healthy.records) > 1 else 0
+        if healthy.exit.duration < _WORTH_PRELOADING and not self._plan.preload_asked:
+            self._forks = {}
         if self._forks:
             try:
-                await self._preload()
                 forked = await self._delayed(self._jobs[-1], naming, hold, {})
                 if found := difference(forked, healthy, self._source):
                     raise CannotPreload(f"in a fork, {found}")
             except CannotPreload as why:
                 self._stop_preloading(str(why))
             else:
+                self._import_time = max(0, healthy.exit.duration - forked.exit.duration)
+                self._jobs.insert(1, self._jobs.pop())  # it is ready, so it is among those that are kept
                 return forked
         return _if_whole(await self._delayed(self._jobs[0], naming, hold, {}))
 
     async def _delayed(self, job: Job, naming: Naming, first: float, items: Mapping[int, float]) -> Facts:
         experiment = replace(self._aside(), around=partial(Delays, naming, first, items))
         async with self._world(job) as execution:
-            return await self._once(execution, experiment, self._start(job))
-
-    async def _preload(self) -> None:
-        watcher = self._forks[self._jobs[0]]
-
-        async def preload(_: Job, job: Job) -> None:
-            await job.prepare()
-            with job.world.in_use():
-                await asyncio.to_thread(self._forks[job].preload, watcher)
-
-        await share(self._jobs, self._jobs, preload)
+            return await self._once(execution, experiment, await self._start(job))
 
     def _stop_preloading(self, why: str) -> None:
+        if self._forks and self._plan.preload_asked:
+            say(f"--preload is off, and each run starts anew: {self._redactor.text(why)}")
         self._forks = {}
-        say(f"--preload is off, and each run starts anew: {self._redactor.text(why)}")
 
-    def _start(self, job: Job) -> Start:
-        return self._forks[job].fork if self._forks else job.world.spawn
+    async def _start(self, job: Job) -> Start:
+        """In the job's fresh world. Its first run pays for the imports."""
+        forks = self._forks.get(job)
+        if forks and self._watcher and not forks.is_ready:
+            await asyncio.to_thread(forks.preload, self._watcher)
+        return forks.fork if forks else job.world.spawn
 
     # Faulty runs.
 
@@ -195,19 +213,19 @@ class Runner:
 
     async def _play_all(self, every_series: list[Series], finished: Callable[[Run], None]) -> None:
         async def play_beside_others(job: Job, series: Series) -> None:
-            """A run that timed out may only have been short of CPU, and room is made only between runs."""
             while series.left and not self._doors.were_written:
-                run = await self._play(job, series.left[0])
-                timed_out = run.outcome == "hung"
-                if timed_out or run.withheld.beyond(self.usual.healthy.withheld).writes:
+                async with cores.taken():
+                    run = await self._play(job, series.left[0])
+                if _may_be_for_the_others(run, self.usual.healthy):
                     return
                 series.runs.append(run)
                 finished(run)
 
+        cores = Cores(is_rationed=self._plan.fits_jobs)
         playable = [series for series in every_series if series.left]
         if len(self._jobs) > 1 and len(playable) > 1:
             # A stall takes long and needs no CPU, so it goes beside the others and not after them.
-            stalls_first = sorted(playable, key=lambda series: not _has_stall(series.variants[0].scenario))
+            stalls_first = sorted(playable, key=lambda series: not has_stall(series.variants[0].scenario))
             await share(self._jobs, stalls_first, play_beside_others)
             if self._doors.were_written:
                 say("runs go one at a time, since they write to a watched path that they share")
@@ -235,7 +253,8 @@ class Runner:
         try:
             return await self._judged(job, variant)
         except CannotPreload as why:
-            raise UsageError(f"run this without --preload: {why}") from None
+            self._stop_preloading(str(why))
+            return await self._judged(job, variant)
 
     async def _judged(self, job: Job, variant: Variant) -> Run:
         """The faulty run, the next one if it may be poisoned, and a control if a delay may explain it."""
@@ -248,12 +267,12 @@ class Runner:
         )
         after = None
         async with self._world(job) as execution:
-            facts = await self._once(execution, experiment, self._start(job))
+            facts = await self._once(execution, experiment, await self._start(job))
             found = await asyncio.to_thread(explain, facts, usual)
             may_be_honest = found.looks_honest or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
             if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
-                after = await self._once(execution, self._aside(), self._start(job))
+                after = await self._once(execution, self._aside(), await self._start(job))
         if found.delays is not None:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
             if control:
@@ -269,9 +288,9 @@ class Runner:
         naming = self.usual.naming
         lapses = conduct(facts.calls, healthy.calls, naming)
         passed = found.outcome == "survived" or (found.outcome == "failed-loudly" and not plan.must_survive)
-        fix = found.fix
+        causes = [] if passed else found.causes
         if plan.must_be_polite and lapses:
-            fix = " ".join([*([] if passed else [fix]), *advice.for_conduct(lapses)])
+            causes += [_for_conduct(found.causes[0], name, said) for name, said in lapses.items()]
             passed = False
         usual_tokens = tokens_in(healthy.records)
         return replace(
@@ -287,7 +306,8 @@ class Runner:
             output=facts.exit.output,
             summary=shown(found.summary),
             evidence=[each.shown(shown) for each in found.evidence],
-            fix=fix,
+            causes=[cause.shown(shown) for cause in causes],
+            fix=" ".join(dict.fromkeys(cause.fix for cause in causes)) or found.fix,
             conduct=lapses,
             must_be_polite=plan.must_be_polite,
             token_multiple=round(tokens_in(facts.records) / usual_tokens, 2) if usual_tokens else None,
@@ -297,7 +317,10 @@ class Runner:
     def _not_run(self, series: Series) -> Run:
         summary = "not run: no fault can fire on the healthy run's calls"
         evidence = [Evidence(text) for text in (summary, *series.obstacles)]
-        return replace(self._unplayed(series.variants[0]), summary=summary, evidence=evidence)
+        run = self._unplayed(series.variants[0])
+        why = Evidence(f"{run.scenario} was {summary}: {'; '.join(series.obstacles)}")
+        cause = Cause("not-exercised", run.fix, "", Site(), "", why)
+        return replace(run, summary=summary, evidence=evidence, causes=[cause])
 
     def _unplayed(self, variant: Variant) -> Run:
         return Run(
@@ -315,7 +338,7 @@ class Runner:
             duration=0,
             records=[],
             output="",
-            fix=advice.FIXES["not-exercised"],
+            fix=advice.RULES["not-exercised"].fix,
             reproduce=self._reproduce(variant),
         )
 
@@ -344,7 +367,9 @@ class Runner:
     ) -> Facts:
         """`healthy` sets the timeout, before `begin` has."""
         timeout = self._timeout_after(healthy) if healthy else self._timeout
-        facts = await execution.run(experiment, timeout, start)
+        # A fork has as long for its work as a new process would, once that had made its imports.
+        spared = self._import_time if self._forks and not self._plan.timeout else 0
+        facts = await execution.run(experiment, timeout - round(spared), start)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts
@@ -363,13 +388,23 @@ class Runner:
         return shlex.join(map(self._redactor.text, words))
 
 
+def _for_conduct(cause: Cause, name: str, said: str) -> Cause:
+    return cause._replace(rule=name, fix=advice.RULES[name].fix, evidence=Evidence(said))
+
+
 def _if_whole(run: Facts) -> Facts | None:
     """One that failed, or that a cache answered, would make every flaw look like noise."""
     return run if run.exit.code == 0 and run.records else None
 
 
-def _has_stall(scenario: Scenario) -> bool:
-    return any(isinstance(fault, Stall) for phase in scenario.timeline for fault in phase.faults)
+def _may_be_for_the_others(run: Run, healthy: Facts) -> bool:
+    """Whether runs beside it may have decided its outcome, by taking its time, a lock or a port."""
+    if run.withheld.beyond(healthy.withheld).writes:  # room for those is made only between runs
+        return True
+    if run.outcome == "hung":
+        waited = [record.duration for record in run.records if record.faults and record.action == "cancelled"]
+        return 2 * max(waited, default=0) < run.duration
+    return bool(run.exit_code and (not run.faults_fired or _IN_USE.search(run.output)))
 
 
 def _unrecorded(settings: Settings) -> Settings:

@@ -11,6 +11,7 @@ from shim.chaos.result import Run
 from shim.chaos.stages import Stage
 from shim.chaos.usual import Usual
 from shim.errors import UsageError
+from shim.faults.network import Stall
 from shim.faults.scenario import Scenario
 
 MOST_STAGES = 12  # at which the library's scenarios are played
@@ -71,8 +72,17 @@ def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
             number = numbers[each.items[0]]
             variants.append(Variant(name, scenario, shield, Onset(each.name), each.name, number, is_first))
         reasons = sorted({reason for own in obstacles.values() for reason in own})
-        every_series.append(Series(variants, [] if fitting else reasons))
+        if fitting and has_stall(scenario):  # each may last until the timeout, so none waits for another
+            every_series += [Series([variant]) for variant in variants]
+        else:
+            every_series.append(Series(variants, [] if fitting else reasons))
     return every_series
+
+
+def has_stall(scenario: Scenario) -> bool:
+    """One that never ends by itself."""
+    faults = [fault for phase in scenario.timeline for fault in phase.faults]
+    return any(isinstance(fault, Stall) and fault.lasts is None for fault in faults)
 
 
 def chosen_stages(plan: Plan, usual: Usual) -> list[Stage]:

@@ -1,7 +1,8 @@
 """The stages of a program: the places in it that ask, as its healthy runs show them.
 
 The calls of one stage are its *items*. A batch of 60 tickets is one stage, and so is an agent's call after
-each result of one tool. A stage is named from its own words, so the name stays when the program gains a call.
+each result of one tool. A stage is named from its function, where the program tells its call sites, and from
+its own words. So the name stays when the program gains a call.
 """
 
 import re
@@ -12,7 +13,9 @@ from itertools import count
 
 from shim.chaos.calls import Call, opening_of
 from shim.chaos.evidence import CallName
+from shim.chaos.sites import Site
 from shim.chaos.wording import Wording, Words, slug
+from shim.wire.traffic import EMBEDDINGS
 
 HOLD = 0.1  # seconds for which the second healthy run holds each stage's first call, to see who overtakes it
 
@@ -25,8 +28,9 @@ _QUOTE = 40  # characters of a reply, by which the next prompt is seen to build 
 
 def _keys(wording: Wording) -> list[Hashable]:
     """From fine to coarse: its opening, its first words, and only what stands around the prompt."""
-    frame = (wording.fixed_name, wording.instructions, wording.contract)
-    closing = () if wording.instructions else wording.closing
+    site = wording.site.key
+    frame = (site, wording.fixed_name, wording.instructions, wording.contract)
+    closing = () if wording.instructions or site else wording.closing
     return [
         ("opening", frame, wording.opening),
         ("lead", frame, wording.opening[:_LEAD]),
@@ -39,19 +43,21 @@ class Naming:
 
     def __init__(self, healthy: Sequence[Call]) -> None:
         self._names: dict[Hashable, str] = {}
+        self._by_words: dict[Hashable, str] = {}  # for a call that is made again from another line
         taken: set[str] = set()
         for call, level in zip(healthy, _levels(healthy), strict=True):
             key = _keys(call.wording)[level]
             if key not in self._names:
                 self._names[key] = _unlike(taken, _names_for(call.wording, level))
                 taken.add(self._names[key])
+            self._by_words.setdefault(_keys(call.wording._replace(site=Site()))[0], self._names[key])
 
     def known(self, wording: Wording) -> str:
         """Empty for a request that is like none of the healthy run's."""
         for key in _keys(wording):
             if key in self._names:
                 return self._names[key]
-        return ""
+        return self._by_words.get(_keys(wording._replace(site=Site()))[0], "")
 
     def of(self, wording: Wording) -> str:
         return self.known(wording) or _names_for(wording, 0)[0]
@@ -73,7 +79,7 @@ def _levels(calls: Sequence[Call]) -> list[int]:
                 candidates.append(index)
         crowds = Counter(keys[index][level] for index in candidates)
         for index in candidates:
-            if crowds[keys[index][level]] >= many:
+            if crowds[keys[index][level]] >= (2 if calls[index].wording.site.own else many):
                 levels[index] = level
     return levels
 
@@ -86,7 +92,15 @@ def _builds_on(call: Call, earlier: Call) -> bool:
 def _names_for(wording: Wording, level: int) -> list[str]:
     """The best first."""
     own: Words = (wording.opening, wording.opening[:_LEAD], ())[level]
-    name = wording.fixed_name or slug(own or wording.instructions or wording.closing)
+    function = slug((wording.site.name.lower(),)) if wording.site.name else ""
+    if wording.fixed_name == EMBEDDINGS.name and wording.site.framework:  # its words are those of its input
+        name = f"{function}.embeddings-{slug((wording.site.framework[-1].function.lower(),))}"
+    elif not function:
+        name = wording.fixed_name or slug(own or wording.instructions or wording.closing)
+    elif words := wording.fixed_name or "-".join((own or wording.instructions)[:_LEAD]):
+        name = f"{function}.{slug((words,))}"
+    else:
+        name = function
     context = wording.instructions or wording.contract or wording.opening[::-1]
     return [name, f"{name}-{slug(context[:_LEAD])}"] if context else [name]
 

@@ -55,13 +55,15 @@ class Usual:
 
     @cached_property
     def doubts(self) -> list[Doubt]:
+        if self.healthy.is_a_suite:
+            return []
         return doubts(self.stages, self.healthy.work, self._by_itself)
 
     @cached_property
     def is_hollow(self) -> bool:
         """Whether nothing shows that the program used any reply, so that its runs prove little."""
         calls = [call for call in self.healthy.work if call.is_sound and call.answers]
-        if any(call.wording.follows_a_tool for call in calls):
+        if self.healthy.is_a_suite or any(call.wording.follows_a_tool for call in calls):
             return False
         return not any(was_used(call, self._by_itself) for call in calls)
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from shim.chaos.sites import Site, site_in
 from shim.text import WORD
 from shim.wire import Ask
 from shim.wire.jsonish import obj
@@ -30,28 +31,34 @@ class Wording(NamedTuple):
     contract: Words = ()  # its tools and the fields of its schema
     opening: Words = ()
     closing: Words = ()
+    site: Site = Site()  # where the program has said so itself
 
     @property
     def follows_a_tool(self) -> bool:
         return self.fixed_name.startswith("after-")
 
     @classmethod
-    def of(cls, ask: Ask | None) -> "Wording":
-        if not (ask and ask.last):
-            return cls("call")
-        if not ask.traffic.is_in_words:
-            return cls(ask.traffic.name)
-        instructions = _opening(ask.instructions[:_READ].replace("\n", " "))
-        contract = (*sorted(ask.tools), *sorted(obj(obj(ask.schema).get("properties"))))
-        if tool := _answered_tool(ask):
-            return cls(f"after-{slug(tuple(WORD.findall(tool.lower())))}", instructions)
-        text = ask.last.text
-        closing = _own_words(text[-_READ:])[-_CLOSING:]
-        return cls("", instructions, contract, _opening(text[:_READ]), closing)
+    def of(cls, ask: Ask | None, site: str = "") -> "Wording":
+        """`site` is the request's x-shim-site."""
+        return _in_words(ask)._replace(site=site_in(site))
+
+
+def _in_words(ask: Ask | None) -> Wording:
+    if not (ask and ask.last):
+        return Wording("call")
+    if not ask.traffic.is_in_words:
+        return Wording(ask.traffic.name)
+    instructions = _opening(ask.instructions[:_READ].replace("\n", " "))
+    contract = (*sorted(ask.tools), *sorted(obj(obj(ask.schema).get("properties"))))
+    if tool := _answered_tool(ask):
+        return Wording(f"after-{slug(tuple(WORD.findall(tool.lower())))}", instructions)
+    text = ask.last.text
+    closing = _own_words(text[-_READ:])[-_CLOSING:]
+    return Wording("", instructions, contract, _opening(text[:_READ]), closing)
 
 
 def slug(words: Words) -> str:
-    return "-".join(words[:_NAMED]).replace("_", "-")[:_LONGEST_NAME].strip("-") or "call"
+    return re.sub(r"[\W_]+", "-", "-".join(words[:_NAMED]))[:_LONGEST_NAME].strip("-") or "call"
 
 
 def _answered_tool(ask: Ask) -> str:

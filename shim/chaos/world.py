@@ -8,6 +8,7 @@ A throwaway world has four parts:
 - doors (`workspace/doors.py`): watched paths that are written for real, and restored
 """
 
+import json
 import os
 import subprocess
 import tempfile
@@ -58,6 +59,20 @@ def _project() -> Path:
     return here
 
 
+def _with_startup(variables: dict[str, str]) -> dict[str, str]:
+    """Python and Node then run what is in `startup/`, and after it whatever the user had them run."""
+    [folder] = startup.__path__
+    places = [folder, variables.get("PYTHONPATH")]
+    options = [
+        f"--require {json.dumps(f'{folder}/call_sites.cjs', ensure_ascii=False)}",
+        variables.get("NODE_OPTIONS"),
+    ]
+    return variables | {
+        "PYTHONPATH": os.pathsep.join(filter(None, places)),
+        "NODE_OPTIONS": " ".join(filter(None, options)),
+    }
+
+
 class World:
     """The user's own. `root` is the job's part of the scratch folder."""
 
@@ -80,7 +95,7 @@ class World:
 
     def variables(self) -> dict[str, str]:
         """The user's environment, as a run must get it."""
-        return dict(os.environ)
+        return _with_startup(dict(os.environ))
 
     def moved(self, text: str) -> str:
         """Text that may hold paths, as a run must get it."""
@@ -107,6 +122,10 @@ class World:
 
     def withheld(self) -> Withheld:
         return Withheld()
+
+    def own_ports(self) -> set[int]:
+        """On which the run called servers that it had started."""
+        return set()
 
     def make_room(self) -> bool:
         """After a run, while no other is under way. Says whether a write that was refused would now work."""
@@ -184,9 +203,9 @@ class Throwaway(World):
         variables |= dict.fromkeys(["TMPDIR", "TMP", "TEMP"], str(self._temporary))
         if self._isolation.keeps_bytecode:
             variables["PYTHONPYCACHEPREFIX"] = str(self._isolation.bytecode)
-        places = [*startup.__path__, variables.get("PYTHONPATH")]
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, places))
-        return self._isolation.project_variables | variables | {"SHIM_COPY": str(self._copy.root)}
+        return (
+            self._isolation.project_variables | _with_startup(variables) | {"SHIM_COPY": str(self._copy.root)}
+        )
 
     def moved(self, text: str) -> str:
         return self._layout.moved(text, self._copy.root)
@@ -220,6 +239,9 @@ class Throwaway(World):
         return Withheld(
             outside.kept_back, list(refused.writes), connections, outside.distrusting, outside.unreachable
         )
+
+    def own_ports(self) -> set[int]:
+        return self._fence.servers.ports
 
     def make_room(self) -> bool:
         refused = self._fence.refused

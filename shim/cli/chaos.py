@@ -14,7 +14,7 @@ from yarl import URL
 from shim.app import Proxy
 from shim.chaos.plan import Plan
 from shim.chaos.reports import files as reports
-from shim.chaos.reports import terminal
+from shim.chaos.reports import sarif, terminal
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.cli.chaos_options import Known, chaos_settings, known_options, speed_options, with_speed
@@ -35,19 +35,40 @@ from shim.text import counted
 _WRITERS: dict[str, Callable[[Result], str]] = {
     "json": reports.as_json,
     "junit": reports.as_junit,
+    "sarif": sarif.as_sarif,
     "html": lambda result: import_module("shim.chaos.reports.html").html(result),
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
 _NOT_HERE += ["webhook", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "stage", "record", "journal", *_WRITERS}
-_NOT_REPEATED |= {"isolate", "jobs", "preload", "shard", "known", "update_known", *EXPLORE_FLAGS}
+_NOT_REPEATED |= {
+    "isolate",
+    "jobs",
+    "preload",
+    "no_preload",
+    "all",
+    "shard",
+    "known",
+    "update_known",
+    *EXPLORE_FLAGS,
+}
 _GROUPS = {
-    "Which runs to make": ["shield", "compare", "stage", "sweep", "from-call"],
+    "Which runs to make": ["service", "shield", "compare", "stage", "sweep", "from-call"],
     "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
-    "Reports and known failures": ["json", "junit", "html", "journal", "record", "known", "update-known"],
+    "Reports and known failures": [
+        "all",
+        "json",
+        "junit",
+        "sarif",
+        "html",
+        "journal",
+        "record",
+        "known",
+        "update-known",
+    ],
     "Limits of a run": ["timeout", "max-calls"],
     "What a run may touch": ["watch", "allow-host", "isolate", "in-place"],
-    "Speed": ["jobs", "preload", "shard"],
+    "Speed": ["jobs", "no-preload", "preload", "shard"],
     "Searching for failures": ["explore", "seed", "save"],
     "Where calls go": ["replies"],
     "How calls reach shim": ["no-intercept"],
@@ -77,6 +98,11 @@ class _WithCommand(GroupedCommand):
     "--isolate", is_flag=True, help="Run in fenced copies of this folder and your home. The default."
 )
 @click.option("--in-place", is_flag=True, help="Run in this folder, with no copy and no fence.")
+@click.option(
+    "--service",
+    metavar="CMD",
+    help="A shell command for a server that CMD drives. Both get a free port, as $PORT and for {port}.",
+)
 @click.option("--shield", is_flag=True, help="Turn the guard on.")
 @click.option("--compare", is_flag=True, help="Run each scenario bare, and then shielded.")
 @click.option(
@@ -103,8 +129,10 @@ class _WithCommand(GroupedCommand):
 )
 @click.option("--replies", metavar="FILE", multiple=True, help="A scenario whose `replies` script every run.")
 @click.option("--no-intercept", is_flag=True, help="Set only the base URLs, and no HTTPS_PROXY.")
+@click.option("--all", is_flag=True, help="Also show the table of all runs.")
 @click.option("--json", metavar="FILE", help="Write the result as JSON.")
 @click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
+@click.option("--sarif", metavar="FILE", help="Write the findings as SARIF, for code scanning.")
 @click.option("--html", metavar="FILE", help="Write the result as a page.")
 @explore_options
 @speed_options
@@ -143,7 +171,10 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
         result = play()
     try:
         result = known.apply(result)
-        for line in terminal.report(result):
+        lines = list(terminal.report(result, flags["all"]))
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            lines[-1:-1] = sarif.annotations(result)
+        for line in lines:
             click.echo(line, err="-" in files.values())
     finally:  # neither a closed pipe nor a known file that cannot be updated may cost the reports
         for kind, file in files.items():
@@ -186,6 +217,7 @@ def _plan(command: tuple[str, ...], flags: dict[str, Any]) -> Plan:
         watch=flags["watch"],
         in_place=flags["in_place"],
         verify=flags["verify"],
+        service=flags["service"],
         timeout=timeout,
         must_survive="survived" in flags["require"],
         must_be_polite="polite" in flags["require"],
@@ -237,9 +269,10 @@ def _announce(plan: Plan, explored: int | None, proxy: Proxy, provider: str) -> 
         times += " for each of its calls"
     elif not explored and any(map(plan.goes_by_stage, plan.share)):
         times += " for each of its stages"
-    say(f"running `{plan.shown}` against {provider}: healthy, and then with faults {times}")
+    service = " and its service" if plan.service else ""
+    say(f"running `{plan.shown}`{service} against {provider}: healthy, and then with faults {times}")
     if not plan.in_place:
-        at_once = f", {plan.jobs} at a time" if plan.jobs > 1 else ""
+        at_once = f", {plan.jobs} at a time" if plan.jobs > 1 and not plan.fits_jobs else ""
         say(f"each run gets its own copy of this folder and your home{at_once}")
         return
     kept = "no file will be restored"

@@ -16,8 +16,9 @@ import click
 from yarl import URL
 
 from shim.chaos import known
+from shim.chaos.cores import most_jobs
 from shim.chaos.plan import Plan
-from shim.chaos.preload.forks import program_of
+from shim.chaos.preload.forks import can_preload, program_of
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result
 from shim.clients.base_urls import adopt_base_urls
@@ -31,8 +32,16 @@ _WithFallback = TypeVar("_WithFallback", Settings, Rule, NamedUpstream)
 _UNUSED_KEYS = ("journal", "record", "webhook", "state", "otel", "scenario", "toxiproxy_api")
 MAX_JOBS = 64
 _OPTIONS = [
-    click.option("--jobs", metavar="N", type=click.IntRange(1, MAX_JOBS), help="Make N runs at once."),
-    click.option("--preload", is_flag=True, help="Import a Python command's packages once."),
+    click.option(
+        "--jobs",
+        metavar="N",
+        type=click.IntRange(1, MAX_JOBS),
+        help="Make N runs at once. By default, as many as the cores and the memory allow.",
+    ),
+    click.option(
+        "--preload", is_flag=True, help="Say why, if a Python command's packages cannot be preloaded."
+    ),
+    click.option("--no-preload", is_flag=True, help="Start each run of a Python command anew."),
     click.option("--shard", metavar="I/N", help="Play only the Ith of N shares of the scenarios."),
 ]
 
@@ -137,17 +146,24 @@ def with_speed(plan: Plan, flags: dict[str, Any]) -> Plan:
             raise UsageError(
                 f"--shard {flags['shard']} gets no scenario; use at most {len(plan.scenarios)} shards"
             )
+    if plan.in_place and ((flags["jobs"] or 1) > 1 or flags["preload"]):
+        name = "preload" if flags["preload"] else "jobs"
+        raise UsageError(f"--{name} needs copies, so it cannot go with --in-place")
     if flags["preload"]:
+        if flags["no_preload"] or plan.service:
+            raise UsageError(f"--preload cannot go with --{'service' if plan.service else 'no-preload'}")
         if sys.platform != "linux":
             raise UsageError("--preload works only on Linux")
         program_of(plan.command, Path.cwd())
-        plan = replace(plan, preload=True)
-    plan = replace(plan, jobs=flags["jobs"] or 1)
-    if plan.in_place and (plan.jobs > 1 or plan.preload):
-        raise UsageError(
-            f"--{'preload' if plan.preload else 'jobs'} needs copies, so it cannot go with --in-place"
-        )
-    return plan
+    if plan.in_place:
+        return plan
+    return replace(
+        plan,
+        jobs=flags["jobs"] or most_jobs(),
+        fits_jobs=not flags["jobs"],
+        preload=not (flags["no_preload"] or plan.service) and can_preload(plan.command, Path.cwd()),
+        preload_asked=flags["preload"],
+    )
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -102,6 +102,7 @@ def addressed(asked: Request, rest: str, target: Target, fallback: bool) -> Requ
     if target.key and "key" in url.query and "key" not in target.url.query:
         url = url.without_query_params("key")
     request = Request(url, target.sign(headers, format.key_header), asked.body, asked.ask, target.route)
+    request.site = asked.site
     request.resign = target.resigns(asked.headers, elsewhere)
     request.refusal = target.refusal
     if not (model and format.traffic.takes_upstream_model):

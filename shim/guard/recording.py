@@ -58,6 +58,7 @@ def _unredacted(call: CallFacts, verdict: Verdict, action: Action, status: int) 
     record.recognised = call.conversation != call.given_name
     record.compacted = call.compacted
     record.baseline = call.baseline
+    record.site = call.asked.site
     if given:
         _add_answer(record, call, given)
     return record

@@ -4,7 +4,7 @@ A provider, a replay and the simulator are upstreams, and faults wrap one.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from multidict import CIMultiDict
@@ -63,14 +63,15 @@ class Request:
     sealed: bool = False  # a provider will check the client's signature of this very body
     raised_from: Ask | None = None  # what the client asked, where the guard has raised its limit
     refusal: Failure | None = None  # given in the provider's place, because it was meant for another
+    site: str = ""  # its x-shim-site: where in the program it was made
 
     def with_body(self, body: Json, url: URL | None = None) -> "Request":
         url = url or self.url
         headers = self.headers.copy()
         headers.popall("Content-Encoding", None)
         ask = read_ask(url.raw_path_qs, body) or self.ask
-        return Request(
-            url, headers, dumps(body), ask, self.route, self.injected, self.resign, refusal=self.refusal
+        return replace(
+            self, url=url, headers=headers, body=dumps(body), ask=ask, sealed=False, raised_from=None
         )
 
     def with_limit(self, limit: int) -> "Request":

@@ -124,6 +124,7 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     compacted: bool = False  # the first call of its conversation since the history was compacted
     retry_after: float | None = None  # the seconds that the error given to the client asked it to wait
     raised_limit: int = 0  # that of the attempt that was given
+    site: str = ""  # under chaos, the lines of the program that made it: see chaos/sites.py
     # A digest of the call site, and the sample that this reply added to its usual sizes. It stays the
     # last field, so that a restart can find it without parsing the line.
     baseline: tuple[str, int] | None = None

@@ -366,6 +366,7 @@ def _client_request(given: Headers, request: Request, path: str, target: Target)
         min_chars = int(text)
     if "Accept-Encoding" in given and not sigv4.covers(given, "accept-encoding"):
         request.headers["Accept-Encoding"] = readable(given["Accept-Encoding"])
+    request.site = given.get("x-shim-site", "")
     conversation = given.get("x-shim-conversation", "")[:200]
     return ClientRequest(request, path, target, conversation, min_chars)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote_plus
 
 from aiohttp import web
@@ -97,6 +98,15 @@ def _without_secrets(path: str) -> str:
     return "/".join(part if is_placeholder(part) else _HIDDEN for part in path.split("/"))
 
 
+class OwnAnswer(NamedTuple):
+    """What a server that the run started said to a request."""
+
+    method: str
+    port: int
+    path: str
+    status: int
+
+
 class Outside:
     """One for each run. `is_own` says whether the run itself listens at a host and port."""
 
@@ -105,6 +115,7 @@ class Outside:
         self._allowed = allowed
         self.is_own = is_own
         self.kept_back: list[KeptBack] = []
+        self.own_answers: list[OwnAnswer] = []
         # Each of these has an entry once.
         self.refused: list[str] = []  # as HOST:PORT
         self.distrusting: list[str] = []  # the hosts whose clients did not accept our certificate
@@ -129,7 +140,10 @@ class Outside:
             headers["Host"] = request.headers["Host"]
         try:
             if self.lets_through(host, port):
-                return await relay(provider, request, url, headers, body)
+                response = await relay(provider, request, url, headers, body)
+                if self.is_own(host, port):
+                    self.own_answers.append(OwnAnswer(request.method, port, url.path, response.status))
+                return response
             if is_handshake(request.headers):
                 self.note_refused(host, port)
                 flag = f"--allow-host {host_and_port(host, port)}"

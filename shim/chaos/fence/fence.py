@@ -86,6 +86,11 @@ class OwnServers:
     def __init__(self) -> None:
         self._found: set[Connection] = set()
 
+    @property
+    def ports(self) -> set[int]:
+        """Of those that were called."""
+        return {connection.port for connection in self._found if connection.port}
+
     def knows(self, connection: Connection) -> bool:
         return connection in self._found
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from shim.chaos.command import Launch, Process
+from shim.chaos.command import Launch, Process, reaper
 from shim.chaos.jobs import Job
 from shim.errors import UsageError
 
@@ -41,6 +42,14 @@ def program_of(command: Sequence[str], folder: Path) -> Program:
     if not (is_module or is_script):
         raise _no_python()
     return Program(python, words)
+
+
+def can_preload(command: Sequence[str], folder: Path) -> bool:
+    try:
+        program_of(command, folder)
+    except (UsageError, OSError):
+        return False
+    return sys.platform == "linux"
 
 
 def _script(name: str, arguments: list[str], folder: Path) -> Program:
@@ -71,7 +80,7 @@ class CannotPreload(Exception):
 class Forks:
     """Of one job, since an import may keep the names of its folder and its home.
 
-    Start the healthy run with one job's `watch`, then call each job's `preload`, and start runs with `fork`.
+    Start the healthy run with one job's `watch`. Call a job's `preload` before the first use of its `fork`.
     """
 
     def __init__(self, job: Job) -> None:
@@ -81,6 +90,7 @@ class Forks:
         self._line, self._far_end = map(self._stack.enter_context, socket.socketpair())
         self._answers = self._stack.enter_context(self._line.makefile("rb"))
         self._watched: Launch | None = None
+        self.is_ready = False
         self._read: dict[str, str | None] = {}  # the variables that imports read, as they saw them
 
     def __enter__(self) -> Self:
@@ -92,7 +102,8 @@ class Forks:
     def watch(self, launch: Launch) -> Process:
         self._watched = launch
         self._notes.unlink(missing_ok=True)
-        return self._job.world.spawn(self._inside("watch", launch))
+        environment = {**launch.environment, "SHIM_IMPORTS": str(self._notes)}
+        return self._job.world.spawn(replace(launch, environment=environment))
 
     def preload(self, watcher: "Forks") -> None:
         """Blocks for as long as the imports take. `watcher` started the healthy run."""
@@ -116,7 +127,8 @@ class Forks:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        server = world.spawn(self._inside("serve", launch))
+        server = world.spawn(self._inside(launch))
+        reaper.spare(server.pid)
         self._stack.callback(server.wait)
         self._stack.callback(os.kill, server.pid, signal.SIGKILL)
         self._far_end.close()
@@ -125,6 +137,7 @@ class Forks:
         if answer["problems"]:
             raise CannotPreload(answer["problems"][0])
         self._read = {name: launch.environment.get(name) for name in answer["read"]}
+        self.is_ready = True
 
     def fork(self, launch: Launch) -> Process:
         for name, value in self._read.items():
@@ -138,12 +151,12 @@ class Forks:
         socket.send_fds(self._line, [b"\0"], [launch.stdout, launch.stderr])
         self._line.sendall(json.dumps(request).encode() + b"\n")
         if not (pid := self._answer()):
-            raise UsageError("the process that --preload forks from has ended")
+            raise CannotPreload("the process that runs are forked from has ended")
         return _Orphan(pid)
 
-    def _inside(self, mode: str, launch: Launch) -> Launch:
+    def _inside(self, launch: Launch) -> Launch:
         python, words = program_of(launch.command, launch.folder)
-        return replace(launch, command=[*python, _INSIDE, mode, str(self._notes), *words])
+        return replace(launch, command=[*python, _INSIDE, str(self._notes), *words])
 
     def _answer(self) -> Any:
         return json.loads(self._answers.readline() or "null")

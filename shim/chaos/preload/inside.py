@@ -1,14 +1,13 @@
-"""The part of `--preload` that the command's own Python runs, so it uses the standard library alone.
+"""The part of preloading that the command's own Python runs, so it uses the standard library alone.
 
-    inside.py watch NOTES PROGRAM...    run the program, and note what it imported
-    inside.py serve NOTES PROGRAM...    import that, then fork a run for each request on stdin
+    inside.py NOTES PROGRAM...
 
-PROGRAM is a script or `-m MODULE`, with its arguments.
+It imports what NOTES lists, and then forks a run for each request on stdin. PROGRAM is a script or
+`-m MODULE`, with its arguments.
 """
 
 from __future__ import annotations
 
-import atexit
 import gc
 import importlib
 import json
@@ -22,43 +21,26 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shim.chaos.startup.shim_imports import module_files, note_variables
+else:
+    from shim_imports import module_files, note_variables  # which sitecustomize.py has loaded
 
 
 class Effects:
     """What this process has done, from now on, that imports in another process could depend on or repeat."""
 
     def __init__(self) -> None:
-        self.variables: set[tuple[str, str | None]] = set()  # each value that was set, or None for a removal
+        self.variables: set[tuple[str, str | None]] = set()
         self.temporary: list[str] = []
+        note_variables(self.variables)
         sys.addaudithook(self._note)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.putenv":
-            self.variables.add((os.fsdecode(arguments[0]), os.fsdecode(arguments[1])))
-        elif event == "os.unsetenv":
-            self.variables.add((os.fsdecode(arguments[0]), None))
-        elif event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
+        if event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
             self.temporary.append(os.fsdecode(arguments[0]))
-
-
-def watch(notes: Path) -> None:
-    pid = os.getpid()
-    began = dict(os.environ)
-    effects = Effects()
-
-    def write() -> None:
-        if os.getpid() == pid:  # and not in a fork of the program's
-            changed = [(name, value) for name, value in effects.variables if began.get(name) != value]
-            notes.write_text(json.dumps({"modules": _module_files(), "changed": changed}))
-
-    atexit.register(write)
-
-
-def _module_files() -> dict[str, str]:
-    """In the order of their import. `__mp_main__` is multiprocessing's second name for the program."""
-    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
-    return {name: file for name, file in files.items() if file.startswith("/") and name != "__mp_main__"}
 
 
 def _installed(modules: dict[str, str]) -> dict[str, str]:
@@ -66,13 +48,6 @@ def _installed(modules: dict[str, str]) -> dict[str, str]:
     places = (sysconfig.get_paths()["stdlib"], site.getusersitepackages(), *site.getsitepackages())
     folders = tuple(place + os.sep for place in places)
     return {name: file for name, file in modules.items() if file.startswith(folders)}
-
-
-def _file_of(module: object) -> str:
-    """Without getattr, which would load a lazy module."""
-    with suppress(AttributeError):
-        return str(object.__getattribute__(module, "__file__"))
-    return ""
 
 
 def serve(notes: Path) -> tuple[str, ...]:
@@ -106,7 +81,7 @@ def _send(line: socket.socket, message: object) -> None:
 def _preload(notes: dict[str, Any]) -> dict[str, Any]:
     """Says which variables the imports read, and what they did that a fork cannot repeat."""
     files = _open_files()
-    loaded = _module_files()
+    loaded = module_files()
     effects = Effects()
     read = _import_all(_installed(notes["modules"]))
     sys.stdout.flush()
@@ -119,7 +94,7 @@ def _preload(notes: dict[str, Any]) -> dict[str, Any]:
     for name, value in notes["changed"]:
         if name in read and (name, value) not in effects.variables:
             problems.append(f"the program sets ${name}, which an import reads")
-    imported = {name: file for name, file in _module_files().items() if name not in loaded}
+    imported = {name: file for name, file in module_files().items() if name not in loaded}
     installed = _installed(imported)
     for name, file in imported.items():
         if name not in installed or notes["modules"].get(name, file) != file:
@@ -185,16 +160,13 @@ def _set_arguments(program: tuple[str, ...]) -> None:
         sys.argv[:] = program
 
 
-def main(mode: str, notes: str, *program: str) -> None:
+def main(notes: str, *program: str) -> None:
     is_module = program[0] == "-m"
     if not getattr(sys.flags, "safe_path", False):  # or else the first entry is not this file's folder
         sys.path[0] = str(Path.cwd() if is_module else Path(program[0]).resolve().parent)
     _set_arguments(program)  # an import may read them
-    if mode == "watch":
-        watch(Path(notes))
-    else:
-        program = serve(Path(notes))
-        _set_arguments(program)
+    program = serve(Path(notes))
+    _set_arguments(program)
     if is_module:
         runpy.run_module(program[1], run_name="__main__", alter_sys=True)
     else:

@@ -6,7 +6,9 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 from shim.chaos.evidence import Evidence
+from shim.chaos.findings import Finding
 from shim.chaos.result import Result, Run, last_lines
+from shim.chaos.sites import Line
 from shim.text import counted, printable
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
@@ -47,7 +49,14 @@ def as_json(result: Result) -> str:
     healthy["doubts"] = result.doubts
     healthy["tokens"] = result.healthy.tokens
     healthy["withheld"] = result.healthy.withheld.lines
-    whole = {"healthy": healthy, "warnings": result.warnings, "now_passing": result.now_passing, "runs": runs}
+    findings = [_finding(finding, result) for finding in result.findings]
+    whole = {
+        "findings": findings,
+        "healthy": healthy,
+        "warnings": result.warnings,
+        "now_passing": result.now_passing,
+        "runs": runs,
+    }
     whole["coverage"] = [
         {"stage": stage.name, "calls": stage.calls, "prompt": stage.prompt, "met": kinds}
         for stage, kinds in result.coverage.items()
@@ -56,6 +65,29 @@ def as_json(result: Result) -> str:
     if result.searched:
         whole["searched"] = result.searched
     return json.dumps(whole, indent=2) + "\n"
+
+
+def _finding(finding: Finding, result: Result) -> dict[str, object]:
+    places = {id(run): place for place, run in enumerate(result.runs)}
+    line = _line(finding.line) if finding.line else dict.fromkeys(["file", "line", "function", "source"])
+    return {
+        "rule": finding.cause.rule,
+        "title": finding.title,
+        "outcome": finding.run.outcome,
+        **line,
+        "callers": list(map(_line, finding.callers)),
+        "framework": list(map(_line, finding.cause.site.framework)),
+        "stages": finding.stages,
+        "gets_through": finding.gets_through,
+        "evidence": _evidence(finding.cause.evidence),
+        "fix": finding.fix,
+        "reproduce": finding.run.reproduce,
+        "runs": sorted({places[id(run)] for run in finding.runs}),
+    }
+
+
+def _line(line: Line) -> dict[str, object]:
+    return {"file": line.shown_file, "line": line.number, "function": line.function, "source": line.source}
 
 
 def _evidence(evidence: Evidence) -> dict[str, object]:
@@ -116,14 +148,14 @@ def as_markdown(result: Result) -> str:
         lines += [f"> **Warning:** {printable(warning)}", ""]
     if result.now_passing_line:
         lines += [f"> {_text(result.now_passing_line)}", ""]
+    for finding in result.findings:
+        lines += [f"**{_text(finding.title)}**", "", *_code(finding.details), ""]
     lines += ["| Scenario | Outcome | Why | Tokens | Conduct |", "|---|---|---|---|---|"]
     not_run = result.not_run
     lines += [_row(result.title(run), run) for run in result.runs if run.scenario not in not_run]
     if not_run:
         lines.append(_row(", ".join(not_run), result.scenarios[not_run[0]][0]))
     lines.append("")
-    for run in result.first_failures:
-        lines += _folded(result.title(run), run.details)
     if conduct := result.conduct_lines:
         lines += _folded("Conduct", conduct)
     lines += _folded("The healthy run", _healthy(result))
@@ -141,9 +173,12 @@ def _outcome(run: Run) -> str:
 
 
 def _folded(title: str, lines: list[str]) -> list[str]:
-    # Nothing can close an indented block from inside.
-    code = [f"    {printable(line)}" for line in lines]
-    return [f"<details><summary>{_text(title)}</summary>", "", *code, "", "</details>", ""]
+    return [f"<details><summary>{_text(title)}</summary>", "", *_code(lines), "", "</details>", ""]
+
+
+def _code(lines: list[str]) -> list[str]:
+    """Nothing can close an indented block from inside."""
+    return [f"    {printable(line)}" for line in lines]
 
 
 def _text(text: str) -> str:

@@ -27,11 +27,13 @@ def html(result: Result) -> str:
     cells: dict[str, dict[str, dict[int, Shown]]] = {}
     for one in runs:
         cells.setdefault(one.run.scenario, {}).setdefault(one.run.mode, {})[one.run.from_call] = one
+    anchors = {id(one.run): one.anchor for one in runs}
     return page(
         "chaos",
         result=result,
         healthy=healthy,
         runs=runs,
+        findings=[(finding, anchors[id(finding.run)]) for finding in result.findings],
         cells=cells,
         starts=sorted({run.from_call for run in result.runs}),
         tallies={mode: _tally([run for run in result.runs if run.mode == mode]) for mode in result.modes},

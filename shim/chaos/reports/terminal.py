@@ -3,38 +3,40 @@
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import get_args
 
 import click
 
+from shim.chaos.conduct import Conduct
+from shim.chaos.findings import Finding
 from shim.chaos.result import Result, Run, last_lines
 from shim.process.stderr import rewrite_line
 from shim.text import counted, printable, table, wrapped
 
 _SHORT = {"silent-failure": "silent", "failed-loudly": "loud", "not-exercised": "-", "survived": "ok"}
 _WHOLE = re.compile(r"\| |again: |  [a-z ]{7} \| ")  # output, commands and records are not wrapped
+_BAR = 20  # characters
 _UNDER_PREFIX = "      "  # as wide as "shim: "
 
 
-def report(result: Result) -> Iterator[str]:
-    """The failures first, so that the table is what stays on the screen."""
-    for run in result.first_failures:
-        yield f"{click.style(printable(result.title(run)), bold=True)}  {_painted(run, run.label)}"
-        for line in map(printable, run.details):
-            if _WHOLE.match(line):
-                yield f"  {line}"
-            else:
-                yield _wrapped(line)
+def report(result: Result, every_run: bool = False) -> Iterator[str]:
+    """A sweep and a comparison are made for their tables, so those always have one."""
+    for finding, *alike in _gathered(result.findings):
+        title = click.style(printable(finding.title), bold=True)
+        yield f"{title}  {_painted(finding.run, f'({finding.run.label})')}"
+        also = [f"also at {', '.join(other.place for other in alike)}"] if alike else []
+        for line in map(printable, [*finding.details, *also]):
+            yield f"  {line}" if _WHOLE.match(line) or line.strip() == _source(finding) else _wrapped(line)
         yield ""
     if conduct := result.conduct_lines:
         yield click.style("Conduct", bold=True)
         yield from (_wrapped(printable(line)) for line in conduct)
         yield ""
     if result.sweep:
-        yield from _matrix(result)
-    else:
-        yield from _table(result)
-    yield ""
+        yield from (*_matrix(result), "")
+    elif every_run or len(result.modes) > 1:
+        yield from (*_table(result), "")
     if coverage := result.coverage_lines:
         yield click.style("Coverage", bold=True)
         yield from (_wrapped(printable(line)) for line in coverage)
@@ -46,6 +48,20 @@ def report(result: Result) -> Iterator[str]:
     if result.now_passing_line:
         yield click.style(wrapped(printable(result.now_passing_line), _width(), "  "), fg="green")
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
+
+
+def _gathered(findings: list[Finding]) -> Iterable[list[Finding]]:
+    """A missing deadline, or bad conduct, is mostly a client's setting, and so shows at each of its calls."""
+    gathered: dict[object, list[Finding]] = {}
+    for finding in findings:
+        is_of_the_client = finding.cause.rule in ("hung", *get_args(Conduct)) and not finding.run.notes
+        key = (finding.cause.rule, finding.run.shield) if is_of_the_client else id(finding)
+        gathered.setdefault(key, []).append(finding)
+    return gathered.values()
+
+
+def _source(finding: Finding) -> str:
+    return printable(finding.line.source) if finding.line else ""
 
 
 def _table(result: Result) -> Iterator[str]:
@@ -164,7 +180,7 @@ def _introduce(result: Result, total: int) -> None:
     calls = f"{counted(len(healthy.records), 'call')} at {counted(len(result.stages), 'stage')}"
     made = f"{calls} in {healthy.duration:.1f}s"
     say(f"the healthy run made {made}; up to {counted(total, 'run')} to go")
-    for line in last_lines(healthy.output):
+    for line in last_lines(healthy.output)[0 if result.warnings else -1 :]:
         click.secho(
             f"{_UNDER_PREFIX}| {_fitted(printable(line), len(_UNDER_PREFIX) + 2)}", dim=True, err=True
         )
@@ -173,7 +189,7 @@ def _introduce(result: Result, total: int) -> None:
 
 
 class RunCounter:
-    """On a terminal, one line that is rewritten; elsewhere, a line for each run."""
+    """On a terminal, a progress bar; elsewhere, a line for each run."""
 
     def __init__(self) -> None:
         self._seen: set[tuple[str, bool, int]] = set()
@@ -189,6 +205,7 @@ class RunCounter:
         if not self._live:
             click.echo(line, err=True)
         elif left:
-            rewrite_line(line)
+            filled = _BAR * done // (done + left)
+            rewrite_line(f"{'█' * filled}{'░' * (_BAR - filled)} {line}")
         else:
             click.echo("\r\x1b[K", err=True)

@@ -1,1 +1,1 @@
-"""A folder that is put on the command's $PYTHONPATH, so it holds nothing that could shadow an import."""
+"""What the command's own Python or Node runs as it starts. It uses their standard libraries alone."""

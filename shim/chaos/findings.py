@@ -1,0 +1,143 @@
+"""Gathers the failed runs into findings: one for each cause, at the line to fix."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from shim.chaos.advice import RULES
+from shim.chaos.evidence import Evidence
+from shim.chaos.sites import Line, Site
+
+if TYPE_CHECKING:
+    from shim.chaos.result import Run
+
+# The worst first.
+_OUTCOMES = ("destructive", "poisoned", "silent-failure", "runaway", "hung", "failed-loudly")
+_CALLERS = 3
+_QUOTED = re.compile(r"""\"'\"|'([^']*)'""")  # as shlex writes a quote, and the rest
+
+
+class Cause(NamedTuple):
+    """What one stage did wrong in one run."""
+
+    rule: str  # such as `unchecked-reply`
+    fix: str
+    stage: str
+    site: Site
+    fault: str  # what got through, in words
+    evidence: Evidence
+
+    @property
+    def does(self) -> str:
+        return RULES[self.rule].does
+
+    def shown(self, redact: Callable[[str], str]) -> "Cause":
+        return self._replace(site=self.site.with_source(redact), evidence=self.evidence.shown(redact))
+
+
+@dataclass(frozen=True)
+class Finding:
+    causes: list[Cause]
+    runs: list["Run"]  # of each cause
+
+    @property
+    def cause(self) -> Cause:
+        return self.causes[0]
+
+    @property
+    def run(self) -> "Run":
+        """The one that shows it."""
+        return self.runs[0]
+
+    @property
+    def line(self) -> Line | None:
+        return self.cause.site.place
+
+    @property
+    def stages(self) -> list[str]:
+        return list(dict.fromkeys(cause.stage for cause in self.causes))
+
+    @property
+    def place(self) -> str:
+        return str(self.line or self.cause.stage or self.run.scenario)
+
+    @property
+    def title(self) -> str:
+        guarded = ", behind the guard" if self.run.shield else ""
+        return f"{self.place}  {self.cause.does}{guarded}".strip()
+
+    @property
+    def callers(self) -> list[Line]:
+        """The line may be a helper's, and the fault its caller's."""
+        callers = [cause.site.own[1] for cause in self.causes if len(cause.site.own) > 1]
+        return list(dict.fromkeys(callers))[:_CALLERS]
+
+    @property
+    def framework(self) -> list[Line]:
+        """The line that made the call, and the first one above it in another file."""
+        site = self.cause.site
+        by_file: dict[str, Line] = {}
+        for line in site.framework:
+            by_file.setdefault(line.file, line)
+        return [line for line in list(by_file.values())[:2] if line != self.line]
+
+    @property
+    def gets_through(self) -> list[str]:
+        return list(dict.fromkeys(cause.fault for cause in self.causes if cause.fault))
+
+    @property
+    def fix(self) -> str:
+        """Each fault may need a check of its own, and then the rule's general fix is the one that fits."""
+        fixes = {cause.fix for cause in self.causes}
+        return self.cause.fix if len(fixes) == 1 else RULES[self.cause.rule].fix
+
+    @property
+    def details(self) -> list[str]:
+        """All that is said under its title."""
+        lines = [f"  {self.line.source}"] if self.line and self.line.source else []
+        lines += [f"called from {line}" for line in self.callers]
+        lines += [f"through {line}" for line in self.framework]
+        if self.gets_through:
+            is_silent = self.run.outcome == "silent-failure"
+            lines.append(f"{'gets through' if is_silent else 'on'}: {', '.join(self.gets_through)}")
+        lines += [*self.cause.evidence.lines, *self.run.notes]
+        return [*lines, f"fix: {self.fix}", f"again: {pasteable(self.run.reproduce)}"]
+
+
+def pasteable(command: str) -> str:
+    """On one line. A quoted argument that holds a newline, or the like, is written as `$'…'`."""
+
+    def rewritten(quoted: re.Match[str]) -> str:
+        if quoted[0].isprintable():
+            return quoted[0]
+        escaped = [each if each.isprintable() and each != "\\" else _escaped(each) for each in quoted[1]]
+        return f"$'{''.join(escaped)}'"
+
+    return _QUOTED.sub(rewritten, command)
+
+
+def _escaped(character: str) -> str:
+    known = {"\n": r"\n", "\t": r"\t", "\\": r"\\"}
+    return known.get(character) or "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
+
+
+def findings_of(failures: Sequence["Run"]) -> list[Finding]:
+    """A run with one cause shows a finding best, as does one that has the two results to compare."""
+    gathered: dict[tuple[object, ...], list[tuple[Cause, Run]]] = {}
+    for run in failures:
+        for cause in run.causes:
+            site = cause.site
+            place = (site.own[:1], site.framework[:1]) if site.place else cause.stage
+            gathered.setdefault((place, cause.rule, run.shield), []).append((cause, run))
+    findings = []
+    for pairs in gathered.values():
+        pairs.sort(key=lambda pair: (len(pair[1].causes), not pair[0].evidence.healthy, pair[1].faults_fired))
+        findings.append(Finding([cause for cause, _ in pairs], [run for _, run in pairs]))
+    return sorted(findings, key=_badness)
+
+
+def _badness(finding: Finding) -> tuple[int, int]:
+    outcome = finding.run.outcome
+    return _OUTCOMES.index(outcome) if outcome in _OUTCOMES else len(_OUTCOMES), -len(finding.runs)
