@@ -39,7 +39,7 @@ class MissingRow(RowFault):
 
     def edit(self, format: Embeddings, document: Json, row: int) -> None:
         rows = format.rows(document)
-        if rows is document[format.reader.rows_key]:
+        if rows is format.rows(document):  # its own list
             del rows[row]
         else:  # an answer with room for one vector only
             rows[row][format.reader.vector_key] = []
@@ -53,8 +53,9 @@ class ZeroVector(RowFault):
     def edit(self, format: Embeddings, document: Json, row: int) -> None:
         rows = format.rows(document)
         key = format.reader.vector_key
-        if type(rows[row]) is dict:
-            rows[row][key] = _zeroed(rows[row][key])
+        holder = format.holder(rows[row])
+        if type(holder) is dict:
+            holder[key] = _zeroed(holder[key])
         else:
             rows[row] = _zeroed(rows[row])
 

@@ -33,7 +33,10 @@ class HttpError(Fault):
 
     async def apply(self, call: Call) -> Response:
         call.fire()
-        response = Response.error(call.ask, usual_failure(call.ask, self.status, self.message, self.code))
+        failure = usual_failure(call.ask, self.status, self.message, self.code)
+        if self.retry_after is not None:
+            failure = call.ask.format.with_wait(failure, self.retry_after)
+        response = Response.error(call.ask, failure)
         if self.retry_after is not None:
             response.headers["Retry-After"] = str(ceil(self.retry_after))
             if self.retry_after % 1:

@@ -21,6 +21,7 @@ from shim.server.outside import Outside
 from shim.server.provider import Provider
 from shim.state.baselines import Baselines
 from shim.state.memory import State
+from shim.wire.formats.side.stored import Store
 
 if TYPE_CHECKING:
     from shim.faults.scenario import Scenario
@@ -57,7 +58,8 @@ class SharedParts:
         self, own: Experiment, routes: Routes, state: State, baselines: Baselines, keep_bodies: bool
     ) -> Backend:
         settings = own.settings
-        upstreams = _upstreams(own, routes, self.provider)
+        store = Store()  # a lookup reads what the simulator kept of a call
+        upstreams = _upstreams(own, routes, self.provider, store)
         checks = list(own.relay_checks)
         if self.toxiproxy:
             upstreams = self.toxiproxy.around(upstreams)
@@ -75,12 +77,13 @@ class SharedParts:
             baselines=baselines,
             keep_bodies=keep_bodies,
         )
-        return Backend(settings, routes, state, guard, self._lookups(own, routes), tuple(checks), own.outside)
+        lookups = self._lookups(own, routes, store)
+        return Backend(settings, routes, state, guard, lookups, tuple(checks), own.outside)
 
-    def _lookups(self, own: Experiment, routes: Routes) -> Guard:
+    def _lookups(self, own: Experiment, routes: Routes, store: Store) -> Guard:
         """It shares no faults, policy or state with the calls, and only a recording hears it."""
         settings = own.settings.model_copy(update={"observe": True, "rules": ()})
-        upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider)
+        upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider, store)
         if self.toxiproxy:
             upstreams = self.toxiproxy.around(upstreams)  # a route that is down is down for these too
         recordings = [self.journals[path] for path in [settings.record] if path]
@@ -92,7 +95,7 @@ def journal_paths(settings: Settings) -> list[Path]:
     return [path for path in dict.fromkeys([settings.journal, settings.record]) if path]
 
 
-def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams:
+def _upstreams(own: Experiment, routes: Routes, provider: Upstream, store: Store) -> Upstreams:
     if not (own.scenario or own.source or own.around or routes.simulates):
         return Upstreams(provider, provider)
     from shim.faults.inject import Player
@@ -101,7 +104,7 @@ def _upstreams(own: Experiment, routes: Routes, provider: Upstream) -> Upstreams
     replies = own.scenario.replies if own.scenario else ()
     if isinstance(own.source, Simulator):
         replies += own.source.replies
-    simulator = Simulator(replies)
+    simulator = Simulator(replies, store)
 
     async def by_route(request: Request) -> Response:
         if own.settings.offline or request.url.host == SIMULATOR_URL.host:

@@ -8,21 +8,26 @@
 | asks for "page 12" after "page 1"                            |              |         | yes       |
 | has another document, and the same last message              |              |         | yes       |
 
-Only a retry can recover a failure. To resemble is to come from the same template, which helps a replay to
-find its place, and proves nothing about the work.
+Only a retry can recover a failure. To resemble is to come from the same template, and proves nothing about
+the work.
+
+Across two runs of a program, one request alone does not show whether a number or an id names the work or is
+noise. So a replay compares `Traits` with those of a whole recording: noise is what no recorded request has.
 """
 
 import re
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from hashlib import blake2b
 from string import ascii_letters, digits
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shim.conversation.summaries import is_summary
+from shim.text import WORD
 from shim.wire import Ask, Json
 from shim.wire.details import attachments, options, stored_parts
 from shim.wire.jsonish import dumps, encode
@@ -89,6 +94,75 @@ _CALENDAR = re.compile(
 )
 _LENGTH = re.compile(rf"(?<!\d)\d{{1,9}}[ -](?:{UNITS})")
 _MAY_GIVE_A_LENGTH = re.compile(rf"\0 (?:{UNITS})".encode())
+# A date, a UUID or a path is one chunk, so that its parts are known not to be words of a sentence.
+_CHUNK = re.compile(r"\w+(?:[-+/\\.:]+\w+)*")
+_DATE_OR_UUID = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){4}\w*")
+_NUMBERED = re.compile(r"([^\W\d]+)(\d+)")  # as in "req3"
+_SHORTEST_PART = 4  # letters. Shorter parts of two random ids can be the same by chance.
+_CALENDAR_WORD = re.compile(_CALENDAR.pattern.decode())
+# What programs call a number or an id that they hand out in the order in which things happen.
+_TALLIES = frozenset(
+    """attempt call calls completed conv count counter done elapsed finished invocation pid processed progress
+    remaining req request requests retry run seq sequence thread threadpoolexecutor try worker""".split()
+)
+_NO_LABELS = frozenset(["id", "is", "no", "nr", "num", "number", "of"])  # "request number 3" is a request's
+_MOST_NEW_WORDS = 0.1  # as a share of a request's. A random id can be all letters.
+
+
+class Slot(NamedTuple):
+    """Where a value stands: in whose message, after which word, and after how many other values."""
+
+    role: str
+    label: str
+    place: int
+    part: int = 0  # within a path or an id
+
+    @property
+    def is_tally(self) -> bool:
+        return self.label in _TALLIES
+
+
+class Value(NamedTuple):
+    """A number, an id or a date. It may name the work, or be another in each run."""
+
+    slot: Slot
+    text: str
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a request is known by in another run. Only `joints` depend on the order of its lines."""
+
+    words: set[str] = field(default_factory=set)  # each with its role, once for each time that it comes
+    values: set[Value] = field(default_factory=set)
+    pairs: set[str] = field(default_factory=set)  # of words side by side in a line
+    joints: set[str] = field(default_factory=set)  # the last word of a line, with the first of the next
+    clocks: set[str] = field(default_factory=set)
+    roles: str = ""  # of its messages, in order
+    length: int = 0  # in runs of characters between spaces, which no id or path changes
+
+    @classmethod
+    def of(cls, ask: Ask) -> "Traits":
+        fingerprint = Fingerprint.of(ask)
+        settings = _settings("", ask.format.unstreamed(fingerprint.options), ask.instructions)
+        texts = [("system", ask.instructions), ("settings", "\n".join(settings))]
+        texts += [(message.role, message.text) for message in fingerprint.messages]
+        roles = " ".join(message.role for message in fingerprint.messages)
+        traits = cls(roles=roles, length=sum(len(text.split()) for _, text in texts))
+        for role, text in texts:
+            own = _traits_of_text(role, text)
+            traits.words.update(own.words)
+            traits.values.update(own.values)
+            traits.pairs.update(own.pairs)
+            traits.joints.update(own.joints)
+            traits.clocks.update(own.clocks)
+        for message in fingerprint.messages:
+            traits.words.update(digest.hex() for digest in message.media)
+        return traits
+
+    def is_worded_alike(self, shared_words: int) -> bool:
+        """Whether a request that has so many of its words can be the same work."""
+        return shared_words >= len(self.words) * (1 - _MOST_NEW_WORDS)
 
 
 class Utterance(NamedTuple):
@@ -267,6 +341,94 @@ class Fingerprint:
 def steady(text: str) -> str:
     """The text with a mark in place of each clock and random id."""
     return _RANDOM_ID.sub("#", _CLOCK.sub("#", text))
+
+
+def _settings(name: str, value: Any, instructions: str) -> Iterator[str]:
+    """A line for each value in a request's options. Some formats keep the instructions among them."""
+    if type(value) is dict:
+        for key, member in value.items():
+            yield from _settings(key, member, instructions)
+    elif type(value) is list:
+        for member in value:
+            yield from _settings(name, member, instructions)
+    elif type(value) is not str or value not in instructions:
+        yield f"{name} {value}"
+
+
+@lru_cache(maxsize=256)  # instructions and histories come again and again
+def _traits_of_text(role: str, text: str) -> Traits:
+    traits = Traits()
+    words: list[str] = []
+    last_word = ""
+    for text_of_line in text.replace(":\n", ": ").splitlines():  # a heading labels the line below it
+        line = _read_line(role, text_of_line)
+        words += line.words
+        traits.values.update(line.values)
+        traits.pairs.update(line.pairs)
+        traits.clocks.update(line.clocks)
+        if line.words:
+            traits.joints.add(f"{last_word} {line.words[0]}")
+            last_word = line.words[-1]
+    for word, times in Counter(words).items():
+        for nth in range(times):
+            traits.words.add(f"{role} {word} {nth}")
+    return traits
+
+
+class _Line(NamedTuple):
+    words: list[str]
+    values: list[Value]
+    pairs: list[str]
+    clocks: list[str]
+
+
+@lru_cache(maxsize=4096)  # and so do a template's lines
+def _read_line(role: str, text: str) -> _Line:
+    line = _Line([], [], [], _CLOCK.findall(text))
+    label = ""
+    place = 0
+    before = ""  # the chunk before this one, if it was a word
+    for chunk in _CHUNK.findall(_CLOCK.sub(" ", text)):
+        if _is_word(chunk):
+            line.words.append(chunk)
+            if before:
+                line.pairs.append(f"{before} {chunk}")
+            before = chunk
+            if chunk.lower() not in _NO_LABELS:
+                label = chunk.lower()
+                place = 0
+        else:
+            words, values = _parts(chunk, Slot(role, label, place))
+            line.words.extend(words)
+            line.values.extend(values)
+            before = ""
+            place += 1
+    return line
+
+
+def _is_word(chunk: str) -> bool:
+    return chunk.isalpha() and bool(WORD.fullmatch(chunk)) and not _CALENDAR_WORD.fullmatch(chunk)
+
+
+def _parts(chunk: str, slot: Slot) -> tuple[list[str], list[Value]]:
+    """The words and the values in a number, an id, a date, a path, or a run of a script without spaces."""
+    words = []
+    values = [Value(slot, whole) for whole in _DATE_OR_UUID.findall(chunk)]
+    parts = WORD.findall(_DATE_OR_UUID.sub(" ", chunk).replace("_", " "))
+    for place, part in enumerate(parts):
+        # Counted from the end, since a path's folder differs from run to run.
+        own = slot._replace(part=len(parts) - place)
+        if part.lower() in _TALLIES:  # as in "ThreadPoolExecutor-0_3"
+            slot = Slot(slot.role, part.lower(), 0)
+        if _is_word(part) and (len(part) >= _SHORTEST_PART or not part.isascii()):
+            words.append(part)
+        elif numbered := _NUMBERED.fullmatch(part):
+            values.append(Value(Slot(slot.role, numbered[1].lower(), 0), part))
+        elif place and parts[place - 1].isalpha() and part.isdecimal():  # as in "req-3"
+            values.append(Value(Slot(slot.role, parts[place - 1].lower(), 0), part))
+        else:
+            values.append(Value(own, part))
+    return words, values
 
 
 def turn_of(ask: Ask) -> str:

@@ -2,118 +2,127 @@
 
 import asyncio
 import json
-import logging
-from base64 import b64decode
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property
 from hashlib import blake2b
 
 from multidict import CIMultiDict
 
-from shim.conversation.identity import Fingerprint
+from shim.conversation.identity import Fingerprint, Traits
 from shim.errors import UsageError
-from shim.guard.upstream import Broken, Injected, Request, Response, Upstream
+from shim.guard.upstream import Broken, Request, Response, Upstream
+from shim.offline.nearest import Nearest
 from shim.offline.places import Split, body_of
-from shim.offline.side import simulate_side
+from shim.offline.side_recording import SideRecording
 from shim.records.exchanges import Exchange
 from shim.records.record import is_own_trouble
-from shim.text import printable
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.edits import end
-from shim.wire.formats.side import SIDE_NAMED, read_side, side_of
-from shim.wire.formats.side.embeddings import Embeddings
-from shim.wire.jsonish import loads
 
-log = logging.getLogger("shim")
 Site = tuple[str, str]  # a format and a model
+_RECENT = 256  # calls, among which a retry looks for its first try
 
 
-class SideRecording:
-    """Only the exact request matches, because another's vectors or count would be wrong for this one."""
+class _Calls:
+    """The recorded calls to one site, and which of them each request of this run gets."""
 
     def __init__(self) -> None:
-        self._answers: dict[bytes, deque[Exchange]] = defaultdict(deque)
-        self._samples: dict[str, tuple[Embeddings, Exchange]] = {}  # by model
+        self.recorded: list[tuple[Ask, Exchange]] = []
+        self.given: dict[bytes, int] = {}  # by the digest of a request of this run
+        self.served: dict[int, Request] = {}  # the last that got each answer, which knows what became of it
+        self._exact: dict[bytes, deque[int]] = defaultdict(deque)
+        self._recent: deque[int] = deque(maxlen=_RECENT)
+        self._unobserved: deque[tuple[Ask, tuple[int, int]]] = deque(maxlen=_RECENT)
+        self._asked = 0
+        self._used = 0  # a bit for each call
 
-    def add(self, exchange: Exchange) -> None:
-        """Takes any exchange, and keeps those of a side endpoint."""
-        if exchange.record:
-            side = SIDE_NAMED.get(exchange.record.format)
+    def add(self, ask: Ask, exchange: Exchange) -> None:
+        self._exact[_digest(ask)].append(len(self.recorded))
+        self.recorded.append((ask, exchange))
+
+    def take(self, ask: Ask) -> int | None:
+        key = _digest(ask)
+        # A program's counter may count its retries, or not.
+        self._unobserved.append((ask, (self._asked, self._used.bit_count())))
+        self._asked += 1
+        if key in self._exact:
+            number: int | None = self._identical(self._exact[key])
         else:
-            side = side_of("POST" if exchange.request else "GET", exchange.url)
-        if not (side and (ask := read_side(side, exchange.url, exchange.request or {}))):
-            return
-        self._answers[_side_digest(ask)].append(exchange)
-        if isinstance(side, Embeddings) and exchange.status == 200 and side.asked_size(ask.body) is None:
-            self._samples[ask.model] = side, exchange
+            number = self._similar(ask, self.given.get(key))
+        if number is not None:
+            self.given[key] = number
+            self._used |= 1 << number
+            self._recent.append(number)
+        return number
 
-    def take(self, ask: Ask) -> Exchange | None:
-        """A repeated request gets its next answer, and then the last one again."""
-        answers = self._answers.get(_side_digest(ask))
-        if not answers:
-            return None
-        if len(answers) > 1:
-            return answers.popleft()
-        return answers[0]
+    def _is_used(self, number: int) -> bool:
+        return bool(self._used >> number & 1)
 
-    async def stand_in(self, request: Request) -> Response:
-        """The simulator's answer. Its vectors have the recorded size, so that one index can hold both."""
-        ask = request.ask
-        _say_simulated(ask.format.suffix, ask.model[:200])
-        made_up = None
-        if isinstance(ask.format, Embeddings) and ask.model in self._samples:
-            made_up = partial(ask.format.made_up, usual_size=_size(*self._samples[ask.model]))
-        response = await simulate_side(request, made_up)
-        response.headers["x-shim-simulated"] = "true"
-        return response
+    def _identical(self, numbers: deque[int]) -> int:
+        """The first unused one, or else the last."""
+        while len(numbers) > 1 and self._is_used(numbers[0]):
+            numbers.popleft()
+        return numbers[0]
 
+    def _similar(self, ask: Ask, given_before: int | None) -> int | None:
+        while self._unobserved:
+            earlier, points = self._unobserved.popleft()
+            self._nearest.observe(Traits.of(earlier), points)
+        traits = Traits.of(ask)
+        match = self._nearest.find(traits, self._used)
+        assert match
+        is_used = self._is_used(match.number)
+        if given_before is not None and (is_used or not match.is_same_work):
+            return given_before
+        if match.is_same_work:
+            return match.number
+        fingerprint = Fingerprint.of(ask)
+        if not is_used and fingerprint.resembles(Fingerprint.of(self.recorded[match.number][0])):
+            return match.number
+        if retried := self._nearest.find(traits, self._used, among=self._retried_by(fingerprint)):
+            return retried.number
+        if is_used and self.served[match.number].injected.damaged:
+            return match.number  # a retry with both a nudge and a new clock
+        unused = self._nearest.find(traits, self._used, among=~self._used)
+        return unused.number if unused else None
 
-@cache  # once, though chaos makes a replay for each run
-def _say_simulated(endpoint: str, model: str) -> None:
-    request = printable(f"{endpoint} {model}".strip())
-    log.warning("the recording has no answer for a request to %s, so the simulator gave one", request)
+    def _retried_by(self, fingerprint: Fingerprint) -> int:
+        """The calls whose answers a fault damaged, and which this request may ask for again."""
+        numbers = 0
+        for number in self._recent:
+            request = self.served[number]
+            if request.injected.damaged and fingerprint.retries(Fingerprint.of(request.ask)):
+                numbers |= 1 << number
+        return numbers
 
+    @cached_property
+    def _nearest(self) -> Nearest:
+        """Most replays meet only identical requests, and never need it."""
+        return Nearest((Traits.of(ask) for ask, _ in self.recorded), self._answer)
 
-def _size(format: Embeddings, exchange: Exchange) -> int | None:
-    with suppress(ValueError, LookupError, TypeError):
-        vector = format.rows(loads(exchange.body or b""))[0]
-        if type(vector) is dict:
-            vector = vector[format.reader.vector_key]
-        if type(vector) is str:
-            return len(b64decode(vector)) // 4
-        return len(vector)
-    return None
-
-
-def _side_digest(ask: Ask) -> bytes:
-    text = json.dumps([ask.format.name, ask.model, ask.body], sort_keys=True)
-    return blake2b(text.encode(), digest_size=16).digest()
+    def _answer(self, number: int) -> str:
+        ask, exchange = self.recorded[number]
+        reply = read_reply(ask, exchange.body or b"", exchange.status)
+        return "\n".join(part.text for part in reply.parts)
 
 
 class Replay:
-    """Matches the exact request, else the next unused exchange with the same endpoint and model.
+    """Matches the exact request, else the one for the same work, else the nearest that is unused.
 
-    Among those, one that differs only in dates and ids comes first, since concurrent calls arrive in any
-    order. A reworded retry of a reply that a fault damaged gets that exchange again, not the next stage's.
-    Streaming is no part of a match. A repeated request gets its next recorded answer, and then the last
-    one again. What matches nothing goes to `miss`, or gets an error; it never goes live by itself.
+    The endpoint and the model must be the same. A reworded retry of a reply that a fault damaged gets that
+    exchange again, not the next stage's. Streaming is no part of a match. A repeated request gets its next
+    recorded answer, and then the last one again. What matches nothing goes to `miss`, or gets an error; it
+    never goes live by itself.
     """
 
     def __init__(self, exchanges: Iterable[Exchange], miss: Upstream | None = None) -> None:
         self._miss = miss
-        self._exchanges: list[tuple[Ask, Exchange]] = []
-        self._exact: dict[bytes, deque[int]] = defaultdict(deque)
-        self._similar: dict[Site, deque[int]] = defaultdict(deque)
-        self._worded: dict[tuple[Site, str], deque[int]] = defaultdict(deque)
-        self._served: dict[int, Injected] = {}  # what became of each exchange when it was last given
-        self._used: set[int] = set()
-        self._given: dict[bytes, int] = {}
+        self._sites: dict[Site, _Calls] = {}
         self._side = SideRecording()
         bodiless = False
-        for exchange in exchanges:
+        for exchange in _by_arrival(exchanges):
             if not (ask := read_ask(exchange.url, exchange.request or {})):
                 if exchange.body is not None and _was_answered(exchange):
                     self._side.add(exchange)
@@ -121,15 +130,9 @@ class Replay:
             if exchange.body is None:
                 bodiless = True
             elif _was_answered(exchange):
-                self._add(ask, exchange)
-        if bodiless and not self._exchanges and not miss:
+                self._sites.setdefault(_site(ask), _Calls()).add(ask, exchange)
+        if bodiless and not self._sites and not miss:
             raise UsageError("the recording holds no response bodies; make it with --record, not --journal")
-
-    def _add(self, ask: Ask, exchange: Exchange) -> None:
-        self._exact[_digest(ask)].append(len(self._exchanges))
-        self._similar[_site(ask)].append(len(self._exchanges))
-        self._worded[_site(ask), Fingerprint.of(ask).template].append(len(self._exchanges))
-        self._exchanges.append((ask, exchange))
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
@@ -137,71 +140,50 @@ class Replay:
             return await self._beside_chat(request)
         if request.raised_from:
             return await self._with_higher_limit(request, request.raised_from)
-        key = _digest(request.ask)
-        index = self._take(self._exact.get(key))
-        if index is None:
-            index = self._given.get(key)
-        if index is None and key in self._exact:  # a similar request took it first
-            index = self._exact[key][-1]
-        if index is None:
-            index = self._take(self._worded.get((_site(ask), Fingerprint.of(ask).template)))
-        if index is None:
-            index = self._retried(ask)
-        if index is None:
-            index = self._take(self._similar.get(_site(ask)))
-        if index is None:
-            if self._miss:
-                return await self._miss(request)
-            return self._missed(request)
-        self._given[key] = index
-        return await self._serve(request, index)
+        calls = self._sites.get(_site(ask))
+        if calls and (number := calls.take(ask)) is not None:
+            return await _serve(request, calls, number)
+        if self._miss:
+            return await self._miss(request)
+        return self._missed(request)
 
     async def _with_higher_limit(self, request: Request, first: Ask) -> Response:
         """A recording holds more than the cut reply only if it was a fault that cut it."""
-        index = self._given.get(_digest(first))
-        if index is None and self._miss:
+        calls = self._sites.get(_site(first)) or _Calls()
+        number = calls.given.get(_digest(first))
+        if number is None and self._miss:
             return await self._miss(request)
-        if index is None or not self._served[index].damaged:
+        if number is None or not calls.served[number].injected.damaged:
             return _no_answer(request, "it holds no longer reply than the one that was cut")
-        return await self._serve(request, index)
-
-    async def _serve(self, request: Request, index: int) -> Response:
-        self._served[index] = request.injected
-        recorded, exchange = self._exchanges[index]
-        if exchange.raised_limit:  # in place, so that the guard judges the reply by the limit that it had
-            request.ask = request.with_limit(exchange.raised_limit).ask
-        return await _response(request.ask, recorded, exchange)
+        return await _serve(request, calls, number)
 
     async def _beside_chat(self, request: Request) -> Response:
         if exchange := self._side.take(request.ask):
             return await _response(request.ask, request.ask, exchange)
-        return await (self._miss or self._side.stand_in)(request)
-
-    def _take(self, indexes: deque[int] | None) -> int | None:
-        """The first unused one. The last is never dropped, so an exact match can always be found."""
-        while indexes and indexes[0] in self._used and len(indexes) > 1:
-            indexes.popleft()
-        if not indexes or indexes[0] in self._used:
-            return None
-        self._used.add(indexes[0])
-        return indexes[0]
-
-    def _retried(self, ask: Ask) -> int | None:
-        fingerprint = Fingerprint.of(ask)
-        for index, injected in reversed(self._served.items()):
-            first = self._exchanges[index][0]
-            if injected.damaged and _site(first) == _site(ask) and fingerprint.retries(Fingerprint.of(first)):
-                return index
-        return None
+        if self._miss and not self._side.has_vectors(request.ask):
+            return await self._miss(request)
+        return await self._side.stand_in(request)
 
     def _missed(self, request: Request) -> Response:
-        ask = request.ask
-        if _site(ask) in self._similar:
-            why = "every exchange for it has been used, and this request matches none exactly"
+        if _site(request.ask) in self._sites:
+            why = "every exchange for it has been used, and this request matches none of them"
         else:
-            sites = ", ".join(f"{model} ({format})" for format, model in list(self._similar)[:5])
+            sites = ", ".join(f"{model} ({format})" for format, model in list(self._sites)[:5])
             why = f"it has {sites or 'no LLM calls'}"
         return _no_answer(request, why)
+
+
+def _by_arrival(exchanges: Iterable[Exchange]) -> list[Exchange]:
+    """A journal has its calls in the order in which they ended."""
+    return sorted(exchanges, key=lambda exchange: exchange.record.time if exchange.record else 0)
+
+
+async def _serve(request: Request, calls: _Calls, number: int) -> Response:
+    calls.served[number] = request
+    recorded, exchange = calls.recorded[number]
+    if exchange.raised_limit:  # in place, so that the guard judges the reply by the limit that it had
+        request.ask = request.with_limit(exchange.raised_limit).ask
+    return await _response(request.ask, recorded, exchange)
 
 
 def _no_answer(request: Request, why: str) -> Response:

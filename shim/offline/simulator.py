@@ -17,6 +17,7 @@ from shim.offline.script import ScriptedReply, SequenceStep
 from shim.offline.side import simulate_side
 from shim.wire import Ask, Ending, Part, Reply, Usage, content_type
 from shim.wire.edits import end, tokens
+from shim.wire.formats.side.stored import Store
 from shim.wire.jsonish import as_text, complete_members, string
 from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.writing import as_choices
@@ -25,14 +26,15 @@ _PROSE = 1400  # characters in an answer
 
 
 class Simulator:
-    def __init__(self, replies: Sequence[ScriptedReply] = ()) -> None:
+    def __init__(self, replies: Sequence[ScriptedReply] = (), store: Store | None = None) -> None:
+        self._store = store or Store()
         self.replies = tuple(replies)
         self._script = Playing(self.replies)
 
     async def __call__(self, request: Request) -> Response:
         ask = request.ask
         if not ask.traffic.is_in_words:
-            return await simulate_side(request)
+            return await simulate_side(request, self._store)
         if acknowledgement := ask.format.acknowledgement(ask):
             return Response.of(200, content_type(ask), acknowledgement)
         if failure := broken_history(request):
@@ -40,6 +42,7 @@ class Simulator:
         seed = json.dumps([ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
         script = self._script.step(request)
         replies = [self._reply(ask, script, Random(f"{n}{seed}")) for n in range(min(ask.choices, 128))]
+        self._store.keep(ask, replies[0])
         return Response.of(200, content_type(ask), ask.format.write(ask, as_choices(replies)))
 
     def _reply(self, ask: Ask, script: SequenceStep | None, random: Random) -> Reply:
@@ -53,6 +56,7 @@ class Simulator:
                 room -= len(part.text)
             reply.parts = [part for part in reply.parts if part.text]
             end(ask, reply, Ending.LENGTH)
+        ask.format.add_logprobs(ask, reply)
         reply.usage = Usage(ask.format.prompt_tokens(ask), tokens(reply.parts))
         return reply
 

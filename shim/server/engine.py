@@ -287,7 +287,7 @@ class Engine:
                 if side.traffic.is_guarded:
                     return backend.guard.handle(asked, client)
                 return backend.lookups.handle(asked, client)
-            if offline:
+            if offline and not unjudged.endpoint_of(request.method, url.path, body):
                 raise Rejected(400, "bad_request", f"the body is not a JSON request that {url.path} takes")
         if target.refusal:
             return refusal(request, target.refusal)

@@ -19,6 +19,7 @@ from shim.server.websocket import is_handshake
 from shim.wire import format_of
 from shim.wire.compression import TooLarge, decompressed
 from shim.wire.formats.side import side_of
+from shim.wire.formats.side.stored import Stored
 from shim.wire.jsonish import loads, obj
 
 _SDK = re.compile(r"\w*(OpenAI|Anthropic)\w*/(Python|JS|Go|Java|Ruby) |google-genai-sdk/|ollama-(python|js)/")
@@ -41,6 +42,8 @@ async def is_for_a_provider(
         return True, None
     if request.method != "POST":
         return False, None
+    if isinstance(side, Stored):
+        side = None  # any chat service has /v1/conversations
     format = format_of(url.raw_path)
     endpoint = unjudged.endpoint_of(request.method, url.path)
     if (format and format.distinctive_path) or endpoint in unjudged.DISTINCTIVE:

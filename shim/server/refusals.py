@@ -3,7 +3,9 @@
 from aiohttp import web
 
 from shim.guard.delivery import TRY_AGAIN
-from shim.wire import Failure, error_json, format_of
+from shim.wire import FORMATS, Failure, Format, format_of
+from shim.wire.formats import DEFAULT
+from shim.wire.formats.side import side_of
 from shim.wire.jsonish import dumps
 
 DRAINING = Failure(503, "shim: the proxy is shutting down; the request was not sent", "shim_shutdown")
@@ -31,9 +33,18 @@ def refusal(request: web.BaseRequest, failure: Failure) -> web.Response:
 
 
 def _error_body(request: web.BaseRequest, failure: Failure) -> bytes:
-    if "amz-sdk-request" in request.headers and not format_of(request.raw_path):
-        return dumps({"message": failure.message})  # AWS's SDKs show no other field
-    return error_json(request.raw_path, failure)
+    return dumps(_expected_format(request).error_body(failure))
+
+
+def _expected_format(request: web.BaseRequest) -> Format:
+    """The one whose errors the client can read."""
+    url = request.raw_path
+    if format := format_of(url) or side_of(request.method, url, request.headers):
+        return format
+    for format in FORMATS.values():
+        if format.is_providers(request.path, request.headers):
+            return format
+    return DEFAULT
 
 
 def try_again(request: web.BaseRequest, failure: Failure) -> web.Response:

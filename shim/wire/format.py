@@ -1,7 +1,7 @@
 """What each wire format provides, and a request as its format has read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from http import HTTPStatus
@@ -150,6 +150,10 @@ class Format(ABC):
         """Whether a request with a matching path is an LLM call. Other APIs have such paths too."""
         return True
 
+    def is_providers(self, path: str, headers: Mapping[str, str]) -> bool:
+        """Whether a request that no format reads is for this one's provider, and so expects its errors."""
+        return False
+
     def prompt(self, body: Json) -> Json:
         """The part of a request that is meant for the model, where an envelope holds it."""
         return body
@@ -244,6 +248,10 @@ class Format(ABC):
         usual_message, usual_code = self.usual_errors.get(status, (_PHRASES.get(status, "Overloaded"), ""))
         return Failure(status, message or usual_message, code or usual_code)
 
+    def with_wait(self, failure: Failure, seconds: float) -> Failure:
+        """The error that asks for a wait, where the provider says that in the body."""
+        return failure
+
     def prompt_tokens(self, ask: Ask) -> int:
         """An estimate of what has to fit the model's context window."""
         chars = ask.chars + sum(len(dumps(tool.schema)) for tool in ask.tools.values())
@@ -283,6 +291,10 @@ class Format(ABC):
                 part.id = f"{self.call_prefix}{unique}{number}"
             else:
                 part.id = ""
+
+    def add_logprobs(self, ask: Ask, reply: Reply) -> None:
+        """Give a made-up reply's text its log probabilities, if the format has them and `ask` wants them."""
+        return
 
     def misindex(self, event: Event, how: IndexQuirk) -> bool:
         """Make the index of a streamed call wrong, in `event.data`. False if that changes nothing."""

@@ -9,7 +9,7 @@ import openai
 import pytest
 from google import genai
 
-from shim.offline.replay import _say_simulated
+from shim.offline.side_recording import _say_simulated
 from shim.wire.formats.side.embeddings import vector
 from tests.fake import Answer
 from tests.faults import rig

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from shim.wire.format import Ask, Format
@@ -411,6 +411,9 @@ class Anthropic(Format):
         if "model" in body or "max_tokens" in body:
             return True
         return bool(turns) and all(obj(turn).get("role") in ("user", "assistant") for turn in turns)
+
+    def is_providers(self, path: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers
 
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body, model=string(body.get("model")), framing=self.framing(body))

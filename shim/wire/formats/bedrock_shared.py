@@ -1,5 +1,6 @@
 """What Bedrock's endpoints have in common: errors, which are told apart by the name of an exception."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from shim.wire.format import Ask, Format
@@ -45,6 +46,9 @@ class BedrockFormat(Format):
         500: ("The system encountered an unexpected error during processing. Try your request again.", ""),
         503: ("Bedrock is unable to process your request.", ""),
     }
+
+    def is_providers(self, path: str, headers: Mapping[str, str]) -> bool:
+        return "amz-sdk-request" in headers
 
     def error_body(self, failure: Failure) -> Json:
         """AWS's clients take the name from `__type` where the header is missing."""

@@ -1,10 +1,12 @@
 """Gemini generateContent, on the developer API and Vertex."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from shim.wire import endings
+from shim.wire import endings, logprobs
+from shim.wire.causes import named_cause
 from shim.wire.format import Ask, Format
 from shim.wire.framing import ARRAY, WHOLE, Event, Role, Sse
 from shim.wire.jsonish import Json, as_text, complete_members, count, obj, objs, string
@@ -20,7 +22,7 @@ _SNAKE = {
     for name in """generationConfig maxOutputTokens candidateCount responseMimeType responseSchema
         responseJsonSchema cachedContent functionDeclarations parametersJsonSchema toolConfig
         functionCallingConfig allowedFunctionNames systemInstruction functionCall functionResponse
-        thoughtSignature stopSequences continuationToken responseFormat mimeType""".split()
+        thoughtSignature stopSequences continuationToken responseFormat mimeType responseLogprobs""".split()
 }
 _HOSTED = {"executableCode", "codeExecutionResult", "toolCall", "toolResponse", "functionResponse"}
 # They describe a part, and alone make none.
@@ -44,6 +46,13 @@ _STATUSES = {
     500: "INTERNAL",
     504: "DEADLINE_EXCEEDED",
 }
+_DETAIL = "type.googleapis.com/google.rpc."
+# Gemini has no code for a spent account. Clients know one by a quota that is counted by the day.
+_DAILY_QUOTA = {
+    "quotaMetric": "generativelanguage.googleapis.com/generate_requests_per_model_per_day",
+    "quotaId": "GenerateRequestsPerDayPerProjectPerModel",
+}
+_OTHER_PATH = re.compile(r"/v1(?:alpha|beta1?)/|/projects/[^/]+/locations/")
 
 
 def read_terms(ask: Ask, body: Json) -> None:
@@ -259,6 +268,10 @@ def whole(ask: Ask, reply: Reply) -> Json:
 
 
 def events(ask: Ask, reply: Reply) -> Iterator[Any]:
+    result = obj(reply.extras.get("logprobsResult"))
+    if len(reply.parts) == 1 and logprobs.spell(reply.text, result.get("chosenCandidates")):
+        yield from _token_frames(ask, reply, result)
+        return
     blocks = []
     for part in reply.parts:
         block = _written_part(part)
@@ -271,6 +284,24 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
         blocks.append({**block, "text": last})
     yield from (_frame(ask, reply, [block], last=False) for block in blocks[:-1])
     yield _frame(ask, reply, blocks[-1:], last=True)
+
+
+def _token_frames(ask: Ask, reply: Reply, result: Json) -> Iterator[Json]:
+    """Each has one token, and its share of the log probabilities."""
+    chosen = objs(result["chosenCandidates"])
+    for place, entry in enumerate(chosen):
+        is_last = place == len(chosen) - 1
+        block = _text(string(entry.get("token")), thought=False)
+        if is_last:
+            block = reply.parts[0].native | block
+        frame = _frame(ask, reply, [block], is_last)
+        share = {key: listed[place : place + 1] for key, listed in result.items() if type(listed) is list}
+        frame["candidates"][0]["logprobsResult"] = result | share if is_last else share
+        yield frame
+
+
+def _candidate_token(entry: Json) -> Json:
+    return {"token": entry["token"], "logProbability": entry["logprob"]}
 
 
 def _written_part(part: Part) -> Json:
@@ -323,6 +354,12 @@ def unpaired(ask: Ask) -> Failure | None:
                 "function call parts of the function call turn.",
             )
     return None
+
+
+def _details(failure: Failure) -> list[Json]:
+    if failure.code and not failure.native:  # Gemini's own code is the HTTP status
+        return [{"@type": f"{_DETAIL}ErrorInfo", "reason": failure.code}]
+    return objs(obj(failure.native).get("details"))
 
 
 def retired_on_vertex(path: str) -> Failure:
@@ -397,9 +434,36 @@ class Gemini(Format):
             failure.status, "UNAVAILABLE" if failure.status >= 500 else "FAILED_PRECONDITION"
         )
         error: Json = {"code": 0, "message": "", "status": status, **(failure.native or {})}
-        if failure.code and not failure.native:  # Gemini's own code is the HTTP status
-            error["details"] = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": failure.code}]
+        if details := _details(failure):
+            error["details"] = details
         return {"error": {**error, "code": failure.status, "message": failure.message}}
+
+    def usual_failure(self, status: int, message: str | None, code: str | None) -> Failure:
+        failure = super().usual_failure(status, message, code)
+        if status == 429 and named_cause(failure.code, "", None) == "account":
+            spent = {"@type": f"{_DETAIL}QuotaFailure", "violations": [_DAILY_QUOTA]}
+            return replace(failure, native={"details": [spent]})
+        return failure
+
+    def with_wait(self, failure: Failure, seconds: float) -> Failure:
+        delay = f"{seconds:.3f}".rstrip("0").rstrip(".")
+        details = [*_details(failure), {"@type": f"{_DETAIL}RetryInfo", "retryDelay": f"{delay}s"}]
+        return replace(failure, native=obj(failure.native) | {"details": details})
+
+    def is_providers(self, path: str, headers: Mapping[str, str]) -> bool:
+        return "x-goog-api-key" in headers or "x-goog-api-client" in headers or bool(_OTHER_PATH.search(path))
+
+    def add_logprobs(self, ask: Ask, reply: Reply) -> None:
+        config = obj(_get(self.prompt(ask.body), "generationConfig"))
+        if not (_get(config, "responseLogprobs") and reply.text):
+            return
+        entries = logprobs.made_up(reply.text, config.get("logprobs"))
+        result: Json = {"chosenCandidates": [_candidate_token(entry) for entry in entries]}
+        if entries[0]["top_logprobs"]:
+            tops = [entry["top_logprobs"] for entry in entries]
+            result["topCandidates"] = [{"candidates": list(map(_candidate_token, top))} for top in tops]
+        reply.extras["logprobsResult"] = result
+        reply.extras["avgLogprobs"] = sum(entry["logprob"] for entry in entries) / len(entries)
 
     def too_long(self, ask: Ask, tokens: int, window: int) -> Failure | None:
         return Failure(

@@ -1,10 +1,10 @@
 """Ollama's own API. /api/chat and /api/generate differ only in where the prompt and the output stand."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from shim.wire import endings
+from shim.wire import endings, logprobs
 from shim.wire.escaping import escaped
 from shim.wire.format import Ask, Format
 from shim.wire.framing import WHOLE, Event, Framing
@@ -22,6 +22,7 @@ _GENERATE = {"prompt", "suffix", "system", "template", "context", "raw", "images
 # An object, or a gateway's page in its place. The first chunk may end anywhere.
 _USUAL_START = re.compile(rb"\{|<(?:$|!|h(?:$|t))", re.IGNORECASE)
 _USUAL_KEY = re.compile(rb'"(?:model|created_at|done)"')
+_OTHER_PATH = re.compile(r"/api/(?:pull|push|create|copy|delete|blobs/[^/]+)$")
 _READ = ("role", "content", "thinking", "tool_calls")
 _PLAIN_LINE = 4  # fields: the model, the time, the output and `done`
 CREATED_AT = "2025-06-15T00:00:00Z"
@@ -330,9 +331,23 @@ class Ollama(Format):
         return last_line(ask, reply, self.placed(output(reply)))
 
     def events(self, ask: Ask, reply: Reply) -> Iterator[Any]:
-        for output in outputs(reply):
-            yield line(ask, reply, self.placed(output))
-        yield last_line(ask, reply, self.placed(reply.extras))
+        entries = reply.envelope.get("logprobs")
+        last = last_line(ask, reply, self.placed(reply.extras))
+        if len(reply.parts) == 1 and logprobs.spell(reply.text, entries):
+            del last["logprobs"]
+            for piece, own in logprobs.streamed(reply.text, entries):
+                yield line(ask, reply, self.placed({"content": piece}) | {"logprobs": own})
+        else:
+            for output in outputs(reply):
+                yield line(ask, reply, self.placed(output))
+        yield last
+
+    def add_logprobs(self, ask: Ask, reply: Reply) -> None:
+        if ask.body.get("logprobs") and reply.text:
+            reply.envelope["logprobs"] = logprobs.made_up(reply.text, ask.body.get("top_logprobs"))
+
+    def is_providers(self, path: str, headers: Mapping[str, str]) -> bool:
+        return headers.get("User-Agent", "").startswith("ollama") or bool(_OTHER_PATH.search(path))
 
     def error_body(self, failure: Failure) -> Json:
         return {"error": failure.message or f"status {failure.status}"}  # clients read past an empty one

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from shim.wire import endings
+from shim.wire import endings, logprobs
 from shim.wire.format import Ask, IndexQuirk
 from shim.wire.formats.openai_shared import (
     CREATED,
@@ -418,12 +418,20 @@ def events(ask: Ask, reply: Reply) -> Iterator[Any]:
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     yield chunk({**reply.extras, "role": "assistant", "content": ""})
+    beside = dict(reply.beside)
+    entries = obj(beside.get("logprobs")).get("content")
     for part in reply.parts:
-        if part.kind in ("text", "reasoning", "refusal"):
+        if part.kind == "text" and logprobs.spell(part.text, entries):
+            beside.pop("logprobs", None)
+            for piece, own in logprobs.streamed(part.text, entries):
+                written = chunk({"content": piece})
+                written["choices"][0]["logprobs"] = reply.beside["logprobs"] | {"content": own}
+                yield written
+        elif part.kind in ("text", "reasoning", "refusal"):
             yield from (chunk({_key(part): piece}) for piece in pieces(part.text))
     yield from map(chunk, _call_deltas(ask, reply))
     ending = chunk({}, _finish(ask, reply))
-    ending["choices"][0] |= reply.beside
+    ending["choices"][0] |= beside
     yield ending
     if reply.usage and ask.wants_usage:
         yield {**head, "choices": [], **_written_usage(reply)}
@@ -554,6 +562,11 @@ class OpenAIChat(OpenAIFormat):
     def identify(self, reply: Reply, unique: str) -> None:
         super().identify(reply, unique)
         reply.envelope["created"] = CREATED
+
+    def add_logprobs(self, ask: Ask, reply: Reply) -> None:
+        if ask.body.get("logprobs"):
+            entries = logprobs.made_up(reply.text, ask.body.get("top_logprobs"))
+            reply.beside["logprobs"] = {"content": entries or None, "refusal": None}
 
     def misindex(self, event: Event, how: IndexQuirk) -> bool:
         deltas = [obj(choice.get("delta")) for choice in objs(event.data.get("choices"))]

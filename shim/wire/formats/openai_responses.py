@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from shim.wire import endings
+from shim.wire import endings, logprobs
 from shim.wire.escaping import Escaper
 from shim.wire.format import Ask
 from shim.wire.formats.openai_shared import (
@@ -417,9 +417,14 @@ def _item_events(part: Part, item: Json) -> Iterator[tuple[str, Json]]:
         for index, block in enumerate(item["content"]):
             here = {**at, "content_index": index}
             text = string(block.get(key))
-            yield "content_part.added", {**here, "part": {**block, key: ""}}
-            yield from ((f"{name}.delta", {**here, "delta": piece, "logprobs": []}) for piece in pieces(text))
-            yield f"{name}.done", {**here, key: text, "logprobs": []}
+            entries = objs(block.get("logprobs"))
+            opening = {**block, key: ""}
+            if entries:
+                opening["logprobs"] = []
+            yield "content_part.added", {**here, "part": opening}
+            for piece, own in logprobs.streamed(text, entries):
+                yield f"{name}.delta", {**here, "delta": piece, "logprobs": own}
+            yield f"{name}.done", {**here, key: text, "logprobs": entries}
             yield "content_part.done", {**here, "part": block}
     elif part.kind == "reasoning":
         yield "output_item.added", {"item": {**item, "summary": []}}
@@ -541,6 +546,14 @@ class OpenAIResponses(OpenAIFormat):
             else:
                 prefix = "msg"
             part.native["id"] = f"{prefix}_{unique}{number}"
+
+    def add_logprobs(self, ask: Ask, reply: Reply) -> None:
+        top = ask.body.get("top_logprobs")
+        if not (top or "message.output_text.logprobs" in as_text(ask.body.get("include"))):
+            return
+        for part in reply.of("text"):
+            block = {"type": "output_text", "text": part.text, "annotations": []}
+            part.native["content"] = [block | {"logprobs": logprobs.made_up(part.text, top)}]
 
     def compactions(self, turn: Json) -> list[Json]:
         if turn.get("type") == "compaction":

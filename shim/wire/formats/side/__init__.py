@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from shim.wire.format import Ask
 from shim.wire.formats import locate
-from shim.wire.formats.side import embeddings, lookups, ollama
+from shim.wire.formats.side import clouds, embeddings, lookups, ollama, stored
 from shim.wire.formats.side.base import Side
 from shim.wire.jsonish import Json, loads, obj
 
@@ -21,12 +21,32 @@ SIDES: list[Side] = [
     lookups.ResponsesCompact(),
     lookups.Moderations(),
     lookups.AnthropicModels(),
+    lookups.VertexModels(),
     lookups.GeminiModels(),
     lookups.OpenAIModels(),
     ollama.OllamaEmbeddings(),
     _OLLAMA_EMBEDDING,
     ollama.OllamaTags(),
     ollama.OllamaShow(),
+    ollama.OllamaLoaded(),
+    ollama.OllamaVersion(),
+    clouds.VertexEmbeddings(),
+    clouds.VertexAnthropicCount(),
+    clouds.TitanEmbedding(),
+    clouds.CohereEmbeddings(),
+    clouds.BedrockCount(),
+    stored.GetResponse(),
+    stored.DeleteResponse(),
+    stored.CancelResponse(),
+    stored.ListInput(),
+    stored.CreateConversation(),
+    stored.GetConversation(),
+    stored.UpdateConversation(),
+    stored.DeleteConversation(),
+    stored.AddItems(),
+    stored.ListItems(),
+    stored.GetItem(),
+    stored.DeleteItem(),
 ]
 SIDE_NAMED = {side.name: side for side in SIDES}
 

@@ -80,6 +80,12 @@ class Side(Format):
     def usual_failure(self, status: int, message: str | None, code: str | None) -> Failure:
         return self.family.usual_failure(status, message, code)
 
+    def error_headers(self, status: int) -> dict[str, str]:
+        return self.family.error_headers(status)
+
+    def with_wait(self, failure: Failure, seconds: float) -> Failure:
+        return self.family.with_wait(failure, seconds)
+
     def retired(self, ask: Ask, path: str) -> Failure:
         return self.family.retired(ask, path)
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from array import array
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,7 +16,7 @@ from shim.wire.format import Ask
 from shim.wire.formats import FORMATS
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.rows import RowsReader
-from shim.wire.jsonish import Json, as_text, count, encode, obj, objs, string
+from shim.wire.jsonish import Json, as_text, count, encode, loads, obj, objs, string
 from shim.wire.model import Failure
 from shim.wire.terms import Message
 from shim.wire.traffic import EMBEDDINGS
@@ -38,7 +38,21 @@ _USUAL_SIZES = {
     "mxbai": 1024,
     "mistral-embed": 1024,
     "voyage": 1024,
+    "titan-embed-text-v1": 1536,
+    "embed-v4": 1536,
 }
+# These fields of a request hold its inputs, or leave their vectors as they are.
+_NO_OPTIONS = (
+    "input",
+    "inputText",
+    "texts",
+    "prompt",
+    "content",
+    "model",
+    "encoding_format",
+    "user",
+    "keep_alive",
+)
 _MAX_SIZE = 16_384
 _MAX_NUMBERS = 20_000_000  # in one made-up response: three times OpenAI's largest
 
@@ -83,6 +97,10 @@ class Embeddings(Side):
     @abstractmethod
     def document(self, ask: Ask, vectors: list[list[float]]) -> Json: ...
 
+    def options(self, body: Json) -> list[Json]:
+        """For each input, what its vector depends on beside its text and the model."""
+        return [options_in(body)] * len(self.inputs(body))
+
     def is_quantised(self, body: Json) -> bool:
         """Whether it asks for bits or small integers, which can all be zero. Hosts name that field freely."""
         options = [string(value) for key, value in body.items() if key not in ("input", "model")]
@@ -103,7 +121,12 @@ class Embeddings(Side):
         """Each input has the window to itself."""
         return estimated_tokens(max(map(len, self.inputs(ask.body)), default=0))
 
-    def made_up(self, ask: Ask, usual_size: int | None = None) -> Json:
+    def made_up(self, ask: Ask) -> Json:
+        size = self.size(ask)
+        return self.document(ask, [vector(text, size) for text in self.inputs(ask.body)])
+
+    def size(self, ask: Ask, usual_size: int | None = None) -> int:
+        """Of a made-up vector. Raises ValueError for a request that a provider would refuse."""
         inputs = self.inputs(ask.body)
         asked = self.asked_size(ask.body)
         if asked is None:
@@ -114,7 +137,30 @@ class Embeddings(Side):
             raise ValueError(f"the dimensions must be a whole number from 1 to {_MAX_SIZE:,}")
         if size * len(inputs) > _MAX_NUMBERS:
             raise ValueError(f"one request can have at most {_MAX_NUMBERS // size:,} inputs of this size")
-        return self.document(ask, [vector(text, size) for text in inputs])
+        return size
+
+    def vectors_in(self, ask: Ask, body: bytes) -> list["array[float]"]:
+        """A response's, in the order of the inputs. Empty unless each input has one of plain floats."""
+        if not self.keeps_size(ask.body):
+            return []
+        try:
+            rows = sorted(self.rows(loads(body)), key=lambda row: count(obj(row).get("index")) or 0)
+            vectors = [_numbers(self._vector_in(row)) for row in rows]
+        except (ValueError, LookupError, TypeError):
+            return []
+        if len(vectors) != len(self.inputs(ask.body)):
+            return []
+        return vectors
+
+    def holder(self, row: Any) -> Any:
+        """A row's bare vector, or the object that has it under the reader's `vector_key`."""
+        return row
+
+    def _vector_in(self, row: Any) -> Any:
+        holder = self.holder(row)
+        if type(holder) is dict:
+            return holder[self.reader.vector_key]
+        return holder
 
     def rows(self, document: Json) -> list[Any]:
         """The document's own list, or a new one around its only row."""
@@ -122,6 +168,16 @@ class Embeddings(Side):
         if type(rows) is list:
             return rows
         return [rows]
+
+
+def options_in(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if key not in _NO_OPTIONS}
+
+
+def _numbers(written: Any) -> "array[float]":
+    if type(written) is str:
+        return array("f", b64decode(written))
+    return array("d", written)
 
 
 class _OpenAIRows(RowsReader):
@@ -193,6 +249,9 @@ class GeminiEmbedding(Embeddings):
 
     def inputs(self, body: Json) -> list[str]:
         return [_text(request["content"]) for request in self.requests(body) if "content" in request]
+
+    def options(self, body: Json) -> list[Json]:
+        return [options_in(request) for request in self.requests(body) if "content" in request]
 
     def asked_size(self, body: Json) -> Any:
         first = self.requests(body)[0]

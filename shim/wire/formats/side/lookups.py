@@ -35,6 +35,7 @@ _HARMLESS = {
     "category_applied_input_types": {category: ["text"] for category in _CATEGORIES},
 }
 _PATH = re.compile(r"(?:^|/v\d\w*|/openai)/models(?:/(.+))?$")  # a gateway's ids hold slashes
+_VERTEX_PATH = re.compile(r"/publishers/google/models(?:/([^/:]+))?$")
 _PAGING = ("after", "after_id", "before_id", "pageToken")
 
 
@@ -89,18 +90,17 @@ class ResponsesCompact(Count):
         return not ask.body.get("stream")
 
     def made_up(self, ask: Ask) -> Json:
-        """The user's messages, and then one item that stands for all the rest."""
+        """One item stands for all. OpenAI also keeps the user's messages, which its SDK's type forbids."""
         id = f"{crc32(dumps(ask.body)):08x}"
-        kept = [item for item in objs(ask.body.get("input")) if item.get("role") == "user"]
         tokens = self.tokens(ask.body)
         return {
             "id": f"resp_{id}",
             "object": "response.compaction",
-            "created_at": 0,
-            "output": [*kept, {"type": "compaction", "id": f"cmp_{id}", "encrypted_content": id}],
+            "created_at": CREATED,
+            "output": [{"type": "compaction", "id": f"cmp_{id}", "encrypted_content": id}],
             "usage": {
                 "input_tokens": tokens,
-                "input_tokens_details": {"cached_tokens": 0},
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
                 "output_tokens": 1,
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": tokens + 1,
@@ -132,6 +132,7 @@ class Models(Side):
     method = "GET"
     suffix = "/models"
     listed: ClassVar[tuple[str, ...]]
+    path: ClassVar[re.Pattern[str]] = _PATH
 
     @abstractmethod
     def one(self, model: str) -> Json: ...
@@ -140,12 +141,12 @@ class Models(Side):
     def page(self, models: list[Json]) -> Json: ...
 
     def matches(self, path: str) -> bool:
-        return bool(_PATH.search(path))
+        return bool(self.path.search(path))
 
     def ask(self, path: str, query: str, body: Json) -> Ask:
         """The page stands for the body, since a recording keeps no query and must tell pages apart."""
         ask = Ask(self, body | {name: value for name, value in parse_qsl(query) if name in _PAGING})
-        if found := _PATH.search(path):
+        if found := self.path.search(path):
             ask.model = found[1] or ""
         return ask
 
@@ -213,3 +214,16 @@ class GeminiModels(Models):
 
     def page(self, models: list[Json]) -> Json:
         return {"models": models}
+
+
+class VertexModels(Models):
+    name = "vertex-models"
+    family = FORMATS["gemini"]
+    listed = GeminiModels.listed
+    path = _VERTEX_PATH
+
+    def one(self, model: str) -> Json:
+        return {"name": f"publishers/google/models/{model}", "versionId": "default"}
+
+    def page(self, models: list[Json]) -> Json:
+        return {"publisherModels": models}

@@ -1,16 +1,14 @@
-"""Ollama's endpoints beside chat: embeddings, the list of models, and a model's details."""
+"""Ollama's endpoints beside chat: embeddings, the lists of models, its version, and a model's details."""
 
 from hashlib import sha256
-from typing import Any
-
-from msgspec import Raw
+from typing import Any, ClassVar
 
 from shim.wire.format import Ask
 from shim.wire.formats import FORMATS
 from shim.wire.formats.ollama import CREATED_AT, TOO_LONG
 from shim.wire.formats.side.base import Side, estimated_tokens
 from shim.wire.formats.side.embeddings import Embeddings
-from shim.wire.formats.side.rows import RowsReader
+from shim.wire.formats.side.rows import LoneRowReader, RowsReader
 from shim.wire.jsonish import Json, as_text, string
 from shim.wire.model import Failure
 
@@ -34,7 +32,7 @@ class OllamaEmbeddings(Embeddings):
     name = "ollama-embeddings"
     suffix = "/api/embed"
     family = FORMATS["ollama"]
-    reader = _OllamaRows
+    reader: ClassVar[type[RowsReader]] = _OllamaRows
     usual_size = 768
 
     def understands(self, ask: Ask) -> bool:
@@ -63,19 +61,12 @@ class OllamaEmbeddings(Embeddings):
         return {"model": ask.model, "embeddings": vectors, "prompt_eval_count": estimated_tokens(ask.chars)}
 
 
-class _LoneRow(_OllamaRows):
-    rows_key = "embedding"
-
-    def _listed(self, rows: Raw) -> list[Raw]:
-        return [rows]
-
-
 class OllamaEmbedding(OllamaEmbeddings):
     """The older endpoint, which takes one `prompt`."""
 
     name = "ollama-embedding"
     suffix = "/api/embeddings"
-    reader = _LoneRow
+    reader = LoneRowReader
 
     def understands(self, ask: Ask) -> bool:
         return bool(ask.model and self.inputs(ask.body))
@@ -102,6 +93,26 @@ class OllamaTags(Side):
 
     def made_up(self, ask: Ask) -> Json:
         return {"models": [_listed(model) for model in _LISTED]}
+
+
+class OllamaLoaded(Side):
+    name = "ollama-ps"
+    method = "GET"
+    suffix = "/api/ps"
+    family = FORMATS["ollama"]
+
+    def made_up(self, ask: Ask) -> Json:
+        return {"models": []}
+
+
+class OllamaVersion(Side):
+    name = "ollama-version"
+    method = "GET"
+    suffix = "/api/version"
+    family = FORMATS["ollama"]
+
+    def made_up(self, ask: Ask) -> Json:
+        return {"version": "0.33.0"}
 
 
 class OllamaShow(Side):

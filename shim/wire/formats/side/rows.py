@@ -29,7 +29,6 @@ _BARE_NAN = re.compile(rb"(?<=[\[,\s])-?(?:NaN|nan|Infinity|inf)(?=\s*[,\]])")
 # The last byte of a 32-bit float holds its sign and most of its exponent. These are under 131,072.
 _MODEST = bytes([*range(0x48), *range(0x80, 0xC8)])
 _PAGE = re.compile(rb"\s*<(!doctype|html|head|body)", re.IGNORECASE)
-_BOOKKEEPING = ("object", "index", "id", "model", "usage", "usageMetadata", "error")
 _SMALL = 64  # bytes of an unknown field, which is then no vector
 _ERROR_SIZE = 1 << 20
 
@@ -50,6 +49,7 @@ class RowsReader(SideReader):
 
     rows_key: str
     vector_key: str  # in a row that is an object
+    bookkeeping: tuple[str, ...] = ("object", "index", "id", "model", "usage", "usageMetadata", "error")
 
     def __init__(self, ask: Terms, status: int = 200, keep_text: bool = False) -> None:
         super().__init__(ask, status, keep_text)
@@ -82,7 +82,7 @@ class RowsReader(SideReader):
             self.reply.terminated = True
 
     def _rows(self, fields: _Fields) -> list[Vector] | None:
-        if self.rows_key not in fields or _holds_more(fields, self.rows_key):
+        if self.rows_key not in fields or _holds_more(fields, (self.rows_key, *self.bookkeeping)):
             return None
         if _ABSENT.fullmatch(fields[self.rows_key]):
             return []
@@ -108,7 +108,7 @@ class RowsReader(SideReader):
             vector = fields[self.vector_key]
             place = count(loads(bytes(fields.get("index", b"null"))))
             is_blank = _ABSENT.fullmatch(vector) or _ZERO.fullmatch(vector)
-            if is_blank and fields.keys() - {self.vector_key, *_BOOKKEEPING}:
+            if is_blank and fields.keys() - {self.vector_key, *self.bookkeeping}:
                 return None  # a sparse vector, say, stands beside it
         if _ABSENT.fullmatch(vector):
             return Vector("absent", place=place)
@@ -127,6 +127,16 @@ class RowsReader(SideReader):
         usage = obj(loads(bytes(fields.get("usage", b"{}"))))
         if tokens := count(usage.get("prompt_tokens") or usage.get("total_tokens")):
             self.reply.usage = Usage(tokens, 0)
+
+
+class LoneRowReader(RowsReader):
+    """For a response that is its own only row."""
+
+    rows_key = "embedding"
+    vector_key = "embedding"
+
+    def _listed(self, rows: Raw) -> list[Raw]:
+        return [rows]
 
 
 def _read_document(body: bytes) -> _Fields:
@@ -165,5 +175,5 @@ def _was_cut(body: bytes, error: str) -> bool:
     return in_a_number or "truncated" in error
 
 
-def _holds_more(fields: _Fields, rows_key: str) -> bool:
-    return any(len(value) > _SMALL for key, value in fields.items() if key not in (rows_key, *_BOOKKEEPING))
+def _holds_more(fields: _Fields, known: tuple[str, ...]) -> bool:
+    return any(len(value) > _SMALL for key, value in fields.items() if key not in known)
