@@ -8,7 +8,7 @@ from shim.chaos.doubts import Doubt
 from shim.chaos.facts import Facts
 from shim.chaos.outcome import last_words, verify_failure
 from shim.chaos.reports.terminal import noted
-from shim.chaos.result import last_lines
+from shim.chaos.run import last_lines
 from shim.chaos.sources import Source
 from shim.chaos.stages import Naming
 from shim.chaos.starter import saved, starter

@@ -7,8 +7,7 @@ from shim.chaos.calls import Call
 from shim.chaos.compare.comparison import Comparison, Flaw
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import Facts
-from shim.chaos.findings import Cause
-from shim.chaos.result import Outcome
+from shim.chaos.run import Cause, Outcome
 from shim.chaos.sites import Site
 
 

@@ -15,7 +15,7 @@ from shutil import copyfile
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from shim.chaos.compare.replies import Words, words_of
+from shim.chaos.words import Words, words_of
 from shim.text import decoded
 from shim.wire.jsonish import as_text, loads
 

@@ -1,53 +1,28 @@
 """Gathers the failed runs into findings: one for each cause, at the line to fix."""
 
-import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 from shim.chaos.advice import RULES
-from shim.chaos.evidence import Evidence
-from shim.chaos.sites import Line, Site
-
-if TYPE_CHECKING:
-    from shim.chaos.result import Run
+from shim.chaos.run import Cause, Run, pasteable
+from shim.chaos.sites import Line
 
 # The worst first.
 _OUTCOMES = ("destructive", "poisoned", "silent-failure", "runaway", "hung", "failed-loudly")
 _CALLERS = 3
-_QUOTED = re.compile(r"""\"'\"|'([^']*)'""")  # as shlex writes a quote, and the rest
-
-
-class Cause(NamedTuple):
-    """What one stage did wrong in one run."""
-
-    rule: str  # such as `unchecked-reply`
-    fix: str
-    stage: str
-    site: Site
-    fault: str  # what got through, in words
-    evidence: Evidence
-
-    @property
-    def does(self) -> str:
-        return RULES[self.rule].does
-
-    def shown(self, redact: Callable[[str], str]) -> "Cause":
-        return self._replace(site=self.site.with_source(redact), evidence=self.evidence.shown(redact))
 
 
 @dataclass(frozen=True)
 class Finding:
     causes: list[Cause]
-    runs: list["Run"]  # of each cause
+    runs: list[Run]  # of each cause
 
     @property
     def cause(self) -> Cause:
         return self.causes[0]
 
     @property
-    def run(self) -> "Run":
+    def run(self) -> Run:
         """The one that shows it."""
         return self.runs[0]
 
@@ -106,24 +81,7 @@ class Finding:
         return [*lines, f"fix: {self.fix}", f"again: {pasteable(self.run.reproduce)}"]
 
 
-def pasteable(command: str) -> str:
-    """On one line. A quoted argument that holds a newline, or the like, is written as `$'…'`."""
-
-    def rewritten(quoted: re.Match[str]) -> str:
-        if quoted[0].isprintable():
-            return quoted[0]
-        escaped = [each if each.isprintable() and each != "\\" else _escaped(each) for each in quoted[1]]
-        return f"$'{''.join(escaped)}'"
-
-    return _QUOTED.sub(rewritten, command)
-
-
-def _escaped(character: str) -> str:
-    known = {"\n": r"\n", "\t": r"\t", "\\": r"\\"}
-    return known.get(character) or "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
-
-
-def findings_of(failures: Sequence["Run"]) -> list[Finding]:
+def findings_of(failures: Sequence[Run]) -> list[Finding]:
     """A run with one cause shows a finding best, as does one that has the two results to compare."""
     gathered: dict[tuple[object, ...], list[tuple[Cause, Run]]] = {}
     for run in failures:

@@ -14,7 +14,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import ScalarEvent
 
 from shim.chaos.conduct import Conduct
-from shim.chaos.result import Outcome, Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Outcome, Run
 from shim.config.values import Model
 from shim.config.yaml import load, text_of, unpasted
 from shim.errors import UsageError

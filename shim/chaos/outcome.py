@@ -14,8 +14,7 @@ from shim.chaos.compare.comparison import Comparison, Flaw
 from shim.chaos.compare.lineup import Item
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import STDOUT, Facts
-from shim.chaos.findings import Cause
-from shim.chaos.result import HIDDEN_BY_THE_DRIVER, Basis, Outcome
+from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Cause, Outcome
 from shim.chaos.usual import Usual
 from shim.text import counted
 from shim.wire.jsonish import as_text
@@ -37,6 +36,7 @@ class Explanation(NamedTuple):
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
     looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
+    stray: str = ""  # a call that failed though no fault struck it
 
     @property
     def fix(self) -> str:
@@ -58,6 +58,7 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
         evidence += map(Evidence, _unseen(facts, comparison))
     # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
     strays = _strays(facts, usual.healthy, comparison)
+    stray = next((each.text for each in strays if each.call), "")
     summary = (strays if strays and outcome == "failed-loudly" else reasons)[0].text
     causes = causes_of(outcome, facts, usual.healthy, comparison, flaws, reasons[0])
     basis = _basis(outcome, facts, usual.healthy, comparison)
@@ -65,7 +66,7 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     is_only_private = bool(flaws) and all(f.kind == "missing" and f.evidence.place in private for f in flaws)
     looks_honest = outcome in ("survived", "failed-loudly") or is_only_private
     return Explanation(
-        outcome, basis, summary, evidence + strays, causes, _delays(flaws, comparison), looks_honest
+        outcome, basis, summary, evidence + strays, causes, _delays(flaws, comparison), looks_honest, stray
     )
 
 

@@ -22,13 +22,13 @@ from shim.chaos.evidence import Evidence
 from shim.chaos.execution import HEALTHY_TIMEOUT, Execution, fresh_world
 from shim.chaos.facts import Facts
 from shim.chaos.fence.fence import this_kernel
-from shim.chaos.findings import Cause
 from shim.chaos.jobs import Job, share
 from shim.chaos.outcome import Explanation, explain, explain_the_next_run
 from shim.chaos.plan import Plan
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
-from shim.chaos.result import Result, Run, StageSummary, tokens_in
+from shim.chaos.result import Result, StageSummary
+from shim.chaos.run import Cause, Run, tokens_in
 from shim.chaos.schedule import Series, Variant, chosen_stages, has_stall, schedule
 from shim.chaos.sites import Site
 from shim.chaos.sources import Source
@@ -305,6 +305,7 @@ class Runner:
             call_stages=[naming.of(call.wording) for call in facts.calls],
             output=facts.exit.output,
             summary=shown(found.summary),
+            stray=shown(found.stray),
             evidence=[each.shown(shown) for each in found.evidence],
             causes=[cause.shown(shown) for cause in causes],
             fix=" ".join(dict.fromkeys(cause.fix for cause in causes)) or found.fix,

@@ -7,7 +7,7 @@ from itertools import product
 from shim.chaos.aim import Onset
 from shim.chaos.forecast import Forecast
 from shim.chaos.plan import Plan
-from shim.chaos.result import Run
+from shim.chaos.run import Run
 from shim.chaos.stages import Stage
 from shim.chaos.usual import Usual
 from shim.errors import UsageError

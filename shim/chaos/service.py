@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 
 from shim.chaos.command import Exit, Family
-from shim.chaos.result import last_lines
+from shim.chaos.run import last_lines
 from shim.errors import UsageError
 
 PORT = "{port}"

@@ -14,7 +14,8 @@ from itertools import count
 from shim.chaos.calls import Call, opening_of
 from shim.chaos.evidence import CallName
 from shim.chaos.sites import Site
-from shim.chaos.wording import Wording, Words, slug
+from shim.chaos.wording import Wording, slug
+from shim.chaos.words import Words
 from shim.wire.traffic import EMBEDDINGS
 
 HOLD = 0.1  # seconds for which the second healthy run holds each stage's first call, to see who overtakes it

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from shim.chaos.sites import Site, site_in
+from shim.chaos.words import Words
 from shim.text import WORD
 from shim.wire import Ask
 from shim.wire.jsonish import obj
@@ -19,8 +20,6 @@ _FILLERS = frozenset(
     """a an the this that these those following you your are is be please
     about and for in into of on s to with""".split()
 )
-
-Words = tuple[str, ...]
 
 
 class Wording(NamedTuple):

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from shim.chaos.plan import Plan
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.cli.trial import trial
 from shim.config.settings import SIMULATOR, Settings
 from shim.faults import library

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from shim.chaos.findings import pasteable
+from shim.chaos.run import pasteable
 
 BLANK = {"fault": "empty"}
 HELPER = """

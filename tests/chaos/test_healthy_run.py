@@ -10,7 +10,8 @@ import pytest
 from shim.chaos import baseline
 from shim.chaos.calls import calls_of
 from shim.chaos.forecast import Forecast
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.judge import Verdict
@@ -111,7 +112,7 @@ async def test_a_hollow_run_is_in_every_report(chaos, pipeline, tmp_path, monkey
     command = pipeline("open('runs', 'a').write('x'); ask(); print('0 rows')")
     names = ["quota-exhausted", "lost-tool-calls", "broken-streams"]
 
-    ran = await chaos(*names, "--junit", "j.xml", "--html", "p.html", "--in-place", *command)
+    ran = await chaos(*names, "--junit", "j.xml", "--html", "p.html", "--in-place", "--all", *command)
 
     assert ran.outcomes == ["failed-loudly", "not-exercised", "not-exercised"]
     assert [run["ran"] for run in ran.runs] == [True, False, False]

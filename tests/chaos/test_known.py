@@ -8,7 +8,8 @@ import pytest
 from shim.chaos import known
 from shim.chaos.reports import files, terminal
 from shim.chaos.reports.html import html
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.cli.chaos_options import Known
 from shim.errors import UsageError
 
@@ -48,7 +49,7 @@ def test_only_new_and_changed_failures_fail(file):
     others = [run("b", "hung", shield=True), run("b", "hung", from_call=2), run("b", "hung", **hasty)]
     others += [run("c", "destructive"), run("d", "hung")]
     result = judged(file, run("a", "survived"), run("b", "hung"), *others)
-    assert [replace(run, evidence=[]) for run in result.failures] == others
+    assert [replace(run, notes=[]) for run in result.failures] == others
     assert result.now_passing == ["a, bare"]
     assert file.read_text() == FILE
 
@@ -58,7 +59,7 @@ def test_every_report_shows_what_is_known_and_now_passing_with_conduct_and_token
     result = judged(file, run("a", "survived"), accepted)
     junit = files.as_junit(result)
     assert ElementTree.fromstring(junit).find(".//skipped").get("message") == "hung (known): Nobody <minds>"
-    for report in [junit, files.as_markdown(result), html(result), "\n".join(terminal.report(result))]:
+    for report in [junit, files.as_markdown(result), html(result), "\n".join(terminal.report(result, True))]:
         for words in ["now passing", "Nobody", "no-backoff: too soon", "2.5x"]:
             assert words in report
 

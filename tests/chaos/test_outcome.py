@@ -50,7 +50,7 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
     assert "against the simulator: healthy, and then with faults up to 7 times" in ran.err
     assert "its own copy of this folder" in ran.err
     assert "out/archive.md" in ran.runs[0]["evidence"][0]
-    assert 'it received "shrug", marked stop, and then exited 0' in ran.out
+    assert 'it received "shrug", marked stop, and then exited 0' in ran.runs[5]["evidence"][-1]
     assert "5 of 7 failed" in ran.out
     assert "\x1b" not in ran.out
     suite = ElementTree.parse(tmp_path / "reports/junit.xml").getroot()[0]
@@ -251,4 +251,6 @@ async def test_every_live_request_counts_and_a_spent_budget_is_named(chaos, pipe
     ran = await chaos(file, "--upstream", provider.url, "--max-calls", "5", *command)
 
     assert (len(provider.seen), ran.outcomes) == (5, ["failed-loudly"])
-    assert "failed with no fault injected: status 429: shim: the budget of 5 live calls" in ran.out
+    assert "failed with no fault injected: status 429: shim: the budget of 5 live calls" in " ".join(
+        ran.out.split()
+    )

@@ -10,7 +10,7 @@ import pytest
 from yarl import URL
 
 from shim.chaos.conduct import Conduct
-from shim.chaos.result import Outcome
+from shim.chaos.run import Outcome
 from shim.clients import services
 from shim.config.flags import OPTIONS
 from shim.config.settings import Settings
@@ -78,6 +78,7 @@ async def test_the_keys_of_a_chaos_report(cli, tmp_path, monkeypatch):
     report = json.loads(out)
     listed = keys("reference/chaos", "JSON")
     assert listed["Top level"] == {*report, "searched"}
+    assert listed["Coverage"] == set(report["coverage"][0])
     assert listed["Healthy run"] == set(report["healthy"])
     assert listed["Run"] == {*report["runs"][0], "verify", "trace"}  # values of `basis`
 

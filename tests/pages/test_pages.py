@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from shim.chaos.reports.html import html
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.judge import Signal, Verdict
 from shim.mitm_addons.flows import read_flows
 from shim.records.inputs import exchanges

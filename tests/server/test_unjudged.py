@@ -117,5 +117,5 @@ async def test_the_summary_of_run_counts_them(fake, cli):
 async def test_a_chaos_report_counts_them(cli, tmp_path):
     flags = ["empty-replies", "--no-intercept", "--json", "-"]
     _, out, _ = await cli("chaos", *flags, *CALL, "/chat/completions", "/completions", cwd=tmp_path)
-    said = "2 LLM requests could not be judged or answered offline (2 legacy-completions)."
+    said = "3 LLM requests could not be judged or answered offline (3 legacy-completions)."
     assert any(warning.startswith(said) for warning in json.loads(out)["warnings"])

@@ -35,11 +35,12 @@ from shim.chaos.compare.labels import first_difference, labelled
 from shim.chaos.compare.lineup import Item, line_up
 from shim.chaos.compare.neighbours import Neighbours
 from shim.chaos.compare.places import HISTORY, NUMBER, Entry, Place, Rank, Reader, prompts_of
-from shim.chaos.compare.replies import Content, Finder, Piece, Span, Words, words_of
+from shim.chaos.compare.replies import Content, Finder, Piece, Span
 from shim.chaos.documents import Document
 from shim.chaos.evidence import CallName, Evidence
 from shim.chaos.facts import Facts
 from shim.chaos.stages import Naming
+from shim.chaos.words import Words, words_of
 
 Kind = Literal["lost", "skipped", "damaged", "missing", "misplaced", "twice", "mislabelled"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from shim.chaos.compare.places import Entry, Place
-from shim.chaos.compare.replies import Words
+from shim.chaos.words import Words
 from shim.conversation.identity import steady
 
 

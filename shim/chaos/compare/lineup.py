@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from shim.chaos.calls import Call
-from shim.chaos.compare.replies import words_of
 from shim.chaos.stages import Naming
+from shim.chaos.words import words_of
 from shim.conversation.identity import steady
 
 _OPEN = 50  # failed items that a call is compared with, the latest first

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from shim.chaos.compare.places import Entry, Place
-from shim.chaos.compare.replies import Words, words_of
 from shim.chaos.documents import CONTEXT
+from shim.chaos.words import Words, words_of
 
 _REACH = 30  # words from an answer, or from the start of a record beside it
 _NAME = -CONTEXT - 1  # a file's name counts as a record before the others

@@ -10,9 +10,10 @@ from itertools import accumulate, chain
 
 from shim.chaos.calls import Call
 from shim.chaos.changes import name_pattern
-from shim.chaos.compare.replies import Finder, Piece, Span, Words
+from shim.chaos.compare.replies import Finder, Piece, Span
 from shim.chaos.documents import Document
 from shim.chaos.stages import Naming
+from shim.chaos.words import Words
 
 HISTORY = "the conversation's history"
 NUMBER = "#"  # stands for any word with a digit

@@ -5,7 +5,6 @@ values if it is JSON. A value of a word or two, such as "yes" or a score, could 
 and is not looked for here.
 """
 
-import html
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,32 +12,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from shim.text import WORD
+from shim.chaos.words import Words, words_of
 from shim.wire.jsonish import as_text, loads
-
-Words = tuple[str, ...]
 
 _SEED = 7  # words in a row that show a piece to be there; fewer would recur in unrelated text
 _SHORTEST = 3  # words in a piece
 _SHARED = 4  # a seed that more pieces have tells nothing
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
-_MARKUP = re.compile(r"</?[a-zA-Z][\w:-]*(?:\s+[\w:-]+=[^<>]{0,200})?\s*/?>")
 _FENCE = re.compile(r"^\s*```\w*|```\s*$")
 _BULLET = re.compile(r"^\s*\d+[.)]\s")
 _JSON_VALUE = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"(\s*:)?|\\?$)', re.DOTALL)
-
-
-def words_of(text: str) -> Words:
-    text = _ESCAPE.sub(_unescaped, text)
-    text = html.unescape(_MARKUP.sub(" ", _COLOUR.sub("", text)))
-    return tuple(WORD.findall(text.lower().replace("_", " ")))
-
-
-def _unescaped(found: re.Match[str]) -> str:
-    if found[1]:
-        return chr(int(found[1], 16))
-    return " "
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from shim.chaos.evidence import Evidence
 from shim.chaos.findings import Finding
-from shim.chaos.result import Result, Run, last_lines
+from shim.chaos.result import Result
+from shim.chaos.run import Run, last_lines
 from shim.chaos.sites import Line
 from shim.text import counted, printable
 

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.pages.calls import Packs, details
 from shim.pages.page import page
 

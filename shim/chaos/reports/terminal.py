@@ -10,7 +10,8 @@ import click
 
 from shim.chaos.conduct import Conduct
 from shim.chaos.findings import Finding
-from shim.chaos.result import Result, Run, last_lines
+from shim.chaos.result import Result
+from shim.chaos.run import Run, last_lines
 from shim.process.stderr import rewrite_line
 from shim.text import counted, printable, table, wrapped
 

@@ -13,7 +13,8 @@ from typing import Any
 from shim.chaos.calls import Call, calls_of
 from shim.chaos.compare.lineup import line_up
 from shim.chaos.forecast import Forecast
-from shim.chaos.result import Result, Run
+from shim.chaos.result import Result
+from shim.chaos.run import Run
 from shim.chaos.runner import Runner
 from shim.chaos.search.plans import (
     KINDS,

@@ -23,12 +23,12 @@ const COPY = process.env.SHIM_COPY ?? "";
 const trails = new WeakMap();
 let made = 0;
 
-function trail() {
+function trail(frames) {
   const limit = Error.stackTraceLimit;
   const current = trails.get(executionAsyncResource());
   const length = current && current.length < LONGEST_TRAIL ? current.length + 1 : 1;
   const step = { earlier: length > 1 ? current : undefined, length };
-  Error.stackTraceLimit = FRAMES;
+  Error.stackTraceLimit = frames;
   Error.captureStackTrace(step, trail);
   Error.stackTraceLimit = limit;
   return step;
@@ -54,7 +54,7 @@ function field(frame) {
 
 function site() {
   const framework = new Set();
-  for (let step = trail(); step; step = step.earlier) {
+  for (let step = trail(Infinity); step; step = step.earlier) {
     const fields = framesOf(step).map(field).filter(Boolean);
     const inner = fields.findIndex((each) => each.startsWith("u"));
     for (const each of inner < 0 ? fields : fields.slice(0, inner)) framework.add(each);
@@ -81,7 +81,7 @@ if (subscribe && Object.getOwnPropertyDescriptor(Error, "stackTraceLimit")?.writ
     init(_, type, __, resource) {
       if (!FOLLOWED.has(type)) return;
       try {
-        trails.set(resource, trail());
+        trails.set(resource, trail(FRAMES));
       } catch {
         made = MOST_STEPS; // an error here would end the program
       }
