@@ -20,7 +20,8 @@ COMMANDS = {
     "chaos": ("chaos", "Run a command against degraded providers, and say whether it lied."),
     "scenario": ("scenario", "List, show, write and validate scenarios."),
     "audit": ("audit", "Show what each context compaction lost."),
-    "report": ("report", "Turn a journal into one HTML page."),
+    "stats": ("stats", "Count a journal's failures, times and cost, and fit thresholds."),
+    "report": ("report", "Turn a journal into one HTML page, or one call into a ticket."),
     "pause": ("pause", "Stop one conversation, or all, on a running proxy."),
     "resume": ("pause", "Lift a pause."),
 }

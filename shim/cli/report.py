@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import stat
 import sys
 from pathlib import Path
@@ -25,36 +26,45 @@ from shim.records.exchanges import Exchange, Problem, warn
 from shim.records.input_file import opened
 from shim.records.record import VERSION, Answered, Asked, Record, Try
 from shim.state.bounds import tokens_of
+from shim.stats.ticket import is_named, ticket
+from shim.stats.traffic import can_be_counted
 from shim.text import counted, printable
 from shim.wire import Ask, Reply
+
+_TICKET_WIDTH = 80
 
 
 @click.command(cls=GroupedCommand)
 @click.argument("journal")
-@click.option("-o", "--output", metavar="FILE", help="Write the page here, and not to standard output.")
+@click.option("-o", "--output", metavar="FILE", help="Write it here, and not to standard output.")
+@click.option("--call", metavar="ID", help="Describe this one call for the provider's support, as text.")
 @judging_options
-def report(journal: str, output: str | None, **flags: Any) -> None:
+def report(journal: str, output: str | None, call: str | None, **flags: Any) -> None:
     """Turn a journal into one HTML page that needs no network.
 
     JOURNAL may be any file that `shim check` reads, or - for standard input. It is judged and counted
     as `shim check` does.
+
+    With --call, it gives one call's times, the provider's ids, what was claimed and what was found, and
+    from a recording a curl command with no key in it. ID is shim's id or the provider's.
     """
     path = None
     if output is not None and output != "-":
         path = Path(output)
     if path and path.exists() and Path(journal).exists() and path.samefile(journal):
         raise UsageError(f"-o {output} would overwrite the journal")
+    if call is not None:
+        if asks_anew(flags):
+            raise UsageError(
+                "--call gives the verdicts that were recorded, and takes no option on how to judge"
+            )
+        record = _find(journal, call.strip())
+        text = ticket(record, min(shutil.get_terminal_size().columns, _TICKET_WIDTH))
+        _deliver(path, text.encode(), record.has_bodies)
+        return
     made = _read(journal, load_settings(flags), asks_anew(flags))
     html = made.html("standard input" if journal == "-" else Path(journal).name).encode()
-    try:
-        if path:
-            _save(path, html, made.holds_bodies)
-        else:
-            _write(sys.stdout.buffer, html, made.holds_bodies)
-    except BrokenPipeError:
-        raise  # click ends quietly
-    except OSError as error:
-        raise UsageError(f"cannot write to {path or 'standard output'}: {error.strerror}") from None
+    _deliver(path, html, made.holds_bodies)
     if made.left_out:
         click.echo(f"shim: left out the bodies of {counted(made.left_out, 'call')}, for size", err=True)
     if path:
@@ -62,6 +72,19 @@ def report(journal: str, output: str | None, **flags: Any) -> None:
         if made.holds_bodies:
             found += "; it holds prompts and replies"
         click.echo(printable(f"shim: wrote {path}: {found}"), err=True)
+
+
+def _find(journal: str, id: str) -> Record:
+    if not id:
+        raise UsageError("--call needs the id of a call")
+    with opened(journal) as source:
+        for exchange in inputs.read(source, warn, read_flows):
+            record = exchange.record
+            if record and is_named(record, id):
+                if not can_be_counted(record):
+                    raise UsageError(printable(f"call {id}: a time or a count is out of range"))
+                return record
+    raise UsageError(printable(f"{source.name} has no journal line for the call {id}"))
 
 
 def _read(journal: str, settings: Settings, anew: bool) -> Report:
@@ -129,18 +152,30 @@ def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> R
     )
 
 
-def _save(path: Path, html: bytes, private: bool) -> None:
+def _deliver(path: Path | None, data: bytes, private: bool) -> None:
+    try:
+        if path:
+            _save(path, data, private)
+        else:
+            _write(sys.stdout.buffer, data, private)
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        raise UsageError(f"cannot write to {path or 'standard output'}: {error.strerror}") from None
+
+
+def _save(path: Path, data: bytes, private: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = 0o600 if private else 0o666
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        _write(file, html, private)
+        _write(file, data, private)
 
 
-def _write(file: BinaryIO, html: bytes, private: bool) -> None:
+def _write(file: BinaryIO, data: bytes, private: bool) -> None:
     """The file may be older than this run, or the shell's: `shim report calls.jsonl > page.html`."""
     if private and _is_regular(file):
         os.fchmod(file.fileno(), 0o600)
-    file.write(html)
+    file.write(data)
     file.flush()
 
 

@@ -25,6 +25,10 @@ _ABOUT_THE_CALL = re.compile(
     r"^access-control-|^vary$|retry-after|rate-?limit|(request|req|trace|correlation|generation)-?id$|^cf-ray$",
     re.IGNORECASE,
 )
+# Azure sends its own beside OpenAI's, and its support asks for its own.
+_REQUEST_IDS = tuple(
+    map(istr, ["apim-request-id", "x-request-id", "request-id", "x-amzn-requestid", "x-generation-id"])
+)
 _CONNECTION = istr("Connection")
 READABLE_ENCODINGS = ("gzip", "deflate", "br", "zstd", "identity")
 
@@ -59,6 +63,14 @@ def for_another_origin(headers: Headers) -> CIMultiDict[str]:
 def about_the_call(headers: Headers) -> CIMultiDict[str]:
     """A response's CORS headers, request id and rate limits, by any provider's names for them."""
     return CIMultiDict((name, value) for name, value in headers.items() if _ABOUT_THE_CALL.search(name))
+
+
+def request_id(headers: Headers) -> str:
+    """What the provider's support desk knows a request by, if a header says."""
+    for name in _REQUEST_IDS:
+        if name in headers:
+            return headers[name]
+    return ""
 
 
 def cors(headers: Headers) -> CIMultiDict[str]:

@@ -3,13 +3,17 @@
 from time import monotonic
 
 from shim.conversation.identity import turn_of
-from shim.guard.headers import shown
+from shim.guard.headers import request_id, shown
 from shim.guard.parts import AddressedAttempt, CallFacts
 from shim.guard.retry import cause_of, is_lost, retry_after
 from shim.judge import Verdict
+from shim.judge.signals.reading import answer_chars
 from shim.records.record import VERSION, Action, Answered, Asked, Record, Try
 from shim.records.redaction import Redactor
 from shim.state.bounds import tokens_of
+from shim.wire.jsonish import string
+
+_LONGEST_ID = 200
 
 
 async def record_of(
@@ -95,7 +99,7 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
     raised_limit = 0
     if request.ask.limit != call.asked.ask.limit:
         raised_limit = request.ask.limit or 0
-    return Try(
+    tried = Try(
         upstream=attempt.target.name,
         model=redactor.name(request.ask.model[:200]),
         verdict=redactor.verdict(attempt.verdict, request.ask),
@@ -110,4 +114,10 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
         skipped=tuple(request.injected.skipped),
         damaged=request.injected.damaged,
         raised_limit=raised_limit,
+        answer_chars=answer_chars(request.ask, reply),
     )
+    if found := request_id(attempt.headers):
+        tried.request_id = redactor.id(found[:_LONGEST_ID])
+    elif found := string(reply.envelope.get(request.ask.format.id_key)):
+        tried.response_id = redactor.id(found[:_LONGEST_ID])
+    return tried

@@ -24,6 +24,7 @@ Action = Literal[
 NO_VERDICT = ("cancelled", "unjudged")  # the call was never judged to its end
 # The signals of an attempt that the proxy itself could not finish, or had no time for.
 OWN_TROUBLE = ("shutdown", "overloaded", "late-start")
+NOT_THE_PROVIDERS = (*NO_VERDICT, *OWN_TROUBLE)
 
 
 def is_own_trouble(verdict: Verdict) -> bool:
@@ -63,9 +64,15 @@ class Answered(Struct, omit_defaults=True):
 
 
 class Tokens(Struct, omit_defaults=True):
+    """`input` includes the cache's reads and writes, and `output` includes `reasoning`."""
+
     input: int
     output: int
     estimated: bool = False
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # of those written, the dearer ones that are kept for an hour
+    reasoning: int = 0
 
 
 class Try(Struct, omit_defaults=True):
@@ -85,6 +92,28 @@ class Try(Struct, omit_defaults=True):
     skipped: tuple[str, ...] = ()  # those that could not apply, each with the reason
     damaged: bool = False  # a fault removed content or failed the call
     raised_limit: int = 0  # the limit on output tokens that it had in place of the client's
+    request_id: str = ""  # the provider's, from a header
+    response_id: str = ""  # the id in the body, where no header gave one
+    answer_chars: int | None = None  # what `min_chars` is held against, or 0. Older journals lack it
+
+    @property
+    def kind(self) -> str:
+        """The verdict's kind, or what kept the provider from being judged."""
+        kind: str = self.verdict.kind
+        for signal in self.verdict.signals:
+            if signal.name in NOT_THE_PROVIDERS:
+                kind = signal.name
+        return kind
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether the provider's response was judged, and was not ok."""
+        return self.kind not in ("ok", *NOT_THE_PROVIDERS)
+
+    @property
+    def answered(self) -> bool:
+        """Whether it got a 2xx, and was followed to its end."""
+        return 200 <= self.response.status < 300 and self.kind not in NOT_THE_PROVIDERS
 
     def rounded(self) -> "Try":
         return replace(
@@ -159,6 +188,16 @@ class Record(Struct, omit_defaults=True, kw_only=True):
     @property
     def recovered(self) -> bool:
         return len(self.attempts) > 1 and self.kind == "ok"
+
+    @property
+    def had_silent_failure(self) -> bool:
+        """In any attempt, whatever the guard then did."""
+        return any(attempt.verdict.silent for attempt in self.attempts)
+
+    @property
+    def got_through(self) -> bool:
+        """Whether the client was given a silent failure, and so saw a success."""
+        return self.verdict.silent and self.action in ("observed", "forwarded")
 
     @property
     def faults(self) -> list[str]:

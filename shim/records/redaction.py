@@ -169,6 +169,10 @@ class Redactor:
         """A model, a conversation or a URL. Every call has them, so `name` caches this."""
         return _without(text, self._find(text))
 
+    def id(self, text: str) -> str:
+        """A provider's id of a request. Each is new, so it would only crowd the cache of `name`."""
+        return self._name(text)
+
     def text(self, text: str) -> str:
         """Evidence, a log line or a program's output. Keys of well-known shapes go too, seen or not."""
         self._read_cookies()

@@ -8,12 +8,13 @@ from shim.bounded import BoundedMap
 from shim.config.settings import Settings
 from shim.records.record import Tokens
 from shim.state.memory import Budget, State
-from shim.wire import Ask, Failure, Reply
+from shim.wire import Ask, Failure, Reply, Usage
 from shim.wire.model import CHARS_PER_TOKEN
 
 EVERYTHING = "*"
 OVERALL = ("calls", "tokens", "estimated")  # a conversation's counters add ":" and its name
 _FIRST_CALLS = 8000
+_UNCOUNTED = Usage()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,13 +28,16 @@ def tokens_of(ask: Ask, reply: Reply) -> Tokens:
     """The provider's counts. Where it gave none, an estimate that says so."""
     if not 200 <= reply.status < 300:
         return Tokens(0, 0)
-    input = output = 0
-    if reply.usage:
-        input = reply.usage.spent_input
-        output = reply.usage.spent_output
-    if input and (output or not reply.size):
-        return Tokens(input, output)
-    return Tokens(input or _estimate(ask.chars), output or _estimate(reply.size), True)
+    usage = reply.usage or _UNCOUNTED
+    input = usage.spent_input
+    output = usage.spent_output
+    estimated = not input or (not output and reply.size > 0)
+    if estimated:
+        input = input or _estimate(ask.chars)
+        output = output or _estimate(reply.size)
+    return Tokens(
+        input, output, estimated, usage.cache_read, usage.cache_write, usage.cache_write_1h, usage.reasoning
+    )
 
 
 def _estimate(chars: int) -> int:

@@ -24,7 +24,10 @@ def _text_line(record: Record, colour: bool) -> str:
     rest = f"{record.upstream} {record.model}  {record.duration:.2f}s  {record.chars} chars  {record.id}"
     if record.conversation:
         rest += f"  {record.conversation}"
-    rest = printable(f"{rest}  {in_words(record)}").rstrip()
+    rest = f"{rest}  {in_words(record)}".rstrip()
+    if ids := [attempt.request_id for attempt in record.attempts if attempt.request_id]:
+        rest += f"  [{' '.join(ids)}]"
+    rest = printable(rest)
     return f"{_clock(int(record.time))} {record.status or '---'} {kind} {rest}"
 
 
@@ -45,11 +48,15 @@ def _json_line(record: Record) -> str:
         "conversation": record.conversation,
         "stream": record.stream,
         "attempts": len(attempts),
+        "request_ids": [attempt.request_id or attempt.response_id or None for attempt in attempts],
         "duration": record.duration,
         "first_token": record.first_token,
         "chars": record.chars,
         "input_tokens": sum([attempt.tokens.input for attempt in attempts]),
         "output_tokens": sum([attempt.tokens.output for attempt in attempts]),
+        "cache_read_tokens": sum([attempt.tokens.cache_read for attempt in attempts]),
+        "cache_write_tokens": sum([attempt.tokens.cache_write for attempt in attempts]),
+        "reasoning_tokens": sum([attempt.tokens.reasoning for attempt in attempts]),
         "estimated": any(attempt.tokens.estimated for attempt in attempts),
     }
     if record.failed:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 
-from shim.records.record import OWN_TROUBLE, Record
+from shim.records.record import NOT_THE_PROVIDERS, Record
 from shim.telemetry.batch import Batch
 from shim.text import label
 
@@ -33,6 +33,7 @@ class Series:
         self.warnings: defaultdict[str, int] = defaultdict(int)
         self.input: defaultdict[bool, int] = defaultdict(int)  # by whether they are estimated
         self.output: defaultdict[bool, int] = defaultdict(int)
+        self.cache_read = self.cache_write = self.reasoning = 0
         self.silent = self.recovered = self.failed = 0
         self.chars = Histogram(_CHARS)
         self.duration = Histogram(_SECONDS)
@@ -71,22 +72,20 @@ class Metrics(Batch):
         for attempt in record.attempts:
             verdict = attempt.verdict
             tokens = attempt.tokens
-            answered = 200 <= attempt.response.status < 300
             series = named.get((attempt.upstream, attempt.model)) or self._admit(
-                attempt.upstream, attempt.model, answered
+                attempt.upstream, attempt.model, 200 <= attempt.response.status < 300
             )
-            kind: str = verdict.kind
             for signal in verdict.signals:
-                if signal.name in ("cancelled", "unjudged", *OWN_TROUBLE):
-                    kind = signal.name
-                    answered = False
-                elif signal.level == "warning":
+                if signal.level == "warning" and signal.name not in NOT_THE_PROVIDERS:
                     series.warnings[signal.name] += 1
-            series.attempts[kind] += 1
+            series.attempts[attempt.kind] += 1
             series.silent += verdict.silent
             series.input[tokens.estimated] += tokens.input
             series.output[tokens.estimated] += tokens.output
-            if answered:
+            series.cache_read += tokens.cache_read
+            series.cache_write += tokens.cache_write
+            series.reasoning += tokens.reasoning
+            if attempt.answered:
                 series.chars.observe(attempt.chars)
             if attempt.first_token is not None:
                 series.first_token.observe(attempt.first_token)

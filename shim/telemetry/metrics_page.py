@@ -78,6 +78,8 @@ def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
     recovered = counter("recovered_calls", "Calls that a later attempt saved.")
     failed = counter("failed_calls", "Calls whose work was left undone, whoever was to blame.")
     tokens = counter("tokens", "Tokens, estimated where usage was missing.", "direction", "estimated")
+    cache = counter("cache_tokens", "Of the input tokens, those of a cache's `read` or `write`.", "use")
+    reasoning = counter("reasoning_tokens", "Of the output tokens, those spent on reasoning.")
     chars = histogram("output_chars", "Characters of text and tool arguments in each 2xx attempt.")
     first = histogram("time_to_first_token_seconds", "From a streamed attempt's start to its first output.")
     duration = histogram("call_duration_seconds", "A client call from start to end, retries included.")
@@ -91,10 +93,14 @@ def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
         for direction, totals in ("input", series.input), ("output", series.output):
             for estimated, total in totals.items():
                 tokens.add_metric((*pair, direction, str(estimated).lower()), total)
+        cache.add_metric((*pair, "read"), series.cache_read)
+        cache.add_metric((*pair, "write"), series.cache_write)
+        reasoning.add_metric(pair, series.reasoning)
         chars.add_metric(pair, *_buckets(series.chars))
         first.add_metric(pair, *_buckets(series.first_token))
         duration.add_metric(pair, *_buckets(series.duration))
-    yield from (calls, attempts, warnings, silent, recovered, failed, tokens, chars, first, duration)
+    yield from (calls, attempts, warnings, silent, recovered, failed)
+    yield from (tokens, cache, reasoning, chars, first, duration)
 
 
 def _buckets(histogram: Histogram) -> tuple[list[tuple[str, int]], float]:

@@ -107,6 +107,9 @@ class Usage:
     native: Json | None = None
     extra_input: int = 0
     extra_output: int = 0
+    cache_read: int = 0  # these count the extra tokens too
+    cache_write: int = 0
+    cache_write_1h: int = 0  # of those written, the ones that are kept for an hour
 
     @property
     def spent_input(self) -> int:

@@ -14,8 +14,10 @@ from types import SimpleNamespace
 import pytest
 
 from shim.chaos import known
+from shim.config import yaml
 from shim.config.file import read_config
 from shim.faults import library
+from shim.stats.prices import PriceFile
 from tests.builders import request
 from tests.manual.pages import PAGES, ROOT, blocks
 from tests.manual.terminal import Terminal, session, shows
@@ -58,6 +60,8 @@ def write(folder, kind, text):
             read_config(file)
         elif file.name == "known.yaml":
             assert known.read(file)
+        elif file.name == "prices.yaml":
+            assert yaml.load(file, PriceFile).prices
         elif kind == "yaml" and not re.search(r"\.github|alerts|prometheus|compose", named[1]):
             library.load(file)
 

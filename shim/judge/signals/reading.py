@@ -26,6 +26,21 @@ def wants_no_whole_answer(ask: Ask, reply: Reply) -> bool:
     return probes or ask.resumes or not ask.wants_answer
 
 
+def is_final(ask: Ask, reply: Reply) -> bool:
+    """A pause or queued work is not the whole answer, so its content proves nothing."""
+    return reply.ending is not Ending.PAUSE and not wants_no_whole_answer(ask, reply)
+
+
+def answer_chars(ask: Ask, reply: Reply) -> int:
+    """The size that a floor is held against, or 0 if the answer is not all in the text."""
+    for part in reply.parts:
+        if part.kind in ("call", "opaque"):
+            return 0
+    if not is_final(ask, reply):
+        return 0
+    return len(answer(reply.text))
+
+
 def explains_silence(ask: Ask, reply: Reply) -> bool:
     """A stop sequence that was hit at once, or a prefill that was complete."""
     if reply.ending is not Ending.STOP:
@@ -83,8 +98,7 @@ class Reading:
         self.answer = answer(reply.text)
         self.arguments = [(call, arguments(call)) for call in self.calls if not call.freeform]
         self.at_limit = reached_limit(ask, reply)
-        # A pause or queued work is not the whole answer, so its content proves nothing.
-        self.final = reply.ending is not Ending.PAUSE and not wants_no_whole_answer(ask, reply)
+        self.final = is_final(ask, reply)
         self.owes_json = (ask.wants_json or contract.expect_json) and self._is_final_text()
 
     @cached_property

@@ -43,6 +43,8 @@ function attemptItem({ call, kinds, given }, attempt, index) {
     index !== given && [claimAgainstFinding(attempt.verdict, kinds[index], attempt.response.status), signalList(attempt.verdict)],
     call.duration > 0 && meter(kinds[index], attempt.start / call.duration, (attempt.start + attempt.duration) / call.duration),
     el("p.soft", facts.filter(Boolean).join(" · ")),
+    attempt.request_id && el("p.soft", "Provider's request id ", el("code", el("bdi", attempt.request_id))),
+    attempt.response_id && el("p.soft", "Provider's response id ", el("code", el("bdi", attempt.response_id))),
     faults.length > 0 && el("p.soft", `Injected: ${faults.join(", ")}`),
     skipped.map((why) => el("p.soft", `Not injected: ${why}`)),
   );

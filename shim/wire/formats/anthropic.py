@@ -263,18 +263,27 @@ class AnthropicReader(Reader):
 
 def _counts(usage: Json) -> Usage:
     input = count(usage.get("input_tokens"))
+    read = count(usage.get("cache_read_input_tokens")) or 0
+    written = count(usage.get("cache_creation_input_tokens")) or 0
     if input is not None:
-        input += count(usage.get("cache_read_input_tokens")) or 0
-        input += count(usage.get("cache_creation_input_tokens")) or 0
+        input += read + written
     thinking = count(obj(usage.get("output_tokens_details")).get("thinking_tokens")) or 0
-    return Usage(input, count(usage.get("output_tokens")), thinking, usage)
+    counted = Usage(input, count(usage.get("output_tokens")), thinking, usage)
+    counted.cache_read = read
+    if written:
+        counted.cache_write = written
+        counted.cache_write_1h = count(obj(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0
+    return counted
 
 
 def _add_iterations(usage: Usage, iterations: list[Json]) -> None:
     """The top-level counts leave out compactions, advisors, and the models that a fallback replaced."""
     own_input = own_output = 0
-    for iteration in iterations:
-        counted = _counts(iteration)
+    each = [_counts(iteration) for iteration in iterations]
+    usage.cache_read = max(usage.cache_read, sum(counted.cache_read for counted in each))
+    usage.cache_write = max(usage.cache_write, sum(counted.cache_write for counted in each))
+    usage.cache_write_1h = max(usage.cache_write_1h, sum(counted.cache_write_1h for counted in each))
+    for iteration, counted in zip(iterations, each, strict=True):
         if iteration.get("type", "message") in _OWN_ITERATIONS:
             own_input += counted.spent_input
             own_output += counted.spent_output

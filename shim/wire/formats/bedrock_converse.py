@@ -244,10 +244,16 @@ class ConverseReader(Reader):
         usage = obj(data.get("usage"))
         input = count(usage.get("inputTokens"))
         output = count(usage.get("outputTokens"))
+        read = count(usage.get("cacheReadInputTokens")) or 0
+        written = count(usage.get("cacheWriteInputTokens")) or 0
         if input is not None:
-            input += sum(count(usage.get(f"cache{use}InputTokens")) or 0 for use in ("Read", "Write"))
+            input += read + written
         if input is not None or output is not None:
-            self.reply.usage = Usage(input, output, native=usage).reach(count(usage.get("totalTokens")))
+            counted = Usage(input, output, native=usage, cache_read=read, cache_write=written)
+            for detail in objs(usage.get("cacheDetails")):
+                if detail.get("ttl") == "1h":
+                    counted.cache_write_1h += count(detail.get("inputTokens")) or 0
+            self.reply.usage = counted.reach(count(usage.get("totalTokens")))
 
 
 def _kind(block: Json) -> PartKind:

@@ -260,6 +260,7 @@ def _usage(usage: Json) -> Usage | None:
         return None
     tool_results = count(usage.get("toolUsePromptTokenCount")) or 0
     counted = Usage(input, (output or 0) + thoughts, thoughts, usage, extra_input=tool_results)
+    counted.cache_read = count(usage.get("cachedContentTokenCount")) or 0
     return counted.reach(count(usage.get("totalTokenCount")))
 
 

@@ -7,6 +7,11 @@ from shim.wire.format import Ask, Format
 from shim.wire.jsonish import Json, count, obj, objs, string
 from shim.wire.model import Ending, Failure, Part, Usage
 
+# Where DeepSeek, Moonshot and Together, and gateways to Claude count their cache.
+_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITE = "cache_creation_input_tokens"
+_CACHE_AT_THE_TOP = frozenset([*_CACHE_READS, _CACHE_WRITE])
+
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 CREATED = 1_750_000_000  # clients take a time of zero for a missing one
 
@@ -69,7 +74,19 @@ def read_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
     total = count(usage.get("total_tokens"))
     if input is None and output is None and not total:
         return None
-    return Usage(input, output, reasoning or 0, usage).reach(total)
+    counted = Usage(input, output, reasoning or 0, usage)
+    if details := usage.get(f"{input_key}_details"):
+        counted.cache_read = count(obj(details).get("cached_tokens")) or 0
+        counted.cache_write = count(obj(details).get("cache_write_tokens")) or 0
+    if not _CACHE_AT_THE_TOP.isdisjoint(usage):
+        _read_cache_at_the_top(usage, counted)
+    return counted.reach(total)
+
+
+def _read_cache_at_the_top(usage: Json, counted: Usage) -> None:
+    for key in _CACHE_READS:
+        counted.cache_read = counted.cache_read or count(usage.get(key)) or 0
+    counted.cache_write = counted.cache_write or count(usage.get(_CACHE_WRITE)) or 0
 
 
 def names_an_agent(body: Json) -> bool:

@@ -7,6 +7,7 @@ from shim.records import captures, input_file
 from shim.runs import api
 from shim.server import asks, client, provider
 from shim.state import memory
+from shim.stats import traffic
 from shim.telemetry import metrics
 from shim.wire import compression
 from shim.wire.framing import base as framing
@@ -27,6 +28,7 @@ def limits():
         ],
         ["Counters of budgets and breakers", f"{memory.MAX_KEYS:,}", "the least used is forgotten"],
         ["Pairs of upstream and model in metrics", metrics.MAX_PAIRS, "counted as `other`"],
+        ["Those in `shim stats`", f"{traffic.MAX_PAIRS:,}", "counted as `other`"],
         [
             "A scenario or `shim.yaml`",
             f"{_size(yaml.MAX_BYTES)}, {yaml.MAX_NODES:,} values, {yaml.MAX_DEPTH} levels",
