@@ -24,7 +24,7 @@ from shim.process.waiting import settled
 from shim.records import credentials
 from shim.records.fragments import PIECE, FragmentRun, Fragments, Span
 from shim.records.quotes import Quotes
-from shim.records.record import Answered, Asked, Record
+from shim.records.record import Answered, Asked, Record, Try
 from shim.wire import Ask
 from shim.wire.binary import with_text
 from shim.wire.jsonish import as_text, loads
@@ -171,7 +171,9 @@ class Redactor:
 
     def id(self, text: str) -> str:
         """A provider's id of a request. Each is new, so it would only crowd the cache of `name`."""
-        return self._name(text)
+        if runs := self._find(text):
+            return _without(text, runs)
+        return text
 
     def text(self, text: str) -> str:
         """Evidence, a log line or a program's output. Keys of well-known shapes go too, seen or not."""
@@ -260,7 +262,15 @@ class Redactor:
             record,
             request=Asked(self.name(record.request.url), record.request.body),
             verdict=self.verdict(record.verdict),
-            attempts=[changed(tried, verdict=self.verdict(tried.verdict)) for tried in record.attempts],
+            attempts=[self._attempt(tried) for tried in record.attempts],
+        )
+
+    def _attempt(self, tried: Try) -> Try:
+        return changed(
+            tried,
+            verdict=self.verdict(tried.verdict),
+            request_id=tried.request_id and self.id(tried.request_id),
+            response_id=tried.response_id and self.id(tried.response_id),
         )
 
     def filter(self, record: logging.LogRecord) -> bool:

@@ -1,7 +1,6 @@
 """All that `shim stats` found. The tables and the JSON are both made from it."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from shim.stats.changes import Change
 from shim.stats.money import Conversation, Money, Spent, Sum
@@ -9,13 +8,12 @@ from shim.stats.periods import stamp
 from shim.stats.spread import Spread
 from shim.stats.thresholds import Fitted, Trial, as_yaml
 from shim.stats.traffic import Counts, Traffic
+from shim.wire import Json
 
 PERCENTILES = (50, 95, 99)
 _TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")
 _DIGITS = 4  # of a second
 _DOLLAR_DIGITS = 8
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

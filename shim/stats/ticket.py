@@ -4,11 +4,12 @@ import json
 import shlex
 from urllib.parse import urlsplit
 
+from shim.guard.addressing import with_deployment
 from shim.records.record import Record, Try
 from shim.records.redaction import MARK
 from shim.stats.periods import stamp
 from shim.text import counted, printable, wrapped
-from shim.wire import format_of
+from shim.wire import Json, format_of
 from shim.wire.format import Format
 
 _LABEL = 15  # columns
@@ -88,19 +89,32 @@ def _claim(attempt: Try) -> str:
 
 
 def _repetition(record: Record, width: int) -> str:
-    body = record.request.body
-    if not isinstance(body, dict):
+    if not isinstance(record.request.body, dict):
         return wrapped(
             "The request's body was not kept. With --record, a curl command repeats it.", width, ""
         )
-    first = record.attempts[0]
-    if "model" in body and not first.fallback and first.model != record.model:
-        body = body | {"model": first.model}  # the upstream's own, in place of the client's
+    url, body = _as_sent(record)
     text = json.dumps(body, separators=(",", ":"))
     intro = "To repeat the request, set API_KEY and run the command below. It holds the prompt."
     if MARK in text:
         intro += f" {MARK} stands for a credential that was taken out."
-    return f"{wrapped(intro, width, '')}\n\n{_curl(record.request.url, text)}"
+    return f"{wrapped(intro, width, '')}\n\n{_curl(url, text)}"
+
+
+def _as_sent(record: Record) -> tuple[str, Json]:
+    """A record has the client's request, and an upstream may have a model of its own."""
+    url = record.request.url
+    body: Json = record.request.body
+    first = record.attempts[0]
+    if first.fallback or first.model == record.model:
+        return url, body
+    parts = urlsplit(url)
+    path = parts.path
+    if format := format_of(url):
+        path, body = format.with_model(path, body, first.model)
+    else:
+        body = body | {"model": first.model}
+    return parts._replace(path=with_deployment(path, first.model)).geturl(), body
 
 
 def _curl(url: str, body: str) -> str:

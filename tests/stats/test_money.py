@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -129,7 +130,7 @@ def test_an_unknown_price_is_never_zero(tmp_path):
     local = call(attempt(upstream="local"), url=LOCAL)  # a name that the list has, on a host that it has not
     journal = write(tmp_path / "j", [local, call(attempt(model="no-such-model"))])
     assert figures(journal)["total"]["cost"] == {"usd": None, "priced": 0, "unpriced": 2}
-    assert "$" not in stats(journal).stdout
+    assert re.search(r"^all +unknown ", stats(journal).stdout, re.MULTILINE)
 
     screen = stats(write(journal, [local, call()])).stdout
     assert "$0.0035 + unknown" in screen
