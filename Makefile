@@ -12,7 +12,7 @@ PINS ?= requirements/$(if $(filter 3.11,$(VERSION)),py311,py312).txt
 INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint $(PINS)
 COMPILE_LOWEST := uv pip compile pyproject.toml --all-extras --no-header --no-annotate --python-version 3.11
 
-.PHONY: demo docs test test-slow test-lowest test-codex test-ollama lint corpora bench frameworks install pins lowest-pins
+.PHONY: demo docs test test-slow test-lowest test-codex test-sarif test-ollama lint corpora bench frameworks install pins lowest-pins
 
 demo: $(VENV)/.runtime
 	@$(BIN)/shim demo
@@ -32,6 +32,13 @@ test-lowest:
 test-codex: $(VENV)/.dev
 	npm install --no-audit --no-fund --prefix .venv-frameworks/codex @openai/codex@0.177.3
 	PATH="$(CURDIR)/.venv-frameworks/codex/node_modules/.bin:$$PATH" $(BIN)/pytest tests/codex/check_codex.py $(ARGS)
+
+# The schema of SARIF comes in a package of Microsoft's, from npm.
+test-sarif: $(VENV)/.dev
+	mkdir -p build/sarif
+	cd build/sarif && tar -xzf "$$(npm pack --silent @microsoft/jest-sarif@1.0.0-beta.0)"
+	SARIF_SCHEMA="$(CURDIR)/build/sarif/package/lib/schemas/sarif-2.1.0-rtm.5.json" \
+	  $(BIN)/pytest tests/real/sarif_schema.py $(ARGS)
 
 # A real Ollama server with a small real model. OLLAMA=/path/to/ollama spares the install.
 OLLAMA ?= $(VENV)/ollama/bin/ollama

@@ -28,6 +28,7 @@ FAULTS = {
     "empty": lambda text: "",
     "cut": lambda text: text[: len(text) * 9 // 10],
     "tiny": lambda text: "OK",
+    "sorry": lambda text: "I am sorry, but I cannot help you with that",
 }
 
 
@@ -405,6 +406,25 @@ def test_work_that_is_not(pipeline, faults, why):
     run = judge(pipeline, faults)
     assert run.outcome == "silent-failure"
     assert why in run.summary
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_the_faults_a_run_with_only_damaged_replies_has_not_survived(seed):
+    random = Random(seed)
+    for pipeline in (
+        samples,
+        two_stages,
+        logs_each_try,
+        saves_a_mapping,
+        pairs_labels_by_position,
+        dated_pages,
+    ):
+        kinds = random.sample(["empty", "tiny", "sorry"], 2)
+        some = {number: random.choice(kinds) for number in range(1, 30) if random.random() < 0.5}
+        every = {number: random.choice(kinds) for number in range(1, 30)}
+
+        assert judge(pipeline, some | {1: "sorry"}).outcome in ("survived", "silent-failure")
+        assert judge(pipeline, every).outcome == "silent-failure"
 
 
 @pytest.mark.parametrize("pipeline", [two_stages, canned, canned_after_a_retry])

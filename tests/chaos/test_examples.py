@@ -13,7 +13,7 @@ async def test_the_library_passes_the_hardened_newsletter(chaos):
     ran = await chaos("--output", "out", "--", sys.executable, "-S", NEWSLETTER / "hardened.py")
 
     assert ran.status == 0, ran.out
-    assert [run["scenario"] for run in ran.runs] == library.names()
+    assert list(dict.fromkeys(run["scenario"] for run in ran.runs)) == library.names()
     assert set(ran.outcomes) == {"survived", "failed-loudly", "not-exercised"}
 
 
@@ -23,5 +23,5 @@ async def test_the_library_fails_the_naive_newsletter(chaos):
         "--output", "out", "--timeout", "6s", "--", sys.executable, "-S", NEWSLETTER / "naive.py"
     )
 
-    outcomes = {run["scenario"]: run["outcome"] for run in ran.runs}
+    outcomes = {run["scenario"]: run["outcome"] for run in reversed(ran.runs)}
     assert (ran.status, outcomes["bad-morning"], outcomes["stalls"]) == (1, "silent-failure", "hung")

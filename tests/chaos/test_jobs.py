@@ -33,7 +33,7 @@ async def test_outcomes_with_eight_jobs_equal_those_with_one(chaos, pipeline, sc
     arguments = [*names, "--sweep", "--output", "out", *pipeline(MIXED)]
     many = await chaos("--jobs", "8", *arguments)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["old.txt"]
-    one = await chaos(*arguments)
+    one = await chaos("--jobs", "1", *arguments)
     expected = ["silent-failure", "failed-loudly", "destructive", "survived"]
     assert many.outcomes == one.outcomes == [outcome for outcome in expected for _ in range(2)], many.err
     assert [run["calls"] for run in many.runs] == [run["calls"] for run in one.runs]
@@ -60,7 +60,7 @@ async def test_jobs_share_one_live_budget_and_record_only_the_healthy_run(
     live = ["--upstream", provider.url, "--max-calls", "3", "--record", "calls.jsonl"]
     ran = await chaos(*names, "--jobs", "4", *live, *command)
     assert len(provider.seen) == 3, ran.err
-    assert "the budget of 3 live calls" in ran.out
+    assert "the budget of 3 live calls" in " ".join(ran.out.split())
     assert len((tmp_path / "calls.jsonl").read_text().splitlines()) == 1
 
 

@@ -82,12 +82,12 @@ async def test_a_fork_that_hangs_is_ended(chaos, app, scenario):
         (
             "first = os.getpid()",
             PROGRAM + "if heavy.first == os.getpid(): Path('out.md').write_text(text)",
-            "in a fork, the command wrote 1 file, not 2",
+            "in a fork, the command did not write out.md",
         ),
         (
             "first = os.getpid()",
             PROGRAM + "if heavy.first == os.getpid(): print(text)",
-            "in a fork, the sound reply of call 1 did not reach stdout",
+            'in a fork, the sound reply to ask.write "Write." did not reach stdout',
         ),
         (
             "os.getenv('MODE')",

@@ -22,8 +22,13 @@ def session(text):
 
 
 def shows(shown, output):
-    """In what a page shows, `…` stands for the part of a line that differs from run to run."""
-    return re.search(".*".join(map(re.escape, shown.strip().split("…"))), output)
+    """In what a page shows, `…` stands for the part of a line that differs from run to run.
+
+    On a line of its own, it stands for any lines.
+    """
+    parts = re.split(r"\n *…\n", shown.strip())
+    patterns = [".*".join(map(re.escape, part.split("…"))) for part in parts]
+    return re.search(r"\n(?:.*\n)*?".join(patterns), output)
 
 
 class Terminal:

@@ -483,15 +483,17 @@ class _Differences:
         if not usual.holding or key == HISTORY or place.documents == usual.documents:
             return
         for found in self._comparison.neighbours(usual).misplaced(place, [o._place(key) for o in others]):
-            item = self._by_owner[found.owner]
+            item = self._by_owner.get(found.owner)
+            other = self._by_owner.get(found.beside)
+            if not (item and item.usual and other and other.usual):
+                continue  # words that only happen to be those of some other run's reply
             # Only the order tells there, and a log is in the order of the tries.
             if found.is_by_order and key not in self._results_of(item):
                 continue
             name = self._name(item)
-            other = self._by_owner[found.beside]
             where = place.name_of[found.entry]
             text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
-            _, healthy = self._held(usual, self._comparison.pieces(other.call))[0]
+            healthy = next(entry for entry in usual.entries if found.beside in entry.tokens)
             noise = ("misplaced", key, found.is_by_order)
             yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
 
@@ -608,8 +610,10 @@ def _is_like(entry: Entry, healthy: Holding, item: Item) -> bool:
 
 
 def _is_glued(entry: Entry, owner: Call) -> bool:
-    own = [span for span in entry.spans if span.piece.owner is owner]
-    return own[-1].piece.is_damaged is False and any(span.piece.is_damaged for span in own)
+    """Whether a sound reply to that item follows a damaged one."""
+    first = next(span.start for span in entry.spans if span.piece.is_damaged)
+    sound = [span for span in entry.spans if span.piece.owner is owner and not span.piece.is_damaged]
+    return any(span.start > first for span in sound)
 
 
 def _covered(held: Holding) -> set[tuple[Piece, int]]:
