@@ -19,6 +19,7 @@ _JOURNAL = re.compile(r"-(?:wal|shm|journal)$")
 _IN_A_NAME = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 _INSTALLED = {*VERSION_CONTROL, "node_modules", "site-packages", "__pycache__"}
 _ENTRIES = 5000  # of the working folder, the shallowest first, where runs take place in it
+_LARGE = 20_000  # records
 _TAIL = 256  # bytes by which a file is known to have only grown
 
 
@@ -40,7 +41,7 @@ class Written(NamedTuple):
 class Changes:
     outputs: list["Output"] = field(default_factory=list)
     removed: set[str] = field(default_factory=set)  # of the watched files
-    documents: list[Document] = field(default_factory=list)  # only what is new in each
+    documents: list[Document] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # each file that could not be read, and why
 
     @classmethod
@@ -102,7 +103,8 @@ def _documents(file: Written, is_output: bool) -> Iterator[Document]:
     before: dict[str, list[str]] = {}
     if file.original:
         with suppress(Unreadable):  # then all of it counts as new
-            before = parts_of(file.original)
+            # An earlier run may have left just what this one writes, so only a large store is thinned.
+            before = {part: old for part, old in parts_of(file.original).items() if len(old) > _LARGE}
     elif file.old and "" in parts:
         with file.path.open("rb") as opened:
             before = {"": records_of(opened.read(file.old))}

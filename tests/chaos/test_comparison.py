@@ -488,3 +488,15 @@ def test_an_embedding_call_makes_no_chat_reply_good():
         return "sent"
 
     assert judge(pipeline, {1: "empty"}).outcome == "silent-failure"
+
+
+async def test_a_file_that_already_held_the_healthy_result_hides_nothing(chaos, pipeline, scenario, tmp_path):
+    (tmp_path / "brief.md").write_text("The ferry is back in service from Monday.")
+    command = pipeline("if not (text := ask()): ask()\nPath('brief.md').write_text(text)")
+    blank = scenario(
+        "blank", {"fault": "empty"}, calls=1, replies=[{"text": (tmp_path / "brief.md").read_text()}]
+    )
+
+    ran = await chaos(blank, *command)
+
+    assert "did not reach brief.md" in ran.runs[0]["evidence"][0]
