@@ -26,9 +26,9 @@ class App:
     pip: list[str] = field(default_factory=list)
     npm: list[str] = field(default_factory=list)
     python: str = ""  # the version, for an app that does not run on every one
-    replies: str = ""  # a file here, for an app whose prompts the simulator cannot follow
     env: dict[str, str] = field(default_factory=dict)
     home: dict[str, str] = field(default_factory=dict)  # files in its HOME, by path
+    files: dict[str, str] = field(default_factory=dict)  # files in its working folder, by path
 
     def install(self, environment: Path) -> None:
         stamp = environment / "pins.txt"
@@ -51,15 +51,11 @@ class App:
     def chaos(self, environment: Path, arguments: list[str]) -> dict:
         """The JSON report of `shim chaos ARGUMENTS -- COMMAND`."""
         command = [word.format(here=HERE) for word in shlex.split(self.command)]
-        if self.replies:
-            arguments = [*arguments, "--replies", str(HERE / self.replies)]
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch, "work")
-            folder.mkdir()
             result = subprocess.run(
                 [sys.executable, "-m", "shim", "chaos", *arguments, "--json", "-", "--", *command],
-                cwd=folder,
-                env=self._variables(environment, self._make_home(Path(scratch, "home"))),
+                cwd=_folder_of(self.files, Path(scratch, "work")),
+                env=self._variables(environment, _folder_of(self.home, Path(scratch, "home"))),
                 capture_output=True,
                 text=True,
             )
@@ -75,13 +71,6 @@ class App:
             raise Untested(f"it needs Python {self.python}")
         return found.stdout.strip()
 
-    def _make_home(self, home: Path) -> Path:
-        home.mkdir()
-        for name, text in self.home.items():
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_text(text)
-        return home
-
     def _variables(self, environment: Path, home: Path) -> dict[str, str]:
         """Built from nothing, so that no real key or base URL reaches the app."""
         modules = environment / "node_modules"
@@ -94,6 +83,14 @@ class App:
             **NO_TELEMETRY,
             **self.env,
         }
+
+
+def _folder_of(files: dict[str, str], folder: Path) -> Path:
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
 
 
 def load() -> dict[str, App]:

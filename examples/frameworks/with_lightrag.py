@@ -1,7 +1,4 @@
-"""LightRAG builds a graph from 20 notes about one harbour, and answers a question from it.
-
-Run it with `--replies with_lightrag.yaml`, since LightRAG wants records in a form of its own.
-"""
+"""LightRAG builds a graph from 20 notes about one harbour, and answers a question from it."""
 
 import asyncio
 import sys
