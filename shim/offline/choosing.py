@@ -2,6 +2,7 @@
 
 import re
 
+from shim.offline.arguments import DESTRUCTIVE, Arguments, users_words, words_of_name
 from shim.wire import Ask, PastCall
 from shim.wire.jsonish import obj, parse
 
@@ -10,7 +11,6 @@ _OUTPUT = re.compile(
     r"final_?(result|answer|output|response)|structured_?output|^(json|submit|finish|attempt_completion)$",
     re.IGNORECASE,
 )
-_DESTRUCTIVE = re.compile(r"(?i)delete|remove|kill|drop|destroy")
 _CLOSING = re.compile(r"(?i:finish|done|complet|submit|respon|answer|result|output|terminate)|^[A-Z][a-z]")
 _MOST_CALLS = 4
 _MOST_TRIES = 12  # with those that could not be run
@@ -61,7 +61,7 @@ def next_tool(ask: Ask) -> str | None:
     if forced and not closing:
         closing = [name for name in tools if _CLOSING.search(name)][-1:]
     working = [name for name in tools if name not in closing and name not in done]
-    prompt = next((m.text for m in reversed(ask.messages) if m.role == "user"), "").lower()
+    prompt = users_words(ask).lower()
     # Some agents report results as user messages, so earlier turns are the only sign of progress.
     roles = {message.role for message in ask.messages}
     looping = bool(closing) and not done and "assistant" in roles and "tool" not in roles
@@ -70,7 +70,7 @@ def next_tool(ask: Ask) -> str | None:
         if named := [name for name in working if re.search(rf"\b{re.escape(name.lower())}\b", prompt)]:
             return min(named, key=lambda name: prompt.index(name.lower()))
         if not done:
-            return likeliest(working, prompt)
+            return likeliest(working, ask)
     if closing and (forced or closing[0] not in done):
         return closing[0]
     if forced and tools:
@@ -78,15 +78,29 @@ def next_tool(ask: Ask) -> str | None:
     return None
 
 
-def likeliest(tools: list[str], prompt: str) -> str:
-    """The one whose name shares most words with the prompt. Among equals, one that destroys nothing."""
-    prompt = prompt.lower()
+def takes_the_result(ask: Ask, tool: str) -> bool:
+    """Whether a tool's arguments are the answer itself, as when a program forces its only tool."""
+    is_forced = ask.tool_choice in ("required", "named")
+    return bool(_OUTPUT.search(tool)) or (
+        is_forced and (len(offered(ask)) == 1 or bool(_CLOSING.search(tool)))
+    )
 
-    def fit(name: str) -> tuple[int, bool]:
-        return sum(word in prompt for word in _words(name)), not _DESTRUCTIVE.search(name)
+
+def likeliest(tools: list[str], ask: Ask) -> str:
+    """The one whose name shares most words with the prompt.
+
+    Among equals, one that destroys nothing, and then one for which the prompt names an argument.
+    """
+    prompt = users_words(ask).lower()
+
+    def fit(name: str) -> tuple[int, bool, bool]:
+        shared = sum(word in prompt for word in words_of_name(name) if len(word) > 2)
+        return shared, not DESTRUCTIVE.search(name), _has_an_argument(ask, name)
 
     return max(tools, key=fit)
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Za-z][a-z]{2,}", name)]
+def _has_an_argument(ask: Ask, tool: str) -> bool:
+    required = ask.tools[tool].required if tool in ask.tools else []
+    arguments = Arguments(ask, tool)
+    return any(any(arguments.named(name, {})) for name in required)

@@ -1,7 +1,13 @@
 """Plausible prose that does not repeat itself, from a small grammar."""
 
+import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from random import Random
+from typing import Any
+
+from shim.offline.lists import DEEPEST, KEY, Item
+from shim.text import WORD
 
 NOUNS = """harbour orchard archive bridge workshop library market station garden museum clinic observatory
     reservoir bakery theatre foundry ferry quarry campus vineyard""".split()
@@ -20,6 +26,11 @@ _SO = """which shortened the wait for visitors|although two questions remain ope
     |and others now plan to do the same|which leaves room for a wider test"""
 _OPENINGS = "At|Over at|Meanwhile, at|Earlier, at|This month at|Back at|More recently, at"
 _SENTENCES_PER_PARAGRAPH = 3
+_TRACEABLE = 3  # the fewest words by which a reply can be found in a program's results
+_SENTENCE = 20  # words
+# What a translation keeps: placeholders, tags and addresses.
+_KEPT = re.compile(r"%(?:\(\w+\)|\d\$)?[sdif]|\$?\{\{?[\w .]*\}\}?|</?\w[^<>]{0,80}>|https?://\S+|`[^`]+`")
+_LINE_START = re.compile(r"\s*(?:#+ |> )?")
 
 
 def sentences(random: Random) -> Iterator[str]:
@@ -45,6 +56,51 @@ def prose(random: Random, length: int) -> str:
 def phrase(random: Random) -> str:
     """A few words that no other reply has, and that need no quoting in code."""
     return f"{coined(random).title()} {random.choice(NOUNS)} near {coined(random).title()}"
+
+
+def words(random: Random, count: int) -> str:
+    """Exactly that many. Too few for a sentence begin with words that no other reply has."""
+    own = []
+    if count < _SENTENCE:
+        own = [coined(random).title(), random.choice(NOUNS), coined(random).title()]
+    common = chain.from_iterable(sentence.split() for sentence in sentences(random))
+    text = " ".join(islice(chain(own, common), count)).rstrip(",.")
+    return text if own else f"{text}."
+
+
+def reworded(random: Random, text: str) -> str:
+    """Other words, about as many on each line, in the same layout. It stands in for a translation."""
+    lines = []
+    is_code = False
+    for line in text.split("\n"):
+        is_fence = line.startswith("```")
+        is_code ^= is_fence
+        lines.append(line if is_code or is_fence else _reworded_line(random, line))
+    return "\n".join(lines)
+
+
+def _reworded_line(random: Random, line: str) -> str:
+    start = "".join(_LINE_START.findall(line)[:1])
+    item = Item.of_lines(line.removeprefix(start))
+    own = [word for word in WORD.findall(_KEPT.sub(" ", item.text)) if not word[0].isdigit()]
+    if not own:
+        return line
+    text = " ".join([words(random, max(_TRACEABLE, len(own))).rstrip("."), *_KEPT.findall(item.text)])
+    stop = item.text[-1] if item.text[-1] in ".!?:" else ""
+    return start + item.head + text + stop + item.tail
+
+
+def reworded_data(random: Random, value: Any, name: str = "", depth: int = 0) -> Any:
+    """The same keys, ids and numbers, with every text reworded."""
+    if depth > DEEPEST:
+        return value
+    if type(value) is dict:
+        return {key: reworded_data(random, member, key, depth + 1) for key, member in value.items()}
+    if type(value) is list:
+        return [reworded_data(random, member, name, depth + 1) for member in value]
+    if type(value) is str and not (KEY.search(name) and " " not in value):
+        return reworded(random, value)
+    return value
 
 
 def coined(random: Random) -> str:

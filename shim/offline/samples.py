@@ -1,6 +1,7 @@
 """Makes a value that fits a JSON Schema, or Gemini's dialect of it."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 from math import ceil, floor
@@ -12,9 +13,11 @@ from uuid import UUID
 
 from shim.judge.signals.schemas import referred
 from shim.offline import harmless
-from shim.offline.prose import NOUNS, coined, phrase, prose
+from shim.offline.given import USUAL_ROWS, Given
+from shim.offline.mentions import NUMBER
+from shim.offline.prose import NOUNS, coined, phrase, prose, reworded
 from shim.wire import Json
-from shim.wire.jsonish import obj, objs, string
+from shim.wire.jsonish import as_text, obj, objs, string
 
 _ALPHABET = ascii_letters + digits + punctuation + " "
 _CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "NOT_WORD": r"\W"}
@@ -43,6 +46,7 @@ _FORMATS = {
 }
 _ALIASES = {"url": "uri", "link": "uri", "file": "path", "filename": "path", "uuid4": "uuid"}
 _LONG = set("text content body summary description answer response message reasoning explanation".split())
+_REWORDED = re.compile(r"(?i)translat|^(?:|text|content|value|target|result|output)s?$")
 _HINTS = {"properties": "object", "items": "array", "prefixItems": "array", "minimum": "number"}
 
 
@@ -111,7 +115,11 @@ class Sampler:
     `tool` is the one whose arguments these are.
     """
 
-    def __init__(self, root: Json, random: Random, length: int, tool: str = "") -> None:
+    def __init__(
+        self, root: Json, random: Random, length: int, tool: str = "", given: Given | None = None
+    ) -> None:
+        self._given = given or Given()
+        self._taken: Counter[str] = Counter()  # each mention in the request is for one argument
         self._tool = tool
         self._root = root
         self._random = random
@@ -136,9 +144,23 @@ class Sampler:
             return self.value(_merged(schema, best), name, (*path, ""))
         if "const" in schema:
             return schema["const"]
+        if (taken := self._from_the_request(schema, name)) is not None:
+            return taken
         if type(choices := schema.get("enum")) is list and choices:
             return self._random.choice([choice for choice in choices if choice is not None] or choices)
         return self._typed(schema, name, path, lean)
+
+    def _from_the_request(self, schema: Json, name: str) -> Any:
+        if self._run_as(schema, name):  # what will be run is only ever our own
+            return None
+        seen: Counter[str] = Counter()
+        for offered in self._given.values(name, schema):
+            text = as_text(offered)
+            seen[text] += 1
+            if seen[text] > self._taken[text] and (value := _fitted(offered, schema)) is not None:
+                self._taken[text] += bool(self._given.arguments)
+                return value
+        return None
 
     def _lean(self, path: tuple[str, ...]) -> bool:
         refs = [ref for ref in path if ref]
@@ -175,10 +197,16 @@ class Sampler:
         required = [name for name in _listed(schema.get("required")) if type(name) is str]
         optional = [name for name in properties if name not in required and properties[name] is not False]
         if not properties and obj(extra) and "propertyNames" not in schema:
+            if self._given.items and self._given.row is None and self._given.owes_each:
+                keys = [item.key or item.text for item in self._given.items]
+                return {key: self._row(row, obj(extra), "", path) for row, key in enumerate(keys)}
             optional = self._random.sample(NOUNS, 2)
-        if self._tool and (run := [name for name in properties if self._run_as(obj(properties[name]), name)]):
+        run = [name for name in properties if self._tool and self._run_as(obj(properties[name]), name)]
+        if run:
             # A command's options, such as its folder or its privileges, are best left as they are.
             optional = [name for name in optional if name == run[0]]
+        elif arguments := self._given.arguments:
+            optional = [name for name in optional if any(arguments.named(name, obj(properties.get(name))))]
         fewest = _whole(schema.get("minProperties"), 0)
         most = _whole(schema.get("maxProperties"), _MANY)
         optional += NOUNS[: max(0, fewest - len(required) - len(optional))]
@@ -186,26 +214,45 @@ class Sampler:
         names = [name for name in dict.fromkeys([*properties, *required, *optional]) if name in wanted]
         return {name: self.value(obj(properties.get(name, extra)), name, path) for name in names}
 
+    def _row(self, row: int, schema: Json, name: str, path: tuple[str, ...]) -> Any:
+        """An element of a list. Those of the outermost list each answer one item."""
+        outer = self._given
+        if outer.row is None:
+            self._given = outer.at(row)
+        if outer.row is None and (outer.items or outer.count):
+            self._made = min(self._made, _MANY // 2)  # the last of many rows is as whole as the first
+        value = self.value(schema, name, path)
+        self._given = outer
+        return value
+
+    def _fields(self, schema: Json) -> list[str]:
+        return [*obj((self._resolve(string(schema.get("$ref"))) or schema).get("properties"))]
+
     def _array(self, schema: Json, name: str, path: tuple[str, ...], lean: bool) -> list[Any]:
         of_strings = obj(schema.get("items")).get("type") in ("string", "STRING")
         if of_strings and name != "commands" and self._run_as(schema, name) == "bash":
             return ["echo", phrase(self._random)]
         fixed = _listed(schema.get("prefixItems")) or _listed(schema.get("items"))
+        rows = USUAL_ROWS
+        if self._given.row is None:
+            rows = self._given.rows(self._fields(obj(schema.get("items"))) or [name])
+        is_owed = self._given.row is None and self._given.is_counted
         if fixed:
             usual = len(fixed)
-        elif not lean:
-            usual = 3
+        elif is_owed or not lean:
+            usual = rows
         elif self._length or len(path) > _DEEP:
             usual = 0
         else:
             usual = 1
         count = min(max(usual, _whole(schema.get("minItems"), 0)), _whole(schema.get("maxItems"), _TOO_MANY))
+        may_repeat = is_owed and not schema.get("uniqueItems")
         items: list[Any] = []
         for index in range(count):
             inner = obj(fixed[index] if index < len(fixed) else schema.get("items"))
             for tries in range(40 if schema.get("uniqueItems") else 8):
-                item = self.value({**inner, "spread": index + tries if tries else 0}, name, path)
-                if fixed or count > _MANY or item not in items:
+                item = self._row(index, {**inner, "spread": index + tries if tries else 0}, name, path)
+                if fixed or may_repeat or count > _MANY or item not in items:
                     break
             else:
                 if index >= _whole(schema.get("minItems"), 0):
@@ -246,15 +293,39 @@ class Sampler:
         if template:
             uuid = UUID(int=random.getrandbits(128), version=4)
             text = template.format(day=random.randint(1, 28), word=coined(random), uuid=uuid)
+        elif (original := self._given.original()) and _REWORDED.search(name):
+            text = reworded(random, original)
         elif word in _LONG and self._length:
             text = prose(random, self._length // (1 + self._made // 4)).replace("\n\n", " ")
         elif self._length:
             text = phrase(random)
         else:
             text = coined(random)
+        if word.startswith("keyword"):  # a search with them should find something
+            text = " ".join([*self._given.topics[:1], text])
         if len(text) < least:
             text += " " + prose(random, least + 300)
         return text[: min(most, max(least, _LONGEST))]
+
+
+def _fitted(value: Any, schema: Json) -> Any:
+    """A value from the request as the schema's type, or None if the schema does not allow it."""
+    text = as_text(value)
+    types = _types(schema)
+    if "enum" in schema:
+        return next((choice for choice in _listed(schema["enum"]) if as_text(choice) == text), None)
+    if {"integer", "number"} & {*types} and NUMBER.fullmatch(text) and "multipleOf" not in schema:
+        number = Fraction(text)
+        step = Fraction(1, number.denominator)
+        first, last = _steps(schema, step)
+        if first <= number / step <= last and (step == 1 or "number" in types):
+            return int(number) if step == 1 else float(number)
+    # A request's pattern is never run, since it could take any time.
+    is_free = "pattern" not in schema and schema.get("format") in (None, "uri", "email", "date")
+    is_sized = _whole(schema.get("minLength"), 1) <= len(text) <= _whole(schema.get("maxLength"), _LONGEST)
+    if "string" in types and is_free and is_sized:
+        return text
+    return None
 
 
 def _camel(schema: Json) -> Json:

@@ -6,11 +6,12 @@ from random import Random
 
 from shim.guard.upstream import Request, Response
 from shim.offline import harmless
-from shim.offline.choosing import called, next_tool, offered
-from shim.offline.contracts import contract, sections
+from shim.offline.choosing import called, next_tool, offered, takes_the_result
+from shim.offline.contracts import contract, sections, size
 from shim.offline.contracts.code import closing_command
 from shim.offline.contracts.json_value import ANY_JSON
-from shim.offline.contracts.prompt import PromptText, Writer
+from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.writer import Writer
 from shim.offline.history import broken_history
 from shim.offline.playing import Playing
 from shim.offline.script import ScriptedReply, SequenceStep
@@ -20,8 +21,6 @@ from shim.wire.edits import end, tokens
 from shim.wire.jsonish import as_text, complete_members, string
 from shim.wire.model import CHARS_PER_TOKEN
 from shim.wire.writing import as_choices
-
-_PROSE = 1400  # characters in an answer
 
 
 class Simulator:
@@ -74,7 +73,7 @@ def _scripted(ask: Ask, script: SequenceStep, random: Random) -> list[Part]:
 
 
 def _made_up(ask: Ask, random: Random) -> list[Part]:
-    writer = Writer(random, _room(ask))
+    writer = Writer.of(ask, random, _room(ask))
     if call := _closing_call(ask, random):
         return [call]
     if name := next_tool(ask):
@@ -86,11 +85,13 @@ def _made_up(ask: Ask, random: Random) -> list[Part]:
         return [Part("text", [answer(writer)])]
     if ask.wants_json:
         return [Part("text", [writer.json(ANY_JSON)])]
-    return [Part("text", [writer.prose(_PROSE)])]
+    return [Part("text", [size.free_text(PromptText.of(ask), writer)])]
 
 
 def _call(ask: Ask, name: str, random: Random) -> Part:
-    writer = Writer(random, _room(ask))
+    writer = Writer.of(ask, random, _room(ask))
+    if not takes_the_result(ask, name):
+        writer = writer.calling(ask, name)
     schema = ask.tools[name].schema
     if schema is None and ask.format.freeform_calls:
         if language := harmless.run_as("", "", name):

@@ -54,7 +54,7 @@ async def test_an_order_is_met(prompt, shape):
         "Paris is one of London, Rome or Oslo's rivals. Discuss.",
         'Give me a summary of this JSON: {"a": 1}',
         "Answer the question in <q> tags. <q>Why is the sky blue?</q>",
-        "Give a number of reasons, in 2 to 3 sentences.",
+        "Give a number of reasons, from 2 to 3 angles.",
     ],
 )
 async def test_a_mention_gets_prose(prompt):

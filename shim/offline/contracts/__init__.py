@@ -1,11 +1,22 @@
 """Contracts that live only in a prompt. Each kind is a file whose `read` gives an `Answer`, or None."""
 
-from shim.offline.contracts import code, json_value, react, scalar, sections
-from shim.offline.contracts.prompt import Answer, PromptText
+from shim.offline.contracts import code, each, json_value, literal, react, records, scalar, sections
+from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.writer import Answer
 from shim.wire import Ask
 
 # A kind comes before those that its own instructions mention: a ReAct prompt speaks of JSON and of "one of".
-_KINDS = (react.read, code.read_edit, sections.read, code.read, json_value.read, scalar.read)
+_KINDS = (
+    literal.read,
+    react.read,
+    code.read_edit,
+    sections.read,
+    code.read,
+    json_value.read,
+    records.read,
+    each.read,
+    scalar.read,
+)
 
 
 def contract(ask: Ask) -> Answer | None:
@@ -19,5 +30,8 @@ def contract(ask: Ask) -> Answer | None:
 
 
 def understood(ask: Ask) -> bool:
-    """Whether the simulator's reply meets a contract: a schema, or one in the prompt."""
+    """Whether the simulator's reply meets a contract: a schema, or one in the prompt.
+
+    A size is none: free text of the right length does not show that the program could use it.
+    """
     return contract(ask) is not None

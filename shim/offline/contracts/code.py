@@ -3,11 +3,14 @@
 import re
 
 from shim.offline import harmless
-from shim.offline.contracts.prompt import Answer, PromptText, Writer
+from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.writer import Answer, Writer
 from shim.offline.prose import coined
 from shim.wire import Ask
 
 _BLOCK = r"\bcode[ -]?(?:block|fence)|\bfenced\b|\btriple backticks|```\w*(?=[^\w\n])|<code>|```\w+(?=\n)"
+_BARE = r"\b(?:(?:sql|sqlite|postgresql|mysql)(?: query| statement)?|(?:shell|bash|zsh) commands?|code)\b"
+_ALONE = re.compile(r"(?i)\b(?:only|just|nothing else|(?:no|without)(?: any)? (?:explanation|description))")
 _FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
 _CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
 # How each style is ordered, and how it is written.
@@ -20,7 +23,9 @@ _STYLES = {
 
 def read(prompt: PromptText) -> Answer | None:
     order = prompt.order(_BLOCK)
-    if not order or re.search(r"(?i)```json|\bjson\b[^.]{0,40}code ?block|json code", prompt.text):
+    if not order:
+        return _bare(prompt)
+    if re.search(r"(?i)```json|\bjson\b[^.]{0,40}code ?block|json code", prompt.text):
         return None
     label = next(filter(None, map(_label, reversed([*prompt.orders(_BLOCK)]))), "")
     language = harmless.language(label) or harmless.language(prompt.text) or "python"
@@ -47,6 +52,15 @@ def read(prompt: PromptText) -> Answer | None:
         return block
 
     return answer
+
+
+def _bare(prompt: PromptText) -> Answer | None:
+    """Code with nothing around it, for a program that runs the reply as it is."""
+    if order := prompt.order(_BARE, directly=True):
+        language = harmless.language(order[:30]) or harmless.language(prompt.text)
+        if language and _ALONE.search(prompt.text):
+            return lambda writer: harmless.printing(language, writer.random)
+    return None
 
 
 def closing_command(ask: Ask) -> str:

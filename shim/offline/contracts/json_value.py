@@ -5,12 +5,16 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from shim.offline.contracts import scalar
-from shim.offline.contracts.prompt import Answer, PromptText, first_sentence
+from shim.offline.contracts import items, scalar
+from shim.offline.contracts.examples import shown_answers
+from shim.offline.contracts.material import rewords
+from shim.offline.contracts.prompt import PromptText, first_sentence
+from shim.offline.contracts.writer import Answer, Writer
+from shim.offline.lists import DEEPEST, values_in
+from shim.offline.prose import reworded_data
 from shim.wire import Json
 from shim.wire.jsonish import obj
 
-_STARTS = 200  # places that are tried as the start of an object
 _TYPES = {
     "array": r"list|array|\w+\[\]",
     "boolean": r"bool|boolean|true|false",
@@ -30,7 +34,15 @@ _START = re.compile(r"""(?:\[\s*)?\{\s*(?:"[^"\n]+"|'[^'\n]+'|\w+)\??\s*:|\[\s*"
 _TOKEN = re.compile(
     r"""(?://|\#)[^\n]*|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|<[^>\n]*>|[{}\[\]:,]|[^\s{}\[\]:,"'][^\n{}\[\]:,"'/]*"""
 )
-_DEEPEST = 12
+_MOST_TEMPLATES = 200
+_LONGEST_TEMPLATE = 4_000  # characters
+_ANSWER_FORM = re.compile(
+    r"(?i)\b(?:output|response|answer|reply|return)\b.*\b(?:format|template|structure)\b"
+)
+_ANY_KEY = re.compile(r"<.*>|\d+|(?:id|key)_?[\dN]")  # in an example, it stands for each item's own
+_BY_KEY = re.compile(
+    r"(?i)\b(?:same keys|keyed by|(?:maps?|mapping)(?: from)? (?:each|every|the)|keys are the)\b"
+)
 _KEYS = re.compile(r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?: named| called| are)?\s*:?")
 _BULLET = re.compile(r"""\s*(?:[-*•]|\d+[.)])\s*["'`*]*(\w[\w-]*)["'`*]*\s*[:(-]?(.*)""")
 _QUOTED = re.compile(r"""["'`](\w[\w -]*)["'`]""")
@@ -73,17 +85,7 @@ def pasted_schema(text: str) -> Json | None:
 
 
 def objects(text: str) -> Iterator[Json]:
-    at = 0
-    decoder = json.JSONDecoder()
-    for _ in range(_STARTS):
-        if (at := text.find("{", at)) < 0:
-            return
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError):
-            at += 1
-        else:
-            yield value
+    return (value for _, value in values_in(text) if type(value) is dict)
 
 
 def _is_schema(value: Json) -> bool:
@@ -150,7 +152,7 @@ def _from_example(text: str, prompt: str) -> Json | None:
 
 
 def _value(tokens: deque[str], name: str, prompt: str, depth: int) -> Json:
-    if tokens and tokens[0] in ("{", "[") and depth < _DEEPEST:
+    if tokens and tokens[0] in ("{", "[") and depth < DEEPEST:
         if tokens.popleft() == "{":
             return _object(tokens, prompt, depth + 1)
         return _example_array(tokens, prompt, depth + 1)
@@ -182,16 +184,18 @@ def _object(tokens: deque[str], prompt: str, depth: int) -> Json:
             properties[name] = _value(tokens, name, prompt, depth)
         if tokens and tokens.popleft() == "}":
             break
+    if properties and all(map(_ANY_KEY.fullmatch, properties)):
+        return {"type": "object", "additionalProperties": next(iter(properties.values()))}
     return {"type": "object", "properties": properties, "required": [*properties]}
 
 
 def _example_array(tokens: deque[str], prompt: str, depth: int) -> Json:
-    items = []
+    shown = []
     while tokens:
-        items.append(_value(tokens, "", prompt, depth))
+        shown.append(_value(tokens, "", prompt, depth))
         if tokens and tokens.popleft() == "]":
             break
-    return {"type": "array", "items": next(iter(items), {})}
+    return {"type": "array", "items": next(iter(shown), {})}
 
 
 def _until(tokens: deque[str], *ends: str) -> list[str]:
@@ -252,9 +256,19 @@ def native(schema: Json, is_json: bool) -> Answer:
 def read(prompt: PromptText) -> Answer | None:
     if not (schema := demanded(prompt)):
         return None
-    if not prompt.ask.wants_json and prompt.order(_FENCED):
-        return lambda writer: f"```json\n{writer.json(schema)}\n```"
-    return lambda writer: writer.json(schema)
+    sent = items.sent_list(prompt)
+    keeps_its_shape = schema is ANY_JSON or "additionalProperties" in schema
+    shows_a_fence = any(answer.startswith("```") for answer in shown_answers(prompt))
+    is_fenced = not prompt.ask.wants_json and (shows_a_fence or prompt.order(_FENCED))
+
+    def answer(writer: Writer) -> str:
+        if keeps_its_shape and sent and sent.data is not None and writer.given.rewords:
+            text = json.dumps(reworded_data(writer.random, sent.data), ensure_ascii=False)
+        else:
+            text = writer.json(schema)
+        return f"```json\n{text}\n```" if is_fenced else text
+
+    return answer
 
 
 def demanded(prompt: PromptText) -> Json | None:
@@ -262,15 +276,44 @@ def demanded(prompt: PromptText) -> Json | None:
     if prompt.ask.wants_json:
         orders += [prompt.text[found.start() :] for found in re.finditer("(?i)json", prompt.text)][:8]
     if not orders and not prompt.order(r"\bschema\b"):
-        return None
+        return _shown(prompt)
     if schema := pasted_schema(prompt.text):
         return schema
+    if _BY_KEY.search(prompt.text) and items.sent_list(prompt):
+        return {"type": "object", "additionalProperties": scalar.demanded(prompt) or {"type": "string"}}
+    shown = _shown(prompt) or _template(prompt)
     for order in orders:
-        if schema := _shape(order, prompt):
+        # Words near "JSON" are easily taken for keys, so an example that has none of them wins.
+        if (schema := _shape(order, prompt)) and not _contradicts(shown, schema):
             return schema
-    if orders and not prompt.ask.wants_json:
+    if shown:
+        return shown
+    if orders and (not prompt.ask.wants_json or rewords(prompt)):
         return ANY_JSON
     return None
+
+
+def _contradicts(shown: Json | None, schema: Json) -> bool:
+    ours = obj(obj(shown).get("properties"))
+    theirs = obj(schema.get("properties"))
+    return bool(ours and theirs) and ours.keys().isdisjoint(theirs)
+
+
+def _template(prompt: PromptText) -> Json | None:
+    """A value on lines of its own, below words that call it the form of the answer."""
+    for start in reversed([*re.finditer(r"(?m)^[ \t]*[{\[]", prompt.text)][:_MOST_TEMPLATES]):
+        lead = prompt.text[max(0, start.start() - _NEAR) : start.start()].removesuffix("```json\n")
+        at = start.end() - 1
+        if _ANSWER_FORM.search(lead.rstrip().rpartition("\n")[2]) and _START.match(prompt.text, at):
+            return _from_example(prompt.text[at : at + _LONGEST_TEMPLATE], prompt.text)
+    return None
+
+
+def _shown(prompt: PromptText) -> Json | None:
+    """The shape of the fullest answer that is shown, since another may have only empty lists."""
+    answers = [answer.removeprefix("```json").strip("`\n") for answer in shown_answers(prompt)]
+    in_json = [answer for answer in answers if _START.match(answer)]
+    return _from_example(max(in_json, key=len, default=""), prompt.text)
 
 
 def _shape(order: str, prompt: PromptText) -> Json | None:
@@ -283,4 +326,7 @@ def _shape(order: str, prompt: PromptText) -> Json | None:
     listed = _LIST.match(order)
     if not listed or prompt.ask.wants_json or (schema and schema["type"] == "array"):
         return schema
-    return {"type": "array", "items": schema or field("", (listed[1] or "").removesuffix("s"))}
+    return {
+        "type": "array",
+        "items": schema or scalar.demanded(prompt) or field("", (listed[1] or "").removesuffix("s")),
+    }

@@ -1,15 +1,10 @@
-"""The text that can hold a contract, the difference between an order and a mention, and what answers one."""
+"""The text that can hold a contract, and the difference between an order and a mention."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from random import Random
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from shim.offline.prose import prose
-from shim.offline.samples import Sampler
-from shim.wire import Ask, Json
+from shim.wire import Ask
 
 _ENDS = 20_000  # characters read at each end of a message; its middle is material, not orders
 _MANUAL = 6_000  # an agent's instructions past this size are advice for many cases, not one contract
@@ -18,11 +13,12 @@ _REST = 4_000
 _MOST_MENTIONS = 200
 
 _VERB = re.compile(
-    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you|is\ to
-        |(?:sure|need|have|you|are)\ to|must|should|shall|will|be)\W+)
+    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you|help\ me
+        |(?:sure|need|have|you|are|is)\ to|must|should|shall|will|be)\W+)
     (?:respond|reply|answer|return(?:ed)?|output|give|provide|produce|format(?:ted)?|emit|print|say|write|put
         |place|wrap(?:ped)?|enclosed?|use|follow|generate|extract|convert|contain|include|end|start|think|send
-        |classify|categori[sz]e|label|choose|pick|select|decide|rate|score|grade|structured?|opened|conform)\b
+        |classify|categori[sz]e|label|choose|pick|select|decide|rate|score|grade|structured?|opened|conform
+        |translate|proofread|paraphrase|rephrase|create|suggest|draft|compose|prepare|assign|list)\b
     |\b(?:response|reply|answer|output|result)s?\ (?:format|(?:must|should|will|has\ to)\b)""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -34,7 +30,17 @@ _TOPIC = re.compile(
 )
 _MANNER = re.compile(r"(?i)\b(as|in|inside|within|with|using|on)( (an?|valid|strict|only|just|single))*\W*$")
 _NUDGE = re.compile(r"(?i)\b(again|retry|invalid|valid|error|fail\w*|format|parse\w*|cut|empty|incomplete)\b")
-_FIELD = 600  # characters in a free-text field
+# All that may stand between a verb and its own object.
+_FILLER = re.compile(
+    r"(?i)(?:\W+(?:with|only|just|me|it|an?|the|one|single|your|be|short|brief|concise|exactly))*(?:\W+\w+)?\W*"
+)
+_COMPOSITION = (
+    r"\b(?:letter|e-?mail|essay|story|poem|article|post|report|memo|notice|announcement|speech|summary"
+    r"|paragraph|overview|plan|guide)\b(?! (?:title|subject|headline|for each|of each))"
+)
+_COMPOSING = "write|draft|compose|create|generate|produce|prepare"
+_NUMBERS = "one two three four five six seven eight nine ten eleven twelve".split()
+COUNT = rf"\d{{1,4}}|{'|'.join(_NUMBERS)}"
 
 
 @dataclass(frozen=True)
@@ -52,30 +58,54 @@ class PromptText:
     def said(self, role: str) -> list[str]:
         return [_ends(message.text) for message in self.ask.messages if message.role == role]
 
-    def orders(self, pattern: str) -> Iterator[str]:
-        """The text from each match on, where a verb orders it. The latest comes first."""
+    @property
+    def turn(self) -> list[str]:
+        """The user's messages that still stand, whole."""
+        return _standing(self.ask)
+
+    @property
+    def composes(self) -> bool:
+        """Whether it orders a piece of writing. Numbers, choices and lists are then what that is about."""
+        return bool(self.order(_COMPOSITION, directly=True, verbs=_COMPOSING))
+
+    def orders(self, pattern: str, directly: bool = False, verbs: str = "") -> Iterator[str]:
+        """The text from each match on, where a verb orders it. The latest comes first.
+
+        `directly`: the match is the verb, or the verb's own object. `verbs`: only these count.
+        """
         mentions = list(re.finditer(pattern, self.text, re.IGNORECASE))[-_MOST_MENTIONS:]
         for found in reversed(mentions):
             before = self.text[max(0, found.start() - _LEAD) : found.start()]
-            if _orders(_SENTENCE_END.split(before)[-1], found[0]):
+            if _orders(_SENTENCE_END.split(before)[-1], found[0], directly, verbs):
                 yield self.text[found.start() : found.start() + _REST]
 
-    def order(self, pattern: str) -> str:
-        return next(self.orders(pattern), "")
+    def order(self, pattern: str, directly: bool = False, verbs: str = "") -> str:
+        return next(self.orders(pattern, directly, verbs), "")
+
+
+def counted(count: str) -> int:
+    """The value of a `COUNT`. Any other word, such as "a", is one."""
+    if count.isdecimal():
+        return int(count)
+    if count.lower() in _NUMBERS:
+        return _NUMBERS.index(count.lower()) + 1
+    return 1
 
 
 def first_sentence(text: str) -> str:
     return _SENTENCE_END.split(text, maxsplit=1)[0]
 
 
-def _orders(lead: str, subject: str) -> bool:
+def _orders(lead: str, subject: str, directly: bool, wanted: str) -> bool:
     verbs = [verb for verb in _VERB.finditer(lead + subject) if verb.start() <= len(lead)]
-    if not verbs:
+    if not verbs or not re.search(rf"(?i)(?:{wanted})$", verbs[-1][0]):
         return False
     clause = re.split(r"[,;:]", lead[: verbs[-1].end()])[-1]
     between = lead[verbs[-1].end() :]
     if _DENIAL.search(clause) or _DENIAL.search(re.split(r"[,;:]", between)[-1]):
         return False
+    if directly:
+        return bool(_FILLER.fullmatch(between))
     return not _TOPIC.search(between) or bool(_MANNER.search(between))
 
 
@@ -95,38 +125,3 @@ def _ends(text: str) -> str:
     if len(text) <= 2 * _ENDS:
         return text
     return f"{text[:_ENDS]}\n\n{text[-_ENDS:]}"
-
-
-@dataclass(frozen=True)
-class Writer:
-    """`room` is how many characters the token limit leaves."""
-
-    random: Random
-    room: int
-
-    def share(self, parts: int) -> "Writer":
-        return replace(self, room=self.room // parts)
-
-    def prose(self, length: int = _FIELD) -> str:
-        return prose(self.random, min(length, self.room))
-
-    def sentence(self) -> str:
-        return self.prose(1)
-
-    def json(self, schema: Json, tool: str = "") -> str:
-        for length in (_FIELD, 1, 0):
-            text = json.dumps(Sampler(schema, self.random, length, tool).value(), ensure_ascii=False)
-            if len(text) <= self.room:
-                break
-        return text
-
-    def plain(self, schema: Json, tool: str = "") -> str:
-        """As `json`, but a string has no quotes."""
-        text = self.json(schema, tool)
-        value: Any = json.loads(text)
-        if isinstance(value, str):
-            return value
-        return text
-
-
-Answer = Callable[[Writer], str]

@@ -5,7 +5,8 @@ import re
 
 from shim.offline.choosing import likeliest
 from shim.offline.contracts import json_value
-from shim.offline.contracts.prompt import Answer, PromptText, Writer
+from shim.offline.contracts.prompt import PromptText
+from shim.offline.contracts.writer import Answer, Writer
 from shim.wire import Json
 
 # A scratchpad can be pasted into the prompt's own text. These words tell it from the prompt's examples.
@@ -28,8 +29,8 @@ def read(prompt: PromptText) -> Answer | None:
     tools = _tools(text)
     if not tools or _has_acted(prompt):
         return lambda writer: _final(prompt, writer)
-    tool = likeliest(tools, "".join(prompt.said("user")[-1:]))
-    return lambda writer: _action(text, tool, writer)
+    tool = likeliest(tools, prompt.ask)
+    return lambda writer: _action(text, tool, writer.calling(prompt.ask, tool))
 
 
 def _has_acted(prompt: PromptText) -> bool:
@@ -60,18 +61,13 @@ def _arguments(text: str, tool: str) -> Json:
     if found := re.search(rf"(?m)^\W*(?:Tool Name: )?{re.escape(tool)}\b", text):
         about = text[found.end() : found.end() + _DESCRIPTION].split("Tool Name:")[0]
         if shown := re.search(r"(?is)\barg(?:ument)?s: (\{.*)", about):
-            written = shown[1]
-            if "'" in written[:3]:  # a Python dict of the properties
-                written = written.replace("'", '"').replace("None", "null")
-            value = next(json_value.objects(written), {})
-            return {"type": "object", "properties": value.get("properties", value), **_rest(value)}
+            value = next(json_value.objects(shown[1]), {})
+            if "properties" not in value:  # only the properties are shown
+                value = {"properties": value, "required": [*value]}
+            return {"type": "object", **value}
     if re.search(r"Action Input:.*JSON", text):
-        return {"type": "object", "properties": {"input": {}}}
+        return {"type": "object", "properties": {"input": {}}, "required": ["input"]}
     return {"type": "string"}
-
-
-def _rest(schema: Json) -> Json:
-    return {key: schema[key] for key in ("required", "$defs") if key in schema}
 
 
 def _final(prompt: PromptText, writer: Writer) -> str:

@@ -2,7 +2,10 @@
 
 import re
 
-from shim.offline.contracts.prompt import Answer, PromptText, first_sentence
+from shim.offline.contracts.examples import shown_answers
+from shim.offline.contracts.material import instructions
+from shim.offline.contracts.prompt import PromptText, first_sentence
+from shim.offline.contracts.writer import Answer
 from shim.wire import Json
 
 _OR = r" if [^.\n]{1,120}?,? (?:or|and|otherwise|else) |,? or (?:an? )?| ?/ ?"
@@ -15,9 +18,20 @@ _RANGE = re.compile(
     r"(?!\.?\d|[ -](?:\w+ )?(?:word|sentence|paragraph|line|bullet|item|example|character|reason|idea))"
     rf"|\bout of ({_NUMBER})"
 )
-_RATING = r"\b(?:rate|score|grade|rating|number|integer|float|decimal|probability|scale)\b"
-_NUMBER_ALONE = (
-    r"\b(?:(?:only|just)(?: with)? (?:an?|the|one)|with an?|a single) (?:number|integer|digit)\b(?! of)"
+# The verbs whose object is the whole reply.
+_DECIDING = (
+    "classify|categori[sz]e|label|choose|pick|select|decide|assign|rate|score|grade|answer|reply|respond"
+    "|output|return|must|should"
+)
+_RATING = r"\b(?:(?<!the )rate|score|grade|rating|number|integer|digit|float|decimal|probability)\b(?! of)"
+_SCALE = r"\b(?:on|using) an? (?:[\w-]+ ){0,3}scale\b|\bscale (?:of|from)\b"
+_ASKED_ON_A_SCALE = re.compile(r"(?m)(?:^|[.?] )On an? scale [^.?\n]{1,200}")
+_NUMBER_ALONE = r"\b(?:(?:only|just)(?: with)? (?:an?|the|one)|with (?:an?|the)|a single) (?:number|integer|digit)\b(?! of)"
+_REASON = re.compile(
+    r"(?i)(?:^|[.,] |\b(?:and|then|please|briefly) )"
+    r"(?:explain|justify|summari[sz]e|describe|say why"
+    r"|(?:give|provide) (?:\w+ ){1,2}"
+    r"(?:reason|explanation|justification))"
 )
 _FRACTIONAL = re.compile(r"(?i)\d\.\d|float|decimal|probability|confidence")
 _ONE_OF = (
@@ -33,7 +47,8 @@ _LONGEST_LABEL = 4  # words
 
 
 def _demanded_yes_or_no(prompt: PromptText) -> Json | None:
-    for order in prompt.orders(_PAIR + r"(?![\"' ]*questions)"):
+    pair = _PAIR + r"(?![\"' ]*questions)"
+    for order in [*prompt.orders(pair, directly=True), *prompt.orders(pair, verbs=_DECIDING)]:
         return described_yes_or_no(order)
     if found := _PAIR_ALONE.search(prompt.text):
         return {"const": found[1]}
@@ -47,10 +62,12 @@ def described_yes_or_no(hint: str) -> Json | None:
 
 
 def _demanded_number(prompt: PromptText) -> Json | None:
-    for order in prompt.orders(_RATING):
-        if schema := described_number(first_sentence(order)):
+    orders = [*prompt.orders(_RATING, directly=True), *prompt.orders(_SCALE, verbs=_DECIDING)]
+    orders += _ASKED_ON_A_SCALE.findall(prompt.text)
+    for order in map(first_sentence, orders):
+        if schema := described_number(order):
             return schema
-    if prompt.order(_NUMBER_ALONE):
+    if prompt.order(_NUMBER_ALONE, directly=True):
         return described_number(prompt.text) or {"type": "integer"}
     return None
 
@@ -68,7 +85,8 @@ def described_number(hint: str) -> Json | None:
 
 def _demanded_choice(prompt: PromptText) -> Json | None:
     for pattern in (_ONE_OF, _SORTING, _BARE):
-        for order in prompt.orders(pattern):
+        direct = prompt.orders(pattern, directly=True)
+        for order in [*direct, *prompt.orders(pattern, verbs=_DECIDING)]:
             if labels := _labels(re.sub(pattern, "", order, count=1, flags=re.IGNORECASE)):
                 return {"enum": labels}
     return None
@@ -107,10 +125,25 @@ def _labels(text: str) -> list[str]:
     return []
 
 
-def read(prompt: PromptText) -> Answer | None:
-    if schema := demanded(prompt):
-        return lambda writer: writer.plain(schema)
+def _shown(prompt: PromptText) -> Json | None:
+    """Examples whose answers are all labels."""
+    answers = shown_answers(prompt)
+    if any(answer.istitle() for answer in answers) and prompt.said("assistant") and not prompt.said("system"):
+        return None  # the small talk of a chat
+    if len(answers) > 1 and all(re.fullmatch(r"[\w-]+(?: [\w-]+)?|\d\.\d+", answer) for answer in answers):
+        return {"enum": sorted(set(answers))}
     return None
+
+
+def read(prompt: PromptText) -> Answer | None:
+    orders = instructions(prompt)
+    if orders.composes:
+        return None
+    if not (schema := demanded(prompt) or _shown(prompt)):
+        return None
+    if _REASON.search(orders.text):
+        return lambda writer: f"{writer.plain(schema)}\n\n{writer.share(2).prose()}"
+    return lambda writer: writer.plain(schema)
 
 
 def demanded(prompt: PromptText) -> Json | None:

@@ -3,9 +3,10 @@
 import re
 from typing import NamedTuple
 
-from shim.offline.contracts import json_value, scalar
+from shim.offline.contracts import items, json_value, records, scalar
 from shim.offline.contracts.json_value import field
-from shim.offline.contracts.prompt import Answer, PromptText, Writer, first_sentence
+from shim.offline.contracts.prompt import PromptText, first_sentence
+from shim.offline.contracts.writer import Answer, Writer
 from shim.wire import Json
 
 _TAG = r"<([A-Za-z][\w-]*)>"
@@ -27,10 +28,29 @@ class Section(NamedTuple):
 
 
 def read(prompt: PromptText) -> Answer | None:
-    sections = _markers(prompt) or _template(prompt) or _tags(prompt)
-    if not sections:
+    template = _template(prompt)
+    if len(template) == 1 and records.read(prompt):  # one line with several fields
         return None
-    return lambda writer: _written(sections, writer)
+    if markers := _markers(prompt):
+        return lambda writer: _written(markers, writer)
+    if template and _repeats(prompt):
+        return lambda writer: _repeated(template, writer)
+    if sections := template or _tags(prompt):
+        return lambda writer: _written(sections, writer)
+    return None
+
+
+def _repeats(prompt: PromptText) -> bool:
+    """Whether the template is for each of several answers."""
+    if not re.search(
+        r"(?i)\b(?:each|every)\b[^.\n]{0,80}format|format[^.\n]{0,40}\b(?:each|every)\b", prompt.text
+    ):
+        return False
+    return bool(items.fixed_lengths(prompt))
+
+
+def _repeated(sections: list[Section], writer: Writer) -> str:
+    return "\n\n".join(_written(sections, one) for one in writer.rows(writer.given.rows([])))
 
 
 def _written(sections: list[Section], writer: Writer) -> str:
@@ -43,9 +63,11 @@ def _content(section: Section, writer: Writer) -> str:
         return _written([*section.inner], writer)
     if section.schema is None:
         return ""
-    if section.schema == {"type": "string"}:
+    name = "_".join(re.findall(r"[a-z]+", section.opening.lower()))
+    is_given = any(writer.given.values(name, section.schema)) or writer.given.rewords
+    if section.schema == {"type": "string"} and not is_given and not name.endswith("title"):
         return writer.prose(300)
-    return writer.plain(section.schema)
+    return writer.plain(section.schema, name=name)
 
 
 def _markers(prompt: PromptText) -> list[Section]:
