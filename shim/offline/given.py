@@ -1,7 +1,7 @@
 """What a request gives for the values of its answer, so that they need not all be made up."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +29,7 @@ class Given:
     material: str = ""
     topics: Sequence[str] = ()  # of the material
     names: Sequence[str] = ()  # in the material, if the task is to find them
+    quoting: Collection[str] = ()  # the fields that hold words of the material
     rewords: bool = False  # the answer is the material again, as a translation is
     arguments: Arguments | None = None
     row: int | None = None
@@ -65,6 +66,8 @@ class Given:
         """For a field, the best first. The caller takes the first that fits the schema."""
         if self.names and (place := _place_among_names(name)) is not None:
             yield self.names[((self.row or 0) + place) % len(self.names)]
+        if name in self.quoting and self.topics and not self.item:
+            yield self.topics[(self.row or 0) % len(self.topics)]
         if self.item:
             yield from self._from_item(self.item, name)
         if self.arguments:

@@ -140,6 +140,8 @@ class Sampler:
                 schema = _merged(schema, _merged(self._resolve(string(part.get("$ref"))), part, "$ref"))
             return self.value(schema, name, (*path, "".join(string(part.get("$ref")) for part in parts)))
         if options := objs(schema.pop("anyOf", None) or schema.pop("oneOf", None)):
+            first = (self._given.row or 0) % len(options)  # a list of several kinds has some of each
+            options = options[first:] + options[:first]
             best = min(options, key=lambda option: _cost(option, lean, path))
             return self.value(_merged(schema, best), name, (*path, ""))
         if "const" in schema:

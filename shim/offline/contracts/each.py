@@ -10,6 +10,8 @@ from shim.offline.contracts.writer import Answer, Writer
 from shim.offline.prose import phrase, reworded, reworded_data
 from shim.wire import Json
 
+_FIELD_LABEL = re.compile(r"(?m)^[A-Z]\w+[>:]$")
+_BLANK = re.compile(r"\n[A-Z]\w+[>:]\Z")
 _MOST = 0.7  # of the material
 # "Classify this ticket" is about one thing, however many lines that has.
 _SEVERAL = re.compile(
@@ -40,7 +42,8 @@ def _is_the_work(sent: items.Sent, prompt: PromptText) -> bool:
     if sent.data is not None:
         return text.rstrip("`\n ").endswith(("]", "}"))
     size = sum(len(item.head + item.text + item.tail) for item in sent.items)
-    return size > len(text) * _MOST and sent.items[-1].text in text
+    last = sent.items[-1]
+    return size > len(text) * _MOST and bool(last.key or last.text in text)
 
 
 def _translation(prompt: PromptText, sent: items.Sent | None) -> Answer | None:
@@ -58,10 +61,12 @@ def _answers(sent: items.Sent, value: Json | None, writer: Writer) -> str:
         if value:
             answer = one.plain(value)
         elif writer.given.rewords:
-            answer = reworded(one.random, item.text)
+            answer = reworded(one.random, _FIELD_LABEL.sub("", item.text).strip())
         else:
             answer = one.sentence()
         head = item.head or (f"{item.key}: " if item.key else "")
+        if _BLANK.search(item.text):  # a form to fill in is sent back whole
+            head += item.text + ("\n" if item.text.endswith(">") else " ")
         lines.append(head + answer + item.tail)
     return sent.gap.join(lines)
 

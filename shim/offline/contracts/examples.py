@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from typing import NamedTuple
 
 from shim.offline.contracts.prompt import PromptText
 
@@ -13,18 +14,41 @@ _LABEL = re.compile(
 )
 _END = re.compile(r"\n[ \t]*\n|\n[#=-]{4,}|\n\W{0,4}(?i:input|text|question|q|example)\b[^\n:]{0,12}:")
 _CUE = re.compile(r"\n([A-Z][\w ]{0,30}:)\Z")
+_MEMBER = re.compile(r'"(\w+)": ?"([^"\n]{2,})"')
 _NEW_TASK = re.compile(
     r"(?i)^\W*(?:now|next|then|thanks?|ok|great|please|can you|could you|why|explain|write|tell"
     r"|summari[sz]e)\b"
 )
 
 
+class Example(NamedTuple):
+    question: str
+    answer: str
+
+
 def shown_answers(prompt: PromptText) -> list[str]:
-    answers = _in_turns(prompt) or _in_text(prompt.text.strip())
-    return [answer for answer in answers[-_MOST:] if 0 < len(answer) <= _LONGEST]
+    return [example.answer for example in _examples(prompt)]
 
 
-def _in_turns(prompt: PromptText) -> list[str]:
+def quoting_fields(prompt: PromptText) -> set[str]:
+    """The JSON fields whose values, in every example, are words of that example's question."""
+    quoting = set()
+    others = set()
+    for question, answer in _examples(prompt):
+        for name, value in _MEMBER.findall(answer):
+            if value in question:
+                quoting.add(name)
+            else:
+                others.add(name)
+    return quoting - others
+
+
+def _examples(prompt: PromptText) -> list[Example]:
+    examples = _in_turns(prompt) or _in_text(prompt.text.strip())
+    return [example for example in examples[-_MOST:] if 0 < len(example.answer) <= _LONGEST]
+
+
+def _in_turns(prompt: PromptText) -> list[Example]:
     """In a chat, the last reply says nothing of the next one. It does if the user asks in the same way."""
     messages = prompt.ask.messages
     pairs = [pair for pair in pairwise(messages) if (pair[0].role, pair[1].role) == ("user", "assistant")]
@@ -34,26 +58,27 @@ def _in_turns(prompt: PromptText) -> list[str]:
     begins_alike = asked[:12] == pairs[-1][0].text[:12]
     has_standing_task = len(pairs) > 1 or bool(prompt.said("system"))
     if begins_alike or (has_standing_task and not _NEW_TASK.search(asked)):
-        return [answer.text.strip() for _, answer in pairs]
+        return [Example(question.text, answer.text.strip()) for question, answer in pairs]
     return []
 
 
-def _in_text(text: str) -> list[str]:
+def _in_text(text: str) -> list[Example]:
     """After a label such as "Output:", or after the one with which the prompt ends."""
     label = _LABEL
     if cue := _CUE.search(text[-40:]):
         label = re.compile(rf"(?m)^{re.escape(cue[1])}[ \t]*\n?")
     elif "example" not in text.lower():
         return []
-    answers = []
+    examples = []
     for found in [*label.finditer(text)][-_MOST:]:
+        before = text[max(0, found.start() - _LONGEST) : found.start()]
         rest = text[found.end() : found.end() + _LONGEST].lstrip("\n")
         if rest.startswith("```"):
-            answers.append("```".join(rest.split("```")[:2]) + "```")
+            answer = "```".join(rest.split("```")[:2]) + "```"
         else:
-            answer = _END.split(rest, maxsplit=1)[0]
-            answers.append(_before_the_next_question(answer, found[0].strip()))
-    return answers
+            answer = _before_the_next_question(_END.split(rest, maxsplit=1)[0], found[0].strip())
+        examples.append(Example(before.rstrip().rpartition("\n\n")[2], answer))
+    return examples
 
 
 def _before_the_next_question(answer: str, label: str) -> str:

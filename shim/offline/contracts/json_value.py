@@ -27,7 +27,7 @@ _NAMES = {
     "boolean": r"^(is|has|should|can|needs)_|^(ok|valid|passed|safe|approved|relevant|correct|urgent)$",
     "integer": r"(^|_)(age|count|year|quantity|rating|rank|index|number)$",
     "number": r"(^|_)(score|confidence|probability|price|amount|total)$",
-    "array": r"(^|_)(tags|keywords|items|steps|topics|points|entities|questions|queries|names|facts)$",
+    "array": r"(^|_)(tags|keywords|items|steps|topics|points|entities|questions|queries|names|facts|authors)$",
 }
 _MANY = re.compile(r"(?i)\s*(?:an? )?(?:list|array)\b(?: of |\[)?")
 _START = re.compile(r"""(?:\[\s*)?\{\s*(?:"[^"\n]+"|'[^'\n]+'|\w+)\??\s*:|\[\s*"[^"\n]*"\s*[,\]]""")
@@ -43,7 +43,12 @@ _ANY_KEY = re.compile(r"<.*>|\d+|(?:id|key)_?[\dN]")  # in an example, it stands
 _BY_KEY = re.compile(
     r"(?i)\b(?:same keys|keyed by|(?:maps?|mapping)(?: from)? (?:each|every|the)|keys are the)\b"
 )
-_KEYS = re.compile(r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?: named| called| are)?\s*:?")
+_KEYS = re.compile(
+    r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?! (?:can|is|must|should)\b)(?: named| called| are)?\s*:?"
+)
+_KEYS_FIRST = re.compile(
+    r"(?i)\b(?:use|extract|return|give) (?:the )?([^.\n]{1,200}?) (?:as|in) (?:the |a )?(?:keys|json)\b"
+)
 _BULLET = re.compile(r"""\s*(?:[-*•]|\d+[.)])\s*["'`*]*(\w[\w-]*)["'`*]*\s*[:(-]?(.*)""")
 _QUOTED = re.compile(r"""["'`](\w[\w -]*)["'`]""")
 _NAMED = re.compile(r"""\s*(?:an? |the )?(?:["'`](\w[\w -]*)["'`]|(\w[\w-]*))(.*)""", re.DOTALL)
@@ -223,6 +228,16 @@ def _from_keys(order: str, prompt: str) -> Json | None:
     return {"type": "object", "properties": properties, "required": [*properties]}
 
 
+def _from_listed_keys(prompt: PromptText) -> Json | None:
+    """As in "extract the name and the age as JSON", where the keys come before the word."""
+    for found in reversed(_KEYS_FIRST.findall(prompt.text)):
+        names = [name.strip("\"'`") for name in re.split(r",? and (?:the )?|, (?:the )?", found)]
+        if len(names) > 1 and all(name.isidentifier() for name in names):
+            properties = {name: field(name, "", prompt.text) for name in names}
+            return {"type": "object", "properties": properties, "required": names}
+    return None
+
+
 def _bullets(text: str) -> dict[str, str]:
     hints = {}
     for line in text.strip().splitlines():
@@ -286,8 +301,8 @@ def demanded(prompt: PromptText) -> Json | None:
         # Words near "JSON" are easily taken for keys, so an example that has none of them wins.
         if (schema := _shape(order, prompt)) and not _contradicts(shown, schema):
             return schema
-    if shown:
-        return shown
+    if schema := shown or _from_listed_keys(prompt):
+        return schema
     if orders and (not prompt.ask.wants_json or rewords(prompt)):
         return ANY_JSON
     return None

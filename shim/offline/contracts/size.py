@@ -3,6 +3,7 @@
 import re
 from itertools import islice
 
+from shim.offline.contracts.examples import shown_answers
 from shim.offline.contracts.material import instructions
 from shim.offline.contracts.prompt import COUNT, PromptText, counted
 from shim.offline.contracts.writer import Writer
@@ -21,19 +22,54 @@ _STATED = re.compile(
     r"(?P<less> (?:or (?:less|fewer)|at most|max))?",
     re.IGNORECASE,
 )
+_SHORT_EXAMPLE = 400  # characters
+_TAG = re.compile(r"^(?:\w+(?:\([^()]*\))?:|\[\w+\]) ")
+_CITES = re.compile(r"(?i)\b(?:cite|citations)\b")
+_SOURCE = re.compile(r"(?m)^(?:(?P<bracketed>\[\d+\])|(?P<key>(?P<kind>[A-Za-z]+[-_])(?=[a-f]*\d)\w+):)")
 _OF_A_PART = re.compile(r"(?i)\b(?:each|every|per|lines|first|start|begin|end)\b")
 _SHORT = (
     r"\b(?:title|headline|subject line|name|slogan|tagline|caption|alt text|search query|commit message"
-    r"|standalone question)\b"
+    r"|standalone question|citation)\b"
 )
 
 
 def free_text(prompt: PromptText, writer: Writer) -> str:
+    text = _of_its_size(prompt, writer)
+    if text.endswith(".") and (citation := _citation(prompt)):
+        return f"{text[:-1]} {citation}."
+    return text
+
+
+def _citation(prompt: PromptText) -> str:
+    """The key of the first source, where the answer must cite. A program lists only the sources cited."""
+    if not _CITES.search(prompt.text) or not (source := _SOURCE.search(prompt.text)):
+        return ""
+    if source["bracketed"]:
+        return source["bracketed"]
+    if f"({source['kind']}" in prompt.text:
+        return f"({source['key']})"
+    return f"[{source['key']}]"
+
+
+def _like(examples: list[str], writer: Writer) -> str:
+    """As long as short examples are, and with the tag that begins their lines, such as "fix: "."""
+    if not examples or max(map(len, examples)) > _SHORT_EXAMPLE:
+        return ""
+    line = examples[-1].partition("\n")[0]
+    tag = "".join(_TAG.findall(line))
+    if not tag and len(examples) < 2:
+        return ""
+    return tag + reworded(writer.random, line.removeprefix(tag))
+
+
+def _of_its_size(prompt: PromptText, writer: Writer) -> str:
     if original := writer.given.original():
         return reworded(writer.random, original)
     orders = instructions(prompt)
-    if stated := _stated(prompt.text if prompt.said("system") and len(prompt.text) < _USUAL else orders.text):
+    if stated := _stated(orders.text):
         return _sized(stated, writer)
+    if not prompt.composes and (text := _like(shown_answers(prompt), writer)):
+        return text
     is_short = prompt.order(_SHORT, directly=True) and not prompt.composes
     if is_short and not re.search(r"(?i)\b(?:detailed|long)\b", orders.text):
         return phrase(writer.random)

@@ -10,6 +10,7 @@ from typing import Any
 from shim.offline import mentions
 from shim.offline.arguments import Arguments
 from shim.offline.contracts import items
+from shim.offline.contracts.examples import quoting_fields
 from shim.offline.contracts.material import instructions, material, rewords
 from shim.offline.contracts.prompt import PromptText
 from shim.offline.given import Given
@@ -36,7 +37,16 @@ def _given(prompt: PromptText) -> Given:
     # A row for each item does no harm where the length is free, so a hint is enough.
     is_hinted = sent and not count and _EACH.search(orders.text) and sent.items[0].text[:20] in text
     owes_each = bool(items.orders_for_each(prompt) or is_hinted)
-    return Given(sent.items if sent else (), owes_each, count, text, topics, names, rewords(prompt))
+    return Given(
+        items=sent.items if sent else (),
+        owes_each=owes_each,
+        count=count,
+        material=text,
+        topics=topics,
+        names=names,
+        quoting=quoting_fields(prompt),
+        rewords=rewords(prompt),
+    )
 
 
 @dataclass(frozen=True)
