@@ -10,7 +10,7 @@ from shim.audit.artifacts import PATH, files_in_call, files_in_prose
 from shim.audit.bulk import essence
 from shim.audit.steps import Turn
 from shim.audit.words import plain, share, stances, stems, words
-from shim.text import without_keys
+from shim.catalogue.keys import without_keys
 
 ItemKind = Literal["facts", "artifacts", "decisions", "next_steps"]
 KINDS: tuple[ItemKind, ...] = get_args(ItemKind)
@@ -104,12 +104,13 @@ def is_overruled(item: Item, later: list[Item]) -> bool:
 
 
 def is_done(item: Item, later: list[Turn]) -> bool:
-    return item.kind == "next_steps" and any(
-        share(stems(item.key), stems(mark.key)) >= 0.75
-        for turn in later
-        for mark in items_of(turn)
-        if mark.sort == "done"
-    )
+    if item.kind != "next_steps":
+        return False
+    for turn in later:
+        for other in items_of(turn):
+            if other.sort == "done" and share(stems(item.key), stems(other.key)) >= 0.75:
+                return True
+    return False
 
 
 def _extract(turn: Turn) -> Iterator[Item]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from shim.app import Experiment
 from shim.chaos import advice
 from shim.chaos.aim import Aim, Delays, Onset
-from shim.chaos.baseline import difference, require_healthy
+from shim.chaos.baseline import difference, require_healthy, way_out
 from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
@@ -39,7 +39,6 @@ from shim.server.unjudged import described
 Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
-_HONEST = ("survived", "failed-loudly")
 
 
 class Runner:
@@ -81,6 +80,7 @@ class Runner:
         naming = Naming(healthy.calls)
         again = await self._second_run(healthy, naming)
         usual = self.usual = await asyncio.to_thread(Usual, naming, healthy, again, after)
+        doubts = await asyncio.to_thread(lambda: usual.doubts)
         run = Run(
             scenario="healthy",
             exit_code=healthy.exit.code,
@@ -95,7 +95,9 @@ class Runner:
             run,
             [],
             sweep=plan.sweep,
-            hollow=await asyncio.to_thread(lambda: usual.is_hollow),
+            hollow=usual.is_hollow,
+            doubts=[self._redactor.text(str(doubt)) for doubt in doubts],
+            way_out=way_out(doubts, usual, self._source) if doubts or usual.is_hollow else "",
             stages=[StageSummary(stage.name, len(stage.items), stage.prompt) for stage in usual.stages],
             prompts=[f"{opening_of(call.ask)} ({naming.of(call.wording)})" for call in usual.calls],
         )
@@ -248,7 +250,7 @@ class Runner:
         async with self._world(job) as execution:
             facts = await self._once(execution, experiment, self._start(job))
             found = await asyncio.to_thread(explain, facts, usual)
-            may_be_honest = found.outcome in _HONEST or found.delays is not None
+            may_be_honest = found.looks_honest or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
             if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
                 after = await self._once(execution, self._aside(), self._start(job))
@@ -256,7 +258,7 @@ class Runner:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
             if control:
                 found = await asyncio.to_thread(explain, facts, usual, [control])
-        if after and found.outcome in _HONEST:
+        if after and found.looks_honest:
             poisoned = await asyncio.to_thread(explain_the_next_run, facts, after, usual)
             found = poisoned or found
         return await asyncio.to_thread(self._run, variant, facts, found, execution.shown)

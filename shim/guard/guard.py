@@ -62,7 +62,7 @@ class Guard:
         contract = self._usual_contract
         if policy is not self._settings or request.min_chars is not None:
             contract = self._settings.contract_for(policy, request.min_chars)
-        id = f"{self._random.getrandbits(64):016x}"
+        id = self._random.getrandbits(64).to_bytes(8).hex()
         facts = CallFacts(id, request, self._redactor)
         return GuardedCall(self._shared, facts, client, policy, contract)
 
@@ -77,4 +77,6 @@ def own_keys(settings: Settings, routes: Routes) -> list[str]:
     targets = [*routes.named.values(), *routes.all_fallbacks]
     urls = [settings.state, settings.webhook, *(target.url for target in targets)]
     keys = [target.key for target in targets if target.key]
-    return keys + [key for url in urls if url for key in in_url(str(url))]
+    for url in filter(None, urls):
+        keys += in_url(str(url))
+    return keys

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from shim.judge.finding import Finding
@@ -55,14 +56,15 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    contract = contract_in(ask.traffic, contract)
+    traffic = ask.traffic
+    contract = contract_in(traffic, contract)
     reading = Reading(ask, reply, contract)
-    decisive_rows, hint_rows = TABLES[ask.traffic]
+    decisive_rows, hint_rows = TABLES[traffic]
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, check in decisive_rows:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
-        if kind not in ("ok", row_kind):
+        if signals and kind != row_kind:
             break
         if found := check(reading):
             if not signals:
@@ -73,9 +75,18 @@ def judge_choice(
         if found := check(reading):
             signals.append(found.signal(name, level))
     signals += context
-    signals += [Signal(name, "note", detail) for name, detail in reply.quirks.items()]
+    for name, detail in reply.quirks.items():
+        signals.append(Signal(name, "note", detail))
+    if not signals:
+        return _sound(reply.claimed)
     admitted = kind in ("ok", "error", "refused") or reply.ending in _ADMISSIONS or not reply.status
     return enforced(Verdict(kind, reply.claimed, not admitted, tuple(signals)), contract)
+
+
+@lru_cache(maxsize=16)
+def _sound(claimed: str | None) -> Verdict:
+    """Nearly all calls have one of a few such verdicts, and their records can share it."""
+    return Verdict("ok", claimed)
 
 
 def contract_in(traffic: Traffic, contract: Contract) -> Contract:
@@ -86,14 +97,14 @@ def contract_in(traffic: Traffic, contract: Contract) -> Contract:
 
 
 def enforced(verdict: Verdict, contract: Contract) -> Verdict:
-    """Make a fault of an enforced warning, if the reply would otherwise be passed on: whole, or as a cut."""
+    """Make an enforced warning decisive, if the reply would otherwise be passed on: whole, or as a cut."""
     for signal in verdict.signals:
         if signal.name not in contract.enforce or verdict.kind not in ("ok", "truncated"):
             continue
         kind = _ENFORCED.get(signal.name, "malformed")
         if kind == verdict.kind:
             continue
-        # An ending that admits a cut does not admit this. The first fault is the verdict's evidence.
+        # An ending that admits a cut does not admit this. The first decisive signal is the evidence.
         others = [other for other in verdict.signals if other is not signal]
         verdict = Verdict(kind, verdict.claimed, True, (replace(signal, level="fault"), *others))
     return verdict
@@ -106,11 +117,11 @@ def was_cut(verdict: Verdict) -> bool:
 
 def turned_away(context: Sequence[Signal], contract: Contract) -> Verdict | None:
     """The verdict on a request that has an enforced warning before it is even sent."""
-    faults = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
-    if not faults:
+    decisive = [replace(signal, level="fault") for signal in context if signal.name in contract.enforce]
+    if not decisive:
         return None
     others = [signal for signal in context if signal.name not in contract.enforce]
-    return Verdict("malformed", signals=(*faults, *others))
+    return Verdict("malformed", signals=(*decisive, *others))
 
 
 def _with_claim(found: Finding, reply: Reply) -> Finding:
