@@ -6,7 +6,7 @@ from pathlib import Path
 from paperqa import Docs
 
 NOTES = {
-    "storms.txt": "Ferries to Port Selm stop when the wind passes force eight, since the ramp cannot be held. ",
+    "storms.txt": "Ferries to Port Selm stop when the wind passes force eight, as the ramp cannot be held. ",
     "tides.txt": "At spring tides the berth at Port Selm is too shallow, and the noon ferry waits an hour. ",
 }
 

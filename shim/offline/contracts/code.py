@@ -9,7 +9,10 @@ from shim.offline.prose import coined
 from shim.wire import Ask
 
 _BLOCK = r"\bcode[ -]?(?:block|fence)|\bfenced\b|\btriple backticks|```\w*(?=[^\w\n])|<code>|```\w+(?=\n)"
-_BARE = r"\b(?:(?:sql|sqlite|postgresql|mysql)(?: query| statement)?|(?:shell|bash|zsh) commands?|code)\b"
+_BARE = (
+    r"\b(?:(?:sql|sqlite|postgresql|mysql)(?: query| statement)?"
+    r"|(?:shell|bash|z?sh|powershell|terminal) commands?|code)\b"
+)
 _ALONE = re.compile(r"(?i)\b(?:only|just|nothing else|(?:no|without)(?: any)? (?:explanation|description))")
 _FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
 _CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
@@ -56,7 +59,7 @@ def read(prompt: PromptText) -> Answer | None:
 
 def _bare(prompt: PromptText) -> Answer | None:
     """Code with nothing around it, for a program that runs the reply as it is."""
-    if order := prompt.order(_BARE, directly=True):
+    if order := prompt.task.order(_BARE, directly=True):
         language = harmless.language(order[:30]) or harmless.language(prompt.text)
         if language and _ALONE.search(prompt.text):
             return lambda writer: harmless.printing(language, writer.random)

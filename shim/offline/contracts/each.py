@@ -23,7 +23,7 @@ def read(prompt: PromptText) -> Answer | None:
     sent = items.sent_list(prompt)
     if rewords(prompt):
         return _translation(prompt, sent)
-    orders = instructions(prompt)
+    orders = instructions(prompt.task)
     if orders.composes or prompt.ask.tools:  # an agent's lists are steps to take
         return None
     value = scalar.demanded(prompt)

@@ -36,7 +36,7 @@ _EACH_WHAT = re.compile(r"(?i)\b(?:each|every|per)(?: of)?(?: the| these)?(?: fo
 _GUIDANCE = re.compile(
     r"\b(?:rules|instructions|requirements|guidelines|constraints|criteria|steps|format|schema|e\.g|structure"
     r"|like(?: this)?|one of|labels|categories|options|keys|fields|types|glossary)(?: are)?\W*$"
-    r"|\bexamples?(?: \w+){0,3}\W*$|^\W*output\W*$",
+    r"|\bexamples?(?: \w+){0,3}\W*$|^\W*(?:output|a)\W*$",
     re.IGNORECASE,
 )
 # A program that asks for a selection expects a list of any length.

@@ -27,7 +27,8 @@ _NAMES = {
     "boolean": r"^(is|has|should|can|needs)_|^(ok|valid|passed|safe|approved|relevant|correct|urgent)$",
     "integer": r"(^|_)(age|count|year|quantity|rating|rank|index|number)$",
     "number": r"(^|_)(score|confidence|probability|price|amount|total)$",
-    "array": r"(^|_)(tags|keywords|items|steps|topics|points|entities|questions|queries|names|facts|authors)$",
+    "array": r"(^|_)(tags|keywords|items|steps|topics|points|entities|questions|queries|names|facts"
+    r"|authors)$",
 }
 _MANY = re.compile(r"(?i)\s*(?:an? )?(?:list|array)\b(?: of |\[)?")
 _START = re.compile(r"""(?:\[\s*)?\{\s*(?:"[^"\n]+"|'[^'\n]+'|\w+)\??\s*:|\[\s*"[^"\n]*"\s*[,\]]""")

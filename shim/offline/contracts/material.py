@@ -26,6 +26,10 @@ _MOST_BLOCKS = 50
 
 def rewords(prompt: PromptText) -> bool:
     """Whether the answer is the material again, in other words."""
+    return _orders_rewording(instructions(prompt.task))
+
+
+def _orders_rewording(prompt: PromptText) -> bool:
     return bool(prompt.order(_REWORDS, directly=True) or _TRANSLATOR.search(prompt.text))
 
 
@@ -37,7 +41,8 @@ def material(prompt: PromptText) -> str:
     if not _REFERS_BACK.search(last):
         messages = [last]
     has_instructions = bool(prompt.said("system"))
-    is_all_material = has_instructions and rewords(prompt) and not re.search("(?i)translat", last)
+    opening = PromptText(prompt.ask, prompt.task.text.removesuffix(last))
+    is_all_material = has_instructions and _orders_rewording(opening) and not re.search("(?i)translat", last)
     if is_all_material and not _LABEL.match(last) and not _OPENING.match(last):
         return last
     for message in reversed(messages):

@@ -8,6 +8,7 @@ from shim.wire import Ask
 
 _ENDS = 20_000  # characters read at each end of a message; its middle is material, not orders
 _MANUAL = 6_000  # an agent's instructions past this size are advice for many cases, not one contract
+_OPENING = 800  # characters of the instructions that say what the task is
 _LEAD = 300  # characters between a verb and what it orders
 _REST = 4_000
 _MOST_MENTIONS = 200
@@ -62,6 +63,14 @@ class PromptText:
     def turn(self) -> list[str]:
         """The user's messages that still stand, whole."""
         return _standing(self.ask)
+
+    @property
+    def task(self) -> "PromptText":
+        """Long instructions begin with the task. What they order later is about a part of the answer."""
+        system = "\n\n".join(self.said("system"))
+        if not self.text.startswith(system):
+            return self
+        return PromptText(self.ask, f"{system[:_OPENING]}{self.text[len(system) :]}")
 
     @property
     def composes(self) -> bool:

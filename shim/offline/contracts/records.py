@@ -70,7 +70,7 @@ def _written(form: Form, writer: Writer, earlier: str) -> str:
         for one in writer.share(len(form.rows)).rows(count):
             values = [_value(one.share(len(row.fields)), name, schema) for name, schema in row.fields]
             if not (form.end and _was_given(row, values, writer, earlier)):
-                records.append(_filled(row, values))
+                records.append(_filled(row, _about_its_names(values, writer)))
     gap = f"\n{form.between}\n" if form.between else "\n"
     return "\n".join(filter(None, [form.header, gap.join(records), form.end]))
 
@@ -85,6 +85,15 @@ def _value(writer: Writer, name: str, schema: Json) -> str:
 
 def _filled(row: Row, values: list[str]) -> str:
     return "".join(text + value for text, value in zip(row.texts, [*values, ""], strict=False))
+
+
+def _about_its_names(values: list[str], writer: Writer) -> list[str]:
+    """A description speaks of what it describes, so that a search for the name finds it."""
+    names = [value for value in values if value in writer.given.names]
+    if not names:
+        return values
+    subject = " and ".join(names)
+    return [f"About {subject}. {value}" if value.endswith(".") else value for value in values]
 
 
 def _was_given(row: Row, values: list[str], writer: Writer, earlier: str) -> bool:

@@ -26,7 +26,10 @@ _DECIDING = (
 _RATING = r"\b(?:(?<!the )rate|score|grade|rating|number|integer|digit|float|decimal|probability)\b(?! of)"
 _SCALE = r"\b(?:on|using) an? (?:[\w-]+ ){0,3}scale\b|\bscale (?:of|from)\b"
 _ASKED_ON_A_SCALE = re.compile(r"(?m)(?:^|[.?] )On an? scale [^.?\n]{1,200}")
-_NUMBER_ALONE = r"\b(?:(?:only|just)(?: with)? (?:an?|the|one)|with (?:an?|the)|a single) (?:number|integer|digit)\b(?! of)"
+_NUMBER_ALONE = (
+    r"\b(?:(?:only|just)(?: with)? (?:an?|the|one)|with (?:an?|the)|a single)"
+    r" (?:number|integer|digit)\b(?! of)"
+)
 _REASON = re.compile(
     r"(?i)(?:^|[.,] |\b(?:and|then|please|briefly) )"
     r"(?:explain|justify|summari[sz]e|describe|say why"

@@ -65,12 +65,12 @@ def _like(examples: list[str], writer: Writer) -> str:
 def _of_its_size(prompt: PromptText, writer: Writer) -> str:
     if original := writer.given.original():
         return reworded(writer.random, original)
-    orders = instructions(prompt)
+    orders = instructions(prompt.task)
     if stated := _stated(orders.text):
         return _sized(stated, writer)
-    if not prompt.composes and (text := _like(shown_answers(prompt), writer)):
+    if not orders.composes and (text := _like(shown_answers(prompt), writer)):
         return text
-    is_short = prompt.order(_SHORT, directly=True) and not prompt.composes
+    is_short = orders.order(_SHORT, directly=True) and not orders.composes
     if is_short and not re.search(r"(?i)\b(?:detailed|long)\b", orders.text):
         return phrase(writer.random)
     return writer.prose(_USUAL)
