@@ -287,7 +287,7 @@ class Engine:
                 if side.traffic.is_guarded:
                     return backend.guard.handle(asked, client)
                 return backend.lookups.handle(asked, client)
-            if offline:
+            if offline and not unjudged.endpoint_of(request.method, url.path, body):
                 raise Rejected(400, "bad_request", f"the body is not a JSON request that {url.path} takes")
         if target.refusal:
             return refusal(request, target.refusal)
@@ -366,6 +366,7 @@ def _client_request(given: Headers, request: Request, path: str, target: Target)
         min_chars = int(text)
     if "Accept-Encoding" in given and not sigv4.covers(given, "accept-encoding"):
         request.headers["Accept-Encoding"] = readable(given["Accept-Encoding"])
+    request.site = given.get("x-shim-site", "")
     conversation = given.get("x-shim-conversation", "")[:200]
     return ClientRequest(request, path, target, conversation, min_chars)
 
