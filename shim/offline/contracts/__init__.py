@@ -1,6 +1,16 @@
 """Contracts that live only in a prompt. Each kind is a file whose `read` gives an `Answer`, or None."""
 
-from shim.offline.contracts import code, each, json_value, literal, react, records, scalar, sections
+from shim.offline.contracts import (
+    code,
+    each,
+    json_value,
+    literal,
+    react,
+    records,
+    scalar,
+    sections,
+    yaml_value,
+)
 from shim.offline.contracts.prompt import PromptText
 from shim.offline.contracts.writer import Answer
 from shim.wire import Ask
@@ -11,6 +21,7 @@ _KINDS = (
     react.read,
     code.read_edit,
     sections.read,
+    yaml_value.read,
     code.read,
     json_value.read,
     records.read,

@@ -13,6 +13,8 @@ _BARE = (
     r"\b(?:(?:sql|sqlite|postgresql|mysql)(?: query| statement)?"
     r"|(?:shell|bash|z?sh|powershell|terminal) commands?|code)\b"
 )
+_QUERY = r"\b(?:sql|sqlite|postgresql|mysql) (?:query|statement)\b"
+_TABLES = re.compile(r"(?i)\bcreate table\b|\bschema\b")  # a program that sends them will run the query
 _ALONE = re.compile(r"(?i)\b(?:only|just|nothing else|(?:no|without)(?: any)? (?:explanation|description))")
 _FINISHER = re.compile(r"\b(final_?answer|submit_answer|FINAL|SUBMIT)\(")
 _CLOSING = re.compile(r"(?i)\b(?:finish|submit|done|complete)[^\n`]{0,100}`(echo [\w -]+)`")
@@ -63,6 +65,8 @@ def _bare(prompt: PromptText) -> Answer | None:
         language = harmless.language(order[:30]) or harmless.language(prompt.text)
         if language and _ALONE.search(prompt.text):
             return lambda writer: harmless.printing(language, writer.random)
+    if _TABLES.search(prompt.text) and prompt.task.order(_QUERY, verbs="write|generate|create"):
+        return lambda writer: harmless.printing("sql", writer.random)
     return None
 
 

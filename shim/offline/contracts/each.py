@@ -7,11 +7,17 @@ from shim.offline.contracts import items, scalar
 from shim.offline.contracts.material import instructions, material, rewords
 from shim.offline.contracts.prompt import PromptText
 from shim.offline.contracts.writer import Answer, Writer
+from shim.offline.given import USUAL_ROWS
 from shim.offline.prose import phrase, reworded, reworded_data
 from shim.wire import Json
 
 _FIELD_LABEL = re.compile(r"(?m)^[A-Z]\w+[>:]$")
 _BLANK = re.compile(r"\n[A-Z]\w+[>:]\Z")
+_COMMAS = r"comma[- ]separated|separated by commas"
+_RANKS = re.compile(r"(?i)\b(?:rank|sort|reorder)\b")
+_RANKING = re.compile(
+    r"(?i)(?:e\.g\.|example|like)\W{1,3}?(?P<open>\[?)\d+(?P<close>\]?)(?P<between> > |, ?)\[?\d"
+)
 _MOST = 0.7  # of the material
 # "Classify this ticket" is about one thing, however many lines that has.
 _SEVERAL = re.compile(
@@ -27,11 +33,19 @@ def read(prompt: PromptText) -> Answer | None:
     if orders.composes or prompt.ask.tools:  # an agent's lists are steps to take
         return None
     value = scalar.demanded(prompt)
+    if (
+        sent
+        and sent.items[0].key
+        and (ranking := _RANKING.search(prompt.text))
+        and _RANKS.search(prompt.text)
+    ):
+        keys = [ranking["open"] + item.key + ranking["close"] for item in sent.items]
+        return lambda writer: ranking["between"].join(writer.random.sample(keys, len(keys)))
     if sent and _is_the_work(sent, prompt):
         lists_the_labels = value and any(map(sent.items[0].text.startswith, value.get("enum", ())))
         if not lists_the_labels and any(map(_SEVERAL.search, items.orders_for_each(prompt))):
             return lambda writer: _answers(sent, value, writer)
-    if not value and items.ordered_count(orders) > 1:
+    if not value and (items.ordered_count(orders) > 1 or orders.order(_COMMAS)):
         return lambda writer: _listed(orders, writer)
     return None
 
@@ -79,8 +93,8 @@ def _brief(orders: PromptText, writer: Writer) -> str:
 
 def _listed(orders: PromptText, writer: Writer) -> str:
     is_bare = re.search(r"(?i)per line|each line|new ?lines?|(?:no|not|without) number", orders.text)
-    answers = [_brief(orders, one) for one in writer.rows(writer.given.count)]
-    if re.search(r"(?i)comma[- ]separated|separated by commas", orders.text):
+    answers = [_brief(orders, one) for one in writer.rows(writer.given.count or USUAL_ROWS)]
+    if re.search(_COMMAS, orders.text, re.IGNORECASE):
         return ", ".join(answers)
     if is_bare:
         return "\n".join(answers)

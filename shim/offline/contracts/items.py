@@ -106,6 +106,7 @@ def _all_sent(prompt: PromptText) -> Iterator[Sent]:
 
 def _as_data(message: str) -> Iterator[Sent]:
     rows: list[Any] = []  # objects on lines of their own
+    first_lead = ""
     for start, value in values_in(message):
         lead = _lead(message, start)
         if "properties" in obj(value) or _GUIDANCE.search(lead):  # a schema's arrays are of names
@@ -119,10 +120,11 @@ def _as_data(message: str) -> Iterator[Sent]:
             continue
         if "id" in value:
             rows.append(value)
+            first_lead = first_lead or lead
         else:
             yield Sent([Item.of_value(each)._replace(key=key) for key, each in value.items()], lead, value)
     if len(rows) > 1:
-        yield Sent([Item.of_value(row) for row in rows], "", rows)
+        yield Sent([Item.of_value(row) for row in rows], first_lead, rows)
 
 
 def _in_lines(message: str, by_line: bool) -> Iterator[Sent]:

@@ -45,8 +45,10 @@ _BY_KEY = re.compile(
     r"(?i)\b(?:same keys|keyed by|(?:maps?|mapping)(?: from)? (?:each|every|the)|keys are the)\b"
 )
 _KEYS = re.compile(
-    r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?! (?:can|is|must|should)\b)(?: named| called| are)?\s*:?"
+    r"(?i)\b(?:keys?|fields?|properties|attributes)\b(?! (?:can|is|must|should)\b)"
+    r"(?: named| called| are)?\s*:?"
 )
+_LIST_OF_OBJECTS = re.compile(r"""(?i)\b(?:key|field) ["'`]?(\w+)\W+(?:\w+ ){0,3}(?:list|array) of objects""")
 _KEYS_FIRST = re.compile(
     r"(?i)\b(?:use|extract|return|give) (?:the )?([^.\n]{1,200}?) (?:as|in) (?:the |a )?(?:keys|json)\b"
 )
@@ -68,6 +70,7 @@ _FILLER = {
     "for",
     "from",
     "only",
+    "this",
 }
 _NEAR = 200  # characters from the word JSON to the word keys
 ANY_JSON = {"properties": {"title": {}, "summary": {}, "tags": {"type": "array"}}}
@@ -76,7 +79,9 @@ _JSON = (
     r"(?<!this )(?<!the )(?<!following )(?<!given )(?<!\.)\bjson"
     r"|\bjson(?= (?:format|schema|structure|shape|template|object|array|response|output|only))"
 )
-_SHAPE = r"\b(?:format|schema|structure|shape|like this|exactly|with|only|return)\b(?=\W{0,12}\{\s*[\"'])"
+_SHAPE = (
+    r"\b(?:format|schema|structure|shape|like this|exactly|with|only|return)\b(?=\W{0,12}(?:\{\s*[\"']|\[\"))"
+)
 _EXAMPLE = re.compile(r"(?i)\b(?:example|e\.g\.|format|like|shape|structure|form|schema|template|output)\b")
 _LIST = re.compile(r"(?i)json (?:array|list)(?: of (\w+))?")
 _FENCED = r"```json|\bcode ?(?:block|snippet|fence)"
@@ -212,6 +217,10 @@ def _until(tokens: deque[str], *ends: str) -> list[str]:
 
 
 def _from_keys(order: str, prompt: str) -> Json | None:
+    nested = _LIST_OF_OBJECTS.search(order, 0, _NEAR)
+    if nested and (row := _from_keys(order[nested.end() :], prompt)):
+        properties = {nested[1]: {"type": "array", "items": row}}
+        return {"type": "object", "properties": properties, "required": [*properties]}
     if keys := _KEYS.search(order, 0, _NEAR):
         before = dict.fromkeys(_QUOTED.findall(order[: keys.start()]), "")  # a "name" key and an "age" key
         after = order[keys.end() :]

@@ -15,11 +15,13 @@ _LABEL = re.compile(
 _HEADING = re.compile(r"(?m)^(?:#+ \w.*|[=-]{2,} ?\w[\w ]*[=-]{2,})$")
 _CUE = re.compile(r"\n[^\w\n]*(?:\w+ ){0,2}\w+(?::|[=-]{2,})[^\w\n]*\Z")  # such as a last line "Answer:"
 _OPENING = re.compile(r'```\w*\n?|"""|(?<!\w )<([\w-]+)>')  # a tag within a sentence is markup
-_QUOTED = re.compile(r"""(?<!\w)["'“]([^"'“”\n]+)["'”](?!\w)""")
+_QUOTED = re.compile(r"""(?<!\w)["'`“]([^"'`“”\n]+)["'`”](?!\w)""")
 _REFERS_BACK = re.compile(r"(?i)\b(?:last|previous|above|missed|continue|again)\b")
 _POINTS_AHEAD = re.compile(r"(?i)\b(?:following|below|this|these|translate|rewrite|extract)\b")
 _END_OF_ORDER = re.compile(r"(?<!format)(?<!like)(?<! of)(?<!example)(?<!keys)(?<!rules):\s|\n[ \t]*\n")
-_REWORDS = r"\b(?:translate|proofread|paraphrase|rephrase)\b"
+_REWORDS = (
+    r"\b(?:translate|proofread|paraphrase|rephrase|rewrite|(?:fix|correct) (?:\w+ )?(?:grammar|spelling))\b"
+)
 _TRANSLATOR = re.compile(r"(?i)\b(?:you are|act as) an? (?:[\w-]+,? ){0,4}translat")
 _MOST_BLOCKS = 50
 

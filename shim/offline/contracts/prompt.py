@@ -14,12 +14,13 @@ _REST = 4_000
 _MOST_MENTIONS = 200
 
 _VERB = re.compile(
-    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you|help\ me
+    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you|help\ me(?:\ to)?
         |(?:sure|need|have|you|are|is)\ to|must|should|shall|will|be)\W+)
     (?:respond|reply|answer|return(?:ed)?|output|give|provide|produce|format(?:ted)?|emit|print|say|write|put
         |place|wrap(?:ped)?|enclosed?|use|follow|generate|extract|convert|contain|include|end|start|think|send
         |classify|categori[sz]e|label|choose|pick|select|decide|rate|score|grade|structured?|opened|conform
-        |translate|proofread|paraphrase|rephrase|create|suggest|draft|compose|prepare|assign|list)\b
+        |translate|proofread|rewrite|fix|correct|paraphrase|rephrase|create|suggest|draft|compose
+        |prepare|assign|list)\b
     |\b(?:response|reply|answer|output|result)s?\ (?:format|(?:must|should|will|has\ to)\b)""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -33,7 +34,8 @@ _MANNER = re.compile(r"(?i)\b(as|in|inside|within|with|using|on)( (an?|valid|str
 _NUDGE = re.compile(r"(?i)\b(again|retry|invalid|valid|error|fail\w*|format|parse\w*|cut|empty|incomplete)\b")
 # All that may stand between a verb and its own object.
 _FILLER = re.compile(
-    r"(?i)(?:\W+(?:with|only|just|me|it|an?|the|one|single|your|be|short|brief|concise|exactly))*(?:\W+\w+)?\W*"
+    r"(?i)(?: (?:this|the) \w+(?= an? ))?"
+    r"(?:\W+(?:with|only|just|me|it|an?|the|one|single|your|be|short|brief|concise|exactly))*(?:\W+\w+)?\W*"
 )
 _COMPOSITION = (
     r"\b(?:letter|e-?mail|essay|story|poem|article|post|report|memo|notice|announcement|speech|summary"

@@ -25,10 +25,10 @@ _BARE_FIELDS = re.compile(rf"\(?[\w ]{{1,30}}(?:(?:{_DELIMITER.pattern}|,)[\w ]{
 # A comma is a delimiter only in a tuple, or between labelled values.
 _WITH_COMMAS = re.compile(r"\([^(),]+(?:,[^(),]+)+\)|\w+: [^,:]+(?:, \w+: [^,:]+)+")
 _LABELLED = re.compile(r"^\s*\w+: ")
-_INTRODUCES = re.compile(
-    r"(?i)\b(?:format(?:ted)?|form|template|pattern|structure|as follows|like this|per line)\b"
-)
-_INLINE = re.compile(rf"{_INTRODUCES.pattern}[^:`\n]{{0,60}}?(?::| as| of|(?= [`\"'<(]))\s*(.+)")
+_FORM = r"\b(?:format(?:ted)?|form|template|pattern|structure|as follows|like this|per line)\b"
+_INTRODUCES = re.compile(_FORM, re.IGNORECASE)
+_INLINE = re.compile(rf"(?i){_FORM}[^:`\n]{{0,60}}?(?::| as| of|(?= [`\"'<(]))\s*(.+)")
+_QUOTATION = re.compile(r"""[\w ]{1,20}:? (["'`])(?P<shown>[^"'`\n]{1,80})\1""")
 _WRONG = re.compile(r"(?i)\b(?:wrong|incorrect|bad|never|not|input|usage|given|receive)\b")
 _ANSWERS = r"\b(?:format(?:ted)?|form|template|pattern|structure|lines?|rows?|records?|as|like)\b"
 _MANY = re.compile(r"(?i)\b(?:each|every|all|list|per line|lines|rows|records|up to)\b")
@@ -56,7 +56,9 @@ class Form(NamedTuple):
 
 
 def read(prompt: PromptText) -> Answer | None:
-    form = _from_templates(prompt) or _from_examples(prompt) or _from_columns(prompt)
+    form = (
+        _from_templates(prompt) or _from_quotation(prompt) or _from_examples(prompt) or _from_columns(prompt)
+    )
     if not form:
         return None
     earlier = "\n".join(prompt.said("assistant"))
@@ -130,6 +132,24 @@ def _from_templates(prompt: PromptText) -> Form | None:
     between = _BETWEEN.search(prompt.text)
     repeats = bool(ending or _MANY.search(prompt.text) or items.ordered_count(prompt))
     return Form(rows, "", between[1] if between else "", ending[1] if ending else "", repeats)
+
+
+def _from_quotation(prompt: PromptText) -> Form | None:
+    """The whole reply in quotes, with one field or none, as in: in the format "Score: <n>"."""
+    for order in prompt.orders(_FORM):
+        if not (quoted := _QUOTATION.match(order)):
+            continue
+        shown = quoted["shown"]
+        slot = _SLOT.search(shown)
+        if slot and len(slot[0]) > len("[A]"):
+            texts = (shown[: slot.start()], shown[slot.end() :])
+            if shown.startswith("[["):  # both pairs of brackets are what a program looks for
+                texts = ("[[", "]]")
+            name, schema = _field(slot[0][1:-1], prompt)
+            return Form([Row(texts, ((name, scalar.demanded(prompt) or schema),))], repeats=False)
+        if shown.startswith("[["):
+            return Form([Row((shown,), ())], repeats=False)
+    return None
 
 
 def _cut_out(text: str) -> str:

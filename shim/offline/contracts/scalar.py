@@ -37,11 +37,12 @@ _REASON = re.compile(
     r"(?:reason|explanation|justification))"
 )
 _FRACTIONAL = re.compile(r"(?i)\d\.\d|float|decimal|probability|confidence")
-_ONE_OF = (
-    r"\b(?:one (?:\w+ )?(?:of|from)|either|one word(?=\s*[:(,])|(?:categories|labels|options)(?=\s*[:(]))"
-)
+_ONE_OF = r"\b(?:one (?:\w+ )?(?:of|from)|from(?= these )|either|one word(?=\s*[:(,])|(?:categories|labels|options)(?=\s*[:(]))"
 _SORTING = r"\b(?:classify|categori[sz]e|label)\b[^.\n]{0,120}?(?:\b(?:as|into)\b|:)"
 _BARE = r"\b(?:answer|reply|respond|say|output|return)(?: (?:with|only|just|exactly))*:?(?= \S+(?:,| or ))"
+_LISTED_ELSEWHERE = r"\b(?:category|label|option|letter|class|intent)\b"
+_LIST_OF_LABELS = re.compile(r"(?is)\b(?:categories|labels|options|classes|intents)(?: are)?(:.{1,2000})")
+_LETTER = re.compile(r"(?m)^\(?([A-H])[.)] ")
 _INTRODUCTION = re.compile(r"(?i)^[^:\n,\"'`\[(]{0,50}[:\[(]|^\s*(?:the following|these|either|one of)\b")
 _BULLET = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+\W*(\w[\w /&-]*?)\W*?(?::| - | \(|$)")
 _END_OF_LIST = re.compile(r"[\])\n]|,? (?:and nothing|only|based|with|depending|if)\b")
@@ -51,7 +52,10 @@ _LONGEST_LABEL = 4  # words
 
 def _demanded_yes_or_no(prompt: PromptText) -> Json | None:
     pair = _PAIR + r"(?![\"' ]*questions)"
-    for order in [*prompt.orders(pair, directly=True), *prompt.orders(pair, verbs=_DECIDING)]:
+    for order in [
+        *prompt.orders(pair, directly=True),
+        *prompt.orders(pair, verbs=f"{_DECIDING}|give|provide"),
+    ]:
         return described_yes_or_no(order)
     if found := _PAIR_ALONE.search(prompt.text):
         return {"const": found[1]}
@@ -92,6 +96,11 @@ def _demanded_choice(prompt: PromptText) -> Json | None:
         for order in [*direct, *prompt.orders(pattern, verbs=_DECIDING)]:
             if labels := _labels(re.sub(pattern, "", order, count=1, flags=re.IGNORECASE)):
                 return {"enum": labels}
+    if prompt.order(_LISTED_ELSEWHERE, directly=True, verbs=_DECIDING):
+        listed = _LIST_OF_LABELS.search(prompt.text)
+        labels = _LETTER.findall(prompt.text) or _labels(listed[1] if listed else "")
+        if len(labels) > 1:
+            return {"enum": labels}
     return None
 
 

@@ -10,7 +10,7 @@ from shim.offline.contracts.writer import Answer, Writer
 from shim.wire import Json
 
 _TAG = r"<([A-Za-z][\w-]*)>"
-_MARKER = r"\[\[ ?#* ?(\w+) ?#* ?\]\]|={2,} ?(\w+) ?={2,}"
+_MARKER = r"\[\[(?: ?#+)? (\w+) (?:#+ ?)?\]\]|={2,} ?(\w+) ?={2,}"
 _FORMAT = r"\b(?:format|structure|template|sections|headings|follows|like this)\b"
 _ELEMENT = re.compile(rf"\s*{_TAG}(.*?)</\1>", re.DOTALL)
 _HEADING = re.compile(r"\s*(#+ ([^\n]+)|[=-]{2,} ?(\w[\w ]*?) ?[=-]{2,}|\[([A-Z_ ]+)\])(\n[^\n#=]*(?=\n|$))?")

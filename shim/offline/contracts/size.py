@@ -28,8 +28,8 @@ _CITES = re.compile(r"(?i)\b(?:cite|citations)\b")
 _SOURCE = re.compile(r"(?m)^(?:(?P<bracketed>\[\d+\])|(?P<key>(?P<kind>[A-Za-z]+[-_])(?=[a-f]*\d)\w+):)")
 _OF_A_PART = re.compile(r"(?i)\b(?:each|every|per|lines|first|start|begin|end)\b")
 _SHORT = (
-    r"\b(?:title|headline|subject line|name|slogan|tagline|caption|alt text|search query|commit message"
-    r"|standalone question|citation)\b"
+    r"\b(?:title|headline|subject line|(?:file)?name|slug|slogan|tagline|caption|alt text|search query"
+    r"|commit message|standalone question|citation)\b"
 )
 
 
@@ -63,11 +63,11 @@ def _like(examples: list[str], writer: Writer) -> str:
 
 
 def _of_its_size(prompt: PromptText, writer: Writer) -> str:
-    if original := writer.given.original():
-        return reworded(writer.random, original)
     orders = instructions(prompt.task)
     if stated := _stated(orders.text):
         return _sized(stated, writer)
+    if original := writer.given.original():
+        return reworded(writer.random, original)
     if not orders.composes and (text := _like(shown_answers(prompt), writer)):
         return text
     is_short = orders.order(_SHORT, directly=True) and not orders.composes
