@@ -23,6 +23,7 @@ class Onset:
 
     stage: str = ""
     call: int = 1
+    is_confined: bool = False  # other stages stay healthy
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Aim:
         self._stages = {stage.name: stage for stage in stages}
         self._target = onset.stage
         self._has_begun = not onset.stage
+        self._is_confined = onset.is_confined
         self._player = Player(scenario, upstream, onset.call - 1)
         self._named = scenario.stages
         self._waiting: dict[str, dict[int, list[Turn | str]]] = {}  # by stage and by fingerprint
@@ -57,7 +59,7 @@ class Aim:
             return Turn()
         name = self._naming.known(Wording.of(request.ask, request.site))
         self._has_begun |= name == self._target
-        if not self._has_begun:
+        if not self._has_begun or (self._is_confined and name not in ("", self._target)):
             return Turn()
         if lane := self._lane(name, request):
             return self._player.turn(lane)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from shim.chaos.calls import Call
 from shim.chaos.causes import causes_of
 from shim.chaos.command import Exit
 from shim.chaos.compare.comparison import Comparison, Flaw
@@ -15,9 +14,9 @@ from shim.chaos.compare.lineup import Item
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import STDOUT, Facts
 from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Cause, Outcome
+from shim.chaos.story import stories
 from shim.chaos.usual import Usual
 from shim.text import counted
-from shim.wire.jsonish import as_text
 
 _BY_THE_WORK = ("silent-failure", "survived")
 _SHOWN = 2  # of a list of files or calls
@@ -36,6 +35,7 @@ class Explanation(NamedTuple):
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
     looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
+    went_on_from: frozenset[str] = frozenset()  # the stages whose lost work it passed over, to fail elsewhere
     stray: str = ""  # a call that failed though no fault struck it
 
     @property
@@ -53,7 +53,7 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     told = culprits
     if outcome == "hung" and facts.calls and facts.calls[-1].record.action == "cancelled":
         told = facts.calls[-1:]
-    evidence = [*reasons, *_stories(told, facts, comparison)]
+    evidence = [*reasons, *stories(told, facts, comparison)]
     if is_compared:
         evidence += map(Evidence, _unseen(facts, comparison))
     # Such as a miss in the recording, which must not pass for the pipeline's own good sense.
@@ -66,7 +66,15 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     is_only_private = bool(flaws) and all(f.kind == "missing" and f.evidence.place in private for f in flaws)
     looks_honest = outcome in ("survived", "failed-loudly") or is_only_private
     return Explanation(
-        outcome, basis, summary, evidence + strays, causes, _delays(flaws, comparison), looks_honest, stray
+        outcome,
+        basis,
+        summary,
+        evidence + strays,
+        causes,
+        _delays(flaws, comparison),
+        looks_honest,
+        frozenset(_went_on_from(comparison) if outcome == "failed-loudly" else ()),
+        stray,
     )
 
 
@@ -142,6 +150,14 @@ def _summed_up(flaws: list[Flaw]) -> list[Evidence]:
     return evidence
 
 
+def _went_on_from(comparison: Comparison) -> Iterator[str]:
+    lost = comparison.unrecovered
+    for item in lost[:-1]:
+        stage = comparison.name(item.call).stage
+        if stage != comparison.name(lost[-1].call).stage and _was_seen(comparison, [item]):
+            yield stage
+
+
 def _delays(flaws: list[Flaw], comparison: Comparison) -> dict[int, float] | None:
     if not flaws or not all(flaw.noise for flaw in flaws):
         return None
@@ -164,7 +180,7 @@ def explain_the_next_run(facts: Facts, after: Facts, usual: Usual) -> Explanatio
     ending = f"exit {facts.exit.code}" if facts.exit.code else "it recovered"
     first = replace(reasons[0], text=f"{ending}, but in the next healthy run {reasons[0].text}")
     culprits = [call for call in facts.work if call.record.damaged]
-    evidence = [first, *reasons[1:], *_stories(culprits, facts, comparison)]
+    evidence = [first, *reasons[1:], *stories(culprits, facts, comparison)]
     basis: Basis = "calls" if after.exit.code != 0 else "verify" if after.verify else "trace"
     return Explanation(
         "poisoned",
@@ -281,62 +297,6 @@ def last_words(exit: Exit) -> str:
     if not said:
         return ""
     return f": {_ERROR.sub('', said[-1].strip())[:200]}"
-
-
-def _stories(calls: list[Call], facts: Facts, comparison: Comparison) -> Iterator[Evidence]:
-    """What was done to each call, what the pipeline received, and what it did next."""
-    for call in calls[:_SHOWN]:
-        record = call.record
-        name = comparison.name(call)
-        injected = ", ".join(dict.fromkeys(record.faults)) or "no fault"
-        found = "it looks sound" if record.kind == "ok" else f"{record.kind}: {record.verdict.evidence}"
-        yield Evidence(f"{name} met {injected} ({found})", name)
-        yield Evidence(f"  it received {_received(call)}, and then {_sequel(call, facts, comparison)}", name)
-    if len(calls) > _SHOWN:
-        yield Evidence(f"and {counted(len(calls) - _SHOWN, 'more damaged call')}")
-
-
-def _sequel(call: Call, facts: Facts, comparison: Comparison) -> str:
-    if any(call in item.tries[:-1] for item in comparison.items):
-        return "asked again"
-    if call.number < len(facts.calls):
-        return f"went on to {comparison.name(facts.calls[call.number])}"
-    if facts.exit.code is None:
-        return "was ended"
-    return f"exited {facts.exit.code}"
-
-
-def _received(call: Call) -> str:
-    record = call.record
-    if not record.status:
-        return "no response"
-    if record.status >= 300:
-        return f"status {record.status}"
-    if record.action == "failed":
-        return "an error event"
-    if not call.is_chat:
-        return f"status {record.status}"
-    if text := " ".join(call.answers):
-        return f"{_quoted(text)}, {_ending(call)}"
-    is_no_reply = not (record.stream or record.verdict.claimed)  # such as a web page
-    if is_no_reply and (body := as_text(record.response.body or "").strip()):
-        return f"status {record.status} with {_quoted(body)}"
-    return f"no text, {_ending(call)}"
-
-
-def _ending(call: Call) -> str:
-    record = call.record
-    if not record.verdict.claimed:
-        return "with no ending"
-    if record.action == "relabelled":
-        return "relabelled as cut"
-    return f"marked {record.verdict.claimed}"
-
-
-def _quoted(text: str) -> str:
-    if len(text) <= 48:
-        return f'"{text}"'
-    return f'{len(text):,} characters ending "…{text[-36:]}"'
 
 
 def _short(path: str) -> str:

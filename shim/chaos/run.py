@@ -31,6 +31,7 @@ Outcome = Literal[
 ]
 Basis = Literal["verify", "output", "trace", "calls"]  # what decided an outcome
 
+QUIRK = "quirk"  # a fault that damages nothing, such as missing usage
 HIDDEN_BY_THE_DRIVER = "and the driver exited 0"
 _QUOTED = re.compile(r"""\"'\"|'([^']*)'""")  # as shlex writes a quote, and the rest
 
@@ -157,7 +158,7 @@ class Run:
 def _kind_met(attempt: Try) -> str:
     if attempt.verdict.kind != "ok":
         return attempt.verdict.kind
-    return attempt.faults[0].replace("_", "-") if attempt.damaged else "quirk"
+    return attempt.faults[0].replace("_", "-") if attempt.damaged else QUIRK
 
 
 def tokens_in(records: list[Record]) -> int:

@@ -280,6 +280,14 @@ class Runner:
         if after and found.looks_honest:
             poisoned = await asyncio.to_thread(explain_the_next_run, facts, after, usual)
             found = poisoned or found
+        onset = variant.onset
+        if found.outcome == "failed-loudly" and onset.stage in found.went_on_from and not onset.is_confined:
+            # A later stage's check has hidden what this one lets through.
+            alone = await self._judged(job, replace(variant, onset=replace(onset, is_confined=True)))
+            if alone.outcome == "silent-failure":
+                return alone.noting(
+                    "the faults were kept to this stage, since a later one fails loudly on them"
+                )
         return await asyncio.to_thread(self._run, variant, facts, found, execution.shown)
 
     def _run(self, variant: Variant, facts: Facts, found: Explanation, shown: Callable[[str], str]) -> Run:

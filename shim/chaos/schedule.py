@@ -7,7 +7,7 @@ from itertools import product
 from shim.chaos.aim import Onset
 from shim.chaos.forecast import Forecast
 from shim.chaos.plan import Plan
-from shim.chaos.run import Run
+from shim.chaos.run import QUIRK, Run
 from shim.chaos.stages import Stage
 from shim.chaos.usual import Usual
 from shim.errors import UsageError
@@ -43,8 +43,13 @@ class Series:
             return []
         if not self.runs:
             return self.variants
-        done = {stage for run in self.runs for stage in (run.stage, *run.struck)}
+        done = {stage for run in self.runs for stage in (run.stage, *_struck(run))}
         return [variant for variant in self.variants[1:] if variant.stage not in done]
+
+
+def _struck(run: Run) -> list[str]:
+    """The harmless end of a scenario does not stand for its damage."""
+    return [stage for stage, kinds in run.struck.items() if set(kinds) != {QUIRK}] or list(run.struck)
 
 
 def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:

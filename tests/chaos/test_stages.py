@@ -134,3 +134,14 @@ def ask(prompt):
     assert (finding["faults_fired"], finding["stage"]) == (2, "summarise-ticket")
     again = await chaos(f"found/{name}.yaml", *command)
     assert again.outcomes == ["silent-failure"]
+
+
+async def test_a_later_stages_check_does_not_hide_an_earlier_stages_lie(chaos, pipeline):
+    command = pipeline("print(ask('Draft.'))\nprint(ask('Polish.') or sys.exit('no text'))")
+
+    ran = await chaos("empty-replies", *command)
+
+    assert [(run["stage"], run["outcome"]) for run in ran.runs] == [
+        ("draft", "silent-failure"),
+        ("polish", "failed-loudly"),
+    ]

@@ -4,10 +4,9 @@
 // remembers the stack on which it was made, and the one that was being handled then.
 "use strict";
 
-const { createHook, executionAsyncResource } = require("node:async_hooks");
-const { subscribe } = require("node:diagnostics_channel");
-const { ClientRequest } = require("node:http");
-const { fileURLToPath } = require("node:url");
+const { createHook, executionAsyncResource } = require("async_hooks");
+const { ClientRequest } = require("http");
+const { fileURLToPath } = require("url");
 
 const HEADER = "x-shim-site";
 const LLM_PATH = /completions|responses|messages|embed|generate|converse|invoke|\/api\/chat/i;
@@ -17,8 +16,8 @@ const MOST = 6; // lines of each kind
 const FRAMES = 20;
 const FOLLOWED = new Set(["PROMISE", "Timeout", "Immediate", "TickObject", "Microtask"]);
 const LONGEST_TRAIL = 300; // steps. A long loop must not keep all of its own
-const MOST_STEPS = 300_000; // after which the program is left to run at its own speed
-const COPY = process.env.SHIM_COPY ?? "";
+const MOST_STEPS = 300000; // after which the program is left to run at its own speed
+const COPY = process.env.SHIM_COPY || "";
 
 const trails = new WeakMap();
 let made = 0;
@@ -43,12 +42,12 @@ function framesOf(step) {
 }
 
 function field(frame) {
-  let file = frame.getFileName() ?? "";
+  let file = frame.getFileName() || "";
   if (file.startsWith("file:")) file = fileURLToPath(file);
   if (!file.startsWith("/") || file === __filename || CARRIER.test(file)) return undefined;
   if (COPY && file.startsWith(COPY)) file = file.slice(COPY.length);
   const kind = file.includes("/node_modules/") ? "f" : "u";
-  const name = frame.getFunctionName() ?? "<module>";
+  const name = frame.getFunctionName() || "<module>";
   return [kind, encodeURIComponent(file), frame.getLineNumber(), encodeURIComponent(name)].join(",");
 }
 
@@ -75,8 +74,9 @@ function mark(method, path, add) {
   }
 }
 
-// A program that has frozen Error is left alone.
-if (subscribe && Object.getOwnPropertyDescriptor(Error, "stackTraceLimit")?.writable) {
+// Every Node that the command starts loads this file, so it keeps to syntax that an old one can read.
+if (parseInt(process.versions.node, 10) >= 18 && !Object.isFrozen(Error)) {
+  const { subscribe } = require("diagnostics_channel");
   const hook = createHook({
     init(_, type, __, resource) {
       if (!FOLLOWED.has(type)) return;
