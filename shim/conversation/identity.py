@@ -234,6 +234,12 @@ class Fingerprint:
         return hash((self.traffic, self._steady_instructions, self.messages, self.stored))
 
     @cached_property
+    def loose_key(self) -> int:
+        """Also equal where the question holds a clock or an id, though that id may name other work."""
+        ends = steady(self.messages[0].text), steady(self.last.text)
+        return hash((self.traffic, self._steady_instructions, ends, len(self.messages), *self.media))
+
+    @cached_property
     def template(self) -> str:
         """Equal for requests that resemble each other."""
         return template_of(f"{self.instructions}\n{self.last.text}")

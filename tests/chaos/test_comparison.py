@@ -23,6 +23,7 @@ from shim.offline.prose import prose
 from shim.records.record import Answered, Asked, Record, Tokens, Try
 
 CANNED = "We are sorry, but today's edition is not available. Please come back later. " * 20
+TOPICS = ["ferries", "orchards", "bridges", "tides"]
 CLOCK = count(1_700_000_000)
 FAULTS = {
     "empty": lambda text: "",
@@ -332,6 +333,43 @@ def counts_its_retries(ask):
     return f"{first or ask('Mood?', says=mood)}\n{'no retries' if first else '1 retry'} in {next(CLOCK)} ms"
 
 
+def restarts_with_the_time(ask, line="{}"):
+    outbox = []
+    while True:
+        outbox.append(line.format(ask(f"It is {next(CLOCK)}. Write the reminder."), next(CLOCK)))
+        if report := ask("Report."):
+            return report, ("outbox.txt", "\n".join(outbox))
+
+
+def charges_again(ask):
+    return restarts_with_the_time(ask, "charged the card at {1}")
+
+
+def keys_by_a_stale_name(ask):
+    """In the order of finishing, under names that no prompt has."""
+    rows = {}
+    for name, text in [(n, ask(f"Summarise: {TOPICS[n]}")) for n in range(4)]:
+        rows[name] = text
+    if not rows[0]:
+        rows[0], rows[3] = rows[3], ask(f"Summarise: {TOPICS[0]}")
+    order = [0, 1, 2, 3][:: 1 if next(CLOCK) % 2 else -1]
+    return "\n".join(f"file{name}.txt {rows[name]}" for name in order)
+
+
+def names_orders_by_id(ask):
+    """Each prompt has the time too, and the items come in either order."""
+    orders = ["3f9a77c1", "b20c4e9d", "77d1a0fe"][:: 1 if next(CLOCK) % 2 else -1]
+    prompts = {order: f"It is {next(CLOCK)}. Summarise order {order}." for order in orders}
+    return "\n".join(f"{order} {ask(prompt) or ask(prompt)}" for order, prompt in prompts.items())
+
+
+def counts_each_try(ask):
+    tries = [ask("Write.")]
+    if not tries[0]:
+        tries.append(ask("Write."))
+    return "", ("out.md", tries[-1]), ("usage.csv", "\n".join(f"write,{len(text)}" for text in tries))
+
+
 def merges_two_like_answers(ask):
     answers = {ask(prompt, says=lambda _: CANNED[:76]) for prompt in ("List them.", "Any others?")}
     return "\n".join(answers)
@@ -359,6 +397,8 @@ def merges_two_like_answers(ask):
         (names_each_label, {3: "empty"}),
         (keeps_a_bad_reply_apart, {1: "cut"}),
         (logs_each_try, {1: "cut"}),
+        (names_orders_by_id, {1: "empty"}),
+        (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),
     ],
@@ -398,6 +438,9 @@ def test_work_that_is_intact(pipeline, faults):
         ),
         (saves_files_by_position, {3: "empty"}, "in out/11.md, the answer"),
         (pairs_labels_by_position, {3: "empty"}, "a short answer in stdout"),
+        (restarts_with_the_time, {2: "empty"}, "is in outbox.txt more often"),
+        (charges_again, {2: "empty"}, "outbox.txt has 2 records like this one"),
+        (keys_by_a_stale_name, {1: "empty"}, "is in the place of"),
         (ignores_the_second_check, {1: "empty"}, "stdout lacks a record"),
         (prints_well_and_saves_badly, {1: "empty"}, "did not reach .cache/report.log"),
     ],

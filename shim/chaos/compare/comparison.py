@@ -250,6 +250,12 @@ class _Differences:
         )
 
     @cached_property
+    def _has_longer_lists(self) -> bool:
+        content = self._comparison.content
+        pairs = [(content(item.call), content(call)) for item in self._items for call in item.answers]
+        return any(len(given.values) > len(usual.values) for usual, given in pairs)
+
+    @cached_property
     def forks(self) -> list[Item]:
         """The items whose label, count or tool came out otherwise, which may rightly change the way."""
         return [item for item in self._items if item.usual and item.answers and self._chose_otherwise(item)]
@@ -400,6 +406,8 @@ class _Differences:
             is_counted = key in results and place.rank < Rank.ASIDE
             is_counted &= not (usual.tools and place.kind == "stdout")
             found = [self._compare(key, usual, call, is_counted) for call in item.answers]
+            if is_counted and (twice := self._in_other_words(key, item)):
+                found = [twice]
             if not all(found):
                 continue
             assert found[-1]
@@ -412,6 +420,23 @@ class _Differences:
             if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
                 noise = ()
             yield Flaw(kind, item, self._evidence(text, name, key, healthy, faulty), noise)
+
+    def _in_other_words(self, key: str, item: Item) -> tuple[Kind, Entry, Entry] | None:
+        """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
+        if len(item.answers) < 2:
+            return None
+        asked = item.answers[0].fingerprint.loose_key
+        again = {call.answers: call for call in item.answers if call.fingerprint.loose_key == asked}
+        if len(again) < 2 or self._usual[key].kind == "prompt":
+            return None
+        wanted = self._held(
+            self._usual[key], self._comparison.pieces(item.call), self._echoes(key, item.call)
+        )
+        entries = []
+        for call in again.values():
+            held = self._held(self._place(key), self._comparison.pieces(call))
+            entries += [entry for _, entry in held if _is_like(entry, wanted, item)][:1]
+        return ("twice", wanted[0][1], entries[-1]) if len(set(entries)) > 1 else None
 
     def _holds(self, key: str, item: Item) -> bool:
         """Whether any of this run's sound replies to that item of any run is there."""
@@ -498,13 +523,13 @@ class _Differences:
             yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
-        """Those with no reply, such as a charge. Another reply may rightly give more rows of one shape."""
+        """Those with no reply, such as a charge. A longer list may rightly give more rows of one shape."""
         usual = self._usual[key]
         if usual.rank is not Rank.RESULT:
             return
 
         def sameness(entry: Entry) -> tuple[object, ...]:
-            return tuple(entry.tokens) if self._has_other_replies else entry.shape
+            return tuple(entry.tokens) if self._has_longer_lists else entry.shape
 
         allowed = Counter(map(sameness, usual.entries))
         entries = self._place(key).entries

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from shim.chaos.calls import Call
 from shim.chaos.stages import Naming
 from shim.chaos.words import words_of
-from shim.conversation.identity import steady
 
 _OPEN = 50  # failed items that a call is compared with, the latest first
+
+_Pairs = Iterable[tuple[Call, Call]]
+_Match = Callable[[list[Call], list[Call]], _Pairs]  # of calls, with the healthy ones that are free
 
 
 @dataclass(eq=False)
@@ -46,11 +49,13 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
     """
     items = {call: Item(call) for call in healthy}
     item_of: dict[Call, Item] = {}
+    retried: dict[Call, Call] = {}
 
-    def pair(key: Callable[[Call], Hashable], match: Callable[[list[Call], list[Call]], _Pairs]) -> None:
+    def pair(key: Callable[[Call], Hashable], match: _Match) -> None:
         taken = {item.usual for item in item_of.values()}
         free = _grouped((call for call in healthy if call not in taken), key)
-        for group, unplaced in _grouped((call for call in calls if call not in item_of), key).items():
+        left = [call for call in calls if call not in item_of and call not in retried]
+        for group, unplaced in _grouped(left, key).items():
             for call, twin in match(unplaced, free.get(group, [])):
                 item_of[call] = items[twin]
 
@@ -58,16 +63,14 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
         return naming.known(call.wording)
 
     pair(lambda call: call.fingerprint.key, _in_order)
-    pair(_steady_key, _in_order)
-    retried = _retries(calls, item_of, stage)
-    others = [call for call in calls if call not in retried]
-    calls, every_call = others, calls
-    pair(stage, _by_their_words)
+    pair(lambda call: call.fingerprint.loose_key, partial(_by_their_words, _in_order))
+    retried |= _retries(calls, item_of, stage)
+    pair(stage, partial(_by_their_words, _from_the_end))
     pair(lambda call: call.record.traffic, _from_the_end)
 
     extra: list[Item] = []
     faulted: list[Item] = []
-    for call in every_call:
+    for call in calls:
         if call in retried:
             item_of[call] = item_of[retried[call]]
         elif call not in item_of:
@@ -81,20 +84,11 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
     return [*items.values(), *extra]
 
 
-_Pairs = Iterable[tuple[Call, Call]]
-
-
 def _grouped(calls: Iterable[Call], key: Callable[[Call], Hashable]) -> dict[Hashable, list[Call]]:
     groups: dict[Hashable, list[Call]] = {}
     for call in calls:
         groups.setdefault(key(call), []).append(call)
     return groups
-
-
-def _steady_key(call: Call) -> Hashable:
-    asked = call.fingerprint
-    texts = steady(asked.messages[0].text), steady(asked.last.text)
-    return call.wording, texts, len(asked.messages), tuple(asked.media)
 
 
 def _in_order(calls: list[Call], free: list[Call]) -> _Pairs:
@@ -106,10 +100,10 @@ def _from_the_end(calls: list[Call], free: list[Call]) -> _Pairs:
     return zip(calls[max(0, len(calls) - len(free)) :], free, strict=False)
 
 
-def _by_their_words(calls: list[Call], free: list[Call]) -> _Pairs:
+def _by_their_words(otherwise: _Match, calls: list[Call], free: list[Call]) -> _Pairs:
     """By the words that only one healthy prompt has, such as a ticket's number."""
     if len(free) < 2:
-        return _from_the_end(calls, free)
+        return otherwise(calls, free)
     own = {twin: set(words_of(twin.fingerprint.last.text)) for twin in free}
     counts = Counter(word for words in own.values() for word in words)
     owners = {word: twin for twin, words in own.items() for word in words if counts[word] == 1}
@@ -122,7 +116,7 @@ def _by_their_words(calls: list[Call], free: list[Call]) -> _Pairs:
         if votes:
             twins.setdefault(votes.most_common(1)[0][0], call)
     placed = set(twins.values())
-    rest = _from_the_end([c for c in calls if c not in placed], [twin for twin in free if twin not in twins])
+    rest = otherwise([c for c in calls if c not in placed], [twin for twin in free if twin not in twins])
     return [*((call, twin) for twin, call in twins.items()), *rest]
 
 
@@ -130,11 +124,17 @@ def _retries(
     calls: Sequence[Call], placed: dict[Call, Item], stage: Callable[[Call], str]
 ) -> dict[Call, Call]:
     """Each call that asks again what an earlier one did, with that one."""
-    retried = {}
+    retried: dict[Call, Call] = {}
+    if len(placed) == len(calls):
+        return retried
     first: dict[int, Call] = {}
     failed: list[Call] = []
     for call in calls:
         earlier = first.setdefault(call.fingerprint.key, call)
+        if earlier is call:  # among those that differ only in a clock or an id, one that failed is likeliest
+            loose = call.fingerprint.loose_key
+            alike = [each for each in failed[-_OPEN:] if each.fingerprint.loose_key == loose]
+            earlier = alike[-1] if alike else first.setdefault(loose, call)
         if call not in placed and earlier is call:
             candidates = [each for each in failed[-_OPEN:] if stage(call) in ("", stage(each))]
             asked = call.fingerprint

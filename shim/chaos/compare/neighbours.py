@@ -85,18 +85,21 @@ class Neighbours:
     def misplaced(self, place: Place, healthy: Sequence[Place] = ()) -> Iterator[Misplaced]:
         """A sign that another healthy run lacks, such as a clock, is none.
 
-        Where those runs differ in their order, any neighbour may be chance, and only a name counts.
+        Where those runs differ in their order, any neighbour may be chance. Then only a name counts, or else
+        a sign in the answer's own record, if every answer has kept one.
         """
-        worst = _BY_ORDER if any(_order(other) != self._order for other in healthy) else _BY_ORDER + 2
         steady = [signs_in(other, self._shapes) for other in healthy]
         surest: dict[object, dict[Sign, int]] = {}
         for owner, grades in self._grades.items():
-            kept = {}
-            for sign, grade in grades.items():
-                if grade < worst and all(sign in run.get(owner, ()) for run in steady):
-                    kept[sign] = grade
+            kept = {s: grade for s, grade in grades.items() if all(s in run.get(owner, ()) for run in steady)}
             best = min(kept.values(), default=0)
             surest[owner] = {sign: grade for sign, grade in kept.items() if grade == best}
+        if any(_order(other) != self._order for other in healthy):
+            worst = [max(own.values(), default=_BY_ORDER + 1) for own in surest.values()]
+            if max(worst, default=0) > _BY_ORDER:
+                surest = {
+                    owner: own for owner, own in surest.items() if max(own.values(), default=0) < _BY_ORDER
+                }
         owners = {sign: owner for owner, own in surest.items() for sign in own}
         for owner, found in signs_in(place, self._shapes).items():
             own = surest.get(owner)

@@ -18,7 +18,7 @@ from shim.chaos.words import Words
 HISTORY = "the conversation's history"
 NUMBER = "#"  # stands for any word with a digit
 
-_LOG_NAME = re.compile(r"(?<![a-z])logs?(?![a-z])", re.IGNORECASE)
+_LOG_NAME = re.compile(r"(?i)(?<![a-z])(?:logs?|attempts|retries|usage|metrics|traces?|debug)(?![a-z])")
 _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b")
 _OF_CALLS = frozenset(
     """attempt attempts retry retries retrying try tries
