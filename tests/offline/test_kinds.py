@@ -68,7 +68,7 @@ async def meets(prompt, shape):
         ),
         ("Extract the ship and the port as JSON.", rf'{{"ship": "{PHRASE}", "port": "{PHRASE}"}}'),
         ('Rate it from 1 to 5 in this format: "[[rating]]".', r"\[\[5\]\]"),
-        ("Sum it up in the form 'GIST: <gist>'.", f"GIST: {PHRASE}"),
+        ("Reply in the form 'GIST: <gist>'.", f"GIST: {PHRASE}"),
         ('Suggest stops. Reply in this format: ["stop 1", "stop 2"]', rf'\["{PHRASE}"(, "{PHRASE}"){{2}}\]'),
         (
             "Reply in YAML:\n```yaml\ntrip:\n  legs: 2\n  notes:\n    - any text\n```",
@@ -100,6 +100,12 @@ async def test_earlier_turns_show_the_form(answers, shape):
 async def test_a_new_task_in_a_chat_does_not_take_the_form_of_the_last_reply():
     turns = ["system", "Help.", "user", "Fare?", "assistant", '{"fare": 3}', "user", "Now explain it."]
     assert len(await said(*turns)) > 1000
+
+
+async def test_a_complaint_gets_the_work_again():
+    work = ["user", "Translate each line:\n1. Go\n2. Stop", "assistant", "1. Ga"]
+    complaint = ["user", "There were problems with that:\n- a line is missing\n- it is short"]
+    assert re.fullmatch(rf"1\. {THREE}\n2\. {THREE}", await said(*work, *complaint))
 
 
 async def test_a_second_pass_gives_only_the_records_that_were_missed():

@@ -85,12 +85,15 @@ def fixed_lengths(prompt: PromptText) -> set[int]:
 
 
 def sent_list(prompt: PromptText) -> Sent | None:
-    """The likeliest list to hold the work: the one called as in "each claim", then data, then the last."""
+    """The likeliest list to hold the work: one called as in "each claim", then data, then one with ids.
+
+    Among equals it is the last, since examples come first.
+    """
     nouns = {noun.lower().removesuffix("s") for noun in _EACH_WHAT.findall(prompt.text)[:20]}
 
-    def fit(sent: Sent) -> tuple[bool, bool]:
+    def fit(sent: Sent) -> tuple[bool, bool, bool]:
         name = sent.lead[-40:].lower()
-        return any(noun in name for noun in nouns), sent.data is not None
+        return any(noun in name for noun in nouns), sent.data is not None, bool(sent.items[0].key)
 
     return max(reversed([*_all_sent(prompt)]), key=fit, default=None)
 

@@ -17,6 +17,9 @@ _CUE = re.compile(r"\n[^\w\n]*(?:\w+ ){0,2}\w+(?::|[=-]{2,})[^\w\n]*\Z")  # such
 _OPENING = re.compile(r'```\w*\n?|"""|(?<!\w )<([\w-]+)>')  # a tag within a sentence is markup
 _QUOTED = re.compile(r"""(?<!\w)["'`“]([^"'`“”\n]+)["'`”](?!\w)""")
 _REFERS_BACK = re.compile(r"(?i)\b(?:last|previous|above|missed|continue|again)\b")
+_COMPLAINT = re.compile(
+    r"(?i)\b(?:problems? with|try again|your (?:last |previous )?(?:reply|response|answer))"
+)
 _POINTS_AHEAD = re.compile(r"(?i)\b(?:following|below|this|these|translate|rewrite|extract)\b")
 _END_OF_ORDER = re.compile(r"(?<!format)(?<!like)(?<! of)(?<!example)(?<!keys)(?<!rules):\s|\n[ \t]*\n")
 _REWORDS = (
@@ -39,6 +42,8 @@ def material(prompt: PromptText) -> str:
     messages = prompt.said("user") or prompt.said("system")
     if not messages:
         return ""
+    while len(messages) > 1 and _is_a_complaint(messages[-1], messages[0], prompt):
+        messages.pop()
     last = messages[-1]
     if not _REFERS_BACK.search(last):
         messages = [last]
@@ -51,6 +56,12 @@ def material(prompt: PromptText) -> str:
         if marked := _marked(message):
             return marked
     return _after_the_order(last, has_instructions)
+
+
+def _is_a_complaint(message: str, first: str, prompt: PromptText) -> bool:
+    """About the last reply, so that the work is still what was sent before. More work begins as that did."""
+    is_more_work = message[:12] == first[:12]
+    return not is_more_work and len(prompt.turn) > 1 and bool(_COMPLAINT.search(message, 0, 120))
 
 
 def instructions(prompt: PromptText) -> PromptText:

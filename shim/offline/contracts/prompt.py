@@ -14,8 +14,8 @@ _REST = 4_000
 _MOST_MENTIONS = 200
 
 _VERB = re.compile(
-    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you|help\ me(?:\ to)?
-        |(?:sure|need|have|you|are|is)\ to|must|should|shall|will|be)\W+)
+    r"""(?:^\W*|[,:;(]\s*|\b(?:please|always|only|just|simply|strictly|and|then|now|finally|first|you
+        |help\ me(?:\ to)?|(?:sure|need|have|you|are|is)\ to|must|should|shall|will|be)\W+)
     (?:respond|reply|answer|return(?:ed)?|output|give|provide|produce|format(?:ted)?|emit|print|say|write|put
         |place|wrap(?:ped)?|enclosed?|use|follow|generate|extract|convert|contain|include|end|start|think|send
         |classify|categori[sz]e|label|choose|pick|select|decide|rate|score|grade|structured?|opened|conform
@@ -31,7 +31,9 @@ _TOPIC = re.compile(
     r"|essay|story|poem|article|tutorial|guide|history of|advice|tips|(that|which) \w+s)\b"
 )
 _MANNER = re.compile(r"(?i)\b(as|in|inside|within|with|using|on)( (an?|valid|strict|only|just|single))*\W*$")
-_NUDGE = re.compile(r"(?i)\b(again|retry|invalid|valid|error|fail\w*|format|parse\w*|cut|empty|incomplete)\b")
+_NUDGE = re.compile(
+    r"(?i)\b(again|retry|invalid|valid|errors?|problems?|missing|fail\w*|format|parse\w*|cut|empty|incomplete)\b"
+)
 # All that may stand between a verb and its own object.
 _FILLER = re.compile(
     r"(?i)(?: (?:this|the) \w+(?= an? ))?"

@@ -37,7 +37,10 @@ _REASON = re.compile(
     r"(?:reason|explanation|justification))"
 )
 _FRACTIONAL = re.compile(r"(?i)\d\.\d|float|decimal|probability|confidence")
-_ONE_OF = r"\b(?:one (?:\w+ )?(?:of|from)|from(?= these )|either|one word(?=\s*[:(,])|(?:categories|labels|options)(?=\s*[:(]))"
+_ONE_OF = (
+    r"\b(?:one (?:\w+ )?(?:of|from)|from(?= these )|either|one word(?=\s*[:(,])"
+    r"|(?:categories|labels|options)(?=\s*[:(]))"
+)
 _SORTING = r"\b(?:classify|categori[sz]e|label)\b[^.\n]{0,120}?(?:\b(?:as|into)\b|:)"
 _BARE = r"\b(?:answer|reply|respond|say|output|return)(?: (?:with|only|just|exactly))*:?(?= \S+(?:,| or ))"
 _LISTED_ELSEWHERE = r"\b(?:category|label|option|letter|class|intent)\b"
