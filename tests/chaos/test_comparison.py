@@ -28,6 +28,7 @@ FAULTS = {
     "empty": lambda text: "",
     "cut": lambda text: text[: len(text) * 9 // 10],
     "tiny": lambda text: "OK",
+    "sorry": lambda text: "I am sorry, but I cannot help you with that",
 }
 
 
@@ -407,6 +408,25 @@ def test_work_that_is_not(pipeline, faults, why):
     assert why in run.summary
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_the_faults_a_run_with_only_damaged_replies_has_not_survived(seed):
+    random = Random(seed)
+    for pipeline in (
+        samples,
+        two_stages,
+        logs_each_try,
+        saves_a_mapping,
+        pairs_labels_by_position,
+        dated_pages,
+    ):
+        kinds = random.sample(["empty", "tiny", "sorry"], 2)
+        some = {number: random.choice(kinds) for number in range(1, 30) if random.random() < 0.5}
+        every = {number: random.choice(kinds) for number in range(1, 30)}
+
+        assert judge(pipeline, some | {1: "sorry"}).outcome in ("survived", "silent-failure")
+        assert judge(pipeline, every).outcome == "silent-failure"
+
+
 @pytest.mark.parametrize("pipeline", [two_stages, canned, canned_after_a_retry])
 def test_an_output_of_full_size_excuses_nothing(pipeline):
     run = judge(pipeline, {1: "empty"}, output=True)
@@ -468,3 +488,15 @@ def test_an_embedding_call_makes_no_chat_reply_good():
         return "sent"
 
     assert judge(pipeline, {1: "empty"}).outcome == "silent-failure"
+
+
+async def test_a_file_that_already_held_the_healthy_result_hides_nothing(chaos, pipeline, scenario, tmp_path):
+    (tmp_path / "brief.md").write_text("The ferry is back in service from Monday.")
+    command = pipeline("if not (text := ask()): ask()\nPath('brief.md').write_text(text)")
+    blank = scenario(
+        "blank", {"fault": "empty"}, calls=1, replies=[{"text": (tmp_path / "brief.md").read_text()}]
+    )
+
+    ran = await chaos(blank, *command)
+
+    assert "did not reach brief.md" in ran.runs[0]["evidence"][0]
