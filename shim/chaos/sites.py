@@ -69,11 +69,15 @@ class Site(NamedTuple):
     @property
     def name(self) -> str:
         """With no number in it, so that it stays when lines are added."""
-        lines = self.own or self.framework
-        if not lines:
+        if not self.own:
             return ""
-        named = [line.function for line in lines if not line.function.startswith("<")]
-        return named[0].strip("_") if named else Path(lines[0].file).stem.strip("<>")
+        named = [line.function for line in self.own if not line.function.startswith("<")]
+        return named[0].strip("_") if named else Path(self.own[0].file).stem.strip("<>")
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the user's own code calls the provider's SDK."""
+        return bool(self.own) and not self.framework
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 
 from shim.chaos.calls import Call, opening_of
 from shim.chaos.evidence import CallName
@@ -28,8 +28,13 @@ _QUOTE = 40  # characters of a reply, by which the next prompt is seen to build 
 
 
 def _keys(wording: Wording) -> list[Hashable]:
-    """From fine to coarse: its opening, its first words, and only what stands around the prompt."""
+    """From fine to coarse: its opening, its first words, and only what stands around the prompt.
+
+    A framework makes many kinds of call for one line of the user's, so there the words still count.
+    """
     site = wording.site.key
+    if wording.site.is_direct:
+        return [("site", site, wording.fixed_name, wording.contract)] * 3
     frame = (site, wording.fixed_name, wording.instructions, wording.contract)
     closing = () if wording.instructions or site else wording.closing
     return [
@@ -46,12 +51,14 @@ class Naming:
         self._names: dict[Hashable, str] = {}
         self._by_words: dict[Hashable, str] = {}  # for a call that is made again from another line
         taken: set[str] = set()
+        groups: dict[Hashable, list[Wording]] = {}
         for call, level in zip(healthy, _levels(healthy), strict=True):
-            key = _keys(call.wording)[level]
-            if key not in self._names:
-                self._names[key] = _unlike(taken, _names_for(call.wording, level))
-                taken.add(self._names[key])
-            self._by_words.setdefault(_keys(call.wording._replace(site=Site()))[0], self._names[key])
+            groups.setdefault(_keys(call.wording)[level], []).append(call.wording)
+        for key, wordings in groups.items():
+            name = self._names[key] = _unlike(taken, _names_for(_shared(wordings)))
+            taken.add(name)
+            for wording in wordings:
+                self._by_words.setdefault(_keys(wording._replace(site=Site()))[0], name)
 
     def known(self, wording: Wording) -> str:
         """Empty for a request that is like none of the healthy run's."""
@@ -61,7 +68,7 @@ class Naming:
         return self._by_words.get(_keys(wording._replace(site=Site()))[0], "")
 
     def of(self, wording: Wording) -> str:
-        return self.known(wording) or _names_for(wording, 0)[0]
+        return self.known(wording) or _names_for(wording)[0]
 
     def name(self, call: Call, is_healthy: bool = False) -> CallName:
         return CallName(self.of(call.wording), opening_of(call.ask), call.number, is_healthy)
@@ -90,11 +97,25 @@ def _builds_on(call: Call, earlier: Call) -> bool:
     return len(start) == _QUOTE and start in call.fingerprint.last.text
 
 
-def _names_for(wording: Wording, level: int) -> list[str]:
+def _shared(wordings: list[Wording]) -> Wording:
+    """What all the calls of a stage say, in whichever order they came."""
+
+    def start(texts: list[Words]) -> Words:
+        alike = takewhile(lambda words: len(set(words)) == 1, zip(*texts, strict=False))
+        return tuple(words[0] for words in alike)
+
+    return wordings[0]._replace(
+        instructions=start([each.instructions for each in wordings]),
+        opening=start([each.opening for each in wordings]),
+        closing=start([each.closing for each in wordings]),
+    )
+
+
+def _names_for(wording: Wording) -> list[str]:
     """The best first."""
-    own: Words = (wording.opening, wording.opening[:_LEAD], ())[level]
+    own = wording.opening
     function = slug((wording.site.name.lower(),)) if wording.site.name else ""
-    if wording.fixed_name == EMBEDDINGS.name and wording.site.framework:  # its words are those of its input
+    if wording.fixed_name == EMBEDDINGS.name and function and wording.site.framework:  # its words are those of its input
         name = f"{function}.embeddings-{slug((wording.site.framework[-1].function.lower(),))}"
     elif not function:
         name = wording.fixed_name or slug(own or wording.instructions or wording.closing)

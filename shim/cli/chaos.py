@@ -55,17 +55,15 @@ _NOT_REPEATED |= {
 _GROUPS = {
     "Which runs to make": ["service", "shield", "compare", "stage", "sweep", "from-call"],
     "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
-    "Reports and known failures": [
+    "Known failures": ["known", "update-known"],
+    "Reports": [
         "all",
         "json",
         "junit",
         "sarif",
         "html",
         "journal",
-        "record",
-        "known",
-        "update-known",
-    ],
+        "record"],
     "Limits of a run": ["timeout", "max-calls"],
     "What a run may touch": ["watch", "allow-host", "isolate", "in-place"],
     "Speed": ["jobs", "no-preload", "preload", "shard"],

@@ -363,6 +363,14 @@ def names_orders_by_id(ask):
     return "\n".join(f"{order} {ask(prompt) or ask(prompt)}" for order, prompt in prompts.items())
 
 
+def shows_what_it_dictates(ask):
+    prompt = "End with the words: the task is now finished and handed in"
+    shown = [ask("Start."), prompt]
+    while not (reply := ask(prompt, says=lambda _: prompt.partition(": ")[2])):
+        shown.append(prompt)
+    return "\n".join([*shown, reply])
+
+
 def counts_each_try(ask):
     tries = [ask("Write.")]
     if not tries[0]:
@@ -398,6 +406,7 @@ def merges_two_like_answers(ask):
         (keeps_a_bad_reply_apart, {1: "cut"}),
         (logs_each_try, {1: "cut"}),
         (names_orders_by_id, {1: "empty"}),
+        (shows_what_it_dictates, {2: "empty"}),
         (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),

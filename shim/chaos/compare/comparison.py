@@ -34,7 +34,7 @@ from shim.chaos.calls import Call
 from shim.chaos.compare.labels import first_difference, labelled
 from shim.chaos.compare.lineup import Item, line_up
 from shim.chaos.compare.neighbours import Neighbours
-from shim.chaos.compare.places import HISTORY, NUMBER, Entry, Place, Rank, Reader, prompts_of
+from shim.chaos.compare.places import HISTORY, NUMBER, PROMPTS, Entry, Place, Rank, Reader, prompts_of
 from shim.chaos.compare.replies import Content, Finder, Piece, Span
 from shim.chaos.documents import Document
 from shim.chaos.evidence import CallName, Evidence
@@ -86,7 +86,8 @@ class Comparison:
     def __init__(self, naming: Naming, usual: Work, work: Work, others: Sequence[Work] = ()) -> None:
         self.items = work.items
         self.name = naming.name
-        self._contents: dict[tuple[str, ...], Content] = {}
+        self._contents: dict[Content, Content] = {}  # runs mostly get the same replies
+        self._content_of: dict[Call, Content] = {}
         self._finder = Finder()
         for run in (usual, *others, work):
             for item in run.items:
@@ -102,7 +103,14 @@ class Comparison:
         self._neighbours: dict[Place, Neighbours] = {}
 
     def content(self, call: Call) -> Content:
-        return self._contents.setdefault(call.answers, Content(call.answers))
+        if call not in self._content_of:
+            asked = call.fingerprint
+            given = "\n".join([asked.instructions, asked.messages[0].text, asked.last.text])
+            whole = self._contents.setdefault(Content(call.answers), Content(call.answers))
+            quoted = frozenset(line for line in whole.lines if line and line in given)
+            own = Content(call.answers, quoted)
+            self._content_of[call] = self._contents.setdefault(own, own)
+        return self._content_of[call]
 
     def pieces(self, call: Call) -> list[Piece]:
         return self._finder.pieces(self.content(call))
@@ -401,7 +409,7 @@ class _Differences:
                 self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
             ):
                 continue
-            if place.kind == "prompt" and key not in self._places and self._forked_stages:
+            if place.kind == "prompt" and self._went_to_another_stage(key, item):
                 continue
             is_counted = key in results and place.rank < Rank.ASIDE
             is_counted &= not (usual.tools and place.kind == "stdout")
@@ -420,6 +428,17 @@ class _Differences:
             if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
                 noise = ()
             yield Flaw(kind, item, self._evidence(text, name, key, healthy, faulty), noise)
+
+    def _went_to_another_stage(self, key: str, item: Item) -> bool:
+        """A reply can choose another way, and a prompt with a random word can pass for another stage's."""
+        if key not in self._places and self._forked_stages:
+            return True
+        if key == HISTORY or self._holds(key, item):
+            return False
+        usual = {HISTORY, *self._comparison.reached(item.call)}
+        others = [name for name, place in self._places.items() if place.kind == "prompt" and name not in usual]
+        own = self._places.get(f"{PROMPTS}{self._stage(item)}")  # a retry may quote the first try
+        return any(self._holds(name, item) for name in others if self._places[name] is not own)
 
     def _in_other_words(self, key: str, item: Item) -> tuple[Kind, Entry, Entry] | None:
         """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
@@ -512,8 +531,8 @@ class _Differences:
             other = self._by_owner.get(found.beside)
             if not (item and item.usual and other and other.usual):
                 continue  # words that only happen to be those of some other run's reply
-            # Only the order tells there, and a log is in the order of the tries.
-            if found.is_by_order and key not in self._results_of(item):
+            # Only the order tells there, and a log, like an agent's steps, is in the order of the tries.
+            if found.is_by_order and (key not in self._results_of(item) or item.usual.tools):
                 continue
             name = self._name(item)
             where = place.name_of[found.entry]

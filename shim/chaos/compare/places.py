@@ -16,6 +16,7 @@ from shim.chaos.stages import Naming
 from shim.chaos.words import Words
 
 HISTORY = "the conversation's history"
+PROMPTS = "the prompts of "  # a stage
 NUMBER = "#"  # stands for any word with a digit
 
 _LOG_NAME = re.compile(r"(?i)(?<![a-z])(?:logs?|attempts|retries|usage|metrics|traces?|debug)(?![a-z])")
@@ -178,7 +179,7 @@ def prompts_of(naming: Naming, calls: Iterable[Call]) -> list[Document]:
     documents = []
     seen: set[tuple[str, str]] = set()
     for call in calls:
-        name = f"the prompts of {naming.of(call.wording)}"
+        name = f"{PROMPTS}{naming.of(call.wording)}"
         for is_reply, text in _messages(call):
             place = HISTORY if is_reply else name
             if text and (place, text) not in seen:

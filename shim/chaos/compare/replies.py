@@ -28,23 +28,28 @@ class Content:
     """What a program can take from one reply."""
 
     answers: tuple[str, ...]
+    quoted: frozenset[str] = frozenset()  # its lines that its own request holds, which show nothing of it
 
     @cached_property
     def values(self) -> list[str]:
         return [value for answer in self.answers for value in _values(answer)]
 
     @cached_property
-    def _lines(self) -> list[Words]:
-        lines = [_BULLET.sub("", line) for value in self.values for line in value.split("\n")]
-        return [words for words in map(words_of, lines) if words]
+    def lines(self) -> list[str]:
+        return [_BULLET.sub("", line).strip() for value in self.values for line in value.split("\n")]
 
-    @property
+    @cached_property
+    def _words(self) -> list[Words]:
+        return list(map(words_of, self.lines))
+
+    @cached_property
     def pieces(self) -> list[Words]:
-        return [words for words in self._lines if len(words) >= _SHORTEST]
+        own = [words for line, words in zip(self.lines, self._words, strict=True) if line not in self.quoted]
+        return [words for words in own if len(words) >= _SHORTEST]
 
     @property
     def labels(self) -> list[Words]:
-        return [words for words in self._lines if len(words) < _SHORTEST]
+        return [words for words in self._words if 0 < len(words) < _SHORTEST]
 
 
 def _values(answer: str) -> list[str]:
