@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shim.backends import Experiment as Experiment
-from shim.backends import SharedParts, journal_paths
+from shim.backends import SharedParts
 from shim.clients import made_up
 from shim.clients.base_urls import detours_for
 from shim.config.settings import DEFAULT, Settings
@@ -19,9 +19,9 @@ from shim.guard.parts import Listeners
 from shim.guard.routes import Routes
 from shim.guard.target import is_local
 from shim.guard.upstream import Upstream
-from shim.records.journal import Journal
 from shim.records.record import Record
 from shim.records.redaction import Redactor
+from shim.reloading import UsualBackend
 from shim.server.access import Access, token_for
 from shim.server.backend import Backend, Switch
 from shim.server.control import Control, OwnRoutes
@@ -49,19 +49,35 @@ _NOBODY = Listeners()
 
 @dataclass(frozen=True)
 class Proxy:
-    """A running proxy. `routes` and `state` are those that it has outside an experiment."""
+    """A running proxy. `settings`, `routes` and `state` are those that it has outside an experiment."""
 
     engine: Engine
-    routes: Routes
     state: State
     parts: SharedParts
     toxiproxy_address: str | None
     _switch: Switch
-    incidents: Incidents | None = None  # if there is a webhook to tell
+    _usual: UsualBackend
 
     @property
     def url(self) -> str:
         return self.engine.url
+
+    @property
+    def settings(self) -> Settings:
+        return self._usual.switch.usual.settings
+
+    @property
+    def routes(self) -> Routes:
+        return self._usual.switch.usual.routes
+
+    @property
+    def incidents(self) -> Incidents | None:
+        """If there is a webhook to tell."""
+        return self._usual.incidents if self.settings.webhook else None
+
+    def reload(self, settings: Settings) -> list[str]:
+        """New requests meet these settings. Gives the keys that changed, or raises UsageError."""
+        return self._usual.reload(settings, self.engine.open_requests)
 
     @asynccontextmanager
     async def twin(self) -> AsyncIterator["Proxy"]:
@@ -118,13 +134,13 @@ async def running(
             detours = Detours(detours_for(command, settings, os.environ))
             stack.callback(detours.close)
         routes = Routes(settings, confined, detours)
-        journals = _journals(settings, stack)
         redactor = Redactor([token])
         _redact_logs(redactor, stack)
 
         metrics = Metrics()
         listeners = await _with_telemetry(listeners, metrics, settings, stack)
-        listeners, incidents = await _with_webhook(listeners, settings, stack)
+        webhook = await stack.enter_async_context(Webhook(settings))
+        followers = []
         page_routes: OwnRoutes = {}
         if live_page:
             from shim.pages.live import LivePage
@@ -133,18 +149,19 @@ async def running(
             calls = [*listeners.calls, page.in_flight]
             listeners = replace(listeners, records=[*listeners.records, page], calls=calls)
             page_routes = page.routes
+            followers.append(page.follow)
         toxiproxy = None
         if settings.toxiproxy_api:
             from shim.toxiproxy.proxies import Proxies
 
             toxiproxy = Proxies(settings, routes)
 
-        parts = SharedParts(provider, redactor, journals, listeners, toxiproxy, confined)
+        parts = SharedParts(provider, redactor, {}, listeners, toxiproxy, confined)
         new_source = _sources(settings, read_recording)
-        usual = Experiment(settings=settings, source=new_source(), scenario=_scenario(settings))
-        baselines = Baselines(state, journals)
-        switch = Switch(parts.backend(usual, routes, state, baselines, settings.record is not None))
-        files = list(journals.values())
+        usual = UsualBackend(routes, parts, state, new_source(), webhook, followers, with_runs)
+        stack.push_async_callback(usual.close)
+        switch = usual.switch
+        files = parts.journals.values()  # a view, so it follows a reload
         own_routes = {("GET", "/_shim/metrics"): scrape_route(metrics, switch, files)} | page_routes
         if private:
             own_routes["POST", made_up.GOOGLE_TOKEN_PATH] = made_up.google_token
@@ -164,7 +181,7 @@ async def running(
             front = await stack.enter_async_context(intercept(engine))
         await stack.enter_async_context(engine.listening(front))
         own_ports.add(engine.port)
-        yield Proxy(engine, routes, state, parts, toxiproxy_address, switch, incidents)
+        yield Proxy(engine, state, parts, toxiproxy_address, switch, usual)
 
 
 @asynccontextmanager
@@ -183,14 +200,6 @@ def _sources(settings: Settings, read_recording: ReadRecording | None) -> Callab
     assert read_recording
     exchanges = list(read_recording(settings.replay))
     return lambda: Replay(exchanges)
-
-
-def _scenario(settings: Settings) -> "Scenario | None":
-    if not settings.scenario:
-        return None
-    from shim.faults import library
-
-    return library.load(settings.scenario)
 
 
 def _run_routes(
@@ -227,15 +236,7 @@ async def _state(settings: Settings, stack: AsyncExitStack) -> State:
         return State()
     with _extra("redis", "--state"):
         from shim.state.redis import SharedState
-    return await stack.enter_async_context(SharedState(settings.state))
-
-
-def _journals(settings: Settings, stack: AsyncExitStack) -> dict[Path, Journal]:
-    journals = {}
-    for path in journal_paths(settings):
-        journals[path] = Journal(path, bodies=path == settings.record)
-        stack.callback(journals[path].close)
-    return journals
+    return await stack.enter_async_context(SharedState(settings.state, settings.budget_period))
 
 
 def _redact_logs(redactor: Redactor, stack: AsyncExitStack) -> None:
@@ -257,17 +258,6 @@ async def _with_telemetry(
         traces = await stack.enter_async_context(Traces(propagates=not settings.observe))
         calls.append(traces)
     return Listeners(records, calls, health)
-
-
-async def _with_webhook(
-    given: Listeners, settings: Settings, stack: AsyncExitStack
-) -> tuple[Listeners, Incidents | None]:
-    if not settings.webhook:
-        return given, None
-    webhook = await stack.enter_async_context(Webhook(settings.webhook, settings))
-    incidents = Incidents(settings, webhook.send)
-    stack.callback(incidents.flush)
-    return Listeners(given.records, [*given.calls, incidents], [*given.health, webhook]), incidents
 
 
 @contextmanager

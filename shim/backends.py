@@ -55,7 +55,13 @@ class SharedParts:
     confined: bool
 
     def backend(
-        self, own: Experiment, routes: Routes, state: State, baselines: Baselines, keep_bodies: bool
+        self,
+        own: Experiment,
+        routes: Routes,
+        state: State,
+        baselines: Baselines,
+        keep_bodies: bool,
+        previous: Guard | None = None,
     ) -> Backend:
         settings = own.settings
         store = Store()  # a lookup reads what the simulator kept of a call
@@ -75,6 +81,7 @@ class SharedParts:
             listeners,
             self.redactor,
             baselines=baselines,
+            previous=previous,
             keep_bodies=keep_bodies,
         )
         lookups = self._lookups(own, routes, store)

@@ -127,6 +127,7 @@ async def grade(
         attempts=ATTEMPTS,
         backoff=BACKOFF,
         stall=TIMEOUT,
+        first_token=TIMEOUT,
         drain=0,
         max_calls=2 * ATTEMPTS * len(work) + 1,  # one more for finding out that schemas are refused
     )

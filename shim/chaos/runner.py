@@ -351,7 +351,9 @@ class Runner:
         budget = self._budget if settings.max_calls is None else settings.max_calls
         # Three stalled attempts and the waits between them still end before the timeout.
         stall = settings.stall or self._timeout / 5
-        settings = settings.model_copy(update={"max_calls": budget, "stall": stall, "observe": not shield})
+        limits = {"stall": stall, "first_token": settings.first_token or stall}
+        limits |= {"max_calls": budget, "budget_period": None}
+        settings = settings.model_copy(update={**limits, "observe": not shield})
         return Experiment(
             settings=settings, source=self._source.upstream(), relay_checks=[self._source.charge]
         )

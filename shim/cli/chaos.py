@@ -39,7 +39,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
     "html": lambda result: import_module("shim.chaos.reports.html").html(result),
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
-_NOT_HERE += ["webhook", "alert-on"]
+_NOT_HERE += ["webhook", "webhook-format", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "stage", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {
     "isolate",

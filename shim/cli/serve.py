@@ -1,7 +1,9 @@
 """`shim serve`."""
 
 import asyncio
+import logging
 import signal
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,25 +13,31 @@ from shim.cli.console import announce, call_logs, run_loop
 from shim.cli.options import GroupedCommand, proxy_options
 from shim.config.flags import load_settings
 from shim.config.settings import DEFAULT, Settings
+from shim.errors import UsageError
 from shim.guard.headers import shown
 from shim.guard.parts import Listeners
 from shim.guard.target import Target
 from shim.mitm_addons.lazy import intercept, read_recording
 from shim.process import lifetime
 
+log = logging.getLogger("shim")
+
 
 @click.command(cls=GroupedCommand, groups={"Injecting faults": ["control"]})
 @proxy_options()
 @click.option("--control", is_flag=True, help="Let tests begin chaos runs of their own, at /_shim/runs.")
 def serve(control: bool, **flags: Any) -> None:
-    """Run the proxy. Point an SDK's base URL at one of its routes."""
+    """Run the proxy. Point an SDK's base URL at one of its routes. SIGHUP reloads --config."""
     settings = load_settings(flags)
-    run_loop(_serve(settings, control), json_log=settings.log == "json")
+    run_loop(_serve(settings, flags, control), json_log=settings.log == "json")
 
 
-async def _serve(settings: Settings, control: bool) -> None:
+async def _serve(settings: Settings, flags: dict[str, Any], control: bool) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
+    hangup = asyncio.Event()
+    # Also under nohup, which ignores the signal only so that it does not kill.
+    loop.add_signal_handler(signal.SIGHUP, hangup.set)
     listeners = Listeners([*call_logs(settings)])
     async with running(
         settings,
@@ -51,10 +59,40 @@ async def _serve(settings: Settings, control: bool) -> None:
             loop.add_signal_handler(number, on_signal)
         lifetime.for_traffic()
         announce(settings, "listening", _banner(proxy, control), url=engine.url)
+        reloads = asyncio.create_task(_reload_on(hangup, proxy, flags))
         await stop.wait()
+        reloads.cancel()
         if not await engine.settle(0):
-            text = f"shim: letting open calls finish for {settings.drain:g}s; signal again to end them"
+            drain = proxy.settings.drain
+            text = f"shim: letting open calls finish for {drain:g}s; signal again to end them"
             announce(settings, "draining", text)
+
+
+async def _reload_on(hangup: asyncio.Event, proxy: Proxy, flags: dict[str, Any]) -> None:
+    """One at a time. Signals that come during a reload lead to one more."""
+    failed = {"event": "reload-failed"}
+    while True:
+        await hangup.wait()
+        hangup.clear()
+        try:
+            for journal in proxy.parts.journals.values():
+                journal.reopen()
+            changed = proxy.reload(await asyncio.to_thread(_read_again, flags))
+        except UsageError as error:
+            log.error("not reloaded, so the settings stay as they were: %s", error, extra=failed)
+        except Exception:
+            log.exception("the reload failed", extra=failed)
+        else:
+            text = f"shim: reloaded; changed: {', '.join(changed) or 'nothing'}"
+            announce(proxy.settings, "reloaded", text, changed=changed)
+
+
+def _read_again(flags: dict[str, Any]) -> Settings:
+    config = flags["config"]
+    # A pipe, as in --config <(...), would now seem empty, and every setting would go back to its default.
+    if config and Path(config).exists() and not Path(config).is_file():
+        raise UsageError(f"{config} is not a regular file, so it cannot be read again")
+    return load_settings(flags)
 
 
 def _behind(target: Target, settings: Settings) -> str:

@@ -42,8 +42,8 @@ GROUPS = {
         "fallback-model": ("MODEL", "The model to ask the fallback for."),
     },
     "Time limits": {
-        "stall": ("DURATION", "Longest time without progress, such as 2s. Default 360s, for streams only."),
-        "first-token": ("DURATION", "Longest wait for an attempt's first output, in place of --stall."),
+        "stall": ("DURATION", "Longest time that a stream makes no progress, such as 2s. Default 360s."),
+        "first-token": ("DURATION", "Longest wait for a whole reply, or a stream's first output."),
         "deadline": ("DURATION", "Longest time for a whole call, with its retries."),
     },
     "Budgets": {
@@ -58,6 +58,10 @@ GROUPS = {
         "record": ("FILE", "Append each call's verdict and bodies."),
         "log": ("text|json|none", "How each call is logged. Default text."),
         "webhook": ("URL", "Gets a POST for failing calls, a spent budget, or exit status 3 of `run`."),
+        "webhook-format": (
+            "FORMAT",
+            "slack, discord, teams, google-chat or json. Default by its host.",
+        ),
         "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
         "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
     },
@@ -89,8 +93,9 @@ def load_settings(flags: dict[str, Any], **defaults: Any) -> "Settings":
         settings = Settings.model_validate(defaults | stored | given)
     except ValidationError as error:
         raise UsageError(_complaint(error)) from None
-    if "alert_on" in given and not settings.webhook:
-        raise UsageError("--alert-on needs --webhook URL, or nobody would be told")
+    for name in ("alert_on", "webhook_format"):
+        if name in given and not settings.webhook:
+            raise UsageError(f"--{name.replace('_', '-')} needs --webhook URL, or nobody would be told")
     _refuse_unused_routes(settings)
     return settings
 

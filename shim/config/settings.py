@@ -20,10 +20,12 @@ STREAM_STALL = 360.0
 # `patience` replaces both of these. HOLD leaves a margin under the 5 s that a client may be behind.
 HOLD = 4.0  # how long what the provider has sent may be kept from the client
 SILENCE = 60.0  # how long a stream's client hears nothing when the provider says nothing
+_LONGEST_PERIOD = 366 * 86400
 BUILT_IN = {provider.name: provider.url for provider in PROVIDERS if provider.url}  # routes
 
 Hold = Literal["first", "calls", "full"]
 Reaction = Literal["retry", "error", "forward"]
+WebhookFormat = Literal["slack", "discord", "teams", "google-chat", "json"]
 
 
 def address(text: str) -> tuple[str, int]:
@@ -65,6 +67,12 @@ def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"{pattern} is not a regular expression: {error}") from None
     return patterns
+
+
+def _period(seconds: float) -> float:
+    if not (1 <= seconds <= _LONGEST_PERIOD and seconds.is_integer()):
+        raise ValueError("expected whole seconds from 1s to 366d, such as 1h, 1d or 1w")
+    return seconds
 
 
 def _allowed_host(text: str) -> str:
@@ -179,6 +187,8 @@ class Settings(Policy):
     """How long open calls may finish at shutdown. Default 30s."""
     max_calls: NonNegativeInt | None = None
     max_total_tokens: NonNegativeInt | None = None
+    budget_period: Annotated[Duration, AfterValidator(_period)] | None = None
+    """How often `max_calls` and `max_total_tokens` start again, such as 1h, 1d or 1w. Default never."""
     max_conversation_calls: NonNegativeInt | None = None
     max_conversation_tokens: NonNegativeInt | None = None
     journal: Path | None = None
@@ -198,6 +208,7 @@ class Settings(Policy):
     toxiproxy_api: Address | None = None
     log: Literal["text", "json", "none"] = "text"
     webhook: Annotated[str, Field(pattern="^https?://.")] | None = None
+    webhook_format: WebhookFormat | None = None
     alert_on: Annotated[Names, AfterValidator(_warnings)] = ()
     """The warnings that the webhook is told of."""
     otel: bool = False

@@ -17,7 +17,7 @@ from pydantic_core import InitErrorDetails
 _Text = TypeVar("_Text", bound=str)
 
 _UNITS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "second": 1.0, "m": 60.0, "min": 60.0, "minute": 60.0}
-_UNITS |= {"h": 3600.0, "hour": 3600.0}
+_UNITS |= {"h": 3600.0, "hour": 3600.0, "d": 86400.0, "day": 86400.0, "w": 604800.0, "week": 604800.0}
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]+)")
 
 

@@ -20,15 +20,18 @@ _MOST_GRACE = 5.0
 
 
 def handling_of(policy: Policy, stream: bool, keep_body: bool) -> Handling:
+    first_token = policy.first_token
     if stream:
         hold = policy.hold
         stall = policy.stall or STREAM_STALL
     else:
         hold = "full"
         stall = policy.stall or inf
+        if policy.stall and not first_token:
+            first_token = inf  # a whole reply is silent while it is written, and can stall only halfway
     forwarded = [kind for kind, action in policy.actions.items() if action == "forward"]
     return Handling(
-        hold, stall, policy.observe, forwarded, policy.expect_json, keep_body, MAX_JUDGED, policy.first_token
+        hold, stall, policy.observe, forwarded, policy.expect_json, keep_body, MAX_JUDGED, first_token
     )
 
 

@@ -27,23 +27,24 @@ class Guard:
         redactor: Redactor,
         *,
         baselines: Baselines | None = None,
-        memory: Memory | None = None,
+        previous: "Guard | None" = None,
         keep_bodies: bool = False,
     ) -> None:
-        """Give `baselines` to start from a journal's, and `memory` to go on from another guard's.
+        """Give `baselines` to start from a journal's, and `previous` to share what another guard has learnt.
 
         `keep_bodies` puts prompts and replies in records.
         """
-        self._shared = SharedByCalls(
+        learnt = previous._shared if previous else None
+        self._shared: SharedByCalls = SharedByCalls(
             settings=settings,
             routes=routes,
             upstreams=upstreams,
             listeners=listeners,
-            bounds=Bounds(settings, state),
+            bounds=Bounds(settings, state, learnt.bounds if learnt else None),
             breaker=Breaker(settings.breaker, state, listeners.health),
             baselines=baselines or Baselines(state),
-            memory=memory or Memory(),
-            silences=Silences(),
+            memory=learnt.memory if learnt else Memory(),
+            silences=learnt.silences if learnt else Silences(),
             keep_bodies=keep_bodies,
         )
         self._settings = settings

@@ -120,6 +120,9 @@ class LivePage:
             ("GET", "/_shim/page/call"): self._call,
         }
 
+    def follow(self, settings: Settings) -> None:
+        self._settings = settings
+
     def __call__(self, record: Record) -> None:
         self._total += 1
         if record.stopped_by:

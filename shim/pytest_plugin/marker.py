@@ -67,6 +67,7 @@ def plan_for(item: pytest.Item) -> MarkedPlan:
 
         source = Replay(read_recording(_located(options.replay, item)))
     policy = {name: getattr(options, name) for name in (*Policy.model_fields, "max_calls", "side_call")}
+    policy["first_token"] = options.first_token or options.stall  # the simulator is never slow to begin
     usual = IDLE.model_dump(exclude_unset=True)
     settings = validate(usual | policy | {"observe": not options.shield}, Settings, _NAME)
     return MarkedPlan(settings, _scenario(options, item), source, options.timeout, options.must_fire)

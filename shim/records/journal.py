@@ -35,7 +35,7 @@ class Journal:
     def __init__(self, path: Path, bodies: bool) -> None:
         self.path = path
         self._failed = 0
-        self._bodies = bodies
+        self.bodies = bodies
         self._gzip = path.suffix == ".gz"
         self._failing = False
         self._torn = False
@@ -68,10 +68,10 @@ class Journal:
     def _open_file(self) -> None:
         self._name.parent.mkdir(parents=True, exist_ok=True)
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOCTTY
-        self._file = os.open(self._name, flags, 0o600 if self._bodies else 0o644)
+        self._file = os.open(self._name, flags, 0o600 if self.bodies else 0o644)
         opened = os.fstat(self._file)
         if stat.S_ISREG(opened.st_mode):
-            if self._bodies:
+            if self.bodies:
                 os.fchmod(self._file, 0o600)
             self._continue_file()
             self._opened = opened
@@ -98,6 +98,13 @@ class Journal:
                 raise
         else:
             os.close(old)
+
+    def reopen(self) -> None:
+        """Let go of a rotated file now, and not at the next line, which reports any trouble."""
+        if self._is_behind():
+            return  # the writer has the file, and follows its name with each line
+        with suppress(OSError):
+            self._follow_name()
 
     def _report_gap(self, lines: int) -> None:
         log.error("calls left unrecorded while %s took none: %d", self.path, lines)
@@ -129,7 +136,7 @@ class Journal:
         if self._draft is not None:
             self._draft.append(record)
             return
-        if not self._bodies:
+        if not self.bodies:
             record = record.without_bodies()
         line = dumps(record.rounded()) + b"\n"
         if self._outlet:

@@ -72,12 +72,13 @@ class Switch:
     """Says which backend a new request meets. A request asks once, and keeps that one to its end."""
 
     def __init__(self, usual: Backend) -> None:
-        self._backends = [usual]
+        self.usual = usual  # a reload replaces it
+        self._backends: list[Backend] = []  # of experiments
         self._lanes: dict[str, Lane] = {}
 
     @property
     def current(self) -> Backend:
-        return self._backends[-1]
+        return self._backends[-1] if self._backends else self.usual
 
     @contextmanager
     def to(self, backend: Backend) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """The proxy's own routes, under /_shim/."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection
 
 from aiohttp import web
 
@@ -16,12 +16,12 @@ OwnRoutes = dict[tuple[str, str], Handler]  # by method and path
 ONE_RUN = f"{RUNS}/ID"  # stands for the path of any run
 
 
-def unrecorded(journals: Sequence[Journal]) -> int:
+def unrecorded(journals: Collection[Journal]) -> int:
     return sum(journal.lost for journal in journals)
 
 
 class Control:
-    def __init__(self, switch: Switch, journals: Sequence[Journal], more: OwnRoutes) -> None:
+    def __init__(self, switch: Switch, journals: Collection[Journal], more: OwnRoutes) -> None:
         self._switch = switch
         self._journals = journals
         self._routes: OwnRoutes = {

@@ -46,7 +46,7 @@ _QUIET_TURNS = 5  # of the event loop, which takes a few to accept a connection 
 
 
 class Engine:
-    """`settings` give its address and its drain. All else that a request obeys comes from its backend."""
+    """`settings` give its address and what it intercepts. All else comes from a request's backend."""
 
     def __init__(
         self,
@@ -90,6 +90,10 @@ class Engine:
         """If there is one, all of a program's HTTP comes here, and not only that for providers."""
         return self._switch.current.outside
 
+    @property
+    def open_requests(self) -> list[asyncio.Task[None]]:
+        return list(self._active)
+
     @cached_property
     def provider_hosts(self) -> ProviderHosts:
         return ProviderHosts(self.settings.intercept_host)
@@ -128,7 +132,7 @@ class Engine:
 
     async def _drain(self) -> None:
         try:
-            await self.settle(self.settings.drain)
+            await self.settle(self._switch.usual.settings.drain)
         finally:
             await self.cancel_calls()
             await shut_down(self._http, 1)

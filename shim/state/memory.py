@@ -25,6 +25,7 @@ class State:
     """
 
     def __init__(self) -> None:
+        self.budget_period: float | None = None  # tells a shared store which counters it must not let expire
         self._counts: BoundedMap[str, int] = BoundedMap(MAX_KEYS)
         self._claims: dict[str, float] = {}
         self._recent: BoundedMap[str, list[int]] = BoundedMap(_MAX_LISTS)

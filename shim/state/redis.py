@@ -12,6 +12,7 @@ from shim.errors import UsageError
 from shim.process.waiting import settled
 from shim.state.bounds import OVERALL
 from shim.state.memory import MAX_KEYS, Budget, State
+from shim.state.periods import current_period
 from shim.state.redis_link import RedisLink
 
 _BEAT = 1.0  # seconds between looks at the server, and between tries to reach it
@@ -37,8 +38,9 @@ class _Owed:
 class SharedState(State):
     """The local state is a copy of what the server last said, and takes over while the server is away."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, budget_period: float | None = None) -> None:
         super().__init__()
+        self.budget_period = budget_period
         self._link = RedisLink(url, self._lost)
         self._trouble = ""
         self._server: str | None = None
@@ -219,7 +221,9 @@ class SharedState(State):
 
     async def paused(self) -> set[str]:
         """Also brings the copy up to date, so that it holds no count that someone has since deleted."""
-        lasting = [_CLOCK, _PAUSED, *OVERALL]
+        suffix = current_period(self.budget_period).suffix
+        overall = [key + suffix for key in OVERALL]
+        lasting = [_CLOCK, _PAUSED, *overall]
         checked = self._next_to_check()
         answer = await self._ask("look", lasting + checked, len(lasting))
         if not answer:
@@ -227,8 +231,8 @@ class SharedState(State):
         looked, paused, totals = answer
         self._looked = int(looked)
         self._paused = set(map(_text, paused))
-        for key, total in zip([*OVERALL, *checked], map(int, totals.split()), strict=True):
-            if key in OVERALL:
+        for key, total in zip([*overall, *checked], map(int, totals.split()), strict=True):
+            if key in overall:
                 self._put(key, total)
             elif key in self._counts:
                 self._note_fall(key, total)

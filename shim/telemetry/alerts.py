@@ -5,17 +5,18 @@ import logging
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from multidict import CIMultiDict
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 from yarl import URL
 
-from shim.config.settings import Settings
+from shim.config.settings import Settings, WebhookFormat
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Unreachable
 from shim.server.provider import Provider
 from shim.state.breaker import HealthChange
+from shim.telemetry.webhook_bodies import body_of, format_for
 from shim.text import label
 from shim.wire.jsonish import Json, dumps
 
@@ -58,27 +59,41 @@ def log_change(change: HealthChange) -> None:
         log.log(level, "%s", text, extra={"event": event, "fields": facts})
 
 
+class Receiver(NamedTuple):
+    url: URL
+    format: WebhookFormat
+
+
+def receiver_of(settings: Settings) -> Receiver | None:
+    if not settings.webhook:
+        return None
+    url = URL()
+    with suppress(ValueError):
+        url = URL(settings.webhook)
+    if not url.raw_host:
+        raise UsageError("--webhook: expected a URL such as https://HOST/PATH")
+    return Receiver(url, settings.webhook_format or format_for(url))
+
+
 class Webhook:
     """Posts events in order, from its own task. Any part of the URL may be a secret, so none is shown."""
 
-    def __init__(self, url: str, settings: Settings) -> None:
-        self._url = URL()
-        with suppress(ValueError):
-            self._url = URL(url)
-        if not self._url.raw_host:
-            raise UsageError("--webhook: expected a URL such as https://HOST/PATH")
+    def __init__(self, settings: Settings) -> None:
+        self.receiver = receiver_of(settings)  # a reload replaces it
         self._http = Provider(settings.upstream_ca)
-        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MAX_WAITING)
+        self._waiting: asyncio.Queue[tuple[Receiver, Json]] = asyncio.Queue(_MAX_WAITING)
         self._exiting = asyncio.Event()
 
     def __call__(self, change: HealthChange) -> None:
         self.send(*_described(change))
 
     def send(self, event: str, text: str, facts: Json) -> None:
+        if not self.receiver:
+            return
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         body = {"event": event, "id": os.urandom(8).hex(), "time": now, **facts, "text": f"shim: {text}"}
         try:
-            self._waiting.put_nowait(body)
+            self._waiting.put_nowait((self.receiver, body))
         except asyncio.QueueFull:
             _lost(body, "too many are waiting")
 
@@ -106,9 +121,9 @@ class Webhook:
             reraise=True,
         )
         while True:
-            body = await self._waiting.get()
+            receiver, body = await self._waiting.get()
             try:
-                await retrying(self._post, dumps(body))
+                await retrying(self._post, receiver.url, dumps(body_of(body, receiver.format)))
             except _Undelivered as problem:
                 _lost(body, str(problem))
             self._waiting.task_done()
@@ -120,11 +135,11 @@ class Webhook:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._exiting.wait(), seconds)
 
-    async def _post(self, body: bytes) -> None:
+    async def _post(self, url: URL, body: bytes) -> None:
         headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "shim"})
         try:
             async with asyncio.timeout(_TIMEOUT):
-                response = await self._http.send("POST", self._url, headers, body, decompress=False)
+                response = await self._http.send("POST", url, headers, body, decompress=False)
         except Unreachable:
             raise _NotTaken("it cannot be reached") from None
         except (Broken, TimeoutError):

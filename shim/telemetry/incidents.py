@@ -83,16 +83,24 @@ class Incidents(CallListener):
 
     def __init__(self, settings: Settings, send: Callable[[str, str, Json], None]) -> None:
         self._send = send
-        self._journal: str | None = None
-        if journal := settings.journal or settings.record:
-            self._journal = str(journal.absolute())
-        self._budgets: dict[str, Throttle] = {}
-        self._warnings = {name: Throttle(partial(self._warning, name)) for name in settings.alert_on}
+        self._budgets: dict[tuple[str, int], Throttle] = {}  # by key and limit
+        self._renewals: dict[str, str] = {}  # by key
+        self._warnings: dict[str, Throttle] = {}
         self._streaks: BoundedMap[tuple[str, str], int] = BoundedMap(
             _MOST_STREAKS
         )  # of final errors, by upstream and model
-        self._long_streak = settings.breaker.failures
         self._failing = Throttle(self._tell_of_streak)
+        self.follow(settings)
+
+    def follow(self, settings: Settings) -> None:
+        """What has been told stays told, so a reload repeats no alert."""
+        journal = settings.journal or settings.record
+        self._journal = str(journal.absolute()) if journal else None
+        self._long_streak = settings.breaker.failures
+        self._warnings = {
+            name: self._warnings.get(name) or Throttle(partial(self._warning, name))
+            for name in settings.alert_on
+        }
 
     def finished(self, call: CallFacts, record: Record | None) -> None:
         if not record:
@@ -149,16 +157,21 @@ class Incidents(CallListener):
 
     def _note_budget(self, spent: BudgetSpent, record: Record) -> None:
         key = _BUDGET_KEYS[spent.unit, spent.of_conversation]
-        if key not in self._budgets:
-            self._budgets[key] = Throttle(partial(self._budget, key, spent.limit))
-        culprit = key
+        if (key, spent.limit) not in self._budgets:
+            self._budgets[key, spent.limit] = Throttle(partial(self._budget, key, spent.limit))
+        self._renewals[key] = spent.renews
+        culprit = spent.renews  # each period's is news
         if spent.of_conversation:
             culprit = record.conversation
-        self._budgets[key].note(culprit, record)
+        self._budgets[key, spent.limit].note(culprit, record)
 
     def _budget(self, key: str, limit: int, record: Record, more: int) -> None:
         text = f"the budget {key} of {limit:,} is spent"
-        self._tell_of_call("budget", text, {"budget": key, "limit": limit}, record, more)
+        facts: Json = {"budget": key, "limit": limit}
+        if renews := self._renewals[key]:
+            text += f" until {renews}"
+            facts["renews"] = renews
+        self._tell_of_call("budget", text, facts, record, more)
 
     def _warning(self, name: str, record: Record, more: int) -> None:
         self._tell_of_call("warning", f"warning {name}", {"warning": name}, record, more)
@@ -166,7 +179,8 @@ class Incidents(CallListener):
     def _tell_of_call(self, event: str, text: str, facts: Json, record: Record, more: int) -> None:
         text += _lead(record)
         if more:
-            text += f", and in {counted(more, 'more conversation')}"
+            others = "more period" if "renews" in facts else "more conversation"
+            text += f", and in {counted(more, others)}"
         source = {"upstream": record.upstream, "model": record.model}
         self._tell(event, text, facts | source | _place(record) | {"more": more})
 

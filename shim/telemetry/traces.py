@@ -21,14 +21,14 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from shim.errors import UsageError
 from shim.guard import sigv4
-from shim.guard.parts import CallFacts, CallListener
+from shim.guard.parts import AddressedAttempt, CallFacts, CallListener
 from shim.guard.upstream import Request
 from shim.judge import Verdict
 from shim.records.record import Record, Try
 from shim.records.redaction import Redactor
 from shim.text import label
-from shim.wire import Reply
-from shim.wire.details import cache_use, identity
+from shim.wire import Ask, Reply
+from shim.wire.details import cache_use, identity, sampling
 
 _AT_EXIT = 3
 _W3C = TraceContextTextMapPropagator()
@@ -37,6 +37,7 @@ _W3C = TraceContextTextMapPropagator()
 @dataclass
 class _Open:
     call: Span
+    asked: dict[str, Any]  # the attributes that all of them have
     attempts: list[Span] = field(default_factory=list)
 
 
@@ -68,27 +69,30 @@ class Traces(CallListener):
 
     def started(self, call: CallFacts) -> None:
         parent = _W3C.extract(call.asked.headers, Context())
-        self._open[call] = _Open(self._start(call, call.asked, SpanKind.SERVER, parent))
+        asked = _of_request(call.asked.ask)
+        if call.given_name:  # the conventions want no name that was worked out from the content
+            asked["gen_ai.conversation.id"] = label(call.redactor.name(call.given_name))
+        self._open[call] = _Open(self._start(call, call.asked, asked, SpanKind.SERVER, parent), asked)
 
     def attempt_started(self, call: CallFacts) -> None:
         spans = self._open[call]
         request = call.attempts[-1].request
-        span = self._start(call, request, SpanKind.CLIENT, set_span_in_context(spans.call))
+        span = self._start(call, request, spans.asked, SpanKind.CLIENT, set_span_in_context(spans.call))
         spans.attempts.append(span)
         if self._propagates and not sigv4.covers(request.headers, "traceparent"):
             _W3C.inject(request.headers, set_span_in_context(span))
 
-    def _start(self, call: CallFacts, request: Request, kind: SpanKind, parent: Context) -> Span:
+    def _start(
+        self, call: CallFacts, request: Request, asked: dict[str, Any], kind: SpanKind, parent: Context
+    ) -> Span:
         ask = request.ask
         model = label(call.redactor.name(ask.model))
         operation = ask.format.operation
-        attributes = {
+        attributes = asked | {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": ask.format.provider,
-            "gen_ai.output.type": "json" if ask.wants_json else "text",
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": _number(ask.limit),
-            "gen_ai.request.stream": ask.stream,
         }
         if kind is SpanKind.CLIENT:
             attributes |= {"server.address": request.url.raw_host, "server.port": request.url.port}
@@ -102,6 +106,7 @@ class Traces(CallListener):
             zip(spans.attempts, call.attempts, record.attempts, strict=True), 1
         ):
             facts = _of_attempt(tried, attempt.reply, record.stream, call.redactor) | {"shim.attempt": number}
+            facts["gen_ai.response.finish_reasons"] = _finish_reasons(attempt)
             _judge(span, tried.verdict, tried.response.status, facts)
             span.end(int((call.time + attempt.finish - call.start) * 1e9))
         facts = {
@@ -110,8 +115,36 @@ class Traces(CallListener):
             "shim.action": record.action,
             "shim.attempts": len(record.attempts),
         }
+        if call.given:
+            facts["gen_ai.response.finish_reasons"] = _finish_reasons(call.given)
         _judge(spans.call, record.verdict, record.status, facts)
         spans.call.end()
+
+
+def _of_request(ask: Ask) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if ask.traffic.is_in_words:
+        facts["gen_ai.output.type"] = "json" if ask.wants_json else "text"
+    if ask.stream:
+        facts["gen_ai.request.stream"] = True
+    if ask.choices != 1:
+        facts["gen_ai.request.choice.count"] = _number(ask.choices)
+    for name, value in sampling(ask).items():
+        if name in ("seed", "top_k"):
+            facts[f"gen_ai.request.{name}"] = _number(value)
+        elif abs(value) <= sys.float_info.max:
+            facts[f"gen_ai.request.{name}"] = float(value)
+    return facts
+
+
+def _finish_reasons(attempt: AddressedAttempt) -> list[str] | None:
+    """One for each choice, with `error` for one that never came. Some hosts give none with a sound reply."""
+    reply = attempt.reply
+    choices = [reply, *(reply.others[index] for index in sorted(reply.others))]
+    reasons = [choice.claimed for choice in choices]
+    if not any(reasons) and (attempt.verdict.kind == "ok" or not attempt.ask.traffic.is_in_words):
+        return None
+    return [label(reason or "error") for reason in reasons]
 
 
 def _of_attempt(tried: Try, reply: Reply, stream: bool, redactor: Redactor) -> dict[str, Any]:
@@ -129,7 +162,6 @@ def _of_attempt(tried: Try, reply: Reply, stream: bool, redactor: Redactor) -> d
 def _judge(span: Span, verdict: Verdict, status: int, facts: dict[str, Any]) -> None:
     kind = "cancelled" if verdict.has("cancelled") else verdict.kind
     facts |= {
-        "gen_ai.response.finish_reasons": [label(verdict.claimed)] if verdict.claimed else None,
         "http.response.status_code": status or None,
         "shim.kind": kind,
         "shim.silent": verdict.silent,

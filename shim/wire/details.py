@@ -21,6 +21,15 @@ _STORED = (
     "cached_content",
     "promptVariables",
 )
+_SAMPLING_HOLDERS = ("generationConfig", "generation_config", "inferenceConfig", "options")
+_SAMPLING = {
+    "temperature": [],
+    "seed": [],
+    "top_p": ["topP"],
+    "top_k": ["topK"],
+    "frequency_penalty": ["frequencyPenalty"],
+    "presence_penalty": ["presencePenalty"],
+}
 _IDENTITY = {
     "id": [format.id_key for format in REGISTRY],
     "model": [format.model_key for format in REGISTRY],
@@ -141,3 +150,13 @@ def options(ask: Ask) -> Json:
     """All of a request but what it asks about."""
     asked = (ask.format.history_key, "prompt", "input")
     return {key: value for key, value in ask.format.prompt(ask.body).items() if key not in asked}
+
+
+def sampling(ask: Ask) -> dict[str, float]:
+    """The numbers that steer the choice of tokens, under their usual names, where the request gives them."""
+    body = ask.format.prompt(ask.body)
+    fields = dict(body)
+    for holder in _SAMPLING_HOLDERS:
+        fields |= obj(body.get(holder))
+    found = {name: _first(fields, [name, *others]) for name, others in _SAMPLING.items()}
+    return {name: value for name, value in found.items() if type(value) in (int, float)}

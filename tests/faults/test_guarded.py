@@ -71,7 +71,7 @@ def numbered(attempts):
 @pytest.mark.parametrize("hold", ["first", "calls", "full"])
 @pytest.mark.parametrize("format", FORMATS)
 async def test_no_second_opening_and_no_repeated_text(proxy, http, format, hold):
-    engine, retried, whole = await proxy("simulator", hold=hold, stall=0.02), 0, 0
+    engine, retried, whole = await proxy("simulator", hold=hold, stall=0.02, first_token=0.02), 0, 0
     for seed in range(25):
         random = Random(f"{format}{hold}{seed}")
         scenario, options = any_scenario(random), {"tools": random.random() < 0.5, "limit": 300}

@@ -85,9 +85,9 @@ async def test_every_kind_of_verdict_comes_again(proxy, post, tmp_path, format, 
 async def test_retries_and_stalls_are_calls_and_a_fallback_s_are_not(proxy, fake, post, tmp_path):
     provider = await fake(Answer([HANG]), fails(529), says(text=""), HEALTHY)
     file, spare = tmp_path / "journal.jsonl", await fake(fails(500))
-    first = await proxy(provider, journal=file, fallback=spare.url, stall=0.2)
+    first = await proxy(provider, journal=file, fallback=spare.url, stall=0.2, first_token=0.2)
     await post(first), await post(first)
-    again = await proxy("simulator", fallback=spare.url, stall=0.2)
+    again = await proxy("simulator", fallback=spare.url, stall=0.2, first_token=0.2)
     again.play(derived(file))
     await post(again), await post(again)
     assert verdicts(again) == verdicts(first) and verdicts(first)[0][0] == "stalled"

@@ -227,7 +227,8 @@ def healthy():
 @pytest.mark.parametrize("name", PROMISES)
 async def test_a_fault_keeps_its_promise(proxy, fake, healthy, name, format, sources):
     promise, fault = PROMISES[name], registry()[name]
-    engine = await proxy(await fake(Answer(rig.healthy)), observe=True, min_chars=20, stall=0.005)
+    limits = {"min_chars": 20, "stall": 0.005, "first_token": 0.005}
+    engine = await proxy(await fake(Answer(rig.healthy)), observe=True, **limits)
     for source, stream in product(sources, (False, True)):
         case = (source, format, stream, promise.tools)
         recorded = rig.exchange(rig.request(format, not stream, tools=promise.tools))

@@ -176,7 +176,8 @@ async def test_the_guard_outlasts_their_own_faults(proxy, http, path, body):
     ],
 )
 async def test_lasting_faults(proxy, http, fault, status, kind):
-    shim = await proxy("simulator", attempts=1, stall=0.05 if fault == "stall" else 20)
+    limit = 0.05 if fault == "stall" else 20
+    shim = await proxy("simulator", attempts=1, stall=limit, first_token=limit)
     shim.play(Scenario(faults=[{"fault": fault}]))
     response = await http.post(shim.url + PATH, json=TWO)
     assert (response.status, shim.records[0].kind) == (status, kind)

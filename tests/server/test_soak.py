@@ -37,7 +37,12 @@ def sockets():
 async def test_nothing_leaks_and_no_reply_reaches_the_wrong_caller(proxy, fake, caplog, hosts):
     provider = await fake(Answer(echo))
     engine = await proxy(
-        provider, stall=0.3, fallback=[provider.url], breaker={"failures": 1000}, intercept_host=hosts
+        provider,
+        stall=0.3,
+        first_token=0.3,
+        fallback=[provider.url],
+        breaker={"failures": 1000},
+        intercept_host=hosts,
     )
     url, way = (provider.url, engine.url) if hosts else (engine.url, None)
     scenarios, dice, players = [library.load(name) for name in library.names()], Random(1), []

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from shim.app import running
 from shim.config.settings import Settings
 from shim.errors import UsageError
-from tests.builders import FORMATS, PROSE, body
+from tests.builders import FORMATS, PROSE, body, frames
 from tests.fake import HEALTHY, Answer, fails, says
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -134,3 +134,30 @@ async def test_an_exporter_that_we_lack_is_an_error(proxy, monkeypatch, name, va
     monkeypatch.setenv(name, value)
     with pytest.raises(UsageError, match=f"{name} is {value}"):
         await proxy(otel=True)
+
+
+async def test_each_choice_has_a_finish_reason_even_if_none_came(fake, traced, post):
+    def two(ask):
+        reply = json.loads(body(ask, text=PROSE))
+        reply["choices"].append(reply["choices"][0] | {"index": 1, "finish_reason": "length"})
+        return json.dumps(reply).encode()
+
+    cut = Answer(lambda ask: frames(body(ask, text=PROSE))[:3])
+    async with traced(await fake(Answer(two), cut), attempts=1) as shim:
+        await post(shim, n=2)
+        await post(shim, stream=True)
+    spans = [*map(facts, shim.spans)]
+    reasons = [span["gen_ai.response.finish_reasons"] for span in spans]
+    assert reasons == [["stop", "length"], ["stop", "length"], ["error"], ["error"]]
+    assert [span.get("gen_ai.request.choice.count") for span in spans] == [2, 2, None, None]
+    assert [span.get("gen_ai.request.stream") for span in spans] == [None, None, True, True]
+
+
+async def test_spans_have_the_sampling_and_the_name_that_the_client_gave(fake, traced, post):
+    async with traced(await fake()) as shim:
+        await post(shim, seed=7, temperature=0, top_p=10**400, headers={"x-shim-conversation": "night"})
+        await post(shim, "gemini", generationConfig={"topK": 40})
+    named, gemini = facts(shim.spans[1]), facts(shim.spans[3])
+    assert (named["gen_ai.request.seed"], named["gen_ai.request.temperature"]) == (7, 0.0)
+    assert named["gen_ai.conversation.id"] == "night" and "gen_ai.request.top_p" not in named
+    assert gemini["gen_ai.request.top_k"] == 40 and "gen_ai.conversation.id" not in gemini

@@ -80,7 +80,7 @@ async def test_a_waiting_client_gets_keep_alives_and_can_still_be_recovered(fake
 
 async def test_a_whole_response_stalls_only_when_a_limit_is_set(fake, proxy, post):
     upstream = await fake(Answer([b" ", 0.05] * 200))
-    response = await post(await proxy(upstream, stall="200ms", attempts=2))
+    response = await post(await proxy(upstream, first_token="200ms", attempts=2))
     assert (response.status, json.loads(response.data)["error"]["code"]) == (504, "shim_stalled")
     assert (response.headers["x-should-retry"], response.headers["x-shim-attempts"]) == ("false", "2")
 

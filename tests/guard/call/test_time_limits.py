@@ -152,3 +152,10 @@ async def test_an_observed_call_is_never_cut(fake, proxy, post):
     upstream = await fake(Answer(lambda ask: [0.15, body(ask, text=PROSE)]))
     response = await post(await proxy(upstream, observe=True, first_token=0.02, deadline=0.05))
     assert (response.status, response.headers["x-shim-verdict"]) == (200, "ok")
+
+
+async def test_the_stall_limit_spares_a_whole_reply_until_it_has_begun(fake, proxy, post):
+    whole = body(ask("openai-chat"), text=PROSE)
+    upstream = await fake(Answer([0.2, whole]), Answer([b" ", 0.2, whole]), Answer([whole[:50], HANG]))
+    guard = await proxy(upstream, attempts=1, stall=0.05)
+    assert [(await post(guard)).status for _ in range(3)] == [200, 200, 504]
