@@ -165,6 +165,18 @@ async def test_sighup_under_nohup_reads_the_file_and_the_flags_still_win(fake, s
 
 
 @pytest.mark.slow
+async def test_sighup_during_the_start_waits_for_it(command, tmp_path):
+    config = tmp_path / "shim.yaml"
+    os.mkfifo(config)
+    shim = await command("serve", "--listen", "127.0.0.1:0", "--config", config)
+    with await asyncio.to_thread(config.open, "w") as file:  # it opens once the proxy is reading
+        shim.send_signal(signal.SIGHUP)
+        file.write("upstream: simulator\n")
+    await asyncio.wait_for(shim.stderr.readuntil(b"reloaded"), 60)
+    assert shim.returncode is None
+
+
+@pytest.mark.slow
 async def test_fifty_reloads_under_streaming_load_lose_no_call_and_no_line(fake, serve, http, tmp_path):
     slowly = Answer([step for event in EVENTS for step in (event, 0.01)])
     upstreams, config = [await fake(slowly), await fake(slowly)], tmp_path / "shim.yaml"

@@ -360,8 +360,8 @@ class Runner:
         # Three stalled attempts and the waits between them still end before the timeout.
         stall = settings.stall or self._timeout / 5
         limits = {"stall": stall, "first_token": settings.first_token or stall}
-        limits |= {"max_calls": budget, "budget_period": None}
-        settings = settings.model_copy(update={**limits, "observe": not shield})
+        budgets = {"max_calls": budget, "budget_period": None}
+        settings = settings.model_copy(update={**limits, **budgets, "observe": not shield})
         return Experiment(
             settings=settings, source=self._source.upstream(), relay_checks=[self._source.charge]
         )

@@ -62,6 +62,9 @@ def shim(ctx: click.Context) -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        # A reload that is asked for during the start must not kill. It waits until `serve` can take it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     with whole_life():
         try:
             shim(prog_name="shim")

@@ -38,6 +38,7 @@ async def _serve(settings: Settings, flags: dict[str, Any], control: bool) -> No
     hangup = asyncio.Event()
     # Also under nohup, which ignores the signal only so that it does not kill.
     loop.add_signal_handler(signal.SIGHUP, hangup.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     listeners = Listeners([*call_logs(settings)])
     async with running(
         settings,
