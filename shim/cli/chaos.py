@@ -39,7 +39,7 @@ _WRITERS: dict[str, Callable[[Result], str]] = {
     "html": lambda result: import_module("shim.chaos.reports.html").html(result),
 }
 _NOT_HERE = "listen observe scenario intercept toxiproxy-api state log otel stall max-calls".split()
-_NOT_HERE += ["webhook", "alert-on"]
+_NOT_HERE += ["webhook", "webhook-format", "alert-on"]
 _NOT_REPEATED = {"names", "shield", "compare", "sweep", "from_call", "stage", "record", "journal", *_WRITERS}
 _NOT_REPEATED |= {
     "isolate",
@@ -55,17 +55,15 @@ _NOT_REPEATED |= {
 _GROUPS = {
     "Which runs to make": ["service", "shield", "compare", "stage", "sweep", "from-call"],
     "How a run is judged": ["output", "verify", "side-call", "expect-call", "require"],
-    "Reports and known failures": [
+    "Known failures": ["known", "update-known"],
+    "Reports": [
         "all",
         "json",
         "junit",
         "sarif",
         "html",
         "journal",
-        "record",
-        "known",
-        "update-known",
-    ],
+        "record"],
     "Limits of a run": ["timeout", "max-calls"],
     "What a run may touch": ["watch", "allow-host", "isolate", "in-place"],
     "Speed": ["jobs", "no-preload", "preload", "shard"],
