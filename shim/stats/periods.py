@@ -1,15 +1,12 @@
 """The stretch of time that is counted, and the one that it is compared with."""
 
-import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from math import inf
 from typing import NamedTuple
 
+from shim.config.values import seconds
 from shim.errors import UsageError
-
-_SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class Period(NamedTuple):
@@ -67,10 +64,10 @@ def stamp(time: float, timespec: str = "seconds") -> str:
 
 
 def _span(text: str) -> float | None:
-    found = _SPAN.fullmatch(text.strip().lower())
-    if not found:
-        return None
-    return float(found[1]) * _SECONDS[found[2]]
+    if text[-1].isalpha():  # a bare number, such as 20260301, is a date
+        with suppress(ValueError):
+            return seconds(text)
+    return None
 
 
 def _moment(flag: str, text: str | None, now: float, default: float) -> float:
