@@ -4,7 +4,7 @@ import base64
 import json
 import sys
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shim.bounded import BoundedMap
 from shim.records.record import NO_VERDICT, Answered, Record, Try, in_words
@@ -15,6 +15,9 @@ from shim.wire.jsonish import Json, as_text, dumps, obj
 MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left out
 _MAX_NOTE = 300
 _PACK = 250
+
+# What became of a silent failure; or "loud", for another call that ended badly; or "", for the rest.
+Fate = Literal["recovered", "stopped", "through", "loud", ""]
 
 
 class RefusedCalls(NamedTuple):
@@ -60,6 +63,19 @@ def kind_of(attempt: Try) -> str:
     return next((s.name for s in verdict.signals if s.name in NO_VERDICT), verdict.kind)
 
 
+def fate_of(record: Record) -> Fate:
+    """The headline counts by this and the list filters by it, so that they agree."""
+    if record.stopped_by:
+        return ""
+    if not any(attempt.verdict.silent for attempt in record.attempts):
+        return "" if record.kind in ("ok", *NO_VERDICT) else "loud"
+    if record.recovered:
+        return "recovered"
+    if record.verdict.silent and record.action in ("observed", "forwarded"):
+        return "through"
+    return "stopped"
+
+
 class Rows:
     """What the charts, the list and the filters need. calls.js names the columns."""
 
@@ -91,7 +107,7 @@ class Rows:
                 word(record.model),
                 word(conversation),
                 word(in_words(record)[:_MAX_NOTE]),
-                int(any(attempt.verdict.silent for attempt in attempts)),
+                word(fate_of(record)),
                 [word(signal.name) for signal in record.verdict.signals if signal.level == "warning"],
                 [(word(kind_of(a)), a.chars) for a in attempts if a is not chosen],
                 sum(attempt.tokens.input + attempt.tokens.output for attempt in attempts),

@@ -144,6 +144,7 @@ class LivePage:
         if request.query.get("seen") == version:
             return web.Response(status=204, headers=_HEADERS)
         view = _View(
+            instance=self._instance,
             version=version,
             records=list(self._calls),
             refusals=self._refusals.rows(),
@@ -191,6 +192,7 @@ def _shell(observing: bool) -> tuple[str, str]:
 class _View(NamedTuple):
     """A copy of what the page shows, which another thread can render while calls go on."""
 
+    instance: str  # tells the page of a restart
     version: str
     records: list[Record]
     refusals: list[RefusedCalls]
@@ -214,5 +216,10 @@ class _View(NamedTuple):
                 rows.add_refused(refused)
         facts = self._asdict() | {"summary": summary, "skipped": skipped, "live": True}
         parts = {name: fragment(name, **facts) for name in ("headline", "notes", "upstreams")}
-        state = {"version": self.version, "paused": sorted(self.paused), "skipped": skipped}
+        state = {
+            "instance": self.instance,
+            "version": self.version,
+            "paused": sorted(self.paused),
+            "skipped": skipped,
+        }
         return dumps(rows.data() | state | parts)

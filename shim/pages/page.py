@@ -13,10 +13,12 @@ from markupsafe import Markup
 from shim.text import counted, printable
 from shim.wire.jsonish import decode, dumps
 
+_EVERY_PAGE = ("dom", "call", "address")
+_TRAFFIC = ("chart", "warnings", "calls", "conversations")
 _SCRIPTS = {
-    "report": ("dom", "call", "packed", "chart", "warnings", "calls", "conversations", "report"),
-    "live": ("dom", "call", "chart", "warnings", "calls", "conversations", "flight", "pause", "live"),
-    "chaos": ("dom", "call", "packed", "chaos"),
+    "report": (*_EVERY_PAGE, *_TRAFFIC, "packed", "report"),
+    "live": (*_EVERY_PAGE, *_TRAFFIC, "flight", "pause", "live"),
+    "chaos": (*_EVERY_PAGE, "packed", "chaos"),
 }
 _WITHIN_LINE = re.compile(r"[^\n\t]+")
 

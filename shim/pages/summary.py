@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
 
-from shim.pages.calls import kind_of
+from shim.pages.calls import Fate, fate_of, kind_of
 from shim.records.record import NO_VERDICT, Record, Try, is_own_trouble
 
 _SEGMENTS = 36
@@ -67,29 +67,22 @@ class Overview:
     """A call is a silent failure if any of its attempts was one, whatever the guard then did."""
 
     calls: int = 0
-    silent: int = 0
-    recovered: int = 0
-    passed_on: int = 0
-    other_failures: int = 0
+    fates: Counter[Fate] = field(default_factory=Counter)
+    retried: int = 0  # calls
     retries: int = 0
     retry_tokens: int = 0
     estimated: bool = False
     upstreams: defaultdict[tuple[str, str], Health] = field(default_factory=lambda: defaultdict(Health))
 
     @property
-    def stopped(self) -> int:
-        return self.silent - self.recovered - self.passed_on
+    def silent(self) -> int:
+        return self.fates["recovered"] + self.fates["stopped"] + self.fates["through"]
 
     def add(self, record: Record) -> None:
         self.calls += 1
-        if any(attempt.verdict.silent for attempt in record.attempts):
-            self.silent += 1
-            if record.recovered:
-                self.recovered += 1
-            elif record.verdict.silent and record.action in ("observed", "forwarded"):
-                self.passed_on += 1
-        elif record.kind not in ("ok", *NO_VERDICT):
-            self.other_failures += 1
+        self.fates[fate_of(record)] += 1
+        if len(record.attempts) > 1:
+            self.retried += 1
         for attempt in record.attempts:
             if kind_of(attempt) not in NO_VERDICT and not is_own_trouble(attempt.verdict):
                 self.upstreams[attempt.upstream, attempt.model].add(attempt)

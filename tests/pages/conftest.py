@@ -35,6 +35,7 @@ def visit(tab, shim, tmp_path):
             file.write_text(target, "utf-8")
             target = file.as_uri()
         tab.set_viewport_size(viewport)
+        tab.mouse.move(0, 0)
         tab.goto(target)
         return tab
 

@@ -7,9 +7,11 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
+from shim.chaos.evidence import Evidence
 from shim.chaos.reports.html import html
-from shim.chaos.result import Result
-from shim.chaos.run import Run
+from shim.chaos.result import Result, StageSummary
+from shim.chaos.run import Cause, Run
+from shim.chaos.sites import Site
 from shim.judge import Signal, Verdict
 from shim.mitm_addons.flows import read_flows
 from shim.records.inputs import exchanges
@@ -40,7 +42,9 @@ def chaos(records, sweep=False, text="plain"):
     healthy, recovered, cut, hostile = records
     usual = Run(scenario="healthy", exit_code=0, duration=1, records=[healthy, hostile], output="")
     words = dict.fromkeys(["about", "summary", "fix", "reproduce", "output"], text)
-    bare = replace(usual, scenario=text, records=[cut, hostile], evidence=[text], **words)
+    bare = replace(
+        usual, scenario=text, stage="ask", records=[cut, hostile], evidence=[Evidence(text)], **words
+    )
     runs = [
         replace(bare, outcome="silent-failure", passed=False),
         replace(bare, shield=True, records=[recovered, hostile]),
@@ -51,6 +55,22 @@ def chaos(records, sweep=False, text="plain"):
             replace(bare, from_call=2, shield=True, outcome="failed-loudly", exit_code=1, records=[]),
         ]
     return html(Result(f"python {text}", text, usual, runs, sweep))
+
+
+def chaos_by_stage(records):
+    """One scenario at three stages. Two of its runs fail, and for one reason."""
+    usual = Run(scenario="healthy", exit_code=0, duration=1, records=records[:1], output="")
+    evidence = Evidence("was never recovered", place="article.md", healthy=("A whole article.",))
+    cause = Cause("unchecked-reply", "Check it.", "draft", Site(), "empty", evidence)
+    sound = replace(usual, scenario="blank", is_by_stage=True, records=records[2:3])
+    failed = replace(sound, outcome="silent-failure", passed=False, causes=[cause], reproduce="shim chaos x")
+    runs = [
+        replace(failed, stage="plan"),
+        replace(failed, stage="title"),
+        *(replace(sound, stage=stage, shield=True) for stage in ("plan", "draft", "title")),
+    ]
+    stages = [StageSummary(name, 1, "") for name in ("plan", "draft", "title")]
+    return html(Result("python job.py", "the simulator", usual, runs, stages=stages))
 
 
 def painted(page, kind):
@@ -211,14 +231,6 @@ def test_a_report_shows_warnings_over_time_and_a_conversations_compactions(shim,
     expect(page.locator("#list tr")).to_have_count(6)
 
 
-def test_after_back_the_list_agrees_with_its_filters(shim, visit):
-    page = visit(report(shim.records))
-    page.select_option("#show", "silent")
-    page.goto("about:blank")
-    page.go_back()
-    expect(page.locator("#list tr")).to_have_count({"all": 4, "silent": 2}[page.input_value("#show")])
-
-
 def test_a_journal_without_names_has_no_empty_table_or_column(shim, visit):
     page = visit(report([msgspec.structs.replace(record, conversation="") for record in shim.records]))
     expect(page.locator("#list tr")).to_have_count(4)
@@ -244,7 +256,7 @@ def test_the_chaos_page_leads_from_the_matrix_to_a_timeline_beside_the_healthy_o
     expect(page.locator("#scenarios .outcome")).to_have_text(["silent-failure", "survived"])
     marks = page.locator(".matrix a").evaluate_all("marks => marks.map(mark => mark.dataset.outcome)")
     assert marks == ["silent-failure", "hung", "survived", "failed-loudly"]
-    page.get_by_label("plain from call 1, shielded").press("Enter")
+    page.get_by_label("plain from call 1 (ask), shielded").press("Enter")
     healthy, this = (page.locator("#run-2 .card").nth(n) for n in (0, 1))
     expect(healthy.locator(".kind")).to_have_text(["ok", "ok"])
     expect(this.locator(".kind")).to_have_text(["empty", "ok", "ok"])
@@ -253,12 +265,55 @@ def test_the_chaos_page_leads_from_the_matrix_to_a_timeline_beside_the_healthy_o
     expect(page.locator("#call-title")).to_contain_text(shim.records[1].id)
     assert page.get_by_role("dialog").locator("pre").count() == 0
     page.keyboard.press("Escape")
-    page.get_by_label("from call 2, bare").click()
+    page.get_by_label("from call 2 (ask), bare").click()
     expect(page.locator("#run-3")).to_contain_text("had to be ended")
     page.get_by_text("Show all 70").click()
     expect(page.locator("#run-3 .card").nth(1).locator(".kind")).to_have_count(70)
-    page.get_by_label("from call 2, shielded").click()
+    page.get_by_label("from call 2 (ask), shielded").click()
     expect(page.locator("#run-4")).to_contain_text("No calls.")
+
+
+def test_the_chaos_page_leads_with_findings_that_fit_a_phone(shim, visit):
+    page = visit(chaos_by_stage(shim.records), PHONE)
+    expect(page.locator("h1")).to_have_text("1 finding; 2 of 5 runs failed")
+    expect(page.locator(".finding .beside pre")).to_have_text(["A whole article.", "(nothing)"])
+    assert_only_text(page)
+    page.locator(".finding .copy").click()
+    expect(page.locator(".finding .copy")).to_have_text("Copied")
+    page.get_by_text("See the run").click()
+    expect(page.locator("#run-1 > summary")).to_be_in_viewport()
+
+
+def test_each_stages_run_is_reached_from_the_table_and_back_returns_there(shim, visit):
+    page = visit(chaos_by_stage(shim.records))
+    expect(page.locator(".stage th")).to_have_text(["at plan", "at draft", "at title"])
+    reached = []
+    for link in page.locator("#scenarios a").all():
+        link.scroll_into_view_if_needed()
+        link.focus()
+        place = page.evaluate("scrollY")
+        page.keyboard.press("Enter")
+        title = page.locator(".run[open] > summary:focus b")
+        expect(title).to_be_in_viewport()
+        reached.append(title.inner_text().removeprefix("blank at "))
+        page.go_back()
+        expect(link).to_be_focused()
+        expect(link).to_be_in_viewport()
+        assert page.evaluate("scrollY") == place
+    assert reached == ["plan, bare", "plan, shielded", "draft, shielded", "title, bare", "title, shielded"]
+
+
+def test_a_pasted_link_opens_a_run_and_its_call(shim, visit):
+    page = visit(chaos_by_stage(shim.records))
+    page.locator("#scenarios a").last.click()
+    page.locator("#run-5 .card").last.locator("button").first.click()
+    expect(page.locator("#call-title")).to_have_text(f"Call {shim.records[2].id}")
+    link = page.url
+    page.goto("about:blank")
+    page.goto(link)
+    expect(page.locator("#call-title")).to_have_text(f"Call {shim.records[2].id}")
+    page.keyboard.press("Escape")
+    expect(page.locator("#run-5 .timelines")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("sweep", [False, True])

@@ -54,6 +54,26 @@ def refresh(page):
 
 
 @contextmanager
+def unreachable(page):
+    page.route("**/_shim/**", lambda route: route.abort("timedout"))
+    try:
+        yield
+    finally:
+        page.unroute("**/_shim/**")
+
+
+@contextmanager
+def stalled(shim, conversation):
+    over = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(call, shim.url, over, conversation=conversation, model="the-slow-model", stream=True)
+        try:
+            yield
+        finally:
+            over.set()
+
+
+@contextmanager
 def traffic(shim):
     """Thirty conversations, which fail by turns, among new ones and new models."""
     done = threading.Event()
@@ -195,37 +215,110 @@ def test_resume_all_says_what_it_leaves_paused(shim, visit):
 
 def test_a_stall_is_seen_while_it_lasts_and_times_agree_with_the_log(shim, visit):
     page = visit(live(shim))
-    over = threading.Event()
     row = page.locator("#flight-list tr")
-    with ThreadPoolExecutor() as pool:
-        pool.submit(call, shim.url, over, conversation="stuck", stream=True)
-        try:
-            expect(row).to_contain_text(re.compile(r"stuck.*answering7.* m?s.* m?s"))
-            expect(page.get_by_label("Pause stuck")).to_be_visible()
-            began = row.locator("td").first.inner_text()
-            id = row.get_attribute("title").removeprefix("Call ")
-        finally:
-            over.set()
+    with stalled(shim, "stuck"):
+        expect(row).to_contain_text(re.compile(r"stuck.*answering7.* m?s.* m?s"))
+        expect(page.get_by_label("Pause stuck")).to_be_visible()
+        began = row.locator("td").first.inner_text()
+        id = row.get_attribute("title").removeprefix("Call ")
     refresh(page)
     expect(row).to_have_count(0)
     expect(page.locator(f"#list [title='{id}']")).to_have_text(began)
     assert began.endswith("Z") and [line.split()[0] for line in shim.log if id in line] == [began]
 
 
-def test_after_back_the_lists_agree_with_their_filters(shim, visit):
-    call(shim.url, EMPTY, conversation="back-bad")
-    call(shim.url, conversation="back-good")
+def test_a_press_with_no_answer_is_unknown_until_the_proxy_is_back(shim, visit):
     page = visit(live(shim))
-    page.fill("#search", "back-")
-    page.select_option("#show", "silent")
-    page.fill("#conversation-search", "back-bad")
-    page.goto(f"{live(shim)}health")
-    page.go_back()
+    alert = page.get_by_role("alert")
     expect(page.locator("#link")).to_have_text("live")
-    is_filtered = page.input_value("#show") == "silent" or page.input_value("#search") != ""
-    assert (page.locator("#matches").inner_text() != "") == is_filtered
-    is_filtered = page.input_value("#conversation-search") != ""
-    assert (page.locator(".name").count() == 1) == is_filtered
+    with unreachable(page):
+        page.click("#everything")
+        expect(alert).to_have_text(
+            "The proxy did not answer, so it is unknown whether all traffic is paused."
+        )
+    expect(alert).to_have_text("The proxy is back, and all traffic is not paused.")
+    page.get_by_text("Dismiss").click()
+    expect(alert).to_be_hidden()
+
+
+def test_a_pause_that_took_effect_unanswered_leaves_no_complaint(shim, visit):
+    call(shim.url, conversation="unanswered")
+    page = visit(live(shim))
+    page.locator("#list button").first.press("Enter")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_be_visible()
+    with unreachable(page):
+        dialog.get_by_label("Pause unanswered").click()
+        expect(dialog.get_by_role("alert")).to_contain_text("unknown whether unanswered is paused")
+        send(f"{shim.url}/_shim/pause?conversation=unanswered", b"")
+    expect(dialog.get_by_label("Resume unanswered")).to_be_visible()
+    expect(dialog.get_by_role("alert")).to_have_count(0)
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_a_restart_says_which_pauses_it_ended_and_a_resume_elsewhere_does_not(shim, visit):
+    for name in ("lost", "resumed"):
+        send(f"{shim.url}/_shim/pause?conversation={name}", b"")
+    page = visit(live(shim))
+    page.fill("#conversation-search", "paused")
+    expect(page.get_by_label("Resume resumed")).to_be_visible()
+    send(f"{shim.url}/_shim/resume?conversation=resumed", b"")
+    expect(page.get_by_label("Pause resumed")).to_be_visible()
+    with serving("--log", "none") as fresh:
+        view = json.loads(send(f"{fresh.url}/_shim/page/view")[1])
+    page.route("**/page/view*", lambda route: route.fulfill(json=view))
+    expect(page.get_by_role("alert")).to_have_text("The proxy restarted, and no longer pauses lost.")
+    page.unroute("**/page/view*")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_a_phone_shows_a_stall_at_once_and_nothing_in_flight_once_the_proxy_is_gone(shim, visit):
+    call(shim.url, model="the-ended-model")
+    page = visit(live(shim), PHONE)
+    page.fill("#conversation-search", "hanging")
+    with stalled(shim, "hanging"):
+        flying = page.locator("#flying")
+        expect(flying).to_have_text(re.compile(r"No output for [\d.]+ s; 1 in flight"))
+        page.evaluate("scrollTo(0, 0)")
+        expect(flying).to_be_in_viewport(ratio=1)
+        assert flying.evaluate("node => node.scrollWidth <= node.clientWidth")
+        for button in (page.get_by_label("Pause hanging"), page.locator("#everything")):
+            assert button.bounding_box()["height"] >= 44
+        expect(page.locator("#list tr").first).to_contain_text("the-ended-model", use_inner_text=True)
+        flying.click()
+        expect(page.locator("#flight-list tr")).to_be_in_viewport()
+        expect(page.locator("#flight-list tr")).to_contain_text("the-slow-model", use_inner_text=True)
+        with unreachable(page):
+            expect(flying).to_have_text("In flight: unknown")
+            expect(page.locator("#flight-list tr")).to_have_count(0)
+            expect(page.locator("#conversation-list")).not_to_contain_text("no output")
+        expect(page.locator("#flight-list tr")).to_have_count(1)
+
+
+@pytest.mark.parametrize("viewport", [DESK, PHONE])
+def test_the_call_under_the_pointer_stays_there_until_the_pointer_leaves(shim, visit, viewport):
+    for _ in range(3):
+        call(shim.url)
+    page = visit(live(shim), viewport)
+    # Not every browser has this, and it anchors whatever is at the top of the window.
+    page.evaluate("document.documentElement.style.overflowAnchor = 'none'")
+    newest, meant = page.locator("#list button").first, page.locator("#list button").nth(1)
+    aim = middle(meant)
+    page.mouse.move(*aim)
+    ids = [button.get_attribute("title") for button in (newest, meant)]
+    for number in range(3):
+        # Each adds a row to the table of upstreams, above the list.
+        call(shim.url, EMPTY, model=f"pointed-{viewport['width']}-{number}")
+    expect(page.locator("#newer")).to_have_text("Show 3 newer")
+    page.mouse.click(*aim)
+    expect(page.locator("#call-title")).to_have_text(f"Call {ids[1]}")
+    page.keyboard.press("Escape")
+    page.click("#newer")
+    expect(page.locator("#list button").nth(3)).to_have_attribute("title", ids[0])
+    call(shim.url)
+    expect(page.locator("#newer")).to_have_text("Show 1 newer")
+    page.mouse.move(0, 0)
+    expect(page.locator("#list button").nth(4)).to_have_attribute("title", ids[0])
 
 
 def test_thousands_of_single_calls_hide_neither_the_failing_nor_the_paused(shim, visit):

@@ -2,15 +2,21 @@ const PAGE = 50;
 const SHOW = {
   all: () => true,
   silent: (call) => call.silent,
-  recovered: (call) => call.kind === "ok" && call.discarded.length > 0,
+  recovered: (call) => call.fate === "recovered",
+  stopped: (call) => call.fate === "stopped",
+  through: (call) => call.fate === "through",
+  loud: (call) => call.fate === "loud",
+  retried: (call) => call.discarded.length > 0 && !call.refused,
   bad: (call) => call.kind !== "ok",
   warned: (call) => call.warnings.length > 0,
+  admitted: (call) => !call.refused,
 };
 
 // The rows of calls.py, in order. `place` is a call's position in the data, and `refused` counts the calls that it stands for.
 function callsOf({ rows, words, skipped = 0 }) {
-  const calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, silent, warnings, others, tokens, estimated, compacted, refused], place) => ({
-    id, time, duration, chars, context, silent, tokens, estimated, compacted, refused, place, order: 0,
+  const calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, fate, warnings, others, tokens, estimated, compacted, refused], place) => ({
+    id, time, duration, chars, context, tokens, estimated, compacted, refused, place, order: 0,
+    fate: words[fate], silent: ["recovered", "stopped", "through"].includes(words[fate]),
     kind: words[kind], upstream: words[upstream], model: words[model], conversation: words[conversation], note: words[note],
     warnings: warnings.map((name) => words[name]),
     discarded: others.map(([kind, chars]) => ({ kind: words[kind], chars })),
@@ -26,41 +32,79 @@ function tagOf(call) {
   if (call.refused) return el("span.tag", `${number(call.refused)} refused`);
   if (SHOW.recovered(call)) return el("span.tag", "recovered");
   if (call.silent) return el("span.tag.alarm", "silent");
+  if (SHOW.retried(call)) return el("span.tag", "retried");
   return SHOW.warned(call) && el("span.tag.warning", "warning");
 }
 
-// The charts and the list. `open` is given a call.
-function callsView(open, newestFirst) {
-  let calls = [], inView = [], plots = {}, kind = null, followed = "", zoom = null, page = 0, manyDays = false;
+// The part of the axis that the address names, or null for all of it.
+function addressedZoom() {
+  const [from, to] = addressed("zoom").split("_").map(Number);
+  return from < to && Number.isFinite(to - from) ? [from, to] : null;
+}
+
+// The charts and the list. `keyOf` gives a call's name in the address.
+function callsView(keyOf, newestFirst) {
+  let calls = [], inView = [], plots = {}, kind = "", followed = "", zoom = null, page = 0, manyDays = false;
+  let listed = new Set(), isBehind = false; // the ids that the list knows of, and whether calls have come since
   const timed = () => !$("axis").hidden && $("axis").value === "time";
   const along = () => (timed() ? (call) => call.time : (call) => call.order);
+  const open = (call) => openCall(keyOf(call));
+  const filter = (changes) => go({ ...changes, page: "" });
 
   function show(given) {
+    const keepsRows = isAimedAt() && given.length > 0;
     calls = given;
     $("axis").hidden = !haveTimes(calls);
     $("charts").hidden = $("calls").hidden = !calls.length;
     if (!calls.length) return;
-    $("calls").classList.toggle("nameless", !calls.some((call) => call.conversation));
     manyDays = day(calls[0].time) !== day(calls.at(-1).time);
     offerModels();
-    draw();
+    drawCharts();
+    if (keepsRows) offerNewer();
+    else list();
+  }
+
+  // Whether the user may be about to press a row. A finger gives no warning, so any row on the screen counts.
+  function isAimedAt() {
+    if ($("calls").hidden || !$("list").querySelector("button")) return false;
+    if ($("call").open || $("calls").matches(":hover")) return true;
+    const { top, bottom } = $("list").getBoundingClientRect();
+    return matchMedia("(any-pointer: coarse)").matches && top < innerHeight && bottom > 0;
+  }
+
+  // Makes a change to the page, and scrolls so that rows which are aimed at stay where they are on the screen.
+  function steadily(redraw) {
+    const top = () => $("list").getBoundingClientRect().top;
+    const wasAimedAt = isAimedAt(), before = top();
+    redraw();
+    if (wasAimedAt) scrollBy(0, top() - before);
+    else if (isBehind) list();
+  }
+
+  function offerNewer() {
+    isBehind = true;
+    const newer = matching().filter((call) => !listed.has(call.id)).length;
+    $("newer").hidden = !newer;
+    setText($("newer"), `Show ${number(newer)} newer`);
   }
 
   // Narrows the charts and the list to one conversation.
-  function follow(name) {
-    followed = name;
-    change(() => (zoom = null));
+  async function follow(name) {
+    await filter({ conversation: name, zoom: "" });
     $("charts").scrollIntoView();
     $("unfollow").focus({ preventScroll: true });
   }
 
+  // The address may name a model that no call has, and the menu must still show that it is the filter.
   function offerModels() {
     const select = $("model"), known = new Set([...select.options].map((option) => option.value));
-    if (!known.size) select.add(new Option("All models", ""));
-    for (const model of [...new Set(calls.map((call) => call.model))].sort()) {
-      if (model && !known.has(model) && select.length < 200) select.add(new Option(visible(model), model));
+    for (const model of new Set([addressed("model"), ...calls.map((call) => call.model).sort()])) {
+      const value = model.toWellFormed();
+      if (known.has(value) || (select.length >= 200 && value !== addressed("model"))) continue;
+      known.add(value);
+      select.add(new Option(visible(model), value));
     }
-    select.hidden = select.length < 3;
+    select.hidden = select.length < 3 && !addressed("model");
   }
 
   function whole() {
@@ -71,8 +115,15 @@ function callsView(open, newestFirst) {
 
   function draw() {
     if (!calls.length) return;
+    drawCharts();
+    list();
+  }
+
+  function drawCharts() {
     const range = zoom ?? whole(), x = along(), model = $("model").value;
-    const chosen = (call) => (!model || call.model === model) && (!followed || call.conversation === followed);
+    // An address cannot hold a lone surrogate.
+    const fits = (text, wanted) => !wanted || text.toWellFormed() === wanted;
+    const chosen = (call) => fits(call.model, model) && fits(call.conversation, followed);
     const near = calls.filter((call) => chosen(call) && x(call) >= range[0] && x(call) <= range[1]);
     const counts = new Map([["ok", 0], ...(kind ? [[kind, 0]] : [])]), outputs = [], contexts = [];
     inView = [];
@@ -85,7 +136,7 @@ function callsView(open, newestFirst) {
       }
       if (outputs.length === before) continue;
       inView.push(call);
-      contexts.push({ x: at, y: call.context, kind: kind ?? call.kind, discarded: false, compacted: call.compacted, call });
+      contexts.push({ x: at, y: call.context, kind: kind || call.kind, discarded: false, compacted: call.compacted, call });
     }
     const axis = { range, timed: timed(), calls: inView.length };
     plots = {
@@ -105,25 +156,26 @@ function callsView(open, newestFirst) {
     $("unfollow").hidden = !followed;
     setText($("unfollow"), `✕ Only ${followed}`);
     keepingFocus(() => $("kinds").replaceChildren(...[...counts].sort(([a], [b]) => (b === "ok") - (a === "ok") || a.localeCompare(b)).map(chip)));
-    list();
   }
 
   function chip([name, count]) {
     const button = el("button.chip", { "aria-pressed": name === kind, "data-key": `kind:${name}` }, kindLabel(name), el("span.soft", number(count)));
-    button.onclick = () => change(() => (kind = name === kind ? null : name));
+    button.onclick = () => filter({ kind: name === kind ? "" : name });
     return button;
   }
 
-  function change(edit) {
-    edit();
-    page = 0;
-    draw();
+  function matching() {
+    const matches = matcher($("search")), wanted = SHOW[$("show").value];
+    const text = (call) => (call.text ??= [call.id, call.kind, call.upstream, call.model, call.conversation, call.note, ...call.warnings].join(" ").toLowerCase());
+    return inView.filter((call) => wanted(call) && matches(text(call)));
   }
 
   function list() {
-    const matches = matcher($("search")), wanted = SHOW[$("show").value];
-    const text = (call) => (call.text ??= [call.id, call.kind, call.upstream, call.model, call.conversation, call.note, ...call.warnings].join(" ").toLowerCase());
-    const found = inView.filter((call) => wanted(call) && matches(text(call)));
+    const found = matching();
+    listed = new Set(calls.map((call) => call.id));
+    isBehind = false;
+    $("newer").hidden = true;
+    $("calls").classList.toggle("nameless", !calls.some((call) => call.conversation));
     if (newestFirst) found.reverse();
     const pages = Math.max(1, Math.ceil(found.length / PAGE));
     page = Math.max(0, Math.min(page, pages - 1));
@@ -142,7 +194,7 @@ function callsView(open, newestFirst) {
   function row(call, top) {
     const node = el(
       "tr",
-      el("td.clip", el("button.plain", { "data-key": `call:${call.id}`, title: call.id }, when(call))),
+      el("td.clip", el("button.plain", { "data-key": `call:${call.id}`, title: call.id }, when(call)), el("bdi.about.narrow", call.model)),
       el("td.verdict", kindLabel(call.kind), " ", tagOf(call)),
       el("td.clip.wide.named", { title: call.conversation }, el("bdi", call.conversation)),
       el("td.clip.wide", { title: `${call.upstream} ${call.model}` }, call.model),
@@ -161,7 +213,7 @@ function callsView(open, newestFirst) {
   function zoomTo(from, to) {
     const [first, last] = whole(), span = Math.max(to - from, timed() ? 0.01 : 2);
     const start = Math.max(first, Math.min(from, last - span));
-    change(() => (zoom = span >= last - first ? null : [start, start + span]));
+    amend({ zoom: span >= last - first ? "" : `${start}_${start + span}`, page: "" });
   }
 
   function point(canvas) {
@@ -210,26 +262,45 @@ function callsView(open, newestFirst) {
     event.preventDefault();
     $("search").focus();
   });
-  $("search").oninput = $("show").onchange = () => {
-    page = 0;
-    list();
-  };
   $("unfollow").onclick = () => {
-    change(() => (followed = ""));
+    filter({ conversation: "" });
     $("plots").focus();
   };
-  $("model").onchange = () => change(() => {});
-  $("axis").onchange = $("unzoom").onclick = () => change(() => (zoom = null));
+  $("unzoom").onclick = () => filter({ zoom: "" });
+  $("newer").onclick = async () => {
+    await amend({ page: "" });
+    list();
+    $("list").querySelector("button")?.focus({ preventScroll: true });
+  };
   for (const [id, step] of [["previous", -1], ["next", 1]]) {
     $(id).onclick = () => {
-      page += step;
-      list();
+      const next = page + step;
+      if ($(id).ariaDisabled !== "true") amend({ page: next > 0 ? next + 1 : "" });
     };
   }
   let width = innerWidth;
   addEventListener("resize", () => width !== (width = innerWidth) && draw());
   matchMedia("(prefers-color-scheme: dark)").onchange = draw;
-  // After Back, a browser may refill the controls, and sends no event for that.
-  addEventListener("pageshow", () => setTimeout(draw));
-  return { show, follow };
+
+  watchAddress(offerModels);
+  bindControl($("model"), "model", { page: "" });
+  bindControl($("axis"), "axis", { page: "", zoom: "" });
+  bindControl($("search"), "search", { page: "" });
+  bindControl($("show"), "show", { page: "" });
+  let drawn = null;
+  watchAddress((byLink) => {
+    // Opening a call, or closing it, must leave the rows as they are.
+    const choices = hashWith({ call: "" });
+    if (choices === drawn && !byLink) return;
+    drawn = choices;
+    kind = addressed("kind");
+    followed = addressed("conversation");
+    zoom = addressedZoom();
+    page = (parseInt(addressed("page")) || 1) - 1;
+    draw();
+    if (!byLink || !addressed("show")) return;
+    $("calls").scrollIntoView();
+    $("show").focus({ preventScroll: true });
+  });
+  return { show, follow, steadily };
 }

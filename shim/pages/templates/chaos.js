@@ -1,6 +1,7 @@
 const FIRST_ROWS = 60;
 
-const callsOf = ({ first, calls }) => Promise.all(Array.from({ length: +calls }, (_, index) => detailsAt(+first + index)));
+const callAt = async (place) => ({ ...(await detailsAt(place)), place });
+const callsOf = ({ first, calls }) => Promise.all(Array.from({ length: +calls }, (_, index) => callAt(+first + index)));
 
 // One line per attempt, with times counted from the run's first call.
 function linesOf(calls) {
@@ -23,7 +24,7 @@ function timeline(title, lines, scale) {
       el("td.n", el("span.size", number(chars), meter(kind, 0, chars / scale.chars))),
       el("td.n", el("span.size", seconds(duration), meter(kind, from / scale.time, (from + duration) / scale.time))),
     );
-    node.onclick = () => showCall(details);
+    node.onclick = () => openCall(String(details.place));
     return node;
   };
   const body = el("tbody", lines.slice(0, FIRST_ROWS).map(row));
@@ -40,18 +41,23 @@ function timeline(title, lines, scale) {
 }
 
 async function drawTimelines(run) {
+  if (!run.querySelector(".timelines:empty")) return;
   const [usual, lines] = (await Promise.all([callsOf($("runs").dataset), callsOf(run.dataset)])).map(linesOf);
   const all = [...usual, ...lines];
   const scale = { chars: most(all, (line) => line.chars) || 1, time: most(all, (line) => line.from + line.duration) || 1 };
-  run.querySelector(".timelines").replaceChildren(timeline("Healthy run", usual, scale), timeline("This run", lines, scale));
+  run.querySelector(".timelines:empty")?.append(timeline("Healthy run", usual, scale), timeline("This run", lines, scale));
 }
 
-function reveal(hash) {
-  const run = $(hash.slice(1));
-  if (!run?.matches(".run")) return;
+// After Back, the browser itself returns to where the user was.
+async function reveal(byLink) {
+  const run = $(`run-${addressed("run")}`);
+  if (!run) return;
   run.open = true;
+  if (!byLink) return;
+  // Without them, the page may be too short to scroll as far as the run.
+  await drawTimelines(run);
   run.scrollIntoView();
-  run.querySelector("summary").focus();
+  run.querySelector("summary").focus({ preventScroll: true });
 }
 
 async function copy(button) {
@@ -71,9 +77,15 @@ for (const button of document.querySelectorAll(".copy")) {
   button.onblur = () => (button.textContent = "Copy");
 }
 for (const run of document.querySelectorAll(".run")) {
-  run.ontoggle = () => run.open && run.querySelector(".timelines:empty") && drawTimelines(run);
+  run.ontoggle = () => run.open && drawTimelines(run);
   run.ontoggle();
 }
-addEventListener("click", ({ target }) => reveal(target.closest("a")?.hash ?? ""));
-addEventListener("hashchange", () => reveal(location.hash));
-reveal(location.hash);
+// So that Back can give the focus to the link that was followed.
+document.querySelectorAll("main a").forEach((link, index) => (link.dataset.key = `link:${index}`));
+watchAddress(reveal);
+reveal(true);
+bindCall(async (place) => {
+  const details = await detailsAt(Number(place)).catch(() => null);
+  if (!details) throw new Error("this page has no such call");
+  return [details];
+});

@@ -137,7 +137,14 @@ function conversationsView(follow, control) {
     $("conversation-box").scrollTop = 0;
   }
 
-  $("conversation-search").oninput = $("conversation-order").onchange = sort;
+  bindControl($("conversation-search"), "names");
+  bindControl($("conversation-order"), "order");
+  let sorted = null;
+  watchAddress(() => {
+    const choices = `${$("conversation-order").value} ${addressed("names")}`;
+    if (choices !== sorted) sort();
+    sorted = choices;
+  });
   $("sort")?.addEventListener("click", sort);
   $("more-conversations").onclick = () => {
     const first = rows.size;
@@ -145,7 +152,6 @@ function conversationsView(follow, control) {
     draw();
     body.rows[first].querySelector("button").focus();
   };
-  addEventListener("pageshow", () => setTimeout(sort));
   walkRows(body);
   return (conversations) => {
     all = new Map(conversations.map((talk) => [talk.name, talk]));

@@ -44,7 +44,7 @@ function walkRows(body) {
   body.onkeydown = (event) => {
     const sibling = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
     const cell = event.target.closest("td, th");
-    const button = sibling && cell.parentElement[side]?.cells[cell.cellIndex].querySelector("button");
+    const button = sibling && cell.parentElement[sibling]?.cells[cell.cellIndex].querySelector("button");
     if (!button) return;
     event.preventDefault();
     button.focus();

@@ -3,7 +3,7 @@ function flightRow({ id, time, conversation, upstream, model, attempt, state, ch
     "tr",
     { title: `Call ${id}` },
     el("td.soft.wide", stamp(time)),
-    el("td", el("bdi", conversation || "–")),
+    el("td", el("bdi", conversation || "–"), el("bdi.about.narrow", model)),
     el("td.wide", el("bdi", model), " ", el("bdi.soft", upstream)),
     el("td.wide", state, attempt > 1 && el("span.soft", `, attempt ${attempt}`)),
     el("td.n.wide", number(chars)),
@@ -19,6 +19,12 @@ function showFlight({ count, calls }) {
   box.style.minHeight = `${box.offsetHeight}px`;
   const listed = calls.length < count ? `; ${number(calls.length)} are listed` : "";
   setText($("flight-count"), count ? counted(count, "call") + listed : "none");
-  setText($("flying"), `${number(count)} in flight` + (longest ? `; no output for ${seconds(longest)}` : ""));
+  setText($("flying"), (longest ? `No output for ${seconds(longest)}; ` : "") + `${number(count)} in flight`);
   $("flying").classList.toggle("caution", longest > 0);
+}
+
+function showFlightUnknown() {
+  showFlight({ count: 0, calls: [] });
+  setText($("flight-count"), "unknown while disconnected");
+  setText($("flying"), "In flight: unknown");
 }
