@@ -250,6 +250,12 @@ class _Differences:
         )
 
     @cached_property
+    def _has_longer_lists(self) -> bool:
+        content = self._comparison.content
+        pairs = [(content(item.call), content(call)) for item in self._items for call in item.answers]
+        return any(len(given.values) > len(usual.values) for usual, given in pairs)
+
+    @cached_property
     def forks(self) -> list[Item]:
         """The items whose label, count or tool came out otherwise, which may rightly change the way."""
         return [item for item in self._items if item.usual and item.answers and self._chose_otherwise(item)]
@@ -400,6 +406,8 @@ class _Differences:
             is_counted = key in results and place.rank < Rank.ASIDE
             is_counted &= not (usual.tools and place.kind == "stdout")
             found = [self._compare(key, usual, call, is_counted) for call in item.answers]
+            if is_counted and (twice := self._in_other_words(key, item)):
+                found = [twice]
             if not all(found):
                 continue
             assert found[-1]
@@ -412,6 +420,23 @@ class _Differences:
             if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
                 noise = ()
             yield Flaw(kind, item, self._evidence(text, name, key, healthy, faulty), noise)
+
+    def _in_other_words(self, key: str, item: Item) -> tuple[Kind, Entry, Entry] | None:
+        """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
+        if len(item.answers) < 2:
+            return None
+        asked = item.answers[0].fingerprint.loose_key
+        again = {call.answers: call for call in item.answers if call.fingerprint.loose_key == asked}
+        if len(again) < 2 or self._usual[key].kind == "prompt":
+            return None
+        wanted = self._held(
+            self._usual[key], self._comparison.pieces(item.call), self._echoes(key, item.call)
+        )
+        entries = []
+        for call in again.values():
+            held = self._held(self._place(key), self._comparison.pieces(call))
+            entries += [entry for _, entry in held if _is_like(entry, wanted, item)][:1]
+        return ("twice", wanted[0][1], entries[-1]) if len(set(entries)) > 1 else None
 
     def _holds(self, key: str, item: Item) -> bool:
         """Whether any of this run's sound replies to that item of any run is there."""
@@ -483,26 +508,28 @@ class _Differences:
         if not usual.holding or key == HISTORY or place.documents == usual.documents:
             return
         for found in self._comparison.neighbours(usual).misplaced(place, [o._place(key) for o in others]):
-            item = self._by_owner[found.owner]
+            item = self._by_owner.get(found.owner)
+            other = self._by_owner.get(found.beside)
+            if not (item and item.usual and other and other.usual):
+                continue  # words that only happen to be those of some other run's reply
             # Only the order tells there, and a log is in the order of the tries.
             if found.is_by_order and key not in self._results_of(item):
                 continue
             name = self._name(item)
-            other = self._by_owner[found.beside]
             where = place.name_of[found.entry]
             text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
-            _, healthy = self._held(usual, self._comparison.pieces(other.call))[0]
+            healthy = next(entry for entry in usual.entries if found.beside in entry.tokens)
             noise = ("misplaced", key, found.is_by_order)
             yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
-        """Those with no reply, such as a charge. Another reply may rightly give more rows of one shape."""
+        """Those with no reply, such as a charge. A longer list may rightly give more rows of one shape."""
         usual = self._usual[key]
         if usual.rank is not Rank.RESULT:
             return
 
         def sameness(entry: Entry) -> tuple[object, ...]:
-            return tuple(entry.tokens) if self._has_other_replies else entry.shape
+            return tuple(entry.tokens) if self._has_longer_lists else entry.shape
 
         allowed = Counter(map(sameness, usual.entries))
         entries = self._place(key).entries
@@ -608,8 +635,10 @@ def _is_like(entry: Entry, healthy: Holding, item: Item) -> bool:
 
 
 def _is_glued(entry: Entry, owner: Call) -> bool:
-    own = [span for span in entry.spans if span.piece.owner is owner]
-    return own[-1].piece.is_damaged is False and any(span.piece.is_damaged for span in own)
+    """Whether a sound reply to that item follows a damaged one."""
+    first = next(span.start for span in entry.spans if span.piece.is_damaged)
+    sound = [span for span in entry.spans if span.piece.owner is owner and not span.piece.is_damaged]
+    return any(span.start > first for span in sound)
 
 
 def _covered(held: Holding) -> set[tuple[Piece, int]]:
