@@ -190,16 +190,6 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         return len(self.attempts) > 1 and self.kind == "ok"
 
     @property
-    def had_silent_failure(self) -> bool:
-        """In any attempt, whatever the guard then did."""
-        return any(attempt.verdict.silent for attempt in self.attempts)
-
-    @property
-    def got_through(self) -> bool:
-        """Whether the client was given a silent failure, and so saw a success."""
-        return self.verdict.silent and self.action in ("observed", "forwarded")
-
-    @property
     def faults(self) -> list[str]:
         return [fault for attempt in self.attempts for fault in attempt.faults]
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from math import inf
 from typing import NamedTuple
 
+from shim.pages.calls import fate_of
 from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 from shim.stats.spread import Spread
 
@@ -63,9 +64,9 @@ class Counts:
         self.failed += record.failed
         self.recovered += record.recovered
         self.duration.add(record.duration)
-        if record.had_silent_failure:
-            self.silent += 1
-            self.got_through += record.got_through
+        fate = fate_of(record)
+        self.silent += fate in ("recovered", "stopped", "through")
+        self.got_through += fate == "through"
 
     def add_attempt(self, attempt: Try) -> None:
         self.attempts[attempt.kind] += 1
