@@ -94,6 +94,7 @@ class Exit(NamedTuple):
     duration: float
     output: str  # the end of stdout and stderr, interleaved and without secrets
     stdout: str = ""  # far more of stdout alone, also without secrets
+    ended: float = 0  # by the clock that records go by
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,7 @@ async def execute(
             await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             code = child.returncode
             duration = time.monotonic() - began
+            ended = time.time()
             if code is None:  # other runs' calls must go on while it ends
                 _ask_to_end(child)
                 await asyncio.wait(waits[:1], timeout=grace)
@@ -186,7 +188,7 @@ async def execute(
     output = redact(both.decode("utf-8", "replace"))[-_TAIL:]
     if code and code < 0:
         code = 128 - code
-    return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")))
+    return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")), ended)
 
 
 def _ask_to_end(child: Process) -> None:

@@ -61,5 +61,16 @@ class Facts:
         return documents
 
     @property
+    def time_in_trouble(self) -> float:
+        """Up to its end, the seconds for which it was stalled or had only faults for answers."""
+        since = self.exit.ended
+        for call in reversed(self.calls):
+            if not call.record.faults:
+                break
+            since = call.record.time
+        stalled = [each.time for each in self.records if each.faults and each.action == "cancelled"]
+        return self.exit.ended - min([since, *stalled])
+
+    @property
     def overrun(self) -> Record | None:
         return next(filter(over_budget, self.records), None)

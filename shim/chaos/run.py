@@ -76,6 +76,7 @@ class Run:
     output: str  # the end of its stdout and stderr
     summary: str = ""  # the outcome's reason, in one phrase
     evidence: list[Evidence] = field(default_factory=list)
+    time_in_trouble: float = 0
     stray: str = ""  # says which call failed though no fault struck it
     notes: list[str] = field(default_factory=list)  # of a search, or about a known failure
     causes: list[Cause] = field(default_factory=list)

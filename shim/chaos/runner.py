@@ -44,6 +44,7 @@ Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
 _IN_USE = re.compile(r"(?i)address already in use|EADDRINUSE")
+_MOSTLY = 0.6
 _WORTH_PRELOADING = 0.3  # seconds of a healthy run
 
 
@@ -312,6 +313,7 @@ class Runner:
             records=[call.record for call in facts.calls],
             call_stages=[naming.of(call.wording) for call in facts.calls],
             output=facts.exit.output,
+            time_in_trouble=facts.time_in_trouble,
             summary=shown(found.summary),
             stray=shown(found.stray),
             evidence=[each.shown(shown) for each in found.evidence],
@@ -413,8 +415,7 @@ def _may_be_for_the_others(run: Run, healthy: Facts) -> bool:
     if run.withheld.beyond(healthy.withheld).writes:  # room for those is made only between runs
         return True
     if run.outcome == "hung":
-        waited = [record.duration for record in run.records if record.faults and record.action == "cancelled"]
-        return 2 * max(waited, default=0) < run.duration
+        return run.time_in_trouble < _MOSTLY * run.duration
     return bool(run.exit_code and (not run.faults_fired or _IN_USE.search(run.output)))
 
 

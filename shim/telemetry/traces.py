@@ -28,7 +28,7 @@ from shim.records.record import Record, Try
 from shim.records.redaction import Redactor
 from shim.text import label
 from shim.wire import Ask, Reply
-from shim.wire.details import cache_use, identity, sampling
+from shim.wire.details import identity, sampling
 
 _AT_EXIT = 3
 _W3C = TraceContextTextMapPropagator()
@@ -153,7 +153,10 @@ def _of_attempt(tried: Try, reply: Reply, stream: bool, redactor: Redactor) -> d
     for name, value in identity(reply).items():
         facts[f"gen_ai.response.{name}"] = label(redactor.text(value))
     if usage := reply.usage:  # measured, never our estimate
-        counts = {f"cache_{use}.input": tokens for use, tokens in cache_use(usage).items()}
+        counts = {
+            "cache_read.input": usage.cache_read or None,
+            "cache_write.input": usage.cache_write or None,
+        }
         counts |= {"input": usage.input, "output": usage.output, "reasoning.output": usage.reasoning or None}
         facts |= {f"gen_ai.usage.{name}_tokens": _number(n) for name, n in counts.items()}
     return facts

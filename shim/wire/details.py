@@ -34,22 +34,12 @@ _IDENTITY = {
     "id": [format.id_key for format in REGISTRY],
     "model": [format.model_key for format in REGISTRY],
 }
-_CACHE = {
-    use: [format.cache_keys[use] for format in REGISTRY if use in format.cache_keys]
-    for use in ("read", "write")
-}
 
 
 def identity(reply: Reply) -> dict[str, str]:
     """The response's own `id` and `model`, where it gives them."""
     found = {name: _first(reply.envelope, keys) for name, keys in _IDENTITY.items()}
     return {name: value for name, value in found.items() if type(value) is str}
-
-
-def cache_use(usage: Usage) -> dict[str, int | None]:
-    """The input tokens that were `read` from the cache, and those of a `write` to it."""
-    fields = dict(_usage_fields(usage))
-    return {name: count(_first(fields, keys)) for name, keys in _CACHE.items()}
 
 
 def cached_anyhow(usage: Usage) -> int:

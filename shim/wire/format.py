@@ -121,7 +121,6 @@ class Format(ABC):
     choices_key: ClassVar[str] = ""  # of the list in a response, where it can hold several
     id_key: ClassVar[str] = "id"
     model_key: ClassVar[str] = "model"
-    cache_keys: ClassVar[dict[str, str]] = {}  # of the counts of tokens `read` from a cache, and of a `write`
     index_key: ClassVar[str] = ""  # of a streamed call's place, where it has one
     id_prefix: ClassVar[str] = ""
     call_prefix: ClassVar[str] = ""

@@ -371,6 +371,13 @@ def shows_what_it_dictates(ask):
     return "\n".join([*shown, reply])
 
 
+def shows_the_error_that_it_sends(ask):
+    if whole(text := ask("Write.")):
+        return text
+    error = f"Error in this text:\n{text}\nTry again."
+    return f"{error}\n{ask(error)}"
+
+
 def counts_each_try(ask):
     tries = [ask("Write.")]
     if not tries[0]:
@@ -407,6 +414,7 @@ def merges_two_like_answers(ask):
         (logs_each_try, {1: "cut"}),
         (names_orders_by_id, {1: "empty"}),
         (shows_what_it_dictates, {2: "empty"}),
+        (shows_the_error_that_it_sends, {1: "cut"}),
         (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),

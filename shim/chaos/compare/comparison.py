@@ -174,6 +174,13 @@ def _was_quoted(call: Call, item: Item) -> list[Call]:
     return quoting
 
 
+def _was_complained_of(call: Call, item: Item) -> bool:
+    """Whether a later try quotes this reply in its question, as an agent does with an error."""
+    starts = [answer.strip()[:_QUOTE] for answer in call.answers]
+    later = item.tries[item.tries.index(call) + 1 :]
+    return any(start in each.fingerprint.last.text for start in starts for each in later)
+
+
 def _was_continued(call: Call, item: Item) -> bool:
     """A cut reply is a sound start, if the program has the model go on from there."""
     for later in _was_quoted(call, item):
@@ -197,7 +204,10 @@ class _Differences:
     def flaws(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         lost = [item for item in self.unrecovered if not self._is_whole_without(item)]
         if lost:  # what follows from a lost reply is not listed beside it
-            yield from map(self._loss, lost)
+            shown: Counter[str] = Counter()
+            for item in lost:
+                shown[self._stage(item)] += 1
+                yield self._loss(item, is_shown=shown[self._stage(item)] == 1)
             return
         yield from self._skipped(others)
         for item in self._items:
@@ -308,16 +318,35 @@ class _Differences:
             return False
         return not any(self._compare(key, item.usual, item.usual, is_counted=True) for key in keys)
 
-    def _loss(self, item: Item) -> Flaw:
+    def _loss(self, item: Item, is_shown: bool) -> Flaw:
+        """To find the records takes time, and only a stage's first loss is shown."""
         first = item.spoiled[0]
         name = self._comparison.name(first)
         what = "got a damaged reply" if first.record.damaged and first.record.status == 200 else "failed"
         text = f"{name} {what}, and was never recovered"
-        keys = self._results_of(item)
-        if not (keys and item.usual):
+        keys = self._comparison.reached(item.call) if item.usual else []
+        if not (keys and is_shown):
             return Flaw("lost", item, Evidence(text, name))
-        _, entry = self._held(self._usual[keys[0]], self._comparison.pieces(item.usual))[0]
-        return Flaw("lost", item, self._evidence(text, name, keys[0], entry, None))
+        pieces = self._comparison.pieces(item.call)
+        found = []
+        for key in sorted(keys, key=lambda key: self._usual[key].rank):
+            if self._usual[key].rank < Rank.ASIDE or len(keys) == 1:
+                found.append(
+                    self._evidence(text, name, key, self._held(self._usual[key], pieces)[0][1], None)
+                )
+        # What the user sees says most, unless it is a later prompt that shows what took the reply's place.
+        seen = [each for each in found if not each.place.startswith(PROMPTS)]
+        shown = seen or [each for each in found if each.faulty] or self._first_loss(text, name) or found
+        return Flaw("lost", item, shown[0] if shown else Evidence(text, name))
+
+    def _first_loss(self, text: str, name: CallName) -> list[Evidence]:
+        """Of any reply from a result, such as an answer that was to be built on a lost one."""
+        for key, usual in self._usual.items():
+            if usual.kind != "prompt" and usual.rank < Rank.ASIDE:
+                for piece, held in usual.holding.items():
+                    if piece not in self._place(key).holding:
+                        return [self._evidence(text, name, key, held[0][1], None)]
+        return []
 
     def _skipped(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         for item in self._items:
@@ -388,8 +417,9 @@ class _Differences:
                     continue
                 is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
                 # An agent shows and keeps what it tells the model was wrong.
-                is_shown = usual.rank > Rank.RESULT and (call.tools or usual.rank is Rank.ASIDE)
-                if is_glued or (key in results and not (is_shown and _was_quoted(call, item))):
+                is_kept = (call.tools or usual.rank is Rank.ASIDE) and _was_quoted(call, item)
+                is_shown = usual.rank > Rank.RESULT and (is_kept or _was_complained_of(call, item))
+                if is_glued or (key in results and not is_shown):
                     name = self._comparison.name(call)
                     place = self._place(key).name_of[held[0]]
                     text = f"the damaged reply to {name} is in {place}"
@@ -436,7 +466,9 @@ class _Differences:
         if key == HISTORY or self._holds(key, item):
             return False
         usual = {HISTORY, *self._comparison.reached(item.call)}
-        others = [name for name, place in self._places.items() if place.kind == "prompt" and name not in usual]
+        others = [
+            name for name, place in self._places.items() if place.kind == "prompt" and name not in usual
+        ]
         own = self._places.get(f"{PROMPTS}{self._stage(item)}")  # a retry may quote the first try
         return any(self._holds(name, item) for name in others if self._places[name] is not own)
 

@@ -390,7 +390,6 @@ class Anthropic(Format):
     key_header = ("x-api-key", "{}")
     content_keys = ("messages", "system", "tools", "output_config", "output_format")
     server_keys = ("mcp_servers", "tools")
-    cache_keys: ClassVar = {"read": "cache_read_input_tokens", "write": "cache_creation_input_tokens"}
     index_key = "index"
     id_prefix = "msg_"
     call_prefix = "toolu_"

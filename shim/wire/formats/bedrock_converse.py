@@ -367,7 +367,6 @@ class BedrockConverse(BedrockFormat):
     streaming = EVENT_STREAM
     suffix = "/converse"
     content_keys = ("messages", "system", "toolConfig", "outputConfig", "promptVariables")
-    cache_keys: ClassVar = {"read": "cacheReadInputTokens", "write": "cacheWriteInputTokens"}
     index_key = "contentBlockIndex"
     call_prefix = "tooluse_"
     names_stop_sequences = True

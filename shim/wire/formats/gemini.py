@@ -380,7 +380,6 @@ class Gemini(Format):
     content_keys = ("contents", "tools", "generationConfig")
     id_key = "responseId"
     model_key = "modelVersion"
-    cache_keys: ClassVar = {"read": "cachedContentTokenCount"}
     own_domains = ("googleapis.com",)
     provider = "gcp.gemini"
     operation = "generate_content"

@@ -17,7 +17,6 @@ CREATED = 1_750_000_000  # clients take a time of zero for a missing one
 
 
 class OpenAIFormat(Format):
-    cache_keys: ClassVar = {"read": "cached_tokens", "write": "cache_write_tokens"}
     call_prefix = "call_"
     freeform_calls = True
     own_domains = ("openai.com", "chatgpt.com", "azure.com")
