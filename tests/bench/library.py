@@ -1,50 +1,47 @@
-"""The wall time of the whole chaos library on a real app. docs/evidence.md has the figures.
+"""The wall time of the whole chaos library on a real app, as a multiple of its imports' time.
 
-usage: python -m tests.bench.library APP ENVIRONMENT [--jobs N] [--before PYTHON]
+usage: python -m tests.bench.library APP ENVIRONMENT MODULE...
+
+MODULE is each that the app imports. The table shows where the time went.
 """
 
 import argparse
 import runpy
-import sys
+import subprocess
 import time
-from collections import Counter
 from pathlib import Path
-from unittest.mock import patch
+from statistics import median
 
 APPS = Path(__file__).parents[2] / "examples/frameworks/apps.py"
 
 
-def measure(name, app, environment, arguments):
+def seconds(work):
     began = time.perf_counter()
-    runs = app.chaos(environment, arguments)["runs"]
-    seconds = time.perf_counter() - began
-    outcomes = ", ".join(f"{n} {outcome}" for outcome, n in Counter(run["outcome"] for run in runs).items())
-    print(f"| {name} | {len(runs)} | {seconds:.0f} s | {outcomes} |", flush=True)
-    return seconds
+    work()
+    return time.perf_counter() - began
 
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("app")
     parser.add_argument("environment", type=Path, help="where the app is, or will be, installed")
-    parser.add_argument("--jobs", default="4")
-    parser.add_argument("--before", help="a Python that has an earlier shim")
+    parser.add_argument("modules", nargs="+")
     options = parser.parse_args()
     app = runpy.run_path(str(APPS))["load"]()[options.app]
     environment = options.environment.resolve()
     if not environment.exists():
         app.install(environment)
-    print("| shim | Scenarios | Time | Outcomes |\n| --- | --- | --- | --- |")
-    jobs = ["--jobs", options.jobs]
-    times = {
-        " ".join(flags): measure(" ".join(flags), app, environment, flags)
-        for flags in (jobs, [*jobs, "--preload"])
-    }
-    if options.before:
-        with patch.object(sys, "executable", options.before):
-            before = measure("before", app, environment, [])
-        for name, seconds in times.items():
-            print(f"{name}: {seconds / before:.2f} of the earlier time")
+    importing = [environment / "bin/python", "-c", f"import {', '.join(options.modules)}"]
+    imports = median(seconds(lambda: subprocess.run(importing, check=True)) for _ in range(3))
+    runs = []
+    whole = seconds(lambda: runs.extend(run for run in app.chaos(environment, [])["runs"] if run["ran"]))
+    print(
+        f"The imports take {imports:.1f} s, and {len(runs)} runs {whole:.0f} s: {whole / imports:.1f} times that"
+    )
+    print("\n| Outcome | Runs | Seconds in all | The longest |\n| --- | --- | --- | --- |")
+    for outcome in sorted({run["outcome"] for run in runs}):
+        times = [run["duration"] for run in runs if run["outcome"] == outcome]
+        print(f"| {outcome} | {len(times)} | {sum(times):.1f} | {max(times):.1f} |")
 
 
 if __name__ == "__main__":

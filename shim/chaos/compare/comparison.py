@@ -88,6 +88,7 @@ class Comparison:
         self.name = naming.name
         self._contents: dict[Content, Content] = {}  # runs mostly get the same replies
         self._content_of: dict[Call, Content] = {}
+        self._sizes = Counter(naming.of(item.call.wording) for item in usual.items)  # of each stage
         self._finder = Finder()
         for run in (usual, *others, work):
             for item in run.items:
@@ -132,7 +133,11 @@ class Comparison:
         """The places that a healthy call's reply reached."""
         if not call.is_sound:
             return []
-        return list(dict.fromkeys(k for piece in self.pieces(call) for k in self._places_with.get(piece, ())))
+        keys = dict.fromkeys(key for piece in self.pieces(call) for key in self._places_with.get(piece, ()))
+        stage = self.name(call).stage
+        if self._sizes[stage] == 1:  # a reply may quote its own prompt, but cannot reach it
+            keys.pop(f"{PROMPTS}{stage}", None)
+        return list(keys)
 
     def is_seen(self, call: Call) -> bool:
         """Whether a healthy call's reply shows in a result, if only as a label."""
