@@ -61,7 +61,8 @@ async def jobs_for(
         proxies = [proxy] + [await stack.enter_async_context(proxy.twin()) for _ in range(plan.jobs - 1)]
         jobs = []
         for number, each in enumerate(proxies, 1):
-            root = scratch / str(number)
+            # Prompts can hold this path. Named like an id, it is no difference between two jobs' requests.
+            root = scratch / f"a{number:07}"
             root.mkdir()
             world = Throwaway(root, doors, isolation, each.engine.port) if isolation else World(root, doors)
             if isolation:

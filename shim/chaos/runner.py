@@ -163,7 +163,8 @@ class Runner:
                 self._import_time = max(0, healthy.exit.duration - forked.exit.duration)
                 self._jobs.insert(1, self._jobs.pop())  # it is ready, so it is among those that are kept
                 return forked
-        return _if_whole(await self._delayed(self._jobs[0], naming, hold, {}))
+        # In another job's world if there is one, so that a path in a prompt is seen to vary.
+        return _if_whole(await self._delayed(self._jobs[-1], naming, hold, {}))
 
     async def _delayed(self, job: Job, naming: Naming, first: float, items: Mapping[int, float]) -> Facts:
         experiment = replace(self._aside(), around=partial(Delays, naming, first, items))
