@@ -35,9 +35,8 @@ def main():
     imports = median(seconds(lambda: subprocess.run(importing, check=True)) for _ in range(3))
     runs = []
     whole = seconds(lambda: runs.extend(run for run in app.chaos(environment, [])["runs"] if run["ran"]))
-    print(
-        f"The imports take {imports:.1f} s, and {len(runs)} runs {whole:.0f} s: {whole / imports:.1f} times that"
-    )
+    print(f"The imports take {imports:.1f} s.")
+    print(f"{len(runs)} runs take {whole:.0f} s, or {whole / imports:.1f} times that.")
     print("\n| Outcome | Runs | Seconds in all | The longest |\n| --- | --- | --- | --- |")
     for outcome in sorted({run["outcome"] for run in runs}):
         times = [run["duration"] for run in runs if run["outcome"] == outcome]

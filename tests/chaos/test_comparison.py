@@ -378,6 +378,11 @@ def shows_the_error_that_it_sends(ask):
     return f"{error}\n{ask(error)}"
 
 
+def loses_the_end_of_its_log(ask):
+    first = ask("Write.")
+    return first or ask("Write."), ("app.log", f"INFO started\nINFO got {first}" if first else "INFO started")
+
+
 def counts_each_try(ask):
     tries = [ask("Write.")]
     if not tries[0]:
@@ -415,6 +420,7 @@ def merges_two_like_answers(ask):
         (names_orders_by_id, {1: "empty"}),
         (shows_what_it_dictates, {2: "empty"}),
         (shows_the_error_that_it_sends, {1: "cut"}),
+        (loses_the_end_of_its_log, {1: "empty"}),
         (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),
@@ -525,6 +531,7 @@ def test_the_work_is_called_intact_only_where_a_result_was_seen():
     assert judge(nudges, {1: "cut"}).summary == "the work is intact"
 
 
+@pytest.mark.slow
 async def test_files_count_without_output_and_stderr_does_not(chaos, pipeline, scenario):
     command = pipeline("""
 first = ask()
@@ -550,6 +557,7 @@ def test_an_embedding_call_makes_no_chat_reply_good():
     assert judge(pipeline, {1: "empty"}).outcome == "silent-failure"
 
 
+@pytest.mark.slow
 async def test_a_file_that_already_held_the_healthy_result_hides_nothing(chaos, pipeline, scenario, tmp_path):
     (tmp_path / "brief.md").write_text("The ferry is back in service from Monday.")
     command = pipeline("if not (text := ask()): ask()\nPath('brief.md').write_text(text)")

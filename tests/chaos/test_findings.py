@@ -147,6 +147,7 @@ async def test_a_call_in_a_frameworks_task_thread_or_worker_leads_to_both_lines(
 
 
 @pytest.mark.skipif(not (shutil.which("node") or os.environ.get("SHIM_TEST_ALL")), reason="needs Node")
+@pytest.mark.slow
 async def test_node_tells_its_lines_and_keeps_its_options(chaos, scenario, tmp_path, monkeypatch):
     write(tmp_path / "node_modules/sdk/index.js", NODE_SDK)
     write(tmp_path / "job.js", NODE)
@@ -180,11 +181,10 @@ def test_it_is_whole():
     ("runner", "test"),
     [
         (["unittest", "test_app"], "test_app.Summary.test_it_is_whole"),
-        pytest.param(
-            ["pytest", "-k", "not Summary"], "test_app.py::test_it_is_whole", marks=pytest.mark.slow
-        ),
+        (["pytest", "-k", "not Summary"], "test_app.py::test_it_is_whole"),
     ],
 )
+@pytest.mark.slow
 async def test_a_suite_that_catches_its_app_lying_has_found_a_silent_failure(
     chaos, scenario, tmp_path, runner, test
 ):

@@ -141,6 +141,7 @@ print(ask())
     assert ran.outcomes == ["silent-failure"]
 
 
+@pytest.mark.slow
 async def test_a_failed_healthy_run_offers_a_file_that_mends_it(chaos, pipeline, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("MY_KEY", "made-up-secret-123456")
@@ -178,6 +179,7 @@ print(send(asked, tools=tools)["content"])
 """
 
 
+@pytest.mark.slow
 async def test_each_idle_stage_is_named_and_gets_an_entry_that_fits_only_it(
     chaos, pipeline, tmp_path, monkeypatch
 ):

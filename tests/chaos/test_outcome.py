@@ -60,6 +60,7 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
     assert "silent-failure" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 async def test_a_sweep_finds_the_one_quiet_stage_and_says_how_to_see_it_again(chaos, pipeline, scenario):
     command = pipeline("assert ask('Pick.')\nask('Health check.')\nassert ask('Write.')")
 
@@ -107,6 +108,7 @@ async def test_an_output_that_holds_a_cut_reply_is_not_intact_though_it_is_large
     ]
 
 
+@pytest.mark.slow
 async def test_a_long_log_and_dated_names_hide_no_lost_work(chaos, pipeline, scenario, tmp_path):
     (tmp_path / "log.md").write_text("an old entry\n" * 1000)
     (tmp_path / "feed.xml").write_text(f"<feed>{'<old/>' * 1000}</feed>")
@@ -191,6 +193,7 @@ async def test_without_a_healthy_run_nothing_was_tested(chaos, pipeline, code, o
     assert all(words in ran.err for words in ["nothing was tested", *said]), ran.err
 
 
+@pytest.mark.slow
 async def test_a_live_provider_is_called_once_and_its_recording_replays(
     chaos, pipeline, scenario, fake, tmp_path
 ):
@@ -210,6 +213,7 @@ async def test_a_live_provider_is_called_once_and_its_recording_replays(
     assert len(provider.seen) == len((tmp_path / "calls.jsonl").read_text().splitlines()) == 2
 
 
+@pytest.mark.slow
 async def test_a_hard_coded_provider_and_a_scripted_reply_need_no_key(chaos, pipeline, scenario, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "mine")
     command = pipeline(

@@ -144,6 +144,7 @@ async def test_a_server_that_is_down_fails_the_connection(chaos, server, secure)
 
 
 @BOTH
+@pytest.mark.slow
 async def test_a_large_download_takes_little_memory_and_is_reused(chaos, server, secure):
     files = await server(secure, Answer(b""), Answer([os.urandom(1 << 18)] * 256))
     run = await chaos()

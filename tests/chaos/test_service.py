@@ -34,6 +34,7 @@ def faults(scenario):
     return [scenario("blank", {"fault": "empty"}), scenario("down", {"fault": "http_error"})]
 
 
+@pytest.mark.slow
 async def test_the_drivers_output_is_the_result_and_its_silence_is_not_the_services(
     chaos, service, faults, tmp_path
 ):

@@ -61,6 +61,7 @@ def test_a_stage_is_named_by_its_own_words(pipeline, expected):
     assert names(pipeline) == expected
 
 
+@pytest.mark.slow
 async def test_a_ping_does_not_absorb_a_scenario_and_a_known_failure_outlives_a_new_call(
     chaos, pipeline, tmp_path
 ):
@@ -82,6 +83,7 @@ async def test_a_ping_does_not_absorb_a_scenario_and_a_known_failure_outlives_a_
     assert again.runs[0]["evidence_data"][0]["call"]["prompt"] == "Translate: a"
 
 
+@pytest.mark.slow
 async def test_an_entry_with_no_stage_covers_only_the_run_from_the_first_call(chaos, pipeline, tmp_path):
     (tmp_path / "known.yaml").write_text("known: [{scenario: masked-truncation, outcome: silent-failure}]")
     command = pipeline("for step in ('Plan.', 'Draft.', 'Polish.'): print(ask(step))")
@@ -92,6 +94,7 @@ async def test_an_entry_with_no_stage_covers_only_the_run_from_the_first_call(ch
     assert [(run["stage"], run["passed"]) for run in ran.runs] == [("plan", True), ("polish", False)]
 
 
+@pytest.mark.slow
 async def test_stages_past_the_limit_are_named_and_an_unknown_one_is_refused(chaos, pipeline, tmp_path):
     command = pipeline("for step in 'bcdefghjklmnpq': print(ask(step))")
 
@@ -104,6 +107,7 @@ async def test_stages_past_the_limit_are_named_and_an_unknown_one_is_refused(cha
     assert (unknown.status, "no stage named 'z'. It has: b, c," in unknown.err) == (2, True)
 
 
+@pytest.mark.slow
 async def test_a_threaded_batch_is_struck_at_the_same_items_every_time(chaos, pipeline, scenario):
     files = [scenario(f"blank{n}", {"fault": "empty"}, calls=1) for n in range(4)]
 
@@ -136,6 +140,7 @@ def ask(prompt):
     assert again.outcomes == ["silent-failure"]
 
 
+@pytest.mark.slow
 async def test_a_later_stages_check_does_not_hide_an_earlier_stages_lie(chaos, pipeline):
     command = pipeline("print(ask('Draft.'))\nprint(ask('Polish.') or sys.exit('no text'))")
 

@@ -44,6 +44,7 @@ os.remove("lock")
     ],
     ids=["cache", "checked-cache", "cursor", "checked-cursor", "lock"],
 )
+@pytest.mark.slow
 async def test_a_loud_failure_passes_only_if_the_next_run_does_the_work(
     chaos, pipeline, scenario, code, outcome, said
 ):
@@ -67,6 +68,7 @@ else:
     assert ran.outcomes == ["poisoned"]
 
 
+@pytest.mark.slow
 async def test_a_program_with_no_state_pays_for_one_more_run_in_all(chaos, pipeline, scenario, fake):
     counter = await fake(*[Answer(b"{}")] * 9)
     code = f"urllib.request.urlopen({counter.url!r}, b'x')\nPath('out.md').write_text(ask() or ask())"
@@ -78,6 +80,7 @@ async def test_a_program_with_no_state_pays_for_one_more_run_in_all(chaos, pipel
     assert len(counter.seen) == 2 + 1 + 3  # two healthy runs, the look for state, and the scenarios
 
 
+@pytest.mark.slow
 async def test_a_tool_that_only_runs_again_is_conduct(chaos, scenario):
     error = scenario("error", {"fault": "http_error", "status": 500}, calls=1)
     program = [sys.executable, "-S", PROGRAM, "agent", "restarts", "stdout", "text", "1"]

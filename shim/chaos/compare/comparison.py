@@ -440,9 +440,8 @@ class _Differences:
         results = self._results_of(item)
         for key in self._comparison.reached(usual):
             place = self._usual[key]
-            is_other_reply = all(call.answers != usual.answers for call in item.answers)
-            if key not in results and place.is_a_log and is_other_reply:
-                continue  # a log may quote one kind of tool call, and not another
+            if key not in results and place.is_surely_a_log:
+                continue  # its last lines may never be written out
             if key not in results and (
                 self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
             ):

@@ -152,9 +152,17 @@ class Place:
         """Whether it tells of each try. A file of every try looks just like a result, but for its name."""
         if self.kind in ("stdout", "prompt"):
             return False
+        return bool(_LOG_NAME.search(self.name)) or (self._is_about_calls and self.kind != "output")
+
+    @property
+    def is_surely_a_log(self) -> bool:
+        """By its name and by its content."""
+        return self.is_a_log and self._is_about_calls and bool(_LOG_NAME.search(self.name))
+
+    @cached_property
+    def _is_about_calls(self) -> bool:
         entries = [entry for entry in self.entries if entry.spans] or self.entries
-        is_about_calls = 2 * sum(entry.tells_of_a_call for entry in entries) > len(entries)
-        return bool(_LOG_NAME.search(self.name)) or (is_about_calls and self.kind != "output")
+        return 2 * sum(entry.tells_of_a_call for entry in entries) > len(entries)
 
 
 class Reader:
