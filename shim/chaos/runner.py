@@ -180,7 +180,7 @@ class Runner:
         """In the job's fresh world. Its first run pays for the imports."""
         forks = self._forks.get(job)
         if forks and self._watcher and not forks.is_ready:
-            await asyncio.to_thread(forks.preload, self._watcher)
+            await forks.preload(self._watcher)
         return forks.fork if forks else job.world.spawn
 
     # Faulty runs.

@@ -1,5 +1,6 @@
 """Starts the runs of a Python command as forks of one process that has made its imports."""
 
+import asyncio
 import json
 import os
 import re
@@ -105,8 +106,8 @@ class Forks:
         environment = {**launch.environment, "SHIM_IMPORTS": str(self._notes)}
         return self._job.world.spawn(replace(launch, environment=environment))
 
-    def preload(self, watcher: "Forks") -> None:
-        """Blocks for as long as the imports take. `watcher` started the healthy run."""
+    async def preload(self, watcher: "Forks") -> None:
+        """`watcher` started the healthy run."""
         watched = watcher._watched
         assert watched
         if not watcher._notes.exists():
@@ -127,12 +128,13 @@ class Forks:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
+        # On the loop, or a run that ends could take this process for its orphan before it is spared.
         server = world.spawn(self._inside(launch))
         reaper.spare(server.pid)
         self._stack.callback(server.wait)
         self._stack.callback(os.kill, server.pid, signal.SIGKILL)
         self._far_end.close()
-        if not (answer := self._answer()):
+        if not (answer := await asyncio.to_thread(self._answer)):
             raise CannotPreload("an import ends the process")
         if answer["problems"]:
             raise CannotPreload(answer["problems"][0])
