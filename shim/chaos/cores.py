@@ -22,8 +22,12 @@ def _cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def core_count() -> int:
+    return len(_cores())
+
+
 def most_jobs() -> int:
-    return min(_MOST, _FOR_EACH_CORE * len(_cores()))
+    return min(_MOST, _FOR_EACH_CORE * core_count())
 
 
 def jobs_that_fit() -> int:

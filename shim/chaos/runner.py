@@ -17,7 +17,7 @@ from shim.chaos.baseline import difference, require_healthy, way_out
 from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
-from shim.chaos.cores import Cores, jobs_that_fit
+from shim.chaos.cores import Cores, core_count, jobs_that_fit
 from shim.chaos.evidence import Evidence
 from shim.chaos.execution import HEALTHY_TIMEOUT, Execution, fresh_world
 from shim.chaos.facts import Facts
@@ -44,6 +44,7 @@ Progress = Callable[[Result, Run, int], None]
 
 _MOST_REPEATS = 12  # of one run, each after room was made for a write that was refused
 _IN_USE = re.compile(r"(?i)address already in use|EADDRINUSE")
+_RUNS_TO_A_JOB = 4
 _MOSTLY = 0.6
 _WORTH_PRELOADING = 0.3  # seconds of a healthy run
 
@@ -153,7 +154,10 @@ class Runner:
         if healthy.exit.duration < _WORTH_PRELOADING and not self._plan.preload_asked:
             self._forks = {}
         if self._forks:
+            # With many runs to come, more jobs import meanwhile, so that the long stalls start at once.
+            warm = self._jobs[-min(core_count() + 1, 1 + len(self._plan.share) // _RUNS_TO_A_JOB) :]
             try:
+                await share(warm, warm, self._warm_up)
                 forked = await self._delayed(self._jobs[-1], naming, hold, {})
                 if found := difference(forked, healthy, self._source):
                     raise CannotPreload(f"in a fork, {found}")
@@ -161,7 +165,7 @@ class Runner:
                 self._stop_preloading(str(why))
             else:
                 self._import_time = max(0, healthy.exit.duration - forked.exit.duration)
-                self._jobs.insert(1, self._jobs.pop())  # it is ready, so it is among those that are kept
+                self._jobs.sort(key=lambda job: job not in warm)
                 return forked
         # In another job's world if there is one, so that a path in a prompt is seen to vary.
         return _if_whole(await self._delayed(self._jobs[-1], naming, hold, {}))
@@ -170,6 +174,10 @@ class Runner:
         experiment = replace(self._aside(), around=partial(Delays, naming, first, items))
         async with self._world(job) as execution:
             return await self._once(execution, experiment, await self._start(job))
+
+    async def _warm_up(self, _: Job, job: Job) -> None:
+        async with self._world(job):
+            await self._start(job)
 
     def _stop_preloading(self, why: str) -> None:
         if self._forks and self._plan.preload_asked:
