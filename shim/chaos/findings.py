@@ -81,14 +81,18 @@ class Finding:
         return [*lines, f"fix: {self.fix}", f"again: {pasteable(self.run.reproduce)}"]
 
 
-def findings_of(failures: Sequence[Run]) -> list[Finding]:
-    """A run with one cause shows a finding best, as does one that has the two results to compare."""
+def findings_of(failures: Sequence[Run], are_searched: bool) -> list[Finding]:
+    """A run with one cause shows a finding best, as does one that has the two results to compare.
+
+    A search has already merged its failures by cause, and each that is left has a file of its own.
+    """
     gathered: dict[tuple[object, ...], list[tuple[Cause, Run]]] = {}
     for run in failures:
         for cause in run.causes:
             site = cause.site
             place = (site.own[:1], site.framework[:1]) if site.place else cause.stage
-            gathered.setdefault((place, cause.rule, run.shield), []).append((cause, run))
+            key = (place, cause.rule, run.shield, are_searched and run.scenario)
+            gathered.setdefault(key, []).append((cause, run))
     findings = []
     for pairs in gathered.values():
         pairs.sort(key=lambda pair: (len(pair[1].causes), not pair[0].evidence.healthy, pair[1].faults_fired))

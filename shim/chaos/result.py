@@ -104,7 +104,7 @@ class Result:
 
     @property
     def findings(self) -> list[Finding]:
-        return findings_of(self.failures)
+        return findings_of(self.failures, bool(self.searched))
 
     @property
     def known(self) -> list[Run]:

@@ -26,6 +26,8 @@ from tests import sdks
 from tests.builders import request
 from tests.fake import ABORT, HANG, Answer
 
+pytestmark = pytest.mark.slow  # test_untouched.py stands for these in the quick set
+
 BOTH = pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
 
 
@@ -144,7 +146,6 @@ async def test_a_server_that_is_down_fails_the_connection(chaos, server, secure)
 
 
 @BOTH
-@pytest.mark.slow
 async def test_a_large_download_takes_little_memory_and_is_reused(chaos, server, secure):
     files = await server(secure, Answer(b""), Answer([os.urandom(1 << 18)] * 256))
     run = await chaos()
@@ -394,7 +395,6 @@ for url in sys.argv[1:]:
 """
 
 
-@pytest.mark.slow
 async def test_real_clients_reach_us_and_no_loopback_service(chaos, server, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "*")
     hooks, run = [await server(False), await server(True)], await chaos()
@@ -431,7 +431,6 @@ CLOUD_VARIABLES = """ANTHROPIC_AWS_BASE_URL ANTHROPIC_GOOGLE_CLOUD_BASE_URL ANTH
     ANTHROPIC_BEDROCK_MANTLE_BASE_URL AWS_BEDROCK_BASE_URL""".split()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("isolated", [True, False])
 @pytest.mark.parametrize("is_set", [True, False])
 async def test_the_cloud_clients_call_the_simulator(chaos, fake, monkeypatch, isolated, is_set):

@@ -38,6 +38,7 @@ def app(tmp_path, tmp_path_factory, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [["app.py"], ["-u", "-m", "app"]])
 async def test_runs_are_forks_with_their_own_folder_output_and_status(chaos, app, scenario, start):
     app()

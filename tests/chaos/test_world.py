@@ -14,6 +14,8 @@ from shim.chaos.fence.fence import this_kernel
 from shim.chaos.workspace.layout import OF_THE_FOLDER, OF_THE_HOME
 from tests.chaos.conftest import PRELUDE
 
+pytestmark = pytest.mark.slow  # test_untouched.py stands for these in the quick set
+
 fenced = pytest.mark.skipif(bool(this_kernel().unprotected), reason="this machine has no whole fence")
 
 # Runs the rest of its arguments as a kernel would that lacks those system calls.
@@ -115,7 +117,6 @@ async def test_a_write_that_only_a_fault_causes_is_no_loud_failure(chaos, pipeli
 
 
 @fenced
-@pytest.mark.slow
 async def test_a_large_folder_can_be_deleted_and_a_tokenisers_cache_read(
     chaos, pipeline, blank, tmp_path, elsewhere, monkeypatch
 ):
