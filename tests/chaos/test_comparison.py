@@ -383,6 +383,11 @@ def loses_the_end_of_its_log(ask):
     return first or ask("Write."), ("app.log", f"INFO started\nINFO got {first}" if first else "INFO started")
 
 
+def keeps_only_state_and_a_log(ask):
+    answer, log = loses_the_end_of_its_log(ask)
+    return "", log, ("attempts.txt", answer)
+
+
 def counts_each_try(ask):
     tries = [ask("Write.")]
     if not tries[0]:
@@ -421,6 +426,7 @@ def merges_two_like_answers(ask):
         (shows_what_it_dictates, {2: "empty"}),
         (shows_the_error_that_it_sends, {1: "cut"}),
         (loses_the_end_of_its_log, {1: "empty"}),
+        (keeps_only_state_and_a_log, {1: "empty"}),
         (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),

@@ -440,7 +440,7 @@ class _Differences:
         results = self._results_of(item)
         for key in self._comparison.reached(usual):
             place = self._usual[key]
-            if key not in results and place.is_surely_a_log:
+            if place.is_surely_a_log and len(self._comparison.reached(usual)) > 1:
                 continue  # its last lines may never be written out
             if key not in results and (
                 self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
