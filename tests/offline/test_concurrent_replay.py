@@ -1,7 +1,6 @@
 """Each call gets the answer to its own item, though prompts are noisy and come in another order."""
 
 import json
-import secrets
 import string
 import sys
 from hashlib import sha256
@@ -101,9 +100,12 @@ async def test_a_search_looks_at_traits_and_not_at_each_recorded_call(monkeypatc
     mask, of = Nearest._mask, Traits.of
     monkeypatch.setattr(Nearest, "_mask", lambda self, trait: looks.append(trait) or mask(self, trait))
     monkeypatch.setattr(Traits, "of", lambda ask: looks.append(ask) or of(ask))
+    random = Random(0)
     tickets = range(2000)
-    replay = Replay(recording(*[(f"Ticket {n}, trace {secrets.token_hex()}", f"a{n}") for n in tickets]))
-    prompts = [f"Ticket {n}, trace {secrets.token_hex()}" for n in reversed(tickets)]
+    replay = Replay(
+        recording(*[(f"Ticket {n}, trace {random.randbytes(32).hex()}", f"a{n}") for n in tickets])
+    )
+    prompts = [f"Ticket {n}, trace {random.randbytes(32).hex()}" for n in reversed(tickets)]
     assert await texts(replay, *prompts) == [f"a{n}" for n in reversed(tickets)]
     assert len(looks) < 50 * len(tickets)
 
