@@ -56,7 +56,7 @@ _HOUSEKEEPING = re.compile(
 _CLOCK = re.compile(
     r"""(?<!\d)(?:
         \d\d?:\d\d:\d\d | \d\d:\d\d | \d:\d\d(?=\s?[AaPp][Mm])
-        | 1[6-9]\d{8}(?:\d{3}){0,3}  # Unix time
+        | (?<![a-fA-F])1[6-9]\d{8}(?:\d{3}){0,3}(?![a-fA-F])  # Unix time, and no part of a hex id
     )(?:\.\d+)?(?!\d)""",
     re.VERBOSE,
 )

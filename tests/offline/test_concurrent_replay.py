@@ -101,11 +101,13 @@ async def test_a_search_looks_at_traits_and_not_at_each_recorded_call(monkeypatc
     monkeypatch.setattr(Nearest, "_mask", lambda self, trait: looks.append(trait) or mask(self, trait))
     monkeypatch.setattr(Traits, "of", lambda ask: looks.append(ask) or of(ask))
     random = Random(0)
+
+    def trace():
+        return random.randbytes(32).hex()
+
     tickets = range(2000)
-    replay = Replay(
-        recording(*[(f"Ticket {n}, trace {random.randbytes(32).hex()}", f"a{n}") for n in tickets])
-    )
-    prompts = [f"Ticket {n}, trace {random.randbytes(32).hex()}" for n in reversed(tickets)]
+    replay = Replay(recording(*[(f"Ticket {n}, trace {trace()}", f"a{n}") for n in tickets]))
+    prompts = [f"Ticket {n}, trace {trace()}" for n in reversed(tickets)]
     assert await texts(replay, *prompts) == [f"a{n}" for n in reversed(tickets)]
     assert len(looks) < 50 * len(tickets)
 
