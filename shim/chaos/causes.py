@@ -29,7 +29,7 @@ def causes_of(
     if not struck:
         fix = advice.RULES[outcome].fix if facts.records else advice.NO_CALLS
         return [Cause(outcome, fix, "", Site(), "", why)]
-    damaged = [call for call in facts.work if call.record.damaged]
+    damaged = facts.damaged
     lost = [item.spoiled[-1] for item in comparison.unrecovered]
     if outcome == "hung":
         open_calls = [call for call in facts.calls if call.record.action == "cancelled"]

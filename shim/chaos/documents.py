@@ -30,7 +30,7 @@ _READABLE = re.compile(rb"[\t\n -~\x80-\xff]{16,}")
 _BLOCK_END = re.compile(r"(</(?:w:p|a:p|si|row|tr|li|p|h\d|item|entry|node|edge)>)")
 _FEW_MEMBERS = 8  # an object with more is a table, with a record for each key
 
-Kind = Literal["output", "file", "stdout", "request", "prompt"]
+DocumentKind = Literal["output", "file", "stdout", "request", "prompt"]
 
 
 class Unreadable(Exception):
@@ -42,7 +42,7 @@ class Document:
     """`name` is that of a file or a table, or says where else the records went."""
 
     name: str
-    kind: Kind
+    kind: DocumentKind
     records: tuple[str, ...]
     is_private: bool = False  # it is hidden, or outside the working folder, as a program's own state is
 

@@ -48,6 +48,11 @@ class Facts:
         calls = [call for call in self.calls if not call.fingerprint.holds_any(self.side_calls)]
         return [call for call in calls if not call.fingerprint.is_housekeeping] or calls
 
+    @property
+    def damaged(self) -> list[Call]:
+        """Of its work."""
+        return [call for call in self.work if call.record.damaged]
+
     @cached_property
     def documents(self) -> list[Document]:
         """What it printed, wrote and tried to send."""

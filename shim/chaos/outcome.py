@@ -48,9 +48,7 @@ def explain(facts: Facts, usual: Usual, controls: Sequence[Facts] = ()) -> Expla
     outcome, reasons = _decide(facts, usual.healthy, comparison)
     is_compared = outcome in _BY_THE_WORK and not (facts.verify or facts.unmet or facts.exit.code)
     flaws = comparison.flaws if is_compared else []
-    culprits = [call for item in comparison.unrecovered for call in item.spoiled]
-    culprits = culprits or [call for call in facts.work if call.record.damaged]
-    told = culprits
+    told = [call for item in comparison.unrecovered for call in item.spoiled] or facts.damaged
     if outcome == "hung" and facts.calls and facts.calls[-1].record.action == "cancelled":
         told = facts.calls[-1:]
     evidence = [*reasons, *stories(told, facts, comparison)]
@@ -179,8 +177,7 @@ def explain_the_next_run(facts: Facts, after: Facts, usual: Usual) -> Explanatio
     comparison = usual.compared_with(usual.work_of(facts))
     ending = f"exit {facts.exit.code}" if facts.exit.code else "it recovered"
     first = replace(reasons[0], text=f"{ending}, but in the next healthy run {reasons[0].text}")
-    culprits = [call for call in facts.work if call.record.damaged]
-    evidence = [first, *reasons[1:], *stories(culprits, facts, comparison)]
+    evidence = [first, *reasons[1:], *stories(facts.damaged, facts, comparison)]
     basis: Basis = "calls" if after.exit.code != 0 else "verify" if after.verify else "trace"
     return Explanation(
         "poisoned",

@@ -34,7 +34,7 @@ from shim.chaos.calls import Call
 from shim.chaos.compare.labels import first_difference, labelled
 from shim.chaos.compare.lineup import Item, line_up
 from shim.chaos.compare.neighbours import Neighbours
-from shim.chaos.compare.places import HISTORY, NUMBER, PROMPTS, Entry, Place, Rank, Reader, prompts_of
+from shim.chaos.compare.places import HISTORY, NUMBER, PROMPTS, Entry, Place, PlaceReader, Rank, prompts_of
 from shim.chaos.compare.replies import Content, Finder, Piece, Span
 from shim.chaos.documents import Document
 from shim.chaos.evidence import CallName, Evidence
@@ -42,7 +42,7 @@ from shim.chaos.facts import Facts
 from shim.chaos.stages import Naming
 from shim.chaos.words import Words, words_of
 
-Kind = Literal["lost", "skipped", "damaged", "missing", "misplaced", "twice", "mislabelled"]
+FlawKind = Literal["lost", "skipped", "damaged", "missing", "misplaced", "twice", "mislabelled"]
 
 _SLACK = 3  # words of a reply that can fuse with what stands beside it
 _TELLING = 7  # words, by which a reply is known not to be there by chance
@@ -53,7 +53,7 @@ Holding = list[tuple[Span, Entry]]
 
 
 class Flaw(NamedTuple):
-    kind: Kind
+    kind: FlawKind
     item: Item | None
     evidence: Evidence
     noise: tuple[object, ...] = ()  # equal for flaws that may have one harmless cause; empty if none can
@@ -97,7 +97,7 @@ class Comparison:
         for item in work.items:
             for call in item.spoiled:
                 self._finder.add(self.content(call), item.call, is_damaged=not _was_continued(call, item))
-        reader = Reader(self._finder)
+        reader = PlaceReader(self._finder)
         self.usual = reader.places(usual.documents)
         self._run = _Differences(self, work, reader)
         self._others = [_Differences(self, other, reader) for other in others]
@@ -198,21 +198,20 @@ def _was_continued(call: Call, item: Item) -> bool:
 class _Differences:
     """How one run's work departs from the healthy run's."""
 
-    def __init__(self, comparison: Comparison, work: Work, reader: Reader) -> None:
+    def __init__(self, comparison: Comparison, work: Work, reader: PlaceReader) -> None:
         self._comparison = comparison
         self._usual = comparison.usual
         self._items = work.items
         self._by_owner: dict[object, Item] = {item.call: item for item in work.items}
         self._places = reader.places(work.documents)
-        self._compared: dict[tuple[object, ...], tuple[Kind, Entry, Entry | None] | None] = {}
+        self._compared: dict[tuple[object, ...], tuple[FlawKind, Entry, Entry | None] | None] = {}
 
     def flaws(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         lost = [item for item in self.unrecovered if not self._is_whole_without(item)]
         if lost:  # what follows from a lost reply is not listed beside it
-            shown: Counter[str] = Counter()
+            first: dict[str, Item] = {}
             for item in lost:
-                shown[self._stage(item)] += 1
-                yield self._loss(item, is_shown=shown[self._stage(item)] == 1)
+                yield self._loss(item, is_shown=first.setdefault(self._stage(item), item) is item)
             return
         yield from self._skipped(others)
         for item in self._items:
@@ -354,6 +353,7 @@ class _Differences:
         return []
 
     def _skipped(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+        was_shortened = any(call.record.cause for item in self._items for call in item.spoiled)
         for item in self._items:
             if not (item.usual and item.usual.is_sound) or self._may_be_passed_over(item):
                 continue
@@ -362,7 +362,6 @@ class _Differences:
             else:  # batches may differ, and so may a text that holds a reply or the time
                 texts = [text for text in item.usual.inputs if all(text in o._embedded_at for o in others)]
                 has_all = all(text in self._embedded_at for text in texts)
-                was_shortened = any(call.record.cause for each in self._items for call in each.spoiled)
                 is_skipped = not (has_all or self._has_other_replies or was_shortened)
             if is_skipped:
                 name = self._comparison.name(item.usual, is_healthy=True)
@@ -438,9 +437,10 @@ class _Differences:
         if not (usual and item.answers) or (self._may_be_passed_over(item) and not item.met_a_fault):
             return
         results = self._results_of(item)
-        for key in self._comparison.reached(usual):
+        reached = self._comparison.reached(usual)
+        for key in reached:
             place = self._usual[key]
-            if place.is_surely_a_log and len(self._comparison.reached(usual)) > 1:
+            if place.is_surely_a_log and len(reached) > 1:
                 continue  # its last lines may never be written out
             if key not in results and (
                 self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
@@ -479,7 +479,7 @@ class _Differences:
         own = self._places.get(f"{PROMPTS}{self._stage(item)}")  # a retry may quote the first try
         return any(self._holds(name, item) for name in others if self._places[name] is not own)
 
-    def _in_other_words(self, key: str, item: Item) -> tuple[Kind, Entry, Entry] | None:
+    def _in_other_words(self, key: str, item: Item) -> tuple[FlawKind, Entry, Entry] | None:
         """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
         if len(item.answers) < 2:
             return None
@@ -516,7 +516,7 @@ class _Differences:
 
     def _compare(
         self, key: str, usual: Call, call: Call, is_counted: bool
-    ) -> tuple[Kind, Entry, Entry | None] | None:
+    ) -> tuple[FlawKind, Entry, Entry | None] | None:
         """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
         memo = (key, usual.answers, call.answers, is_counted, self._by_owner[usual].met_a_fault and usual)
         if memo not in self._compared:
@@ -525,7 +525,7 @@ class _Differences:
 
     def _difference(
         self, key: str, usual: Call, call: Call, is_counted: bool
-    ) -> tuple[Kind, Entry, Entry | None] | None:
+    ) -> tuple[FlawKind, Entry, Entry | None] | None:
         wanted_pieces = self._comparison.pieces(usual)
         pieces = self._comparison.pieces(call)
         if not pieces:
@@ -611,6 +611,7 @@ class _Differences:
         items = [item for item in self._items if item.usual and item.usual.is_chat and item.usual.is_sound]
         return [item for item in items if not self._comparison.reached(item.call)]
 
+    @cached_property
     def _suspects(self) -> list[Item]:
         """Those of them that met a fault. In a healthy run, any of them may vary."""
         if any(item.met_a_fault for item in self._items):
@@ -618,7 +619,7 @@ class _Differences:
         return self._by_label
 
     def _mislabelled(self, key: str) -> Iterator[Flaw]:
-        suspects = self._suspects()
+        suspects = self._suspects
         if not suspects or self._usual[key].rank is Rank.ASIDE:
             return
         content = self._comparison.content
@@ -638,7 +639,7 @@ class _Differences:
     def _unexplained(self, key: str) -> Iterator[Flaw]:
         """Where a reply only steers the program, the same replies must still lead to the same records."""
         usual = self._usual[key]
-        suspects = self._suspects()
+        suspects = self._suspects
         if not suspects or self._has_other_replies or usual.rank is Rank.ASIDE:
             return
         forms = {entry.form for entry in self._place(key).entries}

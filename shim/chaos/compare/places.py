@@ -165,7 +165,7 @@ class Place:
         return 2 * sum(entry.tells_of_a_call for entry in entries) > len(entries)
 
 
-class Reader:
+class PlaceReader:
     """Reads runs with one finder. Runs tend to leave the same documents, and each is read once."""
 
     def __init__(self, finder: Finder) -> None:
