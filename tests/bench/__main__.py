@@ -1,9 +1,10 @@
 """The benchmark. docs/evidence.md has its method and its figures.
 
 --rivals names the bin folder of an environment with LiteLLM and TensorZero, to measure those too.
+--exchanges names the file of recorded exchanges that the part `exchanges` replays.
 
-usage: python -m tests.bench [--rivals BIN] [--rounds N] [PART]...
-parts: cpu framings mitmproxy start streams memory growth
+usage: python -m tests.bench [--rivals BIN] [--exchanges FILE] [--rounds N] [PART]...
+parts: cpu exchanges framings mitmproxy start streams memory growth
 """
 
 import argparse
@@ -22,12 +23,14 @@ import aiohttp
 import uvloop
 
 from tests.bench import targets
-from tests.bench.load import all_new, conversation, prose, send, streamed
+from tests.bench.exchanges import healthy_and_whole, replay
+from tests.bench.load import all_new, conversation, prose, send, streamed, without_full_stop
 
 ROUNDS, CLIENTS, CHUNKS, ROUND_CPU = 31, 10, 200, 0.15
 SMALL = conversation(1, 1000)
 LOADS = {
     "1 kB request": (SMALL, 1),
+    "1 kB, no full stop": (without_full_stop(conversation(1, 1000)), 1),
     "256 kB request": (conversation(200, 256_000), 1),
     "256 kB, all new": (all_new(conversation(200, 256_000)), 1),
     "256 kB, streamed": (streamed(50, 5, conversation(200, 256_000)), 1),
@@ -85,30 +88,54 @@ async def latency(direct, measured):
         row(target.name, *(f"{(median(own) - median(base)) * 1000:.2f} ms" for own, base in pairs))
 
 
-async def cpu(stack, folder, provider, upstream, rivals):
-    measured = targets.proxies(stack, folder, upstream, rivals)
+async def cpu(stack, folder, provider, upstream, options):
+    measured = targets.proxies(stack, folder, upstream, options.rivals)
     await compare(measured)
     await latency(provider, measured)
 
 
-async def framings(stack, folder, provider, upstream, rivals):
+async def exchanges(stack, folder, provider, upstream, options):
+    recorded = healthy_and_whole(options.exchanges)
+    command = [*targets.SERVERS, "recorded", "{port}", options.exchanges]
+    source = stack.enter_context(targets.started("recorded", folder, command))
+    rounds = []
+    for _ in range(ROUNDS):
+        # New proxies each round, since real traffic does not hold each conversation dozens of times.
+        with ExitStack() as running:
+            pair = targets.relay_and_shim(running, folder, source.url.removesuffix(targets.PATH))
+            rounds.append([await cpu_per_exchange(target, recorded) for target in pair])
+    table("CPU for a call", "relay", "shim")
+    row_of_pairs(f"{len(recorded):,} exchanges of {Path(options.exchanges).name}", rounds)
+
+
+async def cpu_per_exchange(target, recorded):
+    await replay(target, recorded, CLIENTS)  # a warm-up
+    before = target.cpu()
+    await replay(target, recorded, CLIENTS)
+    return (target.cpu() - before) / len(recorded)
+
+
+def row_of_pairs(name, rounds):
+    """Each round has the relay's cost and shim's."""
+    bare, own = (median(costs) * 1e6 for costs in zip(*rounds, strict=True))
+    ratio = median(guarded / relayed for relayed, guarded in rounds)
+    row(name, f"1.00 ({bare:.0f} µs)", f"{ratio:.2f} ({own:.0f} µs)")
+
+
+async def framings(stack, folder, provider, upstream, options):
     order = f"stream {CHUNKS} 5 @@@@@@@@"
     loads = {
         "NDJSON": (targets.OLLAMA_PATH, order),
         "AWS event stream": (targets.CONVERSE_PATH, [{"text": order}]),
     }
-    command = [*targets.SERVERS, "relay", "{port}", upstream]
-    relay = stack.enter_context(targets.started("relay", folder, command))
-    shim = stack.enter_context(targets.shim("shim", folder, upstream))
+    both = targets.relay_and_shim(stack, folder, upstream)
     table("CPU for a chunk", "relay", "shim")
     for name, (path, content) in loads.items():
         body = {"model": "m", "messages": [{"role": "user", "content": content}]}
-        pair = [replace(target, url=target.url.replace(targets.PATH, path)) for target in (relay, shim)]
+        pair = [replace(target, url=target.url.replace(targets.PATH, path)) for target in both]
         await check_guarded(pair[1], body)
         rounds = [[await cpu_per_call(each, body, CLIENTS) / CHUNKS for each in pair] for _ in range(ROUNDS)]
-        bare, own = (median(costs) * 1e6 for costs in zip(*rounds, strict=True))
-        ratio = median(guarded / relayed for relayed, guarded in rounds)
-        row(name, f"1.00 ({bare:.0f} µs)", f"{ratio:.2f} ({own:.0f} µs)")
+        row_of_pairs(name, rounds)
 
 
 async def check_guarded(shim, body):
@@ -119,13 +146,13 @@ async def check_guarded(shim, body):
         raise SystemExit(f"shim did not judge {shim.url}: {dict(response.headers)}")
 
 
-async def mitmproxy(stack, folder, provider, upstream, rivals):
+async def mitmproxy(stack, folder, provider, upstream, options):
     measured = targets.interceptors(stack, folder, upstream)
     await compare(measured)
     await latency(provider, measured)
 
 
-async def start(stack, folder, provider, upstream, rivals):
+async def start(stack, folder, provider, upstream, options):
     helps, readies = [], []
     for _ in range(ROUNDS):
         began = time.perf_counter()
@@ -136,7 +163,7 @@ async def start(stack, folder, provider, upstream, rivals):
     print(f"\n`shim --help`: {median(helps):.2f} s; `shim serve` listens after {median(readies):.2f} s")
 
 
-async def streams(stack, folder, provider, upstream, rivals):
+async def streams(stack, folder, provider, upstream, options):
     shim = stack.enter_context(targets.shim("shim", folder, upstream))
     sending, peak, sockets = asyncio.create_task(send(shim, streamed(100, 200), 2000, 2000)), 0, 0
     while not (await asyncio.wait([sending], timeout=0.25))[0]:
@@ -145,7 +172,7 @@ async def streams(stack, folder, provider, upstream, rivals):
     print(f"\n{whole:,} streams arrived whole; at the peak, {sockets:,} sockets and {peak:.0f} MB")
 
 
-async def memory(stack, folder, provider, upstream, rivals):
+async def memory(stack, folder, provider, upstream, options):
     shim = stack.enter_context(
         targets.shim("shim", folder, upstream, "--journal", Path(folder, "journal.jsonl"))
     )
@@ -159,7 +186,7 @@ def prompt(text):
     return {"model": "m", "messages": [{"role": "user", "content": "@@@@@@@@ " + text}]}
 
 
-async def growth(stack, folder, provider, upstream, rivals):
+async def growth(stack, folder, provider, upstream, options):
     loads = {
         "10,000 chunks": lambda times: streamed(10_000 * times, 0),
         "10,000 chunks of a near loop": lambda times: streamed(10_000 * times, 0, prompt("near loop")),
@@ -202,19 +229,22 @@ def peak_megabytes(target):
     )
 
 
-async def main(parts, rivals):
+async def main(parts, options):
     command = [*targets.SERVERS, "provider", "{port}"]
     with tempfile.TemporaryDirectory() as folder, targets.started("provider", folder, command) as provider:
         for part in parts:
             with ExitStack() as stack:
-                await PARTS[part](stack, folder, provider, provider.url.removesuffix(targets.PATH), rivals)
+                await PARTS[part](stack, folder, provider, provider.url.removesuffix(targets.PATH), options)
 
 
-PARTS = {part.__name__: part for part in (cpu, framings, mitmproxy, start, streams, memory, growth)}
+PARTS = {
+    part.__name__: part for part in (cpu, exchanges, framings, mitmproxy, start, streams, memory, growth)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--rivals", default=str(Path(sys.executable).parent))
+    parser.add_argument("--exchanges", default="tests/data/reported.jsonl")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("parts", nargs="*")
     options = parser.parse_args()
@@ -223,4 +253,4 @@ if __name__ == "__main__":
         parser.error(f"no such part: {', '.join(unknown)}")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 8192 if hard < 0 else min(hard, 8192)), hard))
-    uvloop.run(main(options.parts or list(PARTS), options.rivals))
+    uvloop.run(main(options.parts or list(PARTS), options))

@@ -14,6 +14,7 @@ WORDS = """the a of and to in for with after before orchard harvest graft water 
 ladder crate apple pear cider market weather season pruning gauge field north south early late ripe heavy
 light careful steady checks grows falls keeps needs shows gives takes mulch blossom rain week
 morning""".split()
+HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
 _serial = itertools.count()
 
 
@@ -50,6 +51,13 @@ def all_new(body):
     return body
 
 
+def without_full_stop(body):
+    """The same request, whose reply then lacks its last full stop, as many real ones do."""
+    first = body["messages"][0]
+    first["content"] = f"no stop. {first['content']}"
+    return body
+
+
 def streamed(chunks, pace, body=None):
     body = body or {"model": "m", "messages": [{"role": "user", "content": "@@@@@@@@"}]}
     first = body["messages"][0]
@@ -60,12 +68,11 @@ def streamed(chunks, pace, body=None):
 async def send(target, body, calls, clients):
     """Gives each call's seconds to its first word and to its end. Any wrong answer stops the run."""
     template, timings = json.dumps(body | {"model": target.model}).encode(), []
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
 
     async def client(session, count):
         for _ in range(count):
             data, start = template.replace(b"@@@@@@@@", b"%08d" % next(_serial)), time.perf_counter()
-            async with session.post(target.url, data=data, headers=headers, proxy=target.proxy) as response:
+            async with session.post(target.url, data=data, headers=HEADERS, proxy=target.proxy) as response:
                 first, tail = None, b""
                 async for chunk in response.content.iter_any():
                     tail = tail[-4000:] + chunk

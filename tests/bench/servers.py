@@ -1,6 +1,6 @@
 """The mock provider, and the bare relay that every proxy is measured against.
 
-usage: python -m tests.bench.servers provider PORT | relay PORT UPSTREAM
+usage: python -m tests.bench.servers provider PORT | recorded PORT FILE | relay PORT UPSTREAM
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from shim.wire.framing import SSE
 from shim.wire.framing.eventstream import EVENT_STREAM
 from shim.wire.framing.json_framings import NDJSON
 from shim.wire.jsonish import dumps
+from tests.bench.exchanges import NUMBER, healthy_and_whole
 from tests.bench.load import prose
 from tests.bench.targets import CONVERSE_PATH, OLLAMA_PATH
 
@@ -32,8 +33,8 @@ def usage(size):
 
 
 @cache
-def whole(size):
-    message = {"role": "assistant", "content": prose(699, 0) + "."}  # a sound reply ends its sentence
+def whole(size, last_mark):
+    message = {"role": "assistant", "content": prose(699, 0).rpartition(" ")[0] + last_mark}
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return dumps(HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage(size)})
 
@@ -92,7 +93,8 @@ async def provider(request):
     """A prompt that starts `stream CHUNKS MILLISECONDS` is streamed, so any gateway passes the order on."""
     body = await request.content.read()
     if (at := body.find(b'"stream ', 0, 400)) < 0:
-        return web.Response(body=whole(len(body) // 100 * 100), content_type="application/json")
+        last_mark = "" if b'"no stop. ' in body[:400] else "."
+        return web.Response(body=whole(len(body) // 100 * 100, last_mark), content_type="application/json")
     chunks, pace = map(int, body[at : at + 40].split()[1:3])
     if request.path == OLLAMA_PATH:
         framing = NDJSON
@@ -110,6 +112,17 @@ async def provider(request):
         if pace:
             await asyncio.sleep(pace / 1000)
     return response
+
+
+def recorded(file):
+    exchanges = healthy_and_whole(file)
+
+    async def handle(request):
+        await request.content.read()
+        reply = exchanges[int(request.headers[NUMBER])].reply
+        return web.Response(body=reply, content_type="application/json")
+
+    return handle
 
 
 def relay(upstream):
@@ -139,8 +152,9 @@ def relay(upstream):
     return handle
 
 
-async def main(role, port, upstream=None):
-    server = web.Server(provider if role == "provider" else relay(upstream), access_log=None)
+async def main(role, port, *arguments):
+    handlers = {"provider": lambda: provider, "recorded": recorded, "relay": relay}
+    server = web.Server(handlers[role](*arguments), access_log=None)
     await asyncio.get_running_loop().create_server(server, "127.0.0.1", int(port), backlog=4096)
     await asyncio.Event().wait()
 

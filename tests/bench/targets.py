@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from shim.chaos.service import free_port
+
 PATH = "/v1/chat/completions"
 OLLAMA_PATH = "/api/chat"
 CONVERSE_PATH = "/model/m/converse-stream"
@@ -68,12 +70,6 @@ class Target:
         return self.process.memory_info().rss / 1e6
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -104,11 +100,15 @@ def shim(name, folder, upstream, *flags):
     )
 
 
+def relay_and_shim(stack, folder, upstream):
+    relay = started("relay", folder, [*SERVERS, "relay", "{port}", upstream])
+    return [stack.enter_context(relay), stack.enter_context(shim("shim", folder, upstream))]
+
+
 def proxies(stack, folder, upstream, rivals):
     """The relay first. `rivals` is the bin folder of an environment that may hold LiteLLM and TensorZero."""
     start = stack.enter_context
-    targets = [start(started("relay", folder, [*SERVERS, "relay", "{port}", upstream]))]
-    targets.append(start(shim("shim", folder, upstream)))
+    targets = relay_and_shim(stack, folder, upstream)
     if litellm := shutil.which("litellm", path=rivals):
         config = Path(folder, "litellm.yaml")
         route = f"{{model: openai/m, api_base: '{upstream}/v1', api_key: x}}"
