@@ -16,8 +16,12 @@ MAX_TEXT = 60_000  # characters of one body; the middle of a longer one is left 
 _MAX_NOTE = 300
 _PACK = 250
 
-# What became of a silent failure; or "loud", for another call that ended badly; or "", for the rest.
-Fate = Literal["recovered", "stopped", "through", "loud", ""]
+# What became of a call in which something failed. For any other call it is "".
+#   recovered  a later attempt got a sound reply, whether or not the failure was silent
+#   stopped    the failure was silent, and the client was told
+#   through    the failure was silent, and the client saw a success
+#   loud       the provider admitted the failure
+CallFate = Literal["recovered", "stopped", "through", "loud", ""]
 
 
 class RefusedCalls(NamedTuple):
@@ -63,14 +67,19 @@ def kind_of(attempt: Try) -> str:
     return next((s.name for s in verdict.signals if s.name in NO_VERDICT), verdict.kind)
 
 
-def fate_of(record: Record) -> Fate:
-    """The headline counts by this and the list filters by it, so that they agree."""
+def had_silent_failure(record: Record) -> bool:
+    """In any attempt, whatever the guard then did."""
+    return any(attempt.verdict.silent for attempt in record.attempts)
+
+
+def fate_of(record: Record) -> CallFate:
+    """The headline, the list's filters and `shim stats` all go by this, so that they agree."""
     if record.stopped_by:
         return ""
-    if not any(attempt.verdict.silent for attempt in record.attempts):
-        return "" if record.kind in ("ok", *NO_VERDICT) else "loud"
     if record.recovered:
         return "recovered"
+    if not had_silent_failure(record):
+        return "" if record.kind in ("ok", *NO_VERDICT) else "loud"
     if record.verdict.silent and record.action in ("observed", "forwarded"):
         return "through"
     return "stopped"
@@ -108,6 +117,7 @@ class Rows:
                 word(conversation),
                 word(in_words(record)[:_MAX_NOTE]),
                 word(fate_of(record)),
+                int(had_silent_failure(record)),
                 [word(signal.name) for signal in record.verdict.signals if signal.level == "warning"],
                 [(word(kind_of(a)), a.chars) for a in attempts if a is not chosen],
                 sum(attempt.tokens.input + attempt.tokens.output for attempt in attempts),

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
 
-from shim.pages.calls import Fate, fate_of, kind_of
-from shim.records.record import NO_VERDICT, Record, Try, is_own_trouble
+from shim.pages.calls import CallFate, fate_of, had_silent_failure
+from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 
 _SEGMENTS = 36
 _UPSTREAMS = 20
@@ -64,10 +64,9 @@ class Health:
 
 @dataclass
 class Overview:
-    """A call is a silent failure if any of its attempts was one, whatever the guard then did."""
-
     calls: int = 0
-    fates: Counter[Fate] = field(default_factory=Counter)
+    fates: Counter[CallFate] = field(default_factory=Counter)
+    silent_fates: Counter[CallFate] = field(default_factory=Counter)  # of the calls with a silent failure
     retried: int = 0  # calls
     retries: int = 0
     retry_tokens: int = 0
@@ -76,15 +75,18 @@ class Overview:
 
     @property
     def silent(self) -> int:
-        return self.fates["recovered"] + self.fates["stopped"] + self.fates["through"]
+        return self.silent_fates.total()
 
     def add(self, record: Record) -> None:
         self.calls += 1
-        self.fates[fate_of(record)] += 1
+        fate = fate_of(record)
+        self.fates[fate] += 1
+        if had_silent_failure(record):
+            self.silent_fates[fate] += 1
         if len(record.attempts) > 1:
             self.retried += 1
         for attempt in record.attempts:
-            if kind_of(attempt) not in NO_VERDICT and not is_own_trouble(attempt.verdict):
+            if attempt.kind not in NOT_THE_PROVIDERS:
                 self.upstreams[attempt.upstream, attempt.model].add(attempt)
         for retry in record.attempts[1:]:
             self.retries += 1

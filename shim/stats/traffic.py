@@ -9,7 +9,7 @@ from collections.abc import Collection
 from math import inf
 from typing import NamedTuple
 
-from shim.pages.calls import fate_of
+from shim.pages.calls import fate_of, had_silent_failure
 from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 from shim.stats.spread import Spread
 
@@ -62,10 +62,10 @@ class Counts:
             self.rejected += 1
             return
         self.failed += record.failed
-        self.recovered += record.recovered
         self.duration.add(record.duration)
+        self.silent += had_silent_failure(record)
         fate = fate_of(record)
-        self.silent += fate in ("recovered", "stopped", "through")
+        self.recovered += fate == "recovered"
         self.got_through += fate == "through"
 
     def add_attempt(self, attempt: Try) -> None:

@@ -58,13 +58,14 @@ async def test_the_headline_counts_calls_and_the_tokens_of_retries(traffic):
     assert headline(html) == (
         "3 silent failures in 6 calls",
         {
-            "recovered": "1",
+            "recovered": "2",
             "stopped": "1",
             "through": "1",
             "retried": "3",
             "retry-tokens": f"{tokens} tokens in 4 retries",
         },
     )
+    assert "by a retry, 1 from a silent failure" in html
     assert "1 other call ended badly" in html
     assert re.findall(r'"n">([\d.]+%)', html) == ["33.3%", "0%"]  # three sound attempts of nine, and none
 

@@ -138,12 +138,12 @@ def test_each_figure_of_the_headline_lists_as_many_calls_as_it_says(shim, visit)
         *[replace(stopped, attempts=stopped.attempts[:1], action="observed")] * 3,
     ]
     page = visit(report([*shim.records, *more]))
-    expect(page.locator(".figures dt + dd")).to_have_text(["2", "1", "3", "4"])
+    expect(page.locator(".figures dt + dd")).to_have_text(["3", "1", "3", "4"])
     figures = {
         "6 silent failures": 6,
         "9 calls": 9,
         "1 other call ended badly": 1,
-        "Recovered": 2,
+        "Recovered": 3,
         "Stopped": 1,
         "Got through": 3,
         "Retried": 4,

@@ -60,6 +60,7 @@ async def test_the_totals_agree_with_the_metrics_and_the_pages(fake, proxy, post
     title, shown = headline(page.html("calls"))
     assert title.startswith(f"{total['silent']} silent failures")
     assert shown["through"] == str(total["got_through"])
+    assert shown["recovered"] == str(total["recovered"])
 
 
 def test_the_screen(tmp_path):

@@ -14,9 +14,9 @@ const SHOW = {
 
 // The rows of calls.py, in order. `place` is a call's position in the data, and `refused` counts the calls that it stands for.
 function callsOf({ rows, words, skipped = 0 }) {
-  const calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, fate, warnings, others, tokens, estimated, compacted, refused], place) => ({
+  const calls = rows.map(([id, time, duration, chars, context, kind, upstream, model, conversation, note, fate, silent, warnings, others, tokens, estimated, compacted, refused], place) => ({
     id, time, duration, chars, context, tokens, estimated, compacted, refused, place, order: 0,
-    fate: words[fate], silent: ["recovered", "stopped", "through"].includes(words[fate]),
+    fate: words[fate], silent: Boolean(silent),
     kind: words[kind], upstream: words[upstream], model: words[model], conversation: words[conversation], note: words[note],
     warnings: warnings.map((name) => words[name]),
     discarded: others.map(([kind, chars]) => ({ kind: words[kind], chars })),
