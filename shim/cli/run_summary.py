@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from shim.config.settings import Settings
+from shim.pages.calls import Refusals
 from shim.records.record import Record
 from shim.runs.log import CallLog, left_undone
 from shim.text import counted
@@ -143,15 +144,16 @@ class RunSummary:
 
     def _stops(self) -> Iterator[str]:
         """One line for each budget or pause, however many calls it turned away."""
-        by_reason: dict[str, list[Record]] = {}
-        stopped = [record for record in self._records if record.stopped_by]
-        for record in stopped:
-            reason = record.verdict.evidence.partition(" (")[0]  # the tokens used can still grow
-            by_reason.setdefault(reason, []).append(record)
-        for reason, records in list(by_reason.items())[:_SHOWN]:
-            yield f"{reason}: {counted(len(records), 'call')} not sent, from {self._named(records[0])}"
-        if len(by_reason) > _SHOWN:
-            yield f"and {counted(len(by_reason) - _SHOWN, 'more conversation')} stopped"
+        refusals = Refusals()
+        for record in self._records:
+            if record.stopped_by:
+                refusals.add(record)
+        rows = sorted(refusals.rows(), key=lambda row: self._numbers[row.first.id])
+        for row in rows[:_SHOWN]:
+            calls = counted(row.calls, "call")
+            yield f"{row.first.verdict.evidence}: {calls} not sent, from {self._named(row.first)}"
+        if len(rows) > _SHOWN:
+            yield f"and {counted(len(rows) - _SHOWN, 'more conversation')} stopped"
 
     def _expectations(self) -> Iterator[str]:
         expectations = self._calls.expectations

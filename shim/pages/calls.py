@@ -32,6 +32,8 @@ class RefusedCalls(NamedTuple):
 
 
 class Refusals:
+    """The calls that were turned away, in one row for each budget or pause."""
+
     def __init__(self, room: int = sys.maxsize) -> None:
         """Past `room` reasons, the one that has been given least lately is forgotten."""
         self.calls = 0

@@ -107,6 +107,15 @@ async def test_a_swallowed_budget_and_pause_are_one_line_each_and_no_fault_of_th
     assert last == EXITS_3 and EXITS_3 not in shim.summary(status=1)
 
 
+async def test_conversations_whose_names_differ_in_brackets_have_a_line_each(run, post):
+    shim = await run(max_conversation_calls=1)
+    for name in ["job (a)", "job (b)"] * 2 + ["job (a)"]:
+        await post(shim, headers=named(name), prompt=name)
+    _, first, second, _ = shim.summary()
+    assert first.startswith("conversation job (a)'s budget of 1 calls is spent: 2 calls not sent")
+    assert second.startswith("conversation job (b)'s budget of 1 calls is spent: 1 call not sent")
+
+
 async def test_another_agent_does_not_make_good_one_that_was_stopped(run, post):
     shim = await run(max_conversation_calls=1)
     for task in ("Fix the parser.", "Fix the parser.", "Fix the docs."):
