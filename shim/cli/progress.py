@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from shim.process.stderr import rewrite_line
+from shim.records.exchanges import Problem, warn
 from shim.records.input_file import InputFile
 from shim.text import counted, printable
 
@@ -29,6 +30,10 @@ class ProgressLine:
             share = f"{min(source.position / os.fstat(source.file.fileno()).st_size, 1):.0%}  "
         line = f"{share}{counted(calls, 'exchange')}  {printable(source.name)}"
         rewrite_line(line)
+
+    def warn(self, problem: Problem) -> None:
+        self.clear()
+        warn(problem)
 
     def clear(self) -> None:
         if self.shown:

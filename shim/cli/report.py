@@ -1,6 +1,5 @@
 """`shim report`."""
 
-import math
 import os
 import shutil
 import stat
@@ -27,7 +26,7 @@ from shim.records.input_file import opened
 from shim.records.record import VERSION, Answered, Asked, Record, Try
 from shim.state.bounds import tokens_of
 from shim.stats.ticket import is_named, ticket
-from shim.stats.traffic import can_be_counted
+from shim.stats.traffic import OUT_OF_RANGE, can_be_counted
 from shim.text import counted, printable
 from shim.wire import Ask, Reply
 
@@ -82,7 +81,7 @@ def _find(journal: str, id: str) -> Record:
             record = exchange.record
             if record and is_named(record, id):
                 if not can_be_counted(record):
-                    raise UsageError(printable(f"call {id}: a time or a count is out of range"))
+                    raise UsageError(printable(f"call {id}: {OUT_OF_RANGE}"))
                 return record
     raise UsageError(printable(f"{source.name} has no journal line for the call {id}"))
 
@@ -91,25 +90,20 @@ def _read(journal: str, settings: Settings, anew: bool) -> Report:
     made = Report()
     past = Past()
     progress = ProgressLine()
-
-    def problem(found: Problem) -> None:
-        progress.clear()
-        warn(found)
-
     try:
         with opened(journal) as source:
-            for exchange in inputs.read(source, problem, read_flows):
+            for exchange in inputs.read(source, progress.warn, read_flows):
                 if not is_judged(exchange):
                     continue
                 try:
                     if exchange.record:
-                        made.add(_timed(record_of(exchange, settings, past, anew)))
+                        made.add(_countable(record_of(exchange, settings, past, anew)))
                     else:
                         made.add(_observed(exchange, *judged(exchange, settings, past)))
                 except UsageError:
                     raise  # it would be the same for every line
                 except (ValueError, RecursionError) as error:
-                    problem(Problem(exchange.id, f"left out: {error}"))
+                    progress.warn(Problem(exchange.id, f"left out: {error}"))
                 progress.show(source, made.calls)
     finally:
         progress.clear()
@@ -118,10 +112,9 @@ def _read(journal: str, settings: Settings, anew: bool) -> Report:
     return made
 
 
-def _timed(record: Record) -> Record:
-    spans = sum(a.start + a.duration + (a.first_token or 0) for a in record.attempts)
-    if not math.isfinite(record.time + record.duration + (record.first_token or 0) + spans):
-        raise ValueError("a time is not a number")
+def _countable(record: Record) -> Record:
+    if not can_be_counted(record):
+        raise ValueError(OUT_OF_RANGE)
     return record
 
 

@@ -15,7 +15,7 @@ from shim.cli.progress import ProgressLine
 from shim.config import yaml
 from shim.config.flags import load_settings
 from shim.errors import UsageError
-from shim.records.exchanges import Problem, read_lines, warn
+from shim.records.exchanges import Problem, read_lines
 from shim.records.input_file import opened
 from shim.records.record import Record
 from shim.stats.changes import changes
@@ -25,7 +25,7 @@ from shim.stats.prices import PriceFile, Prices
 from shim.stats.result import Result
 from shim.stats.terminal import screen
 from shim.stats.thresholds import Fitting, Trial
-from shim.stats.traffic import Traffic, can_be_counted
+from shim.stats.traffic import OUT_OF_RANGE, Traffic, can_be_counted
 
 _GROUPS = {
     "Which calls": ["since", "until", "against"],
@@ -123,15 +123,10 @@ def _records(journals: Sequence[str]) -> Iterator[Record]:
     """An empty journal is no mistake beside others, since rotation leaves one."""
     progress = ProgressLine()
     calls = 0
-
-    def problem(found: Problem) -> None:
-        progress.clear()
-        warn(found)
-
     try:
         for journal in journals:
             with opened(journal) as source:
-                for exchange in read_lines(source, problem):
+                for exchange in read_lines(source, progress.warn):
                     record = exchange.record
                     if not record:
                         raise UsageError(
@@ -142,7 +137,7 @@ def _records(journals: Sequence[str]) -> Iterator[Record]:
                         calls += 1
                         yield record
                     else:
-                        problem(Problem(record.id, "left out: a time or a count is out of range"))
+                        progress.warn(Problem(record.id, f"left out: {OUT_OF_RANGE}"))
                     progress.show(source, calls)
     finally:
         progress.clear()

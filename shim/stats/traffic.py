@@ -14,6 +14,7 @@ from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 from shim.stats.spread import Spread
 
 MAX_PAIRS = 1000
+OUT_OF_RANGE = "a time or a count is out of range"
 _LARGEST = 1e11  # of a count or a time. As a time since the epoch, it is still a date
 
 
@@ -121,7 +122,7 @@ def with_room(pair: Pair, known: Collection[Pair]) -> Pair:
 
 def can_be_counted(record: Record) -> bool:
     """A line that someone has edited may hold any number."""
-    numbers = [record.time, record.duration]
+    numbers = [record.time, record.duration, record.first_token or 0]
     for attempt in record.attempts:
         tokens = attempt.tokens
         numbers += (attempt.start, attempt.duration, attempt.first_token or 0)

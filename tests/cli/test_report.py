@@ -70,6 +70,13 @@ async def test_the_headline_counts_calls_and_the_tokens_of_retries(traffic):
     assert re.findall(r'"n">([\d.]+%)', html) == ["33.3%", "0%"]  # three sound attempts of nine, and none
 
 
+async def test_a_time_that_is_no_date_leaves_its_call_out(traffic):
+    line = (await traffic()).read_text()
+    result = run("-", input=line + json.dumps(json.loads(line) | {"time": 1e300}) + "\n")
+    assert headline(result.stdout)[0] == "No silent failures in 1 call"
+    assert "left out: a time or a count is out of range" in result.stderr
+
+
 async def test_refused_calls_share_a_row(traffic):
     path = await traffic(calls=4, max_calls=1)
     html = run(path).stdout
