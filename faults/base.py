@@ -91,7 +91,7 @@ Status = Annotated[int, Field(ge=400, le=599)]
 Layer = Literal["reply", "frames", "network"]
 
 # What faults keep from call to call in one run, each under its own name.
-Memory = dict[str, Any]
+FaultMemory = dict[str, Any]
 
 
 class Skip(Exception):
@@ -151,7 +151,7 @@ class Call:
     request: Request
     upstream: Upstream
     random: Random
-    memory: Memory = field(default_factory=dict)
+    memory: FaultMemory = field(default_factory=dict)
     response: Response | None = None
     fired: bool = False
 

@@ -8,7 +8,7 @@ from random import Random
 from time import monotonic
 from typing import NamedTuple, get_args
 
-from shim.faults.base import Call, Fault, Layer, Memory, Skip
+from shim.faults.base import Call, Fault, FaultMemory, Layer, Skip
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.wire.traffic import CHAT, GUARDED, Traffic
@@ -21,7 +21,7 @@ async def inject(
     request: Request,
     upstream: Upstream,
     random: Random,
-    memory: Memory | None = None,
+    memory: FaultMemory | None = None,
 ) -> Response:
     """One call, with each fault whose `when` and `chance` pick it. The calls of a run share a `memory`."""
     if memory is None:
@@ -35,7 +35,7 @@ async def inject(
 
 
 async def _through(
-    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: Memory, request: Request
+    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: FaultMemory, request: Request
 ) -> Response:
     if not chosen:
         return await upstream(request)
@@ -86,7 +86,7 @@ class Player:
         self._upstream = upstream
         self._seed = scenario.seed
         self._spared = start
-        self._memory: Memory = {}
+        self._memory: FaultMemory = {}
         self._progress: dict[Traffic | str, _Progress] = {}
         for traffic in GUARDED:
             self._progress[traffic] = _Progress(phases_for(scenario, traffic), clock)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.wire.jsonish import obj, string
 
 _EXTENSIONS = """c cc cfg conf cpp cs css csv docx env go h hpp html ini ipynb java js json jsonl jsx kt
@@ -31,7 +31,7 @@ _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ b/)(.+)$", 
 _SHELL_PARTS = re.compile(r"&&|\|\||[;|\n]")
 
 
-def files_in_call(call: Turn) -> Iterator[tuple[str, str]]:
+def files_in_call(call: HistoryTurn) -> Iterator[tuple[str, str]]:
     arguments = obj(call.value)
     command = " ".join(_strings(arguments.get("command") or arguments.get("cmd") or ""))
     # An editor tool names its action in `command`; the others do in their own name.

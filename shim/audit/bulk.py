@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import Any
 
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.wire.jsonish import as_text, obj
 
 _TIME = r"""\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2}\ +\d{1,2}\ )?
@@ -30,7 +30,7 @@ _LONGEST_ENTRY = 30  # lines
 _DEEPEST = 6
 
 
-def essence(turn: Turn) -> list[str]:
+def essence(turn: HistoryTurn) -> list[str]:
     """The lines that are worth remembering."""
     text = turn.text
     if turn.value is not None:

@@ -10,7 +10,7 @@ from yarl import URL
 
 from shim.audit.items import Item, ItemKind
 from shim.audit.result import DIMENSIONS, Audit, Compaction, Probe, Spend
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from shim.guard.parts import Listeners
@@ -202,7 +202,7 @@ class _Judge:
         }
         self._records = records  # which fills as calls end
 
-    async def run(self, probe: Probe, context: list[Turn], spend: Spend) -> None:
+    async def run(self, probe: Probe, context: list[HistoryTurn], spend: Spend) -> None:
         shown = "\n\n".join(f"[{f'{turn.role} {turn.name}'.strip()}]\n{turn.text}" for turn in context)
         if len(shown) > MAX_CONTEXT_CHARS:
             raise Failed(f"the context has {len(shown):,} characters; the limit is {MAX_CONTEXT_CHARS:,}")

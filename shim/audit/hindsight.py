@@ -13,7 +13,7 @@ from itertools import takewhile
 from typing import Literal
 
 from shim.audit.items import items_of
-from shim.audit.steps import HistoryStep, Turn
+from shim.audit.steps import HistoryStep, HistoryTurn
 from shim.audit.words import share, stems
 
 _PLACEHOLDER = re.compile(r"(?i).{0,80}\b(?:cleared|removed|omitted|elided|pruned|truncated)\b.{0,80}")
@@ -113,7 +113,7 @@ def _same_agent(earlier: HistoryStep, step: HistoryStep) -> bool:
     return earlier.model == step.model and earlier.tools == step.tools and not new_orders
 
 
-def _drops(earlier: HistoryStep, step: HistoryStep, summary: Turn | None) -> bool:
+def _drops(earlier: HistoryStep, step: HistoryStep, summary: HistoryTurn | None) -> bool:
     """Whether turns are gone, and not just merged, touched up, or meant for one request only."""
     if any(turn.role == "summary" for turn in step.written):
         return True
@@ -134,19 +134,19 @@ def _drops(earlier: HistoryStep, step: HistoryStep, summary: Turn | None) -> boo
     )
 
 
-def _is_cleared(result: Turn, step: HistoryStep) -> bool:
+def _is_cleared(result: HistoryTurn, step: HistoryStep) -> bool:
     """Whether a tool's result has given way to a placeholder, however short it was."""
     if not (result.role == "tool" and result.id):
         return False
     return any(turn.id == result.id and _PLACEHOLDER.fullmatch(turn.text) for turn in step.turns if turn.call)
 
 
-def _is_edit(turn: Turn, other: Turn, its_stems: frozenset[str]) -> bool:
+def _is_edit(turn: HistoryTurn, other: HistoryTurn, its_stems: frozenset[str]) -> bool:
     as_long = other.role == turn.role and len(other.plain) >= _EDIT * len(turn.plain)
     return as_long and share(stems(turn.readable), its_stems) >= _EDIT
 
 
-def _keys(turns: list[Turn]) -> list[int]:
+def _keys(turns: list[HistoryTurn]) -> list[int]:
     return [turn.key for turn in turns]
 
 

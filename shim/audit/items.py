@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from shim.audit.artifacts import PATH, files_in_call, files_in_prose
 from shim.audit.bulk import essence
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.audit.words import plain, share, stances, stems, words
 from shim.catalogue.keys import without_keys
 
@@ -76,16 +76,16 @@ _SHORT_RESULT = 600  # characters
 _MOST_ERRORS = 5  # from one long result
 _LONGEST = 400
 
-_cache: WeakKeyDictionary[Turn, list[Item]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[HistoryTurn, list[Item]] = WeakKeyDictionary()
 
 
-def items_of(turn: Turn) -> list[Item]:
+def items_of(turn: HistoryTurn) -> list[Item]:
     if turn not in _cache:
         _cache[turn] = list(dict.fromkeys(_extract(turn)))
     return _cache[turn]
 
 
-def remembered(turns: list[Turn]) -> Iterator[tuple[Item, Turn]]:
+def remembered(turns: list[HistoryTurn]) -> Iterator[tuple[Item, HistoryTurn]]:
     """Every mention in a history, less the next steps that it shows were taken."""
     for index, turn in enumerate(turns):
         for item in items_of(turn):
@@ -103,7 +103,7 @@ def is_overruled(item: Item, later: list[Item]) -> bool:
     return item.kind == "decisions" and any(stances(item.claim, text) == {False} for text in decided)
 
 
-def is_done(item: Item, later: list[Turn]) -> bool:
+def is_done(item: Item, later: list[HistoryTurn]) -> bool:
     if item.kind != "next_steps":
         return False
     for turn in later:
@@ -113,7 +113,7 @@ def is_done(item: Item, later: list[Turn]) -> bool:
     return False
 
 
-def _extract(turn: Turn) -> Iterator[Item]:
+def _extract(turn: HistoryTurn) -> Iterator[Item]:
     if turn.role == "system":
         return
     lines = [without_keys(line) for line in essence(turn)]
@@ -132,7 +132,7 @@ def _extract(turn: Turn) -> Iterator[Item]:
         yield from _statements(lines, turn)
 
 
-def _result_facts(lines: list[str], turn: Turn) -> Iterator[Item]:
+def _result_facts(lines: list[str], turn: HistoryTurn) -> Iterator[Item]:
     """Of a long result only the errors and the two ends count. A file that was read can be read again."""
     if sum(map(len, lines)) <= _SHORT_RESULT:
         yield from (fact for line in lines for fact in _facts(line))
@@ -180,7 +180,7 @@ def _facts(line: str) -> Iterator[Item]:
             yield Item("facts", plain(token), "id", token[:_LONGEST], context)
 
 
-def _statements(lines: list[str], turn: Turn) -> Iterator[Item]:
+def _statements(lines: list[str], turn: HistoryTurn) -> Iterator[Item]:
     section: ItemKind | None = None
     for line in filter(str.strip, lines):
         bullet = _BULLET.match(line)
@@ -205,7 +205,7 @@ def _kind_of(label: re.Match[str]) -> ItemKind:
     return "next_steps"
 
 
-def _sentence(text: str, turn: Turn) -> Iterator[Item]:
+def _sentence(text: str, turn: HistoryTurn) -> Iterator[Item]:
     if text.endswith("?"):
         return
     if label := _LABEL.match(text):

@@ -8,7 +8,7 @@ from shim.audit.artifacts import ACTIONS
 from shim.audit.hindsight import link
 from shim.audit.items import Item, is_done, is_overruled, remembered
 from shim.audit.result import Audit, Compaction, Fate, Rework, Spend, Tally
-from shim.audit.steps import HistoryStep, StepReader, Turn, compact_call_tokens
+from shim.audit.steps import HistoryStep, HistoryTurn, StepReader, compact_call_tokens
 from shim.audit.survival import Context, declared_state, holds
 from shim.errors import UsageError
 from shim.records.exchanges import Exchange
@@ -21,7 +21,9 @@ class _Memory:
 
     carried: tuple[Item, ...] = ()  # items that now live only in what a compaction wrote
     written: frozenset[int] = frozenset()  # the keys of those turns
-    forgotten: dict[int, tuple[Compaction, Turn | None]] = field(default_factory=dict)  # call: its result
+    forgotten: dict[int, tuple[Compaction, HistoryTurn | None]] = field(
+        default_factory=dict
+    )  # call: its result
     first_size: int = 0  # of the context before the first of them
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from shim.audit.items import KINDS, Item, ItemKind
-from shim.audit.steps import HistoryStep, Turn
+from shim.audit.steps import HistoryStep, HistoryTurn
 from shim.audit.survival import ItemState
 from shim.wire import Json
 
@@ -99,7 +99,7 @@ class Compaction:
     probes: list[Probe] = field(default_factory=list)
 
     @property
-    def context(self) -> list[Turn]:
+    def context(self) -> list[HistoryTurn]:
         return self.after.context
 
     @cached_property

@@ -60,14 +60,14 @@ def compacted_unseen(exchange: Exchange, ask: Ask, reply: Reply) -> bool:
 
 
 @dataclass(eq=False)
-class Turn:
+class HistoryTurn:
     """One text, one call or one result. Formats group these differently, so each stands alone here."""
 
     role: Speaker
     text: str
     name: str = ""
     id: str = ""
-    call: "Turn | None" = None  # the call that a result answers
+    call: "HistoryTurn | None" = None  # the call that a result answers
 
     @cached_property
     def value(self) -> Any:
@@ -133,10 +133,10 @@ class HistoryStep:
     label: str  # its x-shim-conversation
     model: str
     tools: frozenset[str]
-    system: list[Turn]
-    turns: list[Turn]
-    fresh: list[Turn]  # those of both that no earlier request held
-    reply: list[Turn]
+    system: list[HistoryTurn]
+    turns: list[HistoryTurn]
+    fresh: list[HistoryTurn]  # those of both that no earlier request held
+    reply: list[HistoryTurn]
     messages: int
     chars: int
     input: int | None  # the provider's count
@@ -156,16 +156,18 @@ class HistoryStep:
     # What hindsight adds.
     parent: "HistoryStep | None" = None
     children: list["HistoryStep"] = field(default_factory=list)
-    sequel: list[Turn] = field(default_factory=list)  # the reply that the client went on with, and results
+    sequel: list[HistoryTurn] = field(
+        default_factory=list
+    )  # the reply that the client went on with, and results
     retry: bool = False  # it repeats its parent's request
     compacts: bool = False  # its history is a compaction of its parent's
     may_compact: bool = False  # it starts over, as both a compaction and a new run would
-    written: list[Turn] = field(default_factory=list)  # what that compaction put in
+    written: list[HistoryTurn] = field(default_factory=list)  # what that compaction put in
     summariser: "HistoryStep | None" = None  # the call that wrote it
     summarises: bool = False
 
     @property
-    def context(self) -> list[Turn]:
+    def context(self) -> list[HistoryTurn]:
         return self.system + self.turns
 
 
@@ -174,8 +176,8 @@ class StepReader:
 
     def __init__(self) -> None:
         self.steps: list[HistoryStep] = []
-        self._turns: dict[tuple[object, ...], Turn] = {}
-        self._sent: set[Turn] = set()
+        self._turns: dict[tuple[object, ...], HistoryTurn] = {}
+        self._sent: set[HistoryTurn] = set()
         self._tracker = Tracker()
         self._step_of: dict[TrackedCall | None, HistoryStep] = {}
 
@@ -224,7 +226,7 @@ class StepReader:
         self.steps.append(step)
         self._step_of[link.call] = step
 
-    def _context(self, ask: Ask) -> tuple[list[Turn], list[int]]:
+    def _context(self, ask: Ask) -> tuple[list[HistoryTurn], list[int]]:
         """Its turns, and for each message but the instructions, how many such turns come before it."""
         # The provider ignores whatever comes before its own last summary.
         start, summary = [(0, ""), *provider_summaries(ask)][-1]
@@ -232,7 +234,7 @@ class StepReader:
         if summary:
             turns.append(self._turn("summary", summary))
         answered = {id(result.message): result.call for result in ask.tool_results}
-        calls: dict[int, Turn] = {}
+        calls: dict[int, HistoryTurn] = {}
         starts = []
         instructions = 0
         for message in ask.messages:
@@ -252,13 +254,15 @@ class StepReader:
                 calls[id(past)] = turns[-1]
         return turns, [*starts, len(turns) - instructions]
 
-    def _said(self, role: Speaker, text: str) -> list[Turn]:
+    def _said(self, role: Speaker, text: str) -> list[HistoryTurn]:
         if role == "assistant":
             text = _THINKING.sub("", text)
         if not text.strip():
             return []
         return [self._turn(role, text)]
 
-    def _turn(self, role: Speaker, text: str, name: str = "", id: str = "", call: Turn | None = None) -> Turn:
+    def _turn(
+        self, role: Speaker, text: str, name: str = "", id: str = "", call: HistoryTurn | None = None
+    ) -> HistoryTurn:
         fields = (role, text, name, id, call)
-        return self._turns.get(fields) or self._turns.setdefault(fields, Turn(*fields))
+        return self._turns.get(fields) or self._turns.setdefault(fields, HistoryTurn(*fields))

@@ -7,7 +7,7 @@ from typing import Literal
 from shim.audit.artifacts import PATH, tidy
 from shim.audit.bulk import unnumbered
 from shim.audit.items import COUNTING, Item
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.audit.words import plain, share, stances, stems, words
 
 ItemState = Literal["kept", "reworded", "lost", "reversed"]
@@ -21,7 +21,9 @@ class Context:
     `old` are the turns from before the compaction. What they say is not the compaction's doing.
     """
 
-    def __init__(self, turns: list[Turn], files: Collection[str] = (), old: Collection[int] = ()) -> None:
+    def __init__(
+        self, turns: list[HistoryTurn], files: Collection[str] = (), old: Collection[int] = ()
+    ) -> None:
         self._turns = turns
         self._files = files
         self._prose = [turn for turn in turns if turn.role not in ("call", "tool") and turn.key not in old]
@@ -109,13 +111,13 @@ def _counted(rest: str) -> bool:
     return bool(following and stems(following[1]))
 
 
-def holds(turn: Turn, phrase: str) -> bool:
+def holds(turn: HistoryTurn, phrase: str) -> bool:
     if words(phrase):
         return plain(phrase) in turn.plain or plain(phrase) in plain(turn.text)
     return phrase in turn.readable
 
 
-def declared_state(phrase: str, before: list[Turn], after: list[Turn]) -> ItemState | None:
+def declared_state(phrase: str, before: list[HistoryTurn], after: list[HistoryTurn]) -> ItemState | None:
     """What became of a phrase that the user declared. None if it was not there before."""
     had = [turn for turn in before if holds(turn, phrase)]
     if not had:

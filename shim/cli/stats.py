@@ -22,10 +22,10 @@ from shim.stats.changes import changes
 from shim.stats.money import Money
 from shim.stats.periods import compared_periods, period_of
 from shim.stats.prices import PriceFile, Prices
-from shim.stats.result import Result
+from shim.stats.result import Statistics
 from shim.stats.terminal import screen
 from shim.stats.thresholds import Fitting, Trial
-from shim.stats.traffic import OUT_OF_RANGE, Traffic, can_be_counted
+from shim.stats.traffic import OUT_OF_RANGE, TrafficCounts, can_be_counted
 
 _GROUPS = {
     "Which calls": ["since", "until", "against"],
@@ -90,8 +90,8 @@ def stats(
     trial = Trial(load_settings(thresholds))
     own_prices = yaml.load(Path(prices), PriceFile).prices if prices else ()
 
-    traffic = Traffic()
-    earlier = Traffic()
+    traffic = TrafficCounts()
+    earlier = TrafficCounts()
     fitting = Fitting()
     with closing(Money(Prices(own_prices))) as money:
         for record in _records(journals):
@@ -110,7 +110,7 @@ def stats(
         raise UsageError(f"--against {against}: no call began {earlier_period}")
 
     found = changes(earlier, traffic)
-    result = Result(
+    result = Statistics(
         traffic, money, conversations, fitting.fitted(), trial, earlier if against else None, found
     )
     if as_json:

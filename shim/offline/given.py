@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shim.offline.arguments import Arguments, words_of_name
-from shim.offline.lists import KEY, Item
+from shim.offline.lists import KEY, ListItem
 from shim.wire import Json
 
 USUAL_ROWS = 3
@@ -23,7 +23,7 @@ _QUOTATION = re.compile(r"(?i)(?:^|_)(?:quot(?:e|ation)|excerpt|span|verbatim)s?
 class Given:
     """A *row* is one element of the answer's outermost list."""
 
-    items: Sequence[Item] = ()  # that were sent
+    items: Sequence[ListItem] = ()  # that were sent
     owes_each: bool = False  # the answer has a row for each item
     count: int = 0  # the rows that were ordered
     material: str = ""
@@ -35,7 +35,7 @@ class Given:
     row: int | None = None
 
     @property
-    def item(self) -> Item | None:
+    def item(self) -> ListItem | None:
         if self.row is None or self.row >= len(self.items):
             return None
         return self.items[self.row]
@@ -82,7 +82,7 @@ class Given:
             return ""
         return self.item.text if self.item else self.material
 
-    def _from_item(self, item: Item, name: str) -> Iterator[Any]:
+    def _from_item(self, item: ListItem, name: str) -> Iterator[Any]:
         is_key = KEY.search(name) or _POSITIONS.search(name)
         if item.fields and name in item.fields and (is_key or _ADDRESS.fullmatch(name)):
             yield item.fields[name]

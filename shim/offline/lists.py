@@ -39,14 +39,14 @@ _FRAME = re.compile(r"```.*|.*:|#+ .*|</?[\w|]+>|[-|:=%* ]*")  # a line around a
 _DELIMITER = re.compile(r"[|\t{]")
 
 
-class Span(NamedTuple):
+class ItemSpan(NamedTuple):
     """An item's place in a text."""
 
     start: int
     end: int
 
 
-class Item(NamedTuple):
+class ListItem(NamedTuple):
     """In lines, an item is written as `head + text + tail`."""
 
     text: str
@@ -56,7 +56,7 @@ class Item(NamedTuple):
     tail: str = ""
 
     @classmethod
-    def of_value(cls, value: Any) -> "Item":
+    def of_value(cls, value: Any) -> "ListItem":
         if type(value) is not dict:
             return cls(as_text(value))
         keys = [as_text(member) for name, member in value.items() if KEY.search(name)]
@@ -64,7 +64,7 @@ class Item(NamedTuple):
         return cls(max(texts, key=len, default=""), "".join(keys[:1]), value)
 
     @classmethod
-    def of_lines(cls, written: str) -> "Item":
+    def of_lines(cls, written: str) -> "ListItem":
         text = written.strip()
         head = key = tail = ""
         if found := _HEAD.match(text):
@@ -115,12 +115,12 @@ def outer_arrays(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[s
             yield from outer_arrays(member, key, depth + 1)
 
 
-def lists_in(text: str, plain: bool) -> list[list[Span]]:
+def lists_in(text: str, plain: bool) -> list[list[ItemSpan]]:
     """The lists that are laid out in lines, in the clearest form that the text has.
 
     `plain`: bare lines count too.
     """
-    subtitles = [Span(*found.span()) for found in _SUBTITLE.finditer(text)]
+    subtitles = [ItemSpan(*found.span()) for found in _SUBTITLE.finditer(text)]
     forms = [subtitles, *_marked(text), _separated(text), *_tagged(text)]
     forms += _numbered_blocks(text)
     found = [spans for spans in forms if len(spans) > 1]
@@ -129,39 +129,39 @@ def lists_in(text: str, plain: bool) -> list[list[Span]]:
     return [spans for spans in _lines(text, plain) if len(spans) > 1]
 
 
-def _numbered_blocks(text: str) -> list[list[Span]]:
+def _numbered_blocks(text: str) -> list[list[ItemSpan]]:
     """Lines under headings such as "Document 2:". A list ends where the numbers start again."""
-    lists: list[list[Span]] = [[]]
+    lists: list[list[ItemSpan]] = [[]]
     seen: set[str] = set()
     for block in _NUMBERED_BLOCK.finditer(text):
         if block[2] in seen:
             lists.append([])
             seen.clear()
         seen.add(block[2])
-        lists[-1].append(Span(*block.span()))
+        lists[-1].append(ItemSpan(*block.span()))
     return lists
 
 
-def _marked(text: str) -> list[list[Span]]:
+def _marked(text: str) -> list[list[ItemSpan]]:
     """Numbered or bulleted items. One ends where the next begins, and so takes its indented lines along."""
-    lists: list[list[Span]] = [[]]
+    lists: list[list[ItemSpan]] = [[]]
     for line in re.finditer(r"(?m)^\S.*", text):
         if _MARK.match(line[0]):
-            lists[-1].append(Span(*line.span()))
+            lists[-1].append(ItemSpan(*line.span()))
         elif lists[-1]:
             lists.append([])
     return lists
 
 
-def _separated(text: str) -> list[Span]:
+def _separated(text: str) -> list[ItemSpan]:
     """Records with a line such as `---` between them."""
     starts = [0, *(found.end() for found in _SEPARATOR.finditer(text)), len(text)]
     return [
-        Span(start, end) for start, end in pairwise(starts) if _SEPARATOR.sub("", text[start:end]).strip()
+        ItemSpan(start, end) for start, end in pairwise(starts) if _SEPARATOR.sub("", text[start:end]).strip()
     ]
 
 
-def _tagged(text: str) -> list[list[Span]]:
+def _tagged(text: str) -> list[list[ItemSpan]]:
     """Elements of one name. Those that begin first come first, so a list comes before its items' parts."""
     starts: dict[str, list[int]] = {}
     for tag in _OPENING_TAG.finditer(text):
@@ -172,13 +172,13 @@ def _tagged(text: str) -> list[list[Span]]:
         spans = []
         for start, limit in pairwise([*starts[name], len(text)]):
             if (end := text.find(closing, start, limit)) >= 0:
-                spans.append(Span(start, end + len(closing)))
+                spans.append(ItemSpan(start, end + len(closing)))
         if len(spans) > 1:
             return [spans]
     return []
 
 
-def _lines(text: str, plain: bool) -> Iterator[list[Span]]:
+def _lines(text: str, plain: bool) -> Iterator[list[ItemSpan]]:
     """Lines with no blank one between them, which would make them paragraphs."""
 
     def is_item(line: re.Match[str]) -> bool:
@@ -188,4 +188,4 @@ def _lines(text: str, plain: bool) -> Iterator[list[Span]]:
 
     for are_items, lines in groupby(re.finditer(r"(?m)^.*", text), is_item):
         if are_items:
-            yield [Span(*line.span()) for line in lines]
+            yield [ItemSpan(*line.span()) for line in lines]

@@ -38,7 +38,7 @@ _WEAK_SIGN = 4
 _TRUSTED = 3  # a drift of a call or two is only the jitter between threads
 
 
-class Match(NamedTuple):
+class NearestRequest(NamedTuple):
     number: int  # its place among the recorded requests
     is_same_work: bool  # otherwise it is only the nearest
 
@@ -106,7 +106,7 @@ class Nearest:
             else:
                 history.new += 1
 
-    def find(self, traits: Traits, used: int, among: int = -1) -> Match | None:
+    def find(self, traits: Traits, used: int, among: int = -1) -> NearestRequest | None:
         """Of equals, the first that is not used, or else the last. None if `among` is empty."""
         among &= (1 << self._count) - 1
         if not among:
@@ -127,7 +127,7 @@ class Nearest:
         if unused := among & ~used:
             among = unused & -unused  # its lowest bit
         is_same_work = traits.is_worded_alike(shared_words) and not self._names_a_new_item(traits)
-        return Match(among.bit_length() - 1, is_same_work)
+        return NearestRequest(among.bit_length() - 1, is_same_work)
 
     def _names_a_new_item(self, traits: Traits) -> bool:
         new = [value.slot for value in traits.values if value not in self._holders]

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from random import Random
 from typing import Any
 
-from shim.offline.lists import DEEPEST, KEY, Item
+from shim.offline.lists import DEEPEST, KEY, ListItem
 from shim.text import WORD
 
 NOUNS = """harbour orchard archive bridge workshop library market station garden museum clinic observatory
@@ -81,7 +81,7 @@ def reworded(random: Random, text: str) -> str:
 
 def _reworded_line(random: Random, line: str) -> str:
     start = "".join(_LINE_START.findall(line)[:1])
-    item = Item.of_lines(line.removeprefix(start))
+    item = ListItem.of_lines(line.removeprefix(start))
     own = [word for word in WORD.findall(_KEPT.sub(" ", item.text)) if not word[0].isdigit()]
     if not own:
         return line

@@ -21,12 +21,12 @@ from shim.records.record import is_own_trouble
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.edits import end
 
-Site = tuple[str, str]  # a format and a model
+_ModelKey = tuple[str, str]  # a format and a model
 _RECENT = 256  # calls, among which a retry looks for its first try
 
 
 class _Calls:
-    """The recorded calls to one site, and which of them each request of this run gets."""
+    """The recorded calls to one model in one format, and which of them each request of this run gets."""
 
     def __init__(self) -> None:
         self.recorded: list[tuple[Ask, Exchange]] = []
@@ -119,7 +119,7 @@ class Replay:
 
     def __init__(self, exchanges: Iterable[Exchange], miss: Upstream | None = None) -> None:
         self._miss = miss
-        self._sites: dict[Site, _Calls] = {}
+        self._by_model: dict[_ModelKey, _Calls] = {}
         self._side = SideRecording()
         bodiless = False
         for exchange in _by_arrival(exchanges):
@@ -130,8 +130,8 @@ class Replay:
             if exchange.body is None:
                 bodiless = True
             elif _was_answered(exchange):
-                self._sites.setdefault(_site(ask), _Calls()).add(ask, exchange)
-        if bodiless and not self._sites and not miss:
+                self._by_model.setdefault(_model_key(ask), _Calls()).add(ask, exchange)
+        if bodiless and not self._by_model and not miss:
             raise UsageError("the recording holds no response bodies; make it with --record, not --journal")
 
     async def __call__(self, request: Request) -> Response:
@@ -140,7 +140,7 @@ class Replay:
             return await self._beside_chat(request)
         if request.raised_from:
             return await self._with_higher_limit(request, request.raised_from)
-        calls = self._sites.get(_site(ask))
+        calls = self._by_model.get(_model_key(ask))
         if calls and (number := calls.take(ask)) is not None:
             return await _serve(request, calls, number)
         if self._miss:
@@ -149,7 +149,7 @@ class Replay:
 
     async def _with_higher_limit(self, request: Request, first: Ask) -> Response:
         """A recording holds more than the cut reply only if it was a fault that cut it."""
-        calls = self._sites.get(_site(first)) or _Calls()
+        calls = self._by_model.get(_model_key(first)) or _Calls()
         number = calls.given.get(_digest(first))
         if number is None and self._miss:
             return await self._miss(request)
@@ -165,11 +165,11 @@ class Replay:
         return await self._side.stand_in(request)
 
     def _missed(self, request: Request) -> Response:
-        if _site(request.ask) in self._sites:
+        if _model_key(request.ask) in self._by_model:
             why = "every exchange for it has been used, and this request matches none of them"
         else:
-            sites = ", ".join(f"{model} ({format})" for format, model in list(self._sites)[:5])
-            why = f"it has {sites or 'no LLM calls'}"
+            recorded = ", ".join(f"{model} ({format})" for format, model in list(self._by_model)[:5])
+            why = f"it has {recorded or 'no LLM calls'}"
         return _no_answer(request, why)
 
 
@@ -200,7 +200,7 @@ def _was_answered(exchange: Exchange) -> bool:
     return not exchange.record or exchange.record.action not in ("rejected", "cancelled")
 
 
-def _site(ask: Ask) -> Site:
+def _model_key(ask: Ask) -> _ModelKey:
     return ask.format.name, ask.model
 
 

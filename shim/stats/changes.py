@@ -10,7 +10,7 @@ from math import exp, lgamma
 from typing import Literal, NamedTuple
 
 from shim.stats.spread import Spread
-from shim.stats.traffic import Counts, Pair, Traffic
+from shim.stats.traffic import Counts, Pair, TrafficCounts
 
 _FALSE_ALARMS = 0.01
 _LEAST_RATIO = 1.1  # of two percentiles. With enough calls, any trifle is beyond chance
@@ -20,7 +20,7 @@ _NEGLIGIBLE = 1e-9
 Unit = Literal["share", "seconds", "chars"]
 
 
-class Share(NamedTuple):
+class Proportion(NamedTuple):
     some: int
     of: int
 
@@ -34,7 +34,7 @@ class Change(NamedTuple):
     chance: float  # of so large a difference, had nothing changed
 
 
-def changes(before: Traffic, after: Traffic) -> list[Change]:
+def changes(before: TrafficCounts, after: TrafficCounts) -> list[Change]:
     compared: list[Change] = []
     for pair, counts in after.busiest_first():
         if pair in before.pairs:
@@ -53,18 +53,18 @@ def _of_shares(pair: Pair, before: Counts, after: Counts) -> Iterator[Change]:
             yield Change(pair, measure, "share", old.some / old.of, new.some / new.of, chance_of(old, new))
 
 
-def _shares(counts: Counts, kinds: list[str], warnings: list[str]) -> dict[str, Share]:
+def _shares(counts: Counts, kinds: list[str], warnings: list[str]) -> dict[str, Proportion]:
     calls = counts.calls.total()
     attempts = counts.attempts.total()
     shares = {
-        "failed calls": Share(counts.failed, calls),
-        "recovered calls": Share(counts.recovered, calls),
-        "got through": Share(counts.got_through, calls),
+        "failed calls": Proportion(counts.failed, calls),
+        "recovered calls": Proportion(counts.recovered, calls),
+        "got through": Proportion(counts.got_through, calls),
     }
     for kind in kinds:
-        shares[f"{kind} attempts"] = Share(counts.attempts[kind], attempts)
+        shares[f"{kind} attempts"] = Proportion(counts.attempts[kind], attempts)
     for name in warnings:
-        shares[f"warning {name}"] = Share(min(counts.warnings[name], attempts), attempts)
+        shares[f"warning {name}"] = Proportion(min(counts.warnings[name], attempts), attempts)
     return shares
 
 
@@ -85,10 +85,10 @@ def _chance_of_shift(old: Spread, new: Spread, percent: int) -> float:
     if high <= low * _LEAST_RATIO:
         return 1.0
     middle = (low + high) / 2
-    return chance_of(Share(old.above(middle), old.count), Share(new.above(middle), new.count))
+    return chance_of(Proportion(old.above(middle), old.count), Proportion(new.above(middle), new.count))
 
 
-def chance_of(one: Share, other: Share) -> float:
+def chance_of(one: Proportion, other: Proportion) -> float:
     """Fisher's exact test, as twice the tail that the first share lies in."""
     if one.some * other.of < other.some * one.of:
         one, other = other, one

@@ -49,7 +49,7 @@ class Spent:
             self.on_failures.add(cost)
 
 
-class Conversation(NamedTuple):
+class ConversationCost(NamedTuple):
     name: str
     tokens: int
     cost: Sum
@@ -59,14 +59,14 @@ class _Conversations:
     """There can be one for each call, so their sums go to a temporary database, which deletes itself."""
 
     def __init__(self) -> None:
-        self._held: dict[str, Conversation] = {}
+        self._held: dict[str, ConversationCost] = {}
         self._database = sqlite3.connect("")
         self._database.execute("CREATE TABLE sums (name, tokens, known, priced, unpriced)")
 
     def add(self, name: str, tokens: int, cost: float | None) -> None:
-        held = self._held.get(name) or Conversation(name, 0, Sum())
+        held = self._held.get(name) or ConversationCost(name, 0, Sum())
         held.cost.add(cost)
-        self._held[name] = Conversation(name, held.tokens + tokens, held.cost)
+        self._held[name] = ConversationCost(name, held.tokens + tokens, held.cost)
         if len(self._held) >= _HELD:
             self._store()
 
@@ -78,7 +78,7 @@ class _Conversations:
             self._database.executemany("INSERT INTO sums VALUES (?, ?, ?, ?, ?)", rows)
         self._held.clear()
 
-    def dearest(self, count: int) -> list[Conversation]:
+    def dearest(self, count: int) -> list[ConversationCost]:
         self._store()
         with _on_disk():
             rows = self._database.execute(
@@ -86,7 +86,7 @@ class _Conversations:
                 " GROUP BY name ORDER BY 3 DESC, 2 DESC, 1 LIMIT ?",
                 [count],
             ).fetchall()
-        return [Conversation(decode(name), tokens, Sum(*cost)) for name, tokens, *cost in rows]
+        return [ConversationCost(decode(name), tokens, Sum(*cost)) for name, tokens, *cost in rows]
 
     def close(self) -> None:
         self._database.close()
@@ -132,7 +132,7 @@ class Money:
         if record.conversation:
             self._conversations.add(record.conversation, tokens, cost)
 
-    def dearest(self, count: int) -> list[Conversation]:
+    def dearest(self, count: int) -> list[ConversationCost]:
         return self._conversations.dearest(count)
 
     def close(self) -> None:

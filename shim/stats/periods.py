@@ -9,7 +9,7 @@ from shim.config.values import seconds
 from shim.errors import UsageError
 
 
-class Period(NamedTuple):
+class TimeRange(NamedTuple):
     """A call belongs to it if it began at `since` or later, and before `until`."""
 
     since: float = -inf
@@ -27,14 +27,14 @@ class Period(NamedTuple):
         return " and ".join(bounds)
 
 
-def period_of(since: str | None, until: str | None, now: float) -> Period:
-    period = Period(_moment("--since", since, now, -inf), _moment("--until", until, now, inf))
+def period_of(since: str | None, until: str | None, now: float) -> TimeRange:
+    period = TimeRange(_moment("--since", since, now, -inf), _moment("--until", until, now, inf))
     if period.since >= period.until:
         raise UsageError(f"--since {since} is not before --until {until}")
     return period
 
 
-def compared_periods(against: str, period: Period, now: float) -> tuple[Period, Period]:
+def compared_periods(against: str, period: TimeRange, now: float) -> tuple[TimeRange, TimeRange]:
     """The period itself and the earlier one, which share no call."""
     if (shift := _span(against)) is not None:
         if period.since == -inf:
@@ -42,17 +42,17 @@ def compared_periods(against: str, period: Period, now: float) -> tuple[Period, 
                 f"--against {against} needs --since: it compares with the period that much earlier"
             )
         until = min(period.until, now) - shift
-        return period, Period(period.since - shift, min(until, period.since))
+        return period, TimeRange(period.since - shift, min(until, period.since))
     start, dots, end = against.partition("..")
     if not dots or not end or "/" in against:
         raise UsageError(
             f"--against {against}: there is no such file; a period is written as 7d or 2026-03-01..2026-03-08"
         )
-    earlier = Period(_moment("--against", start, now, -inf), _moment("--against", end, now, inf))
+    earlier = TimeRange(_moment("--against", start, now, -inf), _moment("--against", end, now, inf))
     if earlier.since >= earlier.until:
         raise UsageError(f"--against {against}: {start} is not before {end}")
     if period.since == -inf:
-        period = Period(earlier.until, period.until)
+        period = TimeRange(earlier.until, period.until)
     if not earlier.until <= period.since < period.until:
         raise UsageError(f"--against {against} must end before the period that is counted begins")
     return period, earlier

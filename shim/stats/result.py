@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 
 from shim.stats.changes import Change
-from shim.stats.money import Conversation, Money, Spent, Sum
+from shim.stats.money import ConversationCost, Money, Spent, Sum
 from shim.stats.periods import stamp
 from shim.stats.spread import Spread
 from shim.stats.thresholds import Fitted, Trial, as_yaml
-from shim.stats.traffic import Counts, Traffic
+from shim.stats.traffic import Counts, TrafficCounts
 from shim.wire import Json
 
 PERCENTILES = (50, 95, 99)
@@ -17,13 +17,13 @@ _DOLLAR_DIGITS = 8
 
 
 @dataclass(frozen=True)
-class Result:
-    traffic: Traffic
+class Statistics:
+    traffic: TrafficCounts
     money: Money
-    conversations: list[Conversation]
+    conversations: list[ConversationCost]
     fitted: list[Fitted]
     trial: Trial
-    earlier: Traffic | None
+    earlier: TrafficCounts | None
     changes: list[Change]
 
     def to_json(self) -> Json:
@@ -44,7 +44,7 @@ class Result:
         }
 
 
-def _times(traffic: Traffic) -> Json:
+def _times(traffic: TrafficCounts) -> Json:
     return {"first": stamp(traffic.first), "last": stamp(traffic.last)}
 
 
@@ -86,7 +86,7 @@ def _sum(cost: Sum) -> Json:
     }
 
 
-def _conversation(conversation: Conversation) -> Json:
+def _conversation(conversation: ConversationCost) -> Json:
     return {"name": conversation.name, "tokens": conversation.tokens, "cost": _sum(conversation.cost)}
 
 
@@ -95,7 +95,7 @@ def _trial(trial: Trial) -> Json:
     return {"sound_calls": trial.calls, "any": trial.failed_by_any, "each": each, "examples": trial.examples}
 
 
-def _against(earlier: Traffic, changes: list[Change]) -> Json:
+def _against(earlier: TrafficCounts, changes: list[Change]) -> Json:
     rows = []
     for change in changes:
         row = change._asdict()

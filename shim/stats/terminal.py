@@ -7,9 +7,9 @@ import click
 from shim.stats.changes import Change, Unit
 from shim.stats.money import Spent, Sum
 from shim.stats.periods import stamp
-from shim.stats.result import PERCENTILES, Result
+from shim.stats.result import PERCENTILES, Statistics
 from shim.stats.thresholds import LEAST_CALLS, Fitted, Trial, as_yaml
-from shim.stats.traffic import Counts, Traffic
+from shim.stats.traffic import Counts, TrafficCounts
 from shim.text import counted, printable, table, wrapped
 
 _ALL = "all"
@@ -18,7 +18,7 @@ _GLUE = "\0"  # a space at which no line breaks
 _LEAST_NAME = 16  # columns
 
 
-def screen(result: Result, width: int) -> str:
+def screen(result: Statistics, width: int) -> str:
     traffic = result.traffic
     sections = [
         [f"{counted(traffic.total.calls.total(), 'call')}, {_span(traffic)}"],
@@ -36,7 +36,7 @@ def screen(result: Result, width: int) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _span(traffic: Traffic) -> str:
+def _span(traffic: TrafficCounts) -> str:
     return f"{stamp(traffic.first)} to {stamp(traffic.last)}"
 
 
@@ -57,14 +57,14 @@ def _table(rows: list[list[str]], width: int) -> list[str]:
     return lines
 
 
-def _named(traffic: Traffic) -> list[tuple[str, Counts]]:
+def _named(traffic: TrafficCounts) -> list[tuple[str, Counts]]:
     named = [(str(pair), counts) for pair, counts in traffic.busiest_first()]
     if len(named) > 1:
         named.append((_ALL, traffic.total))
     return named
 
 
-def _calls(traffic: Traffic, width: int) -> list[str]:
+def _calls(traffic: TrafficCounts, width: int) -> list[str]:
     rows = [["Upstream and model", "calls", "failed", "recovered", "silent", "got through"]]
     for name, counts in _named(traffic):
         figures = [counts.calls.total(), counts.failed, counts.recovered, counts.silent, counts.got_through]
@@ -77,7 +77,7 @@ def _calls(traffic: Traffic, width: int) -> list[str]:
 
 
 def _listed(
-    title: str, traffic: Traffic, ranked: Callable[[Counts], list[tuple[str, int]]], width: int
+    title: str, traffic: TrafficCounts, ranked: Callable[[Counts], list[tuple[str, int]]], width: int
 ) -> list[str]:
     lines = []
     for pair, counts in traffic.busiest_first():
@@ -90,7 +90,7 @@ def _listed(
     return [click.style(title, bold=True), *lines]
 
 
-def _percentiles(traffic: Traffic, width: int) -> list[str]:
+def _percentiles(traffic: TrafficCounts, width: int) -> list[str]:
     heads = [*(f"p{percent}" for percent in PERCENTILES), "max"]
     rows = [["Percentiles", *heads]]
     for pair, counts in traffic.busiest_first():
@@ -114,7 +114,7 @@ def _figure(value: float, unit: Unit) -> str:
     return f"{value:,.1f}s"
 
 
-def _tokens(traffic: Traffic, width: int) -> list[str]:
+def _tokens(traffic: TrafficCounts, width: int) -> list[str]:
     heads = {
         "input": "input",
         "cache_read": "cache read",
@@ -131,7 +131,7 @@ def _tokens(traffic: Traffic, width: int) -> list[str]:
     return _table(rows, width)
 
 
-def _money(result: Result, width: int) -> list[str]:
+def _money(result: Statistics, width: int) -> list[str]:
     money = result.money
     if not money.pairs:
         return []
@@ -167,7 +167,7 @@ def _dollars(cost: Sum) -> str:
     return f"{text} + unknown" if cost.unpriced else text
 
 
-def _conversations(result: Result, width: int) -> list[str]:
+def _conversations(result: Statistics, width: int) -> list[str]:
     if not result.conversations:
         return []
     rows = [["Dearest conversations", "tokens", "cost"]]
@@ -175,7 +175,7 @@ def _conversations(result: Result, width: int) -> list[str]:
     return _table(rows, width)
 
 
-def _changes(result: Result, width: int) -> list[str]:
+def _changes(result: Statistics, width: int) -> list[str]:
     earlier = result.earlier
     if not earlier:
         return []

@@ -87,7 +87,7 @@ class Counts:
         self.tokens["reasoning"] += tokens.reasoning
 
 
-class Traffic:
+class TrafficCounts:
     def __init__(self) -> None:
         self.total = Counts()
         self.pairs: dict[Pair, Counts] = {}

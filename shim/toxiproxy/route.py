@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from shim.config.yaml import validate
 from shim.config.yaml_guide import advice
 from shim.errors import UsageError
-from shim.faults.base import Fault, Memory
+from shim.faults.base import Fault, FaultMemory
 from shim.faults.inject import inject
 from shim.faults.registry import folded, registry
 from shim.guard.upstream import Broken, Request, Response, Unreachable, Upstream
@@ -109,7 +109,7 @@ class Route:
     toxics: dict[str, AddedToxic] = field(default_factory=dict)
     _links: set[_Link] = field(default_factory=set)
     _random: Random = field(default_factory=lambda: Random(0))
-    _memory: Memory = field(default_factory=dict)
+    _memory: FaultMemory = field(default_factory=dict)
 
     def enable(self, enabled: bool) -> None:
         self.enabled = enabled

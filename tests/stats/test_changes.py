@@ -5,8 +5,8 @@ import time
 import pytest
 
 from shim.errors import UsageError
-from shim.stats.changes import Share, chance_of, changes
-from shim.stats.traffic import Traffic
+from shim.stats.changes import Proportion, chance_of, changes
+from shim.stats.traffic import TrafficCounts
 from tests.journals import DAY, EMPTY, MARCH, SOUND, attempt, call, figures, stats, write
 
 
@@ -20,16 +20,16 @@ def week(seed, empty=0.02, slowness=1, time=MARCH, calls=400):
 
 
 def counted(calls):
-    traffic = Traffic()
+    traffic = TrafficCounts()
     for each in calls:
         traffic.add(each)
     return traffic
 
 
 def test_fishers_test_gives_the_textbooks_figures():
-    assert chance_of(Share(3, 4), Share(1, 4)) == pytest.approx(34 / 70)  # the lady tasting tea
-    assert chance_of(Share(0, 4), Share(4, 4)) == pytest.approx(2 / 70)
-    assert chance_of(Share(5000, 10**6), Share(5000, 10**6)) == 1
+    assert chance_of(Proportion(3, 4), Proportion(1, 4)) == pytest.approx(34 / 70)  # the lady tasting tea
+    assert chance_of(Proportion(0, 4), Proportion(4, 4)) == pytest.approx(2 / 70)
+    assert chance_of(Proportion(5000, 10**6), Proportion(5000, 10**6)) == 1
 
 
 def test_the_same_traffic_shows_no_change():

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shim.offline.contracts.prompt import COUNT, PromptText, counted, first_sentence
-from shim.offline.lists import LONGEST_LINE, Item, Span, lists_in, outer_arrays, values_in
+from shim.offline.contracts.prompt import COUNT, PromptText, first_sentence, value_of_count
+from shim.offline.lists import LONGEST_LINE, ItemSpan, ListItem, lists_in, outer_arrays, values_in
 from shim.wire.jsonish import obj
 
 # "At most 5", "3 to 5" and "5 or fewer" fix nothing, and "in 3 words" counts no items.
@@ -51,7 +51,7 @@ _BY_LINE = re.compile(r"\b(?:lines?|rows?|records?|csv|tsv|jsonl)\b", re.IGNOREC
 class Sent(NamedTuple):
     """One list of items in a request."""
 
-    items: list[Item]
+    items: list[ListItem]
     lead: str  # the words that introduce it
     data: Any = None  # the whole value that holds it, unless it is laid out in lines
     gap: str = "\n"  # between its items
@@ -72,14 +72,14 @@ def speaks_of_lines(prompt: PromptText) -> bool:
 def ordered_count(prompt: PromptText) -> int:
     """As in "write five titles", or 0."""
     counts = _ORDERED.findall(prompt.text)
-    return counted(counts[-1]) if counts else 0
+    return value_of_count(counts[-1]) if counts else 0
 
 
 def fixed_lengths(prompt: PromptText) -> set[int]:
     """The lengths of two or more that the prompt's words fix."""
-    lengths = set(map(counted, _ORDERED.findall(prompt.text)))
+    lengths = set(map(value_of_count, _ORDERED.findall(prompt.text)))
     if orders_for_each(prompt):
-        lengths.update(map(counted, _ANNOUNCED.findall(prompt.text)))
+        lengths.update(map(value_of_count, _ANNOUNCED.findall(prompt.text)))
         lengths.update(len(sent.items) for sent in _all_sent(prompt))
     return lengths - {0, 1}
 
@@ -118,33 +118,35 @@ def _as_data(message: str) -> Iterator[Sent]:
         for name, array in arrays:
             is_citation = len(array) == 1 and type(array[0]) is int
             if not is_citation:
-                yield Sent([Item.of_value(each) for each in array], name or lead, value)
+                yield Sent([ListItem.of_value(each) for each in array], name or lead, value)
         if arrays or not obj(value):
             continue
         if "id" in value:
             rows.append(value)
             first_lead = first_lead or lead
         else:
-            yield Sent([Item.of_value(each)._replace(key=key) for key, each in value.items()], lead, value)
+            yield Sent(
+                [ListItem.of_value(each)._replace(key=key) for key, each in value.items()], lead, value
+            )
     if len(rows) > 1:
-        yield Sent([Item.of_value(row) for row in rows], first_lead, rows)
+        yield Sent([ListItem.of_value(row) for row in rows], first_lead, rows)
 
 
 def _in_lines(message: str, by_line: bool) -> Iterator[Sent]:
     delimited = {spans[0] for spans in lists_in(message, plain=False)}
     for spans in lists_in(message, plain=True):
         first = message[slice(*spans[0])]
-        is_order = _FOR_EACH.search(first) and not Item.of_lines(first).head
+        is_order = _FOR_EACH.search(first) and not ListItem.of_lines(first).head
         if is_order and (order := _ORDER_ABOVE.match(first)):  # no separator parts it from the first record
-            yield _laid_out(message, [Span(spans[0].start + order.end(), spans[0].end), *spans[1:]])
+            yield _laid_out(message, [ItemSpan(spans[0].start + order.end(), spans[0].end), *spans[1:]])
         elif is_order:  # with the items right below it
             yield _laid_out(message, spans[1:])
         elif by_line or spans[0] in delimited or _FOR_EACH.search(_lead(message, spans[0].start)):
             yield _laid_out(message, spans)
 
 
-def _laid_out(message: str, spans: list[Span]) -> Sent:
-    items = [Item.of_lines(message[start:end]) for start, end in spans]
+def _laid_out(message: str, spans: list[ItemSpan]) -> Sent:
+    items = [ListItem.of_lines(message[start:end]) for start, end in spans]
     is_spaced = message.endswith("\n\n", 0, spans[-1].start)
     return Sent(items, _lead(message, spans[0].start), gap="\n\n" if is_spaced else "\n")
 

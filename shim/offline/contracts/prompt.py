@@ -96,7 +96,7 @@ class PromptText:
         return next(self.orders(pattern, directly, verbs), "")
 
 
-def counted(count: str) -> int:
+def value_of_count(count: str) -> int:
     """The value of a `COUNT`. Any other word, such as "a", is one."""
     if count.isdecimal():
         return int(count)

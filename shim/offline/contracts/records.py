@@ -1,7 +1,7 @@
 """A reply of records, one to a line, in a form that the request shows.
 
 The form is shown by a template, such as `<name> | <price>`, by the names of its columns, or by examples.
-Each becomes a `Row`: the text that stays, with a field between each two pieces of it.
+Each becomes a `RowTemplate`: the text that stays, with a field between each two pieces of it.
 """
 
 import re
@@ -42,13 +42,13 @@ _TABLE = r"\b(?:csv|tsv|table)\b"
 _COLUMNS = re.compile(r"(?i)\b(?:columns|headers?(?: row)?|fields)\b(?: are)?:?\s*(.+)")
 
 
-class Row(NamedTuple):
+class RowTemplate(NamedTuple):
     texts: tuple[str, ...]  # one more than its fields
     fields: tuple[tuple[str, Json], ...]
 
 
 class Form(NamedTuple):
-    rows: list[Row]
+    rows: list[RowTemplate]
     header: str = ""
     between: str = ""  # a line between records
     end: str = ""
@@ -85,7 +85,7 @@ def _value(writer: Writer, name: str, schema: Json) -> str:
     return text.replace(",", "").replace("\n", " ")
 
 
-def _filled(row: Row, values: list[str]) -> str:
+def _filled(row: RowTemplate, values: list[str]) -> str:
     return "".join(text + value for text, value in zip(row.texts, [*values, ""], strict=False))
 
 
@@ -98,7 +98,7 @@ def _about_its_names(values: list[str], writer: Writer) -> list[str]:
     return [f"About {subject}. {value}" if value.endswith(".") else value for value in values]
 
 
-def _was_given(row: Row, values: list[str], writer: Writer, earlier: str) -> bool:
+def _was_given(row: RowTemplate, values: list[str], writer: Writer, earlier: str) -> bool:
     """A program that asks for what was missed does not want the same names again."""
     named = 0
     while named < len(values) - 1 and values[named] in writer.given.names:
@@ -109,8 +109,8 @@ def _was_given(row: Row, values: list[str], writer: Writer, earlier: str) -> boo
 def _from_templates(prompt: PromptText) -> Form | None:
     if not prompt.order(_ANSWERS):
         return None
-    alone: dict[tuple[str, ...], Row] = {}
-    inline: dict[tuple[str, ...], Row] = {}
+    alone: dict[tuple[str, ...], RowTemplate] = {}
+    inline: dict[tuple[str, ...], RowTemplate] = {}
     lines = [line.strip() for line in prompt.text.splitlines() if line.strip(" \t`")]
     lead = ""
     for line in lines:
@@ -146,9 +146,9 @@ def _from_quotation(prompt: PromptText) -> Form | None:
             if shown.startswith("[["):  # both pairs of brackets are what a program looks for
                 texts = ("[[", "]]")
             name, schema = _field(slot[0][1:-1], prompt)
-            return Form([Row(texts, ((name, scalar.demanded(prompt) or schema),))], repeats=False)
+            return Form([RowTemplate(texts, ((name, scalar.demanded(prompt) or schema),))], repeats=False)
         if shown.startswith("[["):
-            return Form([Row((shown,), ())], repeats=False)
+            return Form([RowTemplate((shown,), ())], repeats=False)
     return None
 
 
@@ -161,7 +161,7 @@ def _cut_out(text: str) -> str:
     return re.split(r"\.(?: |$)|,? (?:where|with|and|one|for|from) ", text)[0]
 
 
-def _template(line: str, prompt: PromptText, bare: bool) -> Row | None:
+def _template(line: str, prompt: PromptText, bare: bool) -> RowTemplate | None:
     """`bare`: plain words between delimiters are taken for the names of fields."""
     line = line.strip("`")
     slots = [*_SLOT.finditer(line)]
@@ -176,7 +176,7 @@ def _template(line: str, prompt: PromptText, bare: bool) -> Row | None:
     if len(slots) < 2 or is_other_form or len(re.findall(r"[A-Za-z]+", fixed)) > len(slots):
         return None
     names = [next(filter(None, slot.groups())) for slot in slots]
-    return Row(texts, tuple(_field(name, prompt) for name in names))
+    return RowTemplate(texts, tuple(_field(name, prompt) for name in names))
 
 
 def _field(hint: str, prompt: PromptText) -> tuple[str, Json]:
@@ -199,7 +199,7 @@ def _from_columns(prompt: PromptText) -> Form | None:
             texts = ("", *[delimiter] * (len(names) - 1), "")
         else:
             texts = ("| ", *[" | "] * (len(names) - 1), " |")
-        row = Row(texts, tuple(_field(name, prompt) for name in names))
+        row = RowTemplate(texts, tuple(_field(name, prompt) for name in names))
         header = _filled(row, names)
         if not delimiter:
             header += "\n" + _filled(row, ["---"] * len(names))
@@ -236,7 +236,7 @@ def _from_examples(prompt: PromptText) -> Form | None:
     return Form(rows, "", between, end, repeats)
 
 
-def _generalised(table: list[list[str]], delimiter: str, has_kinds: bool) -> Row:
+def _generalised(table: list[list[str]], delimiter: str, has_kinds: bool) -> RowTemplate:
     """What all the examples of one kind of record share stays, and the rest are fields."""
     texts = [""]
     fields: list[tuple[str, Json]] = []
@@ -260,4 +260,4 @@ def _generalised(table: list[list[str]], delimiter: str, has_kinds: bool) -> Row
             fields.append(("", {"enum": sorted(set(values))}))
         else:
             fields.append(("" if fields else "id", {"type": "string"}))
-    return Row(tuple(texts), tuple(fields))
+    return RowTemplate(tuple(texts), tuple(fields))

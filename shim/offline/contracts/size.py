@@ -5,7 +5,7 @@ from itertools import islice
 
 from shim.offline.contracts.examples import shown_answers
 from shim.offline.contracts.material import instructions
-from shim.offline.contracts.prompt import COUNT, PromptText, counted
+from shim.offline.contracts.prompt import COUNT, PromptText, value_of_count
 from shim.offline.contracts.writer import Writer
 from shim.offline.prose import phrase, reworded, sentences, words
 
@@ -87,7 +87,7 @@ def _stated(text: str) -> re.Match[str] | None:
 
 def _sized(stated: re.Match[str], writer: Writer) -> str:
     unit = stated["unit"].lower()
-    count = max(1, counted(stated["count"]))
+    count = max(1, value_of_count(stated["count"]))
     usual = _USUAL_SIZES[unit]
     if stated["most"] or stated["less"]:
         if count > usual:
