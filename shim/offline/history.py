@@ -2,12 +2,10 @@
 
 from fnmatch import fnmatchcase
 
-from shim.catalogue.providers import WELL_KNOWN_HOSTS
+from shim.catalogue.providers import OLLAMA_PORT, WELL_KNOWN_HOSTS
 from shim.guard.upstream import Request
 from shim.wire import Ask, Failure
 from shim.wire.jsonish import objs
-
-_OLLAMA_PORT = 11434  # it checks nothing, in any of the formats that it serves
 
 
 def broken_history(request: Request) -> Failure | None:
@@ -20,7 +18,7 @@ def broken_history(request: Request) -> Failure | None:
 
 def _has_other_rules(request: Request) -> bool:
     """Whether it is for a provider that only borrows the format. An unknown host is taken for a gateway."""
-    if request.url.port == _OLLAMA_PORT:
+    if request.url.port == OLLAMA_PORT:  # it checks nothing, in any of the formats that it serves
         return True
     host = request.url.host or ""
     if host.endswith(request.ask.format.own_domains):

@@ -1,4 +1,4 @@
-"""Finds the recorded request that asked for the same work, where none is identical.
+"""Finds the recorded request that asked for the same work, where none has the same `exact_key`.
 
 Theory of operation
 -------------------
@@ -17,17 +17,20 @@ from an item's number, and make up a slot's *trust*:
 A set of requests is an integer with a bit for each, so one step tests them all at once.
 """
 
+import json
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from hashlib import blake2b
 from math import log
 from typing import NamedTuple
 
 from shim.conversation.identity import Slot, Traits, Value
 from shim.text import WORD
+from shim.wire import Ask
 
 _NUMBER = re.compile(r"[^\W\d]*(\d{1,18})")
 _SAMPLES = 12  # answers that are searched for a slot's values
@@ -36,6 +39,12 @@ _NEARLY_ALL = 0.9
 _STRONG_SIGN = 100  # how much an echo or a tally's name outweighs drift
 _WEAK_SIGN = 4
 _TRUSTED = 3  # a drift of a call or two is only the jitter between threads
+
+
+def exact_key(ask: Ask) -> bytes:
+    """Equal for requests that differ at most in whether their reply is streamed."""
+    text = json.dumps([ask.format.name, ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
+    return blake2b(text.encode(), digest_size=16).digest()
 
 
 class NearestRequest(NamedTuple):

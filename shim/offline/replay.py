@@ -6,14 +6,13 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from functools import cached_property
-from hashlib import blake2b
 
 from multidict import CIMultiDict
 
 from shim.conversation.identity import Fingerprint, Traits
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Request, Response, Upstream
-from shim.offline.nearest import Nearest
+from shim.offline.nearest import Nearest, exact_key
 from shim.offline.places import Split, body_of
 from shim.offline.side_recording import SideRecording
 from shim.records.exchanges import Exchange
@@ -39,11 +38,11 @@ class _Calls:
         self._used = 0  # a bit for each call
 
     def add(self, ask: Ask, exchange: Exchange) -> None:
-        self._exact[_digest(ask)].append(len(self.recorded))
+        self._exact[exact_key(ask)].append(len(self.recorded))
         self.recorded.append((ask, exchange))
 
     def take(self, ask: Ask) -> int | None:
-        key = _digest(ask)
+        key = exact_key(ask)
         # A program's counter may count its retries, or not.
         self._unobserved.append((ask, (self._asked, self._used.bit_count())))
         self._asked += 1
@@ -150,7 +149,7 @@ class Replay:
     async def _with_higher_limit(self, request: Request, first: Ask) -> Response:
         """A recording holds more than the cut reply only if it was a fault that cut it."""
         calls = self._by_model.get(_model_key(first)) or _Calls()
-        number = calls.given.get(_digest(first))
+        number = calls.given.get(exact_key(first))
         if number is None and self._miss:
             return await self._miss(request)
         if number is None or not calls.served[number].injected.damaged:
@@ -202,11 +201,6 @@ def _was_answered(exchange: Exchange) -> bool:
 
 def _model_key(ask: Ask) -> _ModelKey:
     return ask.format.name, ask.model
-
-
-def _digest(ask: Ask) -> bytes:
-    text = json.dumps([ask.format.name, ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
-    return blake2b(text.encode(), digest_size=16).digest()
 
 
 async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:

@@ -5,10 +5,10 @@ import logging
 from array import array
 from collections import defaultdict, deque
 from functools import cache, cached_property, partial
-from hashlib import blake2b
 
 from shim.conversation.identity import steady
 from shim.guard.upstream import Request, Response
+from shim.offline.nearest import exact_key
 from shim.offline.side import simulate_side
 from shim.records.exchanges import Exchange
 from shim.text import printable
@@ -64,13 +64,13 @@ class SideRecording:
             side = side_of("POST" if exchange.request else "GET", exchange.url)
         if not (side and (ask := read_side(side, exchange.url, exchange.request or {}))):
             return
-        self._answers[_digest(ask)].append(exchange)
+        self._answers[exact_key(ask)].append(exchange)
         if isinstance(ask.format, Embeddings) and exchange.status == 200:
             self._embedded.append((ask.format, ask, exchange))
 
     def take(self, ask: Ask) -> Exchange | None:
         """A repeated request gets its next answer, and then the last one again."""
-        answers = self._answers.get(_digest(ask))
+        answers = self._answers.get(exact_key(ask))
         if not answers:
             return None
         if len(answers) > 1:
@@ -122,8 +122,3 @@ def _inputs(format: Embeddings, ask: Ask) -> list[_Input]:
 def _steady(input: _Input) -> _Input:
     model, options, text = input
     return model, options, steady(text)
-
-
-def _digest(ask: Ask) -> bytes:
-    text = json.dumps([ask.format.name, ask.model, ask.body], sort_keys=True)
-    return blake2b(text.encode(), digest_size=16).digest()

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, contextmanager
 from threading import Thread
 from typing import Any, TypeVar
 
-from shim.app import Experiment, running
+from shim.app import running
+from shim.backends import Experiment
 from shim.catalogue.providers import PROVIDERS
 from shim.clients import made_up
 from shim.clients.base_urls import base_urls
@@ -15,13 +16,11 @@ from shim.guard.upstream import Request, Response, Upstream
 from shim.judge import Verdict
 from shim.pytest_plugin.marker import IDLE, MarkedPlan
 from shim.records.record import Record, in_words
-from shim.runs.log import CallLog, is_damaged
+from shim.runs.log import SETTLE, CallLog, is_damaged
 from shim.text import printable
 from shim.wire.traffic import CHAT, EMBEDDINGS
 
 T = TypeVar("T")
-
-_SETTLE = 0.25  # a client can be done a moment before the proxy has noticed
 
 
 class Server:
@@ -70,7 +69,7 @@ class Shim:
 
     @property
     def _ended(self) -> list[Record]:
-        self._server.run(self._server.engine.settle(_SETTLE))
+        self._server.run(self._server.engine.settle(SETTLE))
         return self._log.by_start
 
     @property
@@ -85,7 +84,7 @@ class Shim:
     @property
     def unrecovered(self) -> list[Record]:
         """The calls whose damage reached the client, and that no later sound reply recovered."""
-        self._server.run(self._server.engine.settle(_SETTLE))
+        self._server.run(self._server.engine.settle(SETTLE))
         return self._log.never_recovered
 
     def timeline(self) -> str:
@@ -137,7 +136,7 @@ class Shim:
     def _hang_up(self) -> None:
         """A call that is still open has no record yet, and its faults must count."""
         engine = self._server.engine
-        if not self._server.run(engine.settle(_SETTLE / 10)):
+        if not self._server.run(engine.settle(SETTLE / 10)):
             self._server.run(engine.cancel_calls())
 
 

@@ -18,7 +18,7 @@ from shim.faults import library
 from shim.faults.scenario import Scenario
 from shim.guard.parts import CallFacts
 from shim.records.record import Record
-from shim.runs.log import CallLog, is_damaged
+from shim.runs.log import SETTLE, CallLog, is_damaged
 from shim.server.asks import Rejected, read_body
 from shim.server.backend import RUNS, Backend, Lane, Switch, no_such_run
 from shim.server.control import ONE_RUN, OwnRoutes
@@ -28,7 +28,6 @@ MAX_RUNS = 256
 MAX_AGE = 3600.0
 MAX_REQUESTS = 1000  # of one run
 MAX_HELD = 512 << 20  # bytes of requests, in all runs together
-_SETTLE = 0.25  # a client can be done with a stream a moment before the proxy is
 _SHAPE = 'expected {"scenario": NAME or an object}, or {} for a healthy run'
 
 NewBackend = Callable[[Scenario | None, CallLog], Backend]
@@ -113,7 +112,7 @@ class Runs:
         run = self._runs.get(request.path.rpartition("/")[2])
         if not run:
             raise no_such_run()
-        await run.lane.settle(_SETTLE)
+        await run.lane.settle(SETTLE)
         return run
 
     def _held(self) -> int:

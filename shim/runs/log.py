@@ -14,8 +14,9 @@ from shim.guard.parts import CallFacts, CallListener
 from shim.records.record import Record
 from shim.runs.expectations import Expectations
 
+SETTLE = 0.25  # seconds to wait before reading a log: a client can be done a moment before the proxy is
 _ANSWERED = ("ok", "truncated", "refused")
-_COPED_WITHIN = 100  # later failures. To search long prompts costs too much to do for a whole night's.
+_COPED_WITHIN = 100  # only so many of the latest failures are searched, since their prompts can be long
 _TWINS = 16  # open calls with the same last message, among which a hedge's other half is looked for
 
 

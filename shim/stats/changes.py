@@ -34,6 +34,10 @@ class Change(NamedTuple):
     chance: float  # of so large a difference, had nothing changed
 
 
+def unit_of(spread: str) -> Unit:
+    return "chars" if spread == "chars" else "seconds"
+
+
 def changes(before: TrafficCounts, after: TrafficCounts) -> list[Change]:
     compared: list[Change] = []
     for pair, counts in after.busiest_first():
@@ -73,7 +77,7 @@ def _of_spreads(pair: Pair, before: Counts, after: Counts) -> Iterator[Change]:
         old = before.spreads[name]
         if not old.count or not new.count:
             continue
-        unit: Unit = "chars" if name == "chars" else "seconds"
+        unit = unit_of(name)
         for percent in _PERCENTILES:
             measure = f"{name.replace('_', ' ')} p{percent}"
             chance = _chance_of_shift(old, new, percent)

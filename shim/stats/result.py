@@ -7,11 +7,10 @@ from shim.stats.money import ConversationCost, Money, Spent, Sum
 from shim.stats.periods import stamp
 from shim.stats.spread import Spread
 from shim.stats.thresholds import Fitted, Trial, as_yaml
-from shim.stats.traffic import Counts, TrafficCounts
+from shim.stats.traffic import TOKENS, Counts, TrafficCounts
 from shim.wire import Json
 
 PERCENTILES = (50, 95, 99)
-_TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")
 _DIGITS = 4  # of a second
 _DOLLAR_DIGITS = 8
 
@@ -61,7 +60,7 @@ def _counts(counts: Counts) -> Json:
         "calls_by_verdict": dict(counts.calls.most_common()),
         "attempts_by_verdict": dict(counts.attempts.most_common()),
         "warnings": dict(counts.warnings.most_common()),
-        "tokens": {name: counts.tokens[name] for name in _TOKENS},
+        "tokens": {name: counts.tokens[name] for name in TOKENS},
         **{name: _spread(spread) for name, spread in counts.spreads.items()},
     }
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import click
 
-from shim.stats.changes import Change, Unit
+from shim.stats.changes import Change, Unit, unit_of
 from shim.stats.money import Spent, Sum
 from shim.stats.periods import stamp
 from shim.stats.result import PERCENTILES, Statistics
 from shim.stats.thresholds import LEAST_CALLS, Fitted, Trial, as_yaml
-from shim.stats.traffic import Counts, TrafficCounts
+from shim.stats.traffic import TOKENS, Counts, TrafficCounts
 from shim.text import counted, printable, table, wrapped
 
 _ALL = "all"
@@ -98,7 +98,7 @@ def _percentiles(traffic: TrafficCounts, width: int) -> list[str]:
         if measured:
             rows.append([str(pair), *[""] * len(heads)])
         for name, spread in measured.items():
-            unit: Unit = "chars" if name == "chars" else "seconds"
+            unit = unit_of(name)
             values = [*map(spread.percentile, PERCENTILES), spread.greatest]
             rows.append([_INDENT + name.replace("_", " "), *(_figure(value, unit) for value in values)])
     return _table(rows, width) if len(rows) > 1 else []
@@ -115,17 +115,10 @@ def _figure(value: float, unit: Unit) -> str:
 
 
 def _tokens(traffic: TrafficCounts, width: int) -> list[str]:
-    heads = {
-        "input": "input",
-        "cache_read": "cache read",
-        "cache_write": "cache write",
-        "output": "output",
-        "reasoning": "reasoning",
-    }
-    shown = [name for name in heads if traffic.total.tokens[name]]
+    shown = [name for name in TOKENS if traffic.total.tokens[name]]
     if not shown:
         return []
-    rows = [["Tokens", *(heads[name] for name in shown)]]
+    rows = [["Tokens", *(name.replace("_", " ") for name in shown)]]
     for name, counts in _named(traffic):
         rows.append([name, *(f"{counts.tokens[each]:,}" for each in shown)])
     return _table(rows, width)

@@ -14,6 +14,7 @@ from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 from shim.stats.spread import Spread
 
 MAX_PAIRS = 1000
+TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")  # in the order that they are shown
 OUT_OF_RANGE = "a time or a count is out of range"
 _LARGEST = 1e11  # of a count or a time. As a time since the epoch, it is still a date
 
@@ -79,12 +80,8 @@ class Counts:
             self.chars.add(attempt.chars)
         if attempt.first_token is not None:
             self.first_token.add(attempt.first_token)
-        tokens = attempt.tokens
-        self.tokens["input"] += tokens.input
-        self.tokens["output"] += tokens.output
-        self.tokens["cache_read"] += tokens.cache_read
-        self.tokens["cache_write"] += tokens.cache_write
-        self.tokens["reasoning"] += tokens.reasoning
+        for name in TOKENS:
+            self.tokens[name] += getattr(attempt.tokens, name)
 
 
 class TrafficCounts:
