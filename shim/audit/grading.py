@@ -230,8 +230,9 @@ class _Judge:
         except aiohttp.ClientError as error:
             raise Failed(f"the connection broke ({type(error).__name__})", 502) from None
         finally:
-            for tokens in (attempt.tokens for record in self._records for attempt in record.attempts):
-                spend.add(tokens.input, tokens.output, tokens.estimated)
+            for record in self._records:
+                for attempt in record.attempts:
+                    spend.add(attempt.tokens)
         ask = read_ask(_PATH, body)
         assert ask
         reply = read_reply(ask, data, response.status)

@@ -151,7 +151,7 @@ def _keys(turns: list[HistoryTurn]) -> list[int]:
 
 
 def _link_restarts(steps: list[HistoryStep]) -> None:
-    """Run after `link`, since only a conversation that never goes on can have been replaced."""
+    """This comes last, since only a conversation that never goes on can have been replaced."""
     by_task: dict[tuple[str, int], HistoryStep] = {}
     by_label: dict[str, HistoryStep] = {}
     for step in steps:

@@ -48,18 +48,38 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
     if not steps:
         raise UsageError(f"{name} holds no chat call in a format that shim reads")
     link(steps)
-    audit = Audit(name, len(steps), Spend(), [], Tally(), without_bodies)
-    audit.remote = sum(step.remote for step in steps)
-    audit.encrypted = len({seal for step in steps for seal in step.sealed})
-    audit.at_provider = sum(step.compacted_unseen for step in steps)
-    audit.restarts = [step.id for step in steps if step.may_compact]
-    sent = [turn for step in steps for turn in step.fresh]
-    audit.never_seen = [phrase for phrase in must_survive if not any(holds(turn, phrase) for turn in sent)]
-    tasks = _tasks(steps, audit.tokens)
+    total = Spend()
+    tasks = _tasks(steps, total)
+    by_provider = Spend()
     for tokens in compact_calls:
-        audit.tokens.add(tokens.input, tokens.output, tokens.estimated)
-    for tokens in [*compact_calls, *(tokens for step in steps for tokens in step.compacting)]:
-        audit.provider_compaction.add(tokens.input, tokens.output, tokens.estimated)
+        total.add(tokens)
+        by_provider.add(tokens)
+    for step in steps:
+        for tokens in step.compacting:
+            by_provider.add(tokens)
+    compactions, fates = _compactions(steps, tasks, must_survive)
+    sent = [turn for step in steps for turn in step.fresh]
+    return Audit(
+        name=name,
+        calls=len(steps),
+        tokens=total,
+        compactions=compactions,
+        fates=fates,
+        without_bodies=without_bodies,
+        remote=sum(step.remote for step in steps),
+        encrypted=len({seal for step in steps for seal in step.sealed}),
+        at_provider=sum(step.compacted_unseen for step in steps),
+        provider_compaction=by_provider,
+        never_seen=[phrase for phrase in must_survive if not any(holds(turn, phrase) for turn in sent)],
+        restarts=[step.id for step in steps if step.may_compact],
+    )
+
+
+def _compactions(
+    steps: list[HistoryStep], tasks: dict[HistoryStep, Spend], must_survive: Sequence[str]
+) -> tuple[list[Compaction], Tally]:
+    """With one fate for each item of a conversation: its first loss, or else that it was kept."""
+    compactions = []
     memories: dict[HistoryStep | None, _Memory] = {None: _Memory()}
     overall: dict[tuple[int, Item], Fate] = {}
     for step in steps:
@@ -68,7 +88,7 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
         if parent and step.compacts and step.sealed <= parent.sealed:
             compaction, memory = _compaction(parent, step, memory, tasks[step])
             compaction.fates[:0] = _declared(must_survive, parent, step)
-            audit.compactions.append(compaction)
+            compactions.append(compaction)
             for fate in compaction.fates:
                 key = (id(tasks[step]), fate.item)
                 if key not in overall or overall[key].state == "kept":
@@ -76,8 +96,7 @@ def measure(name: str, exchanges: Iterable[Exchange], must_survive: Sequence[str
         if memory.forgotten and not step.summarises and not any(child.retry for child in step.children):
             memory = _count_rework(step, memory)
         memories[step] = memory
-    audit.fates.extend(overall.values())
-    return audit
+    return compactions, Tally(overall.values())
 
 
 def _tasks(steps: list[HistoryStep], total: Spend) -> dict[HistoryStep, Spend]:
@@ -90,8 +109,8 @@ def _tasks(steps: list[HistoryStep], total: Spend) -> dict[HistoryStep, Spend]:
     tasks = {step: spends[served.get(root, root)] for step, root in roots.items()}
     for step, task in tasks.items():
         for tokens in step.spent:
-            for spend in (task, total):
-                spend.add(tokens.input, tokens.output, tokens.estimated)
+            task.add(tokens)
+            total.add(tokens)
     return tasks
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shim.audit.items import KINDS, Item, ItemKind
 from shim.audit.steps import HistoryStep, HistoryTurn
 from shim.audit.survival import ItemState
+from shim.records.record import Tokens
 from shim.wire import Json
 
 DIMENSIONS = (
@@ -66,11 +67,11 @@ class Spend:
     def total(self) -> int:
         return self.input + self.output
 
-    def add(self, input: int, output: int, estimated: bool) -> None:
+    def add(self, tokens: Tokens) -> None:
         self.calls += 1
-        self.input += input
-        self.output += output
-        self.estimated |= estimated
+        self.input += tokens.input
+        self.output += tokens.output
+        self.estimated |= tokens.estimated
 
     def to_dict(self) -> Json:
         return asdict(self) | {"total": self.total}
