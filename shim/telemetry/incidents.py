@@ -16,11 +16,9 @@ from shim.state.bounds import BudgetSpent
 from shim.text import counted, label
 from shim.wire.jsonish import Json
 
-PERIOD = 600.0
+PERIOD = 600.0  # seconds
 _AT_ONCE = 3  # in one period; the rest wait for its end, and go as one
 _REMEMBERED = 10_000
-
-Tell = Callable[[Record, int], None]  # a call, and how many more culprits it stands for
 _MOST_LISTED = 10
 _MOST_STREAKS = 1000
 _MEANINGS = {
@@ -38,9 +36,14 @@ _BUDGET_KEYS = {
     ("tokens", True): "max_conversation_tokens",
 }
 
+Tell = Callable[[Record, int], None]  # a call, and how many more culprits it stands for
+
 
 class Throttle:
-    """Tells of each culprit once, however often it offends."""
+    """Tells of each culprit once, however often it offends.
+
+    A *culprit* is what an event is about: a conversation, a budget's period, or a streak of failed calls.
+    """
 
     def __init__(self, tell: Tell) -> None:
         self._tell = tell
@@ -86,9 +89,8 @@ class Incidents(CallListener):
         self._budgets: dict[tuple[str, int], Throttle] = {}  # by key and limit
         self._renewals: dict[str, str] = {}  # by key
         self._warnings: dict[str, Throttle] = {}
-        self._streaks: BoundedMap[tuple[str, str], int] = BoundedMap(
-            _MOST_STREAKS
-        )  # of final errors, by upstream and model
+        # Final errors in a row, by upstream and model.
+        self._streaks: BoundedMap[tuple[str, str], int] = BoundedMap(_MOST_STREAKS)
         self._failing = Throttle(self._tell_of_streak)
         self.follow(settings)
 
@@ -153,7 +155,7 @@ class Incidents(CallListener):
         calls = counted(self._long_streak, "call")
         who = f"{record.upstream} (model {label(record.model)})"
         text = f"{calls} in a row to {who} failed: {_MEANINGS[record.cause]}"
-        self._tell_of_call("failing", text, {"cause": record.cause}, record, more)
+        self._tell_of_call("failing", text, {"cause": record.cause}, record, more, "streak")
 
     def _note_budget(self, spent: BudgetSpent, record: Record) -> None:
         key = _BUDGET_KEYS[spent.unit, spent.of_conversation]
@@ -168,19 +170,22 @@ class Incidents(CallListener):
     def _budget(self, key: str, limit: int, record: Record, more: int) -> None:
         text = f"the budget {key} of {limit:,} is spent"
         facts: Json = {"budget": key, "limit": limit}
+        culprit = "conversation"
         if renews := self._renewals[key]:
             text += f" until {renews}"
             facts["renews"] = renews
-        self._tell_of_call("budget", text, facts, record, more)
+            culprit = "period"
+        self._tell_of_call("budget", text, facts, record, more, culprit)
 
     def _warning(self, name: str, record: Record, more: int) -> None:
-        self._tell_of_call("warning", f"warning {name}", {"warning": name}, record, more)
+        self._tell_of_call("warning", f"warning {name}", {"warning": name}, record, more, "conversation")
 
-    def _tell_of_call(self, event: str, text: str, facts: Json, record: Record, more: int) -> None:
+    def _tell_of_call(
+        self, event: str, text: str, facts: Json, record: Record, more: int, culprit: str
+    ) -> None:
         text += _lead(record)
         if more:
-            others = "more period" if "renews" in facts else "more conversation"
-            text += f", and in {counted(more, others)}"
+            text += f", and in {counted(more, f'more {culprit}')}"
         source = {"upstream": record.upstream, "model": record.model}
         self._tell(event, text, facts | source | _place(record) | {"more": more})
 

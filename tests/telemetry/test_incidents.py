@@ -7,7 +7,7 @@ from shim.config.flags import load_settings
 from shim.config.settings import Settings
 from shim.errors import UsageError
 from tests.builders import PROSE
-from tests.fake import Answer, says
+from tests.fake import Answer, fails, says
 
 TAKEN = Answer(b"")
 NO_USAGE = says(text=PROSE, tokens=None)
@@ -95,3 +95,10 @@ async def test_no_event_is_stuck_behind_a_wait_at_the_exit(fake, post, monkeypat
 def test_a_setting_that_would_do_nothing_is_refused(flags, message):
     with pytest.raises(UsageError, match=message):
         load_settings(flags)
+
+
+async def test_streaks_past_the_third_are_counted_as_streaks(fake, post):
+    upstream = await fake(*[fails(401), says(text=PROSE)] * 5)
+    alerts, _ = await events(fake, post, upstream, "a" * 10, breaker={"failures": 1})
+    assert [(alert["event"], alert["more"]) for alert in alerts] == [*[("failing", 0)] * 3, ("failing", 1)]
+    assert alerts[-1]["text"].endswith(", and in 1 more streak")
