@@ -28,8 +28,10 @@ async def inject(
         memory = {}
     # Every fault draws, matched or not, so that one fault's `when` does not change another's luck.
     dice = [(fault, Random(random.getrandbits(64))) for fault in faults]
-    suited = [(fault, own) for fault, own in dice if fault.suits(request.ask)]
-    chosen = [(f, own) for f, own in suited if own.random() < f.chance and f.when.fits(request)]
+    chosen = []
+    for fault, own in dice:
+        if fault.suits(request.ask) and own.random() < fault.chance and fault.when.fits(request):
+            chosen.append((fault, own))
     chosen.sort(key=lambda pair: get_args(Layer).index(pair[0].layer))
     return await _through(chosen, upstream, memory, request)
 
@@ -76,8 +78,8 @@ class Player:
     """An upstream that degrades as a scenario says, once its first `start` calls have gone by.
 
     Each kind of traffic goes through the phases by itself, so that none uses up another's. So does each
-    stage that a phase names. Called, it gives calls their turns as they arrive. Chaos knows which call is
-    which, and so takes a turn and plays it in two steps.
+    stage that a phase names. As an upstream, it gives calls their turns in the order of their arrival.
+    Chaos aims at particular calls, so it calls `turn` and `play` itself.
     """
 
     def __init__(
@@ -138,10 +140,11 @@ class _Progress:
 
     @property
     def is_counting(self) -> bool:
-        for phase, used in zip(self._phases, (self._used, 0), strict=False):
-            if not phase.calls or used < phase.calls:
-                return bool(phase.calls)
-        return False
+        """Whether the phase that the next call meets ends after a number of calls."""
+        phases = self._phases
+        if phases and phases[0].calls and self._used >= phases[0].calls:
+            phases = phases[1:]
+        return bool(phases and phases[0].calls)
 
     def turn(self) -> Turn:
         self._number += 1

@@ -186,7 +186,7 @@ async def running(
 
 @asynccontextmanager
 async def running_engine(settings: Settings, listeners: Listeners) -> AsyncIterator[Engine]:
-    """For the parts below this file that make calls of their own."""
+    """A proxy for shim's own calls to a model, such as those of `shim audit --judge`."""
     async with running(settings, listeners) as proxy:
         yield proxy.engine
 

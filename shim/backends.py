@@ -88,13 +88,17 @@ class SharedParts:
         return Backend(settings, routes, state, guard, lookups, tuple(checks), own.outside)
 
     def _lookups(self, own: Experiment, routes: Routes, store: Store) -> Guard:
-        """It shares no faults, policy or state with the calls, and only a recording hears it."""
+        """The guard of side requests, such as token counts and lists of models.
+
+        It shares no faults, policy or state with the calls, and only a recording is told of them.
+        """
         settings = own.settings.model_copy(update={"observe": True, "rules": ()})
         upstreams = _upstreams(Experiment(settings=settings, source=own.source), routes, self.provider, store)
         if self.toxiproxy:
             upstreams = self.toxiproxy.around(upstreams)  # a route that is down is down for these too
-        recordings = [self.journals[path] for path in [settings.record] if path]
-        listeners = Listeners(recordings)
+        listeners = Listeners()
+        if settings.record:
+            listeners = Listeners([self.journals[settings.record]])
         return Guard(settings, routes, upstreams, State(), listeners, self.redactor, keep_bodies=True)
 
 

@@ -1,4 +1,4 @@
-"""The backend that requests usually meet, and its replacement while the proxy runs.
+"""The backend that serves requests outside any chaos run or test, and its replacement on a reload.
 
 A reload first builds all that the new settings need, and may fail at any step of that. Only then does it
 swap, with no await in between, so a request meets either all of the old settings or all of the new.
@@ -43,8 +43,9 @@ NEED_A_RESTART = (
     "log",
     "otel",
 )
-_TOXIPROXYS = ("upstream", "upstreams", "observe")  # its proxies, which hold their toxics, are made of these
-_AT_EXIT = 5
+# The Toxiproxy API builds its proxies from these at the start. New proxies would lose the toxics on them.
+_FIXED_BY_TOXIPROXY = ("upstream", "upstreams", "observe")
+_AT_EXIT = 5  # seconds to wait for dropped journals to close
 
 
 def _open_journals(settings: Settings, already: dict[Path, Journal], stack: ExitStack) -> dict[Path, Journal]:
@@ -130,7 +131,7 @@ class UsualBackend:
     def _refuse_restarts(self, changed: list[str]) -> None:
         if keys := [key for key in changed if key in NEED_A_RESTART]:
             raise UsageError(f"a change to {', '.join(keys)} needs a restart")
-        if self._parts.toxiproxy and (keys := [key for key in changed if key in _TOXIPROXYS]):
+        if self._parts.toxiproxy and (keys := [key for key in changed if key in _FIXED_BY_TOXIPROXY]):
             raise UsageError(f"with toxiproxy_api, a change to {', '.join(keys)} needs a restart")
         if self._has_runs and changed:
             raise UsageError(f"with --control, a change to {', '.join(changed)} needs a restart")

@@ -3,7 +3,6 @@
 CMD stays in our process group. That gives it the terminal, its place in a pipeline, and each signal
 that is sent to the group. Only those that are sent to us alone are left to pass on.
 
-
 A signal does not say whether it was sent to our whole process group or to us alone. So a small process, the
 witness, sits in the group and reports those that reach it.
 """

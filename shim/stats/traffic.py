@@ -16,7 +16,7 @@ from shim.stats.spread import Spread
 MAX_PAIRS = 1000
 TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")  # in the order that they are shown
 OUT_OF_RANGE = "a time or a count is out of range"
-_LARGEST = 1e11  # of a count or a time. As a time since the epoch, it is still a date
+_LARGEST = 1e11  # of a count or a time. As seconds since 1970, this is still a date that can be printed
 
 
 class Pair(NamedTuple):
