@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.audit.items import items_of, remembered
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.audit.survival import Context
 from tests.audit.sessions import ERROR, LOG, ROWS, SOURCE
 from tests.builders import PROSE
@@ -18,7 +18,7 @@ def found(*turns, kind=None):
 
 
 def call(name, **arguments):
-    return Turn("call", json.dumps(arguments), name)
+    return HistoryTurn("call", json.dumps(arguments), name)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def call(name, **arguments):
     ],
 )
 def test_facts(text, facts):
-    assert found(Turn("assistant", text), kind="facts") == facts
+    assert found(HistoryTurn("assistant", text), kind="facts") == facts
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_facts(text, facts):
 )
 def test_logs_and_query_results_may_shrink(result, facts):
     source = call("read_file", path="a.py") if "def " in result else call("run")
-    assert found(Turn("tool", result, call=source)) == facts
+    assert found(HistoryTurn("tool", result, call=source)) == facts
 
 
 @pytest.mark.parametrize(
@@ -76,14 +76,14 @@ def test_logs_and_query_results_may_shrink(result, facts):
             {"a.py": "read", "n.txt": "changed", "b.md": "deleted"},
         ),
         (call("shell", command=["sed", "-i", "s/x/y/", "c.go"]), {"c.go": "changed"}),
-        (Turn("call", "*** Begin Patch\n*** Add File: x/y.rs\n+z", "apply_patch"), {"x/y.rs": "made"}),
+        (HistoryTurn("call", "*** Begin Patch\n*** Add File: x/y.rs\n+z", "apply_patch"), {"x/y.rs": "made"}),
         (
-            Turn("assistant", "I updated a.py and b.py, then read c.md."),
+            HistoryTurn("assistant", "I updated a.py and b.py, then read c.md."),
             {"a.py": "changed", "b.py": "changed", "c.md": "read"},
         ),
         (call("list_files", path="src"), {}),
         (call("http_get", path="/v1/orders"), {}),
-        (Turn("assistant", "You could use Node.js for that."), {}),
+        (HistoryTurn("assistant", "You could use Node.js for that."), {}),
     ],
 )
 def test_artifacts(turn, files):
@@ -108,11 +108,13 @@ def test_artifacts(turn, files):
 )
 def test_decisions_and_next_steps(role, text, kind):
     expected = [(kind, text)] if kind else []
-    assert [(item.kind, item.text) for item, _ in remembered([Turn(role, text)])] == expected
+    assert [(item.kind, item.text) for item, _ in remembered([HistoryTurn(role, text)])] == expected
 
 
 def test_lists_under_a_heading():
-    turn = Turn("assistant", "## Next steps\n1. Rotate keys\n2. Tell support\n\n## Notes\n- Sunny weather")
+    turn = HistoryTurn(
+        "assistant", "## Next steps\n1. Rotate keys\n2. Tell support\n\n## Notes\n- Sunny weather"
+    )
     assert found(turn) == ["Rotate keys", "Tell support"]
 
 
@@ -125,10 +127,10 @@ def test_a_step_that_was_taken_need_not_be_remembered():
         return call("TodoWrite", todos=listed)
 
     assert set(found(todos("pending"), todos("completed"))) == {"Tell support"}
-    assert found(Turn("assistant", "Next, I'll run the tests."), call("run_tests")) == []
-    plan = Turn("user", "TODO: rotate the keys.")
-    assert found(plan, Turn("assistant", "I rotated the keys.")) == []
-    assert found(plan, Turn("assistant", "I have not rotated the keys.")) == [plan.text]
+    assert found(HistoryTurn("assistant", "Next, I'll run the tests."), call("run_tests")) == []
+    plan = HistoryTurn("user", "TODO: rotate the keys.")
+    assert found(plan, HistoryTurn("assistant", "I rotated the keys.")) == []
+    assert found(plan, HistoryTurn("assistant", "I have not rotated the keys.")) == [plan.text]
 
 
 @pytest.mark.parametrize(
@@ -152,13 +154,13 @@ def test_a_step_that_was_taken_need_not_be_remembered():
     ],
 )
 def test_survival(said, summary, state):
-    [(item, _)] = remembered([Turn("assistant", said)])
-    assert Context([Turn("user", summary)]).state(item) == state
+    [(item, _)] = remembered([HistoryTurn("assistant", said)])
+    assert Context([HistoryTurn("user", summary)]).state(item) == state
 
 
 def test_one_name_cannot_stand_for_two_files():
     items = items_of(call("read_files", paths=["a/config.py", "b/config.py"]))
-    context = Context([Turn("user", "Read config.py and b/config.py")], [item.key for item in items])
+    context = Context([HistoryTurn("user", "Read config.py and b/config.py")], [item.key for item in items])
     assert [context.state(item) for item in items] == ["lost", "kept"]
 
 
@@ -172,5 +174,5 @@ PIECES += ' é 字 \ud800 . - [x] ` " { \n'
 )
 def test_a_verbatim_copy_loses_nothing(role, pieces):
     text = "".join(map("".join, pieces))
-    copy = Context([Turn("user", text)])
-    assert {copy.state(item) for item, _ in remembered([Turn(role, text)])} <= {"kept"}
+    copy = Context([HistoryTurn("user", text)])
+    assert {copy.state(item) for item, _ in remembered([HistoryTurn(role, text)])} <= {"kept"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shim.audit.items import items_of
-from shim.audit.steps import Turn
+from shim.audit.steps import HistoryTurn
 from shim.audit.survival import Context
 from tests.audit.sessions import ASK, SUMMARY, Session, audited, finished, planted, summarised
 from tests.audit.test_command import audit  # noqa: F401
@@ -28,7 +28,7 @@ from tests.audit.test_command import audit  # noqa: F401
     ],
 )
 def test_line_numbers_are_no_facts(result, facts):
-    assert [item.text for item in items_of(Turn("tool", result))] == facts
+    assert [item.text for item in items_of(HistoryTurn("tool", result))] == facts
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def test_line_numbers_are_no_facts(result, facts):
     ],
 )
 def test_what_a_summary_makes_of_an_item(said, summary, state):
-    [item] = items_of(Turn("user", said))
-    assert Context([Turn("user", summary)]).state(item) == state
+    [item] = items_of(HistoryTurn("user", said))
+    assert Context([HistoryTurn("user", summary)]).state(item) == state
 
 
 def test_a_decision_that_the_user_took_back_is_not_reversed_by_the_summary():
