@@ -8,7 +8,7 @@ from random import Random
 from time import monotonic
 from typing import NamedTuple, get_args
 
-from shim.faults.base import Call, Fault, Layer, Memory, Skip
+from shim.faults.base import Call, Fault, FaultMemory, Layer, Skip
 from shim.faults.scenario import Phase, Scenario
 from shim.guard.upstream import Broken, Request, Response, Upstream
 from shim.wire.traffic import CHAT, GUARDED, Traffic
@@ -21,21 +21,23 @@ async def inject(
     request: Request,
     upstream: Upstream,
     random: Random,
-    memory: Memory | None = None,
+    memory: FaultMemory | None = None,
 ) -> Response:
     """One call, with each fault whose `when` and `chance` pick it. The calls of a run share a `memory`."""
     if memory is None:
         memory = {}
     # Every fault draws, matched or not, so that one fault's `when` does not change another's luck.
     dice = [(fault, Random(random.getrandbits(64))) for fault in faults]
-    suited = [(fault, own) for fault, own in dice if fault.suits(request.ask)]
-    chosen = [(f, own) for f, own in suited if own.random() < f.chance and f.when.fits(request)]
+    chosen = []
+    for fault, own in dice:
+        if fault.suits(request.ask) and own.random() < fault.chance and fault.when.fits(request):
+            chosen.append((fault, own))
     chosen.sort(key=lambda pair: get_args(Layer).index(pair[0].layer))
     return await _through(chosen, upstream, memory, request)
 
 
 async def _through(
-    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: Memory, request: Request
+    chosen: list[tuple[Fault, Random]], upstream: Upstream, memory: FaultMemory, request: Request
 ) -> Response:
     if not chosen:
         return await upstream(request)
@@ -76,8 +78,8 @@ class Player:
     """An upstream that degrades as a scenario says, once its first `start` calls have gone by.
 
     Each kind of traffic goes through the phases by itself, so that none uses up another's. So does each
-    stage that a phase names. Called, it gives calls their turns as they arrive. Chaos knows which call is
-    which, and so takes a turn and plays it in two steps.
+    stage that a phase names. As an upstream, it gives calls their turns in the order of their arrival.
+    Chaos aims at particular calls, so it calls `turn` and `play` itself.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class Player:
         self._upstream = upstream
         self._seed = scenario.seed
         self._spared = start
-        self._memory: Memory = {}
+        self._memory: FaultMemory = {}
         self._progress: dict[Traffic | str, _Progress] = {}
         for traffic in GUARDED:
             self._progress[traffic] = _Progress(phases_for(scenario, traffic), clock)
@@ -138,10 +140,11 @@ class _Progress:
 
     @property
     def is_counting(self) -> bool:
-        for phase, used in zip(self._phases, (self._used, 0), strict=False):
-            if not phase.calls or used < phase.calls:
-                return bool(phase.calls)
-        return False
+        """Whether the phase that the next call meets ends after a number of calls."""
+        phases = self._phases
+        if phases and phases[0].calls and self._used >= phases[0].calls:
+            phases = phases[1:]
+        return bool(phases and phases[0].calls)
 
     def turn(self) -> Turn:
         self._number += 1

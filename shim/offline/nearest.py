@@ -1,4 +1,4 @@
-"""Finds the recorded request that asked for the same work, where none is identical.
+"""Finds the recorded request that asked for the same work, where none has the same `exact_key`.
 
 Theory of operation
 -------------------
@@ -17,17 +17,20 @@ from an item's number, and make up a slot's *trust*:
 A set of requests is an integer with a bit for each, so one step tests them all at once.
 """
 
+import json
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from hashlib import blake2b
 from math import log
 from typing import NamedTuple
 
 from shim.conversation.identity import Slot, Traits, Value
 from shim.text import WORD
+from shim.wire import Ask
 
 _NUMBER = re.compile(r"[^\W\d]*(\d{1,18})")
 _SAMPLES = 12  # answers that are searched for a slot's values
@@ -38,7 +41,13 @@ _WEAK_SIGN = 4
 _TRUSTED = 3  # a drift of a call or two is only the jitter between threads
 
 
-class Match(NamedTuple):
+def exact_key(ask: Ask) -> bytes:
+    """Equal for requests that differ at most in whether their reply is streamed."""
+    text = json.dumps([ask.format.name, ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
+    return blake2b(text.encode(), digest_size=16).digest()
+
+
+class NearestRequest(NamedTuple):
     number: int  # its place among the recorded requests
     is_same_work: bool  # otherwise it is only the nearest
 
@@ -106,7 +115,7 @@ class Nearest:
             else:
                 history.new += 1
 
-    def find(self, traits: Traits, used: int, among: int = -1) -> Match | None:
+    def find(self, traits: Traits, used: int, among: int = -1) -> NearestRequest | None:
         """Of equals, the first that is not used, or else the last. None if `among` is empty."""
         among &= (1 << self._count) - 1
         if not among:
@@ -127,7 +136,7 @@ class Nearest:
         if unused := among & ~used:
             among = unused & -unused  # its lowest bit
         is_same_work = traits.is_worded_alike(shared_words) and not self._names_a_new_item(traits)
-        return Match(among.bit_length() - 1, is_same_work)
+        return NearestRequest(among.bit_length() - 1, is_same_work)
 
     def _names_a_new_item(self, traits: Traits) -> bool:
         new = [value.slot for value in traits.values if value not in self._holders]

@@ -6,14 +6,13 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from functools import cached_property
-from hashlib import blake2b
 
 from multidict import CIMultiDict
 
 from shim.conversation.identity import Fingerprint, Traits
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Request, Response, Upstream
-from shim.offline.nearest import Nearest
+from shim.offline.nearest import Nearest, exact_key
 from shim.offline.places import Split, body_of
 from shim.offline.side_recording import SideRecording
 from shim.records.exchanges import Exchange
@@ -21,12 +20,12 @@ from shim.records.record import is_own_trouble
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.edits import end
 
-Site = tuple[str, str]  # a format and a model
+_ModelKey = tuple[str, str]  # a format and a model
 _RECENT = 256  # calls, among which a retry looks for its first try
 
 
 class _Calls:
-    """The recorded calls to one site, and which of them each request of this run gets."""
+    """The recorded calls to one model in one format, and which of them each request of this run gets."""
 
     def __init__(self) -> None:
         self.recorded: list[tuple[Ask, Exchange]] = []
@@ -39,11 +38,11 @@ class _Calls:
         self._used = 0  # a bit for each call
 
     def add(self, ask: Ask, exchange: Exchange) -> None:
-        self._exact[_digest(ask)].append(len(self.recorded))
+        self._exact[exact_key(ask)].append(len(self.recorded))
         self.recorded.append((ask, exchange))
 
     def take(self, ask: Ask) -> int | None:
-        key = _digest(ask)
+        key = exact_key(ask)
         # A program's counter may count its retries, or not.
         self._unobserved.append((ask, (self._asked, self._used.bit_count())))
         self._asked += 1
@@ -119,7 +118,7 @@ class Replay:
 
     def __init__(self, exchanges: Iterable[Exchange], miss: Upstream | None = None) -> None:
         self._miss = miss
-        self._sites: dict[Site, _Calls] = {}
+        self._by_model: dict[_ModelKey, _Calls] = {}
         self._side = SideRecording()
         bodiless = False
         for exchange in _by_arrival(exchanges):
@@ -130,8 +129,8 @@ class Replay:
             if exchange.body is None:
                 bodiless = True
             elif _was_answered(exchange):
-                self._sites.setdefault(_site(ask), _Calls()).add(ask, exchange)
-        if bodiless and not self._sites and not miss:
+                self._by_model.setdefault(_model_key(ask), _Calls()).add(ask, exchange)
+        if bodiless and not self._by_model and not miss:
             raise UsageError("the recording holds no response bodies; make it with --record, not --journal")
 
     async def __call__(self, request: Request) -> Response:
@@ -140,7 +139,7 @@ class Replay:
             return await self._beside_chat(request)
         if request.raised_from:
             return await self._with_higher_limit(request, request.raised_from)
-        calls = self._sites.get(_site(ask))
+        calls = self._by_model.get(_model_key(ask))
         if calls and (number := calls.take(ask)) is not None:
             return await _serve(request, calls, number)
         if self._miss:
@@ -149,8 +148,8 @@ class Replay:
 
     async def _with_higher_limit(self, request: Request, first: Ask) -> Response:
         """A recording holds more than the cut reply only if it was a fault that cut it."""
-        calls = self._sites.get(_site(first)) or _Calls()
-        number = calls.given.get(_digest(first))
+        calls = self._by_model.get(_model_key(first)) or _Calls()
+        number = calls.given.get(exact_key(first))
         if number is None and self._miss:
             return await self._miss(request)
         if number is None or not calls.served[number].injected.damaged:
@@ -165,11 +164,11 @@ class Replay:
         return await self._side.stand_in(request)
 
     def _missed(self, request: Request) -> Response:
-        if _site(request.ask) in self._sites:
+        if _model_key(request.ask) in self._by_model:
             why = "every exchange for it has been used, and this request matches none of them"
         else:
-            sites = ", ".join(f"{model} ({format})" for format, model in list(self._sites)[:5])
-            why = f"it has {sites or 'no LLM calls'}"
+            recorded = ", ".join(f"{model} ({format})" for format, model in list(self._by_model)[:5])
+            why = f"it has {recorded or 'no LLM calls'}"
         return _no_answer(request, why)
 
 
@@ -200,13 +199,8 @@ def _was_answered(exchange: Exchange) -> bool:
     return not exchange.record or exchange.record.action not in ("rejected", "cancelled")
 
 
-def _site(ask: Ask) -> Site:
+def _model_key(ask: Ask) -> _ModelKey:
     return ask.format.name, ask.model
-
-
-def _digest(ask: Ask) -> bytes:
-    text = json.dumps([ask.format.name, ask.model, ask.format.unstreamed(ask.body)], sort_keys=True)
-    return blake2b(text.encode(), digest_size=16).digest()
 
 
 async def _response(ask: Ask, recorded: Ask, exchange: Exchange) -> Response:

@@ -9,12 +9,14 @@ from collections.abc import Collection
 from math import inf
 from typing import NamedTuple
 
-from shim.pages.calls import fate_of
+from shim.pages.calls import fate_of, had_silent_failure
 from shim.records.record import NOT_THE_PROVIDERS, Record, Try
 from shim.stats.spread import Spread
 
 MAX_PAIRS = 1000
-_LARGEST = 1e11  # of a count or a time. As a time since the epoch, it is still a date
+TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")  # in the order that they are shown
+OUT_OF_RANGE = "a time or a count is out of range"
+_LARGEST = 1e11  # of a count or a time. As seconds since 1970, this is still a date that can be printed
 
 
 class Pair(NamedTuple):
@@ -62,10 +64,10 @@ class Counts:
             self.rejected += 1
             return
         self.failed += record.failed
-        self.recovered += record.recovered
         self.duration.add(record.duration)
+        self.silent += had_silent_failure(record)
         fate = fate_of(record)
-        self.silent += fate in ("recovered", "stopped", "through")
+        self.recovered += fate == "recovered"
         self.got_through += fate == "through"
 
     def add_attempt(self, attempt: Try) -> None:
@@ -78,15 +80,11 @@ class Counts:
             self.chars.add(attempt.chars)
         if attempt.first_token is not None:
             self.first_token.add(attempt.first_token)
-        tokens = attempt.tokens
-        self.tokens["input"] += tokens.input
-        self.tokens["output"] += tokens.output
-        self.tokens["cache_read"] += tokens.cache_read
-        self.tokens["cache_write"] += tokens.cache_write
-        self.tokens["reasoning"] += tokens.reasoning
+        for name in TOKENS:
+            self.tokens[name] += getattr(attempt.tokens, name)
 
 
-class Traffic:
+class TrafficCounts:
     def __init__(self) -> None:
         self.total = Counts()
         self.pairs: dict[Pair, Counts] = {}
@@ -121,7 +119,7 @@ def with_room(pair: Pair, known: Collection[Pair]) -> Pair:
 
 def can_be_counted(record: Record) -> bool:
     """A line that someone has edited may hold any number."""
-    numbers = [record.time, record.duration]
+    numbers = [record.time, record.duration, record.first_token or 0]
     for attempt in record.attempts:
         tokens = attempt.tokens
         numbers += (attempt.start, attempt.duration, attempt.first_token or 0)
