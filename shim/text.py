@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from datetime import UTC, datetime
 
 import click
 
@@ -20,6 +21,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_json(line: str) -> str:
+    """The same value. JSON lets the controls above ASCII through, and terminals obey them."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def wrapped(text: str, width: int, indent: str) -> str:
@@ -69,3 +75,8 @@ def table(rows: list[list[str]], numbers: bool = False) -> list[str]:
 
 def label(name: str) -> str:
     return _UNSAFE.sub("_", name[:100]) or "none"
+
+
+def stamp(time: float, timespec: str = "seconds") -> str:
+    """A Unix time as ISO 8601, in UTC like all that shim shows."""
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from shim.catalogue.providers import PROVIDERS, Issuer
 
+MARK = "[redacted]"
 _ISSUERS = {issuer: provider for provider in PROVIDERS for issuer in provider.issuers}
 # Names such as hf_hub_download_timeout begin as some keys do, so in free text those need a random run.
 _ISSUED = rf"(?:{'|'.join(issuer.start for issuer in _ISSUERS)})(?=[\w.-]{{0,40}}[A-Za-z0-9]{{20}})"
@@ -16,7 +17,7 @@ _KEY = re.compile(
 
 def without_keys(text: str) -> str:
     """Hides what has the shape of a well-known key or token."""
-    return _KEY.sub("[redacted]", text)
+    return _KEY.sub(MARK, text)
 
 
 def issuer_of(key: str) -> Issuer | None:

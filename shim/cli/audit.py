@@ -19,7 +19,7 @@ from shim.mitm_addons.flows import read_flows
 from shim.process.stderr import rewrite_line
 from shim.records.exchanges import Problem, warn
 from shim.records.inputs import exchanges
-from shim.text import printable
+from shim.text import printable, printable_json
 from shim.wire.jsonish import decode, dumps
 
 _KEY_ENV = "SHIM_JUDGE_KEY"
@@ -86,7 +86,7 @@ def audit(
         _judge(audits, judge, judge_model, _key(judge_key_env), judge_probes or _PROBES)
     if as_json:
         result = {"recordings": [a.to_dict() for a in audits], "ranking": [a.name for a in ranked(audits)]}
-        click.echo(re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", _escaped, decode(dumps(result))))
+        click.echo(printable_json(decode(dumps(result))))
     else:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
         click.echo("\n".join(report(audits, everything, width)))
@@ -98,10 +98,6 @@ def audit(
         sys.exit(1)
     if unknown or not all(problem.torn for problem in problems):
         sys.exit(2)
-
-
-def _escaped(control: re.Match[str]) -> str:
-    return f"\\u{ord(control[0]):04x}"
 
 
 def _factor(text: str | None) -> float | None:

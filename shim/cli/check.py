@@ -22,7 +22,7 @@ from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem
 from shim.records.input_file import opened
 from shim.records.record import NO_VERDICT, Record, is_own_trouble
-from shim.text import counted, printable
+from shim.text import counted, printable, printable_json
 from shim.wire import Ask, Reply, format_of
 from shim.wire.jsonish import decode, dumps
 
@@ -76,11 +76,8 @@ def record_of(exchange: Exchange, settings: Settings, past: Past, anew: bool) ->
     verdict = verdict_of(exchange, settings, past)
     if not anew and record.verdict.kind != "ok":
         return record  # the proxy may have had settings that we were not given
-    attempts = list(record.attempts)
-    for index in reversed(range(len(attempts))):
-        if attempts[index].verdict == record.verdict:  # the one that the client was given
-            attempts[index] = replace(attempts[index], verdict=verdict)
-            break
+    given = record.given
+    attempts = [replace(each, verdict=verdict) if each is given else each for each in record.attempts]
     return replace(record, verdict=verdict, attempts=attempts)
 
 
@@ -186,7 +183,7 @@ class CheckPrinter:
         except (ValueError, RecursionError) as error:
             return self._problem(Problem(exchange.id, f"not judged: {error}"))
         silent = [each for each in tried if each.silent]
-        warned = any(signal.level == "warning" for signal in verdict.signals)
+        warned = bool(verdict.warnings)
         self.kinds[kind] += 1
         self.silent += bool(silent)
         self.recovered += bool(silent) and kind == "ok"
@@ -195,7 +192,7 @@ class CheckPrinter:
             line = {"id": exchange.id} | verdict.to_dict() | {"kind": kind}
             if len(tried) > 1:
                 line["attempts"] = [each.to_dict() for each in tried]
-            self._print(decode(dumps(line)))
+            self._print(printable_json(decode(dumps(line))))
         elif silent and not verdict.silent:
             evidence = f"an attempt was silently {silent[0].kind}: {silent[0].evidence}"
             self._row(exchange.id, f"{kind}, retried", "yellow", evidence)

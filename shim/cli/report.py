@@ -23,7 +23,7 @@ from shim.pages.report import Report
 from shim.records import inputs
 from shim.records.exchanges import Exchange, Problem, warn
 from shim.records.input_file import opened
-from shim.records.record import VERSION, Answered, Asked, Record, Try
+from shim.records.record import LONGEST_MODEL, VERSION, Answered, Asked, Record, Try
 from shim.state.bounds import tokens_of
 from shim.stats.ticket import is_named, ticket
 from shim.stats.traffic import OUT_OF_RANGE, can_be_counted
@@ -121,7 +121,7 @@ def _countable(record: Record) -> Record:
 def _observed(exchange: Exchange, ask: Ask, reply: Reply, verdict: Verdict) -> Record:
     """The record that an observing proxy would have written, but for the times, which are unknown."""
     host = urlsplit(exchange.url).hostname or "unknown"
-    model = ask.model[:200]
+    model = ask.model[:LONGEST_MODEL]
     status = exchange.status
     content_type = exchange.content_type
     answered = Answered(status, content_type, None, exchange.end)

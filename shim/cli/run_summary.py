@@ -180,4 +180,4 @@ def _place(record: Record) -> str:
 
 
 def _warnings_of(record: Record) -> list[str]:
-    return [signal.name for signal in record.verdict.signals if signal.level == "warning"]
+    return [signal.name for signal in record.verdict.warnings]

@@ -109,7 +109,7 @@ _NO_LABELS = frozenset(["id", "is", "no", "nr", "num", "number", "of"])  # "requ
 _MOST_NEW_WORDS = 0.1  # as a share of a request's. A random id can be all letters.
 
 
-class Slot(NamedTuple):
+class ValuePlace(NamedTuple):
     """Where a value stands: in whose message, after which word, and after how many other values."""
 
     role: str
@@ -125,7 +125,7 @@ class Slot(NamedTuple):
 class Value(NamedTuple):
     """A number, an id or a date. It may name the work, or be another in each run."""
 
-    slot: Slot
+    slot: ValuePlace
     text: str
 
 
@@ -381,7 +381,7 @@ def _traits_of_text(role: str, text: str) -> Traits:
     return traits
 
 
-class _Line(NamedTuple):
+class _LineTraits(NamedTuple):
     words: list[str]
     values: list[Value]
     pairs: list[str]
@@ -389,8 +389,8 @@ class _Line(NamedTuple):
 
 
 @lru_cache(maxsize=4096)  # and so do a template's lines
-def _read_line(role: str, text: str) -> _Line:
-    line = _Line([], [], [], _CLOCK.findall(text))
+def _read_line(role: str, text: str) -> _LineTraits:
+    line = _LineTraits([], [], [], _CLOCK.findall(text))
     label = ""
     place = 0
     before = ""  # the chunk before this one, if it was a word
@@ -404,7 +404,7 @@ def _read_line(role: str, text: str) -> _Line:
                 label = chunk.lower()
                 place = 0
         else:
-            words, values = _parts(chunk, Slot(role, label, place))
+            words, values = _parts(chunk, ValuePlace(role, label, place))
             line.words.extend(words)
             line.values.extend(values)
             before = ""
@@ -416,7 +416,7 @@ def _is_word(chunk: str) -> bool:
     return chunk.isalpha() and bool(WORD.fullmatch(chunk)) and not _CALENDAR_WORD.fullmatch(chunk)
 
 
-def _parts(chunk: str, slot: Slot) -> tuple[list[str], list[Value]]:
+def _parts(chunk: str, slot: ValuePlace) -> tuple[list[str], list[Value]]:
     """The words and the values in a number, an id, a date, a path, or a run of a script without spaces."""
     words = []
     values = [Value(slot, whole) for whole in _DATE_OR_UUID.findall(chunk)]
@@ -425,13 +425,13 @@ def _parts(chunk: str, slot: Slot) -> tuple[list[str], list[Value]]:
         # Counted from the end, since a path's folder differs from run to run.
         own = slot._replace(part=len(parts) - place)
         if part.lower() in _TALLIES:  # as in "ThreadPoolExecutor-0_3"
-            slot = Slot(slot.role, part.lower(), 0)
+            slot = ValuePlace(slot.role, part.lower(), 0)
         if _is_word(part) and (len(part) >= _SHORTEST_PART or not part.isascii()):
             words.append(part)
         elif numbered := _NUMBERED.fullmatch(part):
-            values.append(Value(Slot(slot.role, numbered[1].lower(), 0), part))
+            values.append(Value(ValuePlace(slot.role, numbered[1].lower(), 0), part))
         elif place and parts[place - 1].isalpha() and part.isdecimal():  # as in "req-3"
-            values.append(Value(Slot(slot.role, parts[place - 1].lower(), 0), part))
+            values.append(Value(ValuePlace(slot.role, parts[place - 1].lower(), 0), part))
         else:
             values.append(Value(own, part))
     return words, values

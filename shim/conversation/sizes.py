@@ -72,7 +72,7 @@ def output_shrank(ask: Ask, reply: Reply, sample: int, recent: Sequence[int]) ->
     if not recent or sample * _FAR > max(recent):
         return None, True
     size = sample // _SCALES
-    sizes = sorted(value // _SCALES for value in recent)
+    sizes = sorted([value // _SCALES for value in recent])
     tenth = len(sizes) // 10
     low = sizes[tenth]
     usual = sizes[len(sizes) // 2]

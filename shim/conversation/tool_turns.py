@@ -19,7 +19,7 @@ _NAME_LIMIT = 64  # of a tool's name, at most providers
 _EDGE = 500  # a marker replaces a result or closes it; one deep inside is the content's own
 _REPEATS = 4
 _LONGEST_CYCLE = 3
-Round = tuple[list[PastCall], list[Any]]
+_CallsAndResults = tuple[list[PastCall], list[Any]]
 
 
 def orphaned_tool_result(ask: Ask, _: Contract) -> Finding | None:
@@ -121,9 +121,9 @@ def tool_loop(ask: Ask, _: Contract) -> Finding | None:
     return None
 
 
-def _rounds(messages: list[Message]) -> list[Round]:
+def _rounds(messages: list[Message]) -> list[_CallsAndResults]:
     """The calls and results of each step since the user last spoke, latest first."""
-    rounds: list[Round] = []
+    rounds: list[_CallsAndResults] = []
     after = ""
     for message in reversed(messages):
         if message.role == "tool":
@@ -138,7 +138,7 @@ def _rounds(messages: list[Message]) -> list[Round]:
     return [(calls, results) for calls, results in rounds if calls]
 
 
-def _same(one: Round, other: Round) -> bool:
+def _same(one: _CallsAndResults, other: _CallsAndResults) -> bool:
     return one[1] == other[1] and [*map(_meaning, one[0])] == [*map(_meaning, other[0])]
 
 

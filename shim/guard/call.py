@@ -241,7 +241,7 @@ class GuardedCall:
         usable = is_usable(attempt)
         shared.silences.note(attempt, usable)
         if usable or (not attempt.unjudged and (is_failure(attempt) or is_unavailable(attempt))):
-            model = call.redactor.name(attempt.ask.model)
+            model = call.redactor.model(attempt.ask)
             await shared.breaker.count(attempt.target.name, model, attempt.verdict, failed=not usable)
 
     async def _answer(self) -> None:

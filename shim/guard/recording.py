@@ -49,7 +49,7 @@ def _unredacted(call: CallFacts, verdict: Verdict, action: Action, status: int) 
         action=action,
         status=status,
         format=ask.format.name,
-        model=redactor.name(ask.model[:200]),
+        model=redactor.model(ask),
         upstream=call.target.name,
         duration=monotonic() - call.start,
         attempts=tries,
@@ -101,7 +101,7 @@ def _try(call: CallFacts, attempt: AddressedAttempt, redactor: Redactor) -> Try:
         raised_limit = request.ask.limit or 0
     tried = Try(
         upstream=attempt.target.name,
-        model=redactor.name(request.ask.model[:200]),
+        model=redactor.model(request.ask),
         verdict=redactor.verdict(attempt.verdict, request.ask),
         response=response,
         tokens=tokens_of(request.ask, reply),

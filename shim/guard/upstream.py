@@ -4,9 +4,11 @@ A provider, a replay and the simulator are upstreams, and faults wrap one.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Self
 
+from msgspec import Struct, field
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -40,17 +42,15 @@ class Overloaded(OwnTrouble, Unreachable):
     """This machine lacked what it takes to connect."""
 
 
-@dataclass(slots=True)
-class Injected:
+class Injected(Struct):
     """What chaos did to one upstream call. The engine only copies it into the journal."""
 
-    fired: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    fired: list[str] = []
+    skipped: list[str] = []
     damaged: bool = False
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A POST in one of the wire formats. `body` is what goes on the wire; `ask` is its reading."""
 
     url: URL

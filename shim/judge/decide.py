@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from msgspec import structs
+
 from shim.judge.finding import Finding
 from shim.judge.signals.reading import Reading
-from shim.judge.table import DECISIVE, TABLES, VECTOR_WARNINGS
+from shim.judge.table import DECISIVE, VECTOR_WARNINGS, rows_for
 from shim.judge.verdict import KINDS, Contract, Kind, Signal, Verdict
 from shim.wire import Ask, Ending, Reply
 from shim.wire.jsonish import dumps, encode
@@ -15,7 +17,7 @@ from shim.wire.traffic import Traffic
 
 NO_CONTRACT = Contract()
 _ADMISSIONS = (Ending.LENGTH, Ending.CONTENT_FILTER, Ending.ERROR)
-_CUTS = [name for kind, name, _ in DECISIVE if kind == "truncated"]
+_CUTS = [name for kind, name, _, _ in DECISIVE if kind == "truncated"]
 # The kind of an enforced warning; any other one is `malformed`.
 _ENFORCED: dict[str, Kind] = {
     "output-shrank": "tiny",
@@ -33,7 +35,7 @@ def judge(
     """Judge a reply. `context` holds the warnings that came from watching the conversation."""
     verdict = judge_choice(ask, reply, contract, context)
     for index, other in reply.others.items():
-        found = judge_choice(ask, replace(other, usage=reply.usage), contract, context)
+        found = judge_choice(ask, structs.replace(other, usage=reply.usage), contract, context)
         if _gravity(found) > _gravity(verdict):
             verdict = _naming_choice(found, index)
     return verdict
@@ -59,10 +61,10 @@ def judge_choice(
     traffic = ask.traffic
     contract = contract_in(traffic, contract)
     reading = Reading(ask, reply, contract)
-    decisive_rows, hint_rows = TABLES[traffic]
+    decisive_rows, hint_rows = rows_for(traffic, bool(reply.ending), bool(reading.calls), reading.owes_json)
     kind: Kind = "ok"
     signals: list[Signal] = []
-    for row_kind, name, check in decisive_rows:
+    for row_kind, name, _, check in decisive_rows:
         # Later kinds would only restate the first: an interrupted reply is often empty too.
         if signals and kind != row_kind:
             break
@@ -71,7 +73,7 @@ def judge_choice(
                 found = _with_claim(found, reply)
             kind = row_kind
             signals.append(found.signal(name, "fault"))
-    for level, name, check in hint_rows:
+    for level, name, _, check in hint_rows:
         if found := check(reading):
             signals.append(found.signal(name, level))
     signals += context

@@ -70,7 +70,11 @@ class Verdict:
         for signal in self.signals:
             if signal.is_decisive:
                 return signal.detail
-        return "; ".join(signal.detail for signal in self.signals if signal.level == "warning")
+        return "; ".join(signal.detail for signal in self.warnings)
+
+    @property
+    def warnings(self) -> list[Signal]:
+        return [signal for signal in self.signals if signal.level == "warning"]
 
     def has(self, name: str) -> bool:
         return any(signal.name == name for signal in self.signals)

@@ -28,7 +28,7 @@ from hashlib import blake2b
 from math import log
 from typing import NamedTuple
 
-from shim.conversation.identity import Slot, Traits, Value
+from shim.conversation.identity import Traits, Value, ValuePlace
 from shim.text import WORD
 from shim.wire import Ask
 
@@ -89,8 +89,8 @@ class Nearest:
         self._answer = cache(answer)
         self._holders: dict[Hashable, list[int]] = defaultdict(list)
         self._masks: dict[Hashable, int] = {}
-        self._slots: dict[Slot, _SlotHistory] = defaultdict(_SlotHistory)
-        self._echoed: dict[Slot, bool] = {}
+        self._slots: dict[ValuePlace, _SlotHistory] = defaultdict(_SlotHistory)
+        self._echoed: dict[ValuePlace, bool] = {}
         self._count = 0
         for traits in requests:
             self._add(traits)
@@ -158,7 +158,7 @@ class Nearest:
         is_in_a_path = value.slot.part > 1 and not value.text.isdecimal()
         return not is_in_a_path and holding.bit_count() < _MOSTLY * among.bit_count()
 
-    def _trust(self, slot: Slot) -> float:
+    def _trust(self, slot: ValuePlace) -> float:
         history = self._slots[slot]
         if history.new > history.found:  # so this one is in the recording by chance
             return 0
@@ -174,7 +174,7 @@ class Nearest:
     def _rarity(self, value: Value) -> float:
         return log(1 + self._count / len(self._holders[value]))
 
-    def _is_echoed(self, slot: Slot) -> bool:
+    def _is_echoed(self, slot: ValuePlace) -> bool:
         if slot not in self._echoed:
             samples = self._slots[slot].recorded[:_SAMPLES]
             echoes = sum(_repeats(self._answer(number), text) for number, text in samples)

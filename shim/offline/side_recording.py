@@ -11,6 +11,7 @@ from shim.guard.upstream import Request, Response
 from shim.offline.nearest import exact_key
 from shim.offline.side import simulate_side
 from shim.records.exchanges import Exchange
+from shim.records.record import LONGEST_MODEL
 from shim.text import printable
 from shim.wire import Ask, Json
 from shim.wire.formats.side import SIDE_NAMED, read_side, side_of
@@ -90,7 +91,7 @@ class SideRecording:
         is_recorded = self.has_vectors(ask)
         response = await simulate_side(request, self._store, made_up)
         if not is_recorded:
-            _say_simulated(ask.format.suffix, ask.model[:200])
+            _say_simulated(ask.format.suffix, ask.model[:LONGEST_MODEL])
             response.headers["x-shim-simulated"] = "true"
         return response
 

@@ -53,16 +53,6 @@ class Refusals:
         return list(self._by_reason.values())
 
 
-def given(record: Record) -> Try | None:
-    """The attempt that the client was given. It is the last, unless a fallback refused the request."""
-    if len(record.attempts) == 1:
-        return record.attempts[0]
-    mark = (record.upstream, record.response.status, record.verdict)
-    return next(
-        (a for a in record.attempts[::-1] if (a.upstream, a.response.status, a.verdict) == mark), None
-    )
-
-
 def kind_of(attempt: Try) -> str:
     """The verdict's kind, unless the attempt was never judged to its end."""
     verdict = attempt.verdict
@@ -104,7 +94,7 @@ class Rows:
     def _add(self, record: Record, time: float, conversation: str, refused: int) -> None:
         record = record.rounded()
         word = self._word
-        chosen = given(record)
+        chosen = record.given
         attempts = record.attempts
         self._rows.append(
             (
@@ -120,7 +110,7 @@ class Rows:
                 word(in_words(record)[:_MAX_NOTE]),
                 word(fate_of(record)),
                 int(had_silent_failure(record)),
-                [word(signal.name) for signal in record.verdict.signals if signal.level == "warning"],
+                [word(signal.name) for signal in record.verdict.warnings],
                 [(word(kind_of(a)), a.chars) for a in attempts if a is not chosen],
                 sum(attempt.tokens.input + attempt.tokens.output for attempt in attempts),
                 int(any(attempt.tokens.estimated for attempt in attempts)),
@@ -163,7 +153,7 @@ class Packs:
 
 def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
     """`bodies` is the result of `bodies_of`, or a sentence on why they are not there."""
-    chosen = given(record)
+    chosen = record.given
     return {
         "call": record.without_bodies().rounded(),
         "kind": record.kind,
@@ -175,7 +165,7 @@ def details(record: Record, bodies: list[tuple[str, str]] | str) -> Json:
 
 def bodies_of(record: Record) -> list[tuple[str, str]]:
     """Titles and texts: what the model said in each attempt, and then what was on the wire."""
-    chosen = given(record)
+    chosen = record.given
     said = []
     raw = []
     if record.request.body is not None:

@@ -87,7 +87,7 @@ def _row(call: CallFacts, activity: _Activity, now: float) -> Json:
         "time": call.time,
         "conversation": call.redactor.name(call.conversation),
         "upstream": target.name,
-        "model": call.redactor.name(ask.model[:200]),
+        "model": call.redactor.model(ask),
         "attempt": len(call.attempts),
         "state": activity.state,
         "chars": activity.chars,

@@ -142,9 +142,9 @@ class Fragments:
     def _may_hold(self, text: str, least: int) -> bool:
         for start in range(0, len(text), _WINDOW):
             plain = bare(text[start : start + _WINDOW + _OVERLAP])
-            samples = (plain[at : at + PIECE] for at in range(0, len(plain), least - PIECE + 1))
-            if not self._pieces.keys().isdisjoint(samples):
-                return True
+            for at in range(0, len(plain) - PIECE + 1, least - PIECE + 1):
+                if plain[at : at + PIECE] in self._pieces:
+                    return True
         return False
 
     def _runs(self, plain: str) -> Iterator[Span]:

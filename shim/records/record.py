@@ -15,6 +15,7 @@ from shim.wire.jsonish import decode, encode
 from shim.wire.traffic import CHAT, Traffic
 
 VERSION = 1
+LONGEST_MODEL = 200  # characters of its name
 _DIGITS = 4  # of a second, where a span of time is written
 _CLOCK_DIGITS = 6  # enough to tell the order in which calls began
 
@@ -106,6 +107,11 @@ class Try(Struct, omit_defaults=True):
         return kind
 
     @property
+    def warnings(self) -> list[str]:
+        """The names of those that say something of the provider or the request."""
+        return [signal.name for signal in self.verdict.warnings if signal.name not in NOT_THE_PROVIDERS]
+
+    @property
     def is_failure(self) -> bool:
         """Whether the provider's response was judged, and was not ok."""
         return self.kind not in ("ok", *NOT_THE_PROVIDERS)
@@ -172,6 +178,17 @@ class Record(Struct, omit_defaults=True, kw_only=True):
         if self.action != "rejected":
             return ""
         return next(filter(self.verdict.has, ("budget", "paused")), "")
+
+    @property
+    def given(self) -> Try | None:
+        """The attempt that the client was given. It is the last, unless an earlier one was more use."""
+        if len(self.attempts) == 1:
+            return self.attempts[0]
+        alike = [attempt for attempt in reversed(self.attempts) if attempt.verdict == self.verdict]
+        for attempt in alike:
+            if attempt.upstream == self.upstream and attempt.response.status == self.response.status:
+                return attempt
+        return next(iter(alike), None)  # a late start is put down to the client's own upstream
 
     @property
     def given_name(self) -> str:

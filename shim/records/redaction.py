@@ -18,13 +18,13 @@ from typing import Any
 from msgspec.structs import replace as changed
 from multidict import MultiMapping
 
-from shim.catalogue.keys import without_keys
+from shim.catalogue.keys import MARK, without_keys
 from shim.judge import Signal, Verdict
 from shim.process.waiting import settled
 from shim.records import credentials
 from shim.records.fragments import PIECE, FragmentRun, Fragments, Span
 from shim.records.quotes import Quotes
-from shim.records.record import Answered, Asked, Record, Try
+from shim.records.record import LONGEST_MODEL, Answered, Asked, Record, Try
 from shim.wire import Ask
 from shim.wire.binary import with_text
 from shim.wire.jsonish import as_text, loads
@@ -35,7 +35,6 @@ _STRING = re.compile(
     r"((?:[\s0-9.eE+\-:,\[\]{}]*[:,\[\]{}]\s*|(?:true|false|null)\b|-?[0-9.]+\Z)*+)"
 )
 _BEFORE_VALUE = re.compile(r"\s*:\s*")
-MARK = "[redacted]"
 ROOM = 100_000  # characters of credentials that are remembered, and as many again of cookies
 _LONGEST = 16_384
 _IN_BODY = 10  # a body is long and must replay, so a chance match is likelier there and costs more
@@ -168,6 +167,10 @@ class Redactor:
     def _name(self, text: str) -> str:
         """A model, a conversation or a URL. Every call has them, so `name` caches this."""
         return _without(text, self._find(text))
+
+    def model(self, ask: Ask) -> str:
+        """As it is stored and shown. A client can put anything there, and at any length."""
+        return self.name(ask.model[:LONGEST_MODEL])
 
     def id(self, text: str) -> str:
         """A provider's id of a request. Each is new, so it would only crowd the cache of `name`."""

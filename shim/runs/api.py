@@ -176,7 +176,7 @@ def _open(call: CallFacts) -> Json:
     return {
         "id": call.id,
         "format": ask.format.name,
-        "model": call.redactor.name(ask.model[:200]),
+        "model": call.redactor.model(ask),
         "stream": ask.stream,
         "status": None,
         "kind": "open",

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from math import ceil
 
 from shim.bounded import BoundedMap
@@ -10,6 +9,7 @@ from shim.config.settings import Settings
 from shim.records.record import Tokens
 from shim.state.memory import Budget, State
 from shim.state.periods import FOR_EVER, Period, current_period
+from shim.text import stamp
 from shim.wire import Ask, Failure, Reply, Usage
 from shim.wire.model import CHARS_PER_TOKEN
 
@@ -122,7 +122,7 @@ class Bounds:
             message += f" ({used})"
         renews = ""
         if period is not FOR_EVER:
-            renews = f"{datetime.fromtimestamp(period.end, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            renews = stamp(period.end)
             message += f"; it renews at {renews}"
         return BudgetSpent(
             429,

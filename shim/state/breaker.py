@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shim.config.settings import BreakerSettings
 from shim.judge import Verdict
+from shim.records.record import LONGEST_MODEL
 from shim.state.memory import State
 
 
@@ -53,10 +54,10 @@ class Breaker:
             return
         for listener in self._listeners:
             try:
-                listener(HealthChange(upstream, model[:200], failed, verdict))
+                listener(HealthChange(upstream, model, failed, verdict))
             except Exception:
                 logging.getLogger("shim").exception("a change of health could not be reported")
 
 
 def _key(upstream: str, model: str) -> str:
-    return f"failures:{upstream}:{model[:200]}"
+    return f"failures:{upstream}:{model[:LONGEST_MODEL]}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shim.config.values import seconds
 from shim.errors import UsageError
+from shim.text import stamp
 
 
 class TimeRange(NamedTuple):
@@ -56,11 +57,6 @@ def compared_periods(against: str, period: TimeRange, now: float) -> tuple[TimeR
     if not earlier.until <= period.since < period.until:
         raise UsageError(f"--against {against} must end before the period that is counted begins")
     return period, earlier
-
-
-def stamp(time: float, timespec: str = "seconds") -> str:
-    """In UTC, like the log and the pages."""
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
 def _span(text: str) -> float | None:

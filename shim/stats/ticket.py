@@ -4,11 +4,10 @@ import json
 import shlex
 from urllib.parse import urlsplit
 
+from shim.catalogue.keys import MARK
 from shim.guard.addressing import with_deployment
 from shim.records.record import Record, Try
-from shim.records.redaction import MARK
-from shim.stats.periods import stamp
-from shim.text import counted, printable, wrapped
+from shim.text import counted, printable, stamp, wrapped
 from shim.wire import Json, format_of
 from shim.wire.format import Format
 

@@ -73,9 +73,7 @@ class Counts:
     def add_attempt(self, attempt: Try) -> None:
         self.attempts[attempt.kind] += 1
         self.silent_attempts += attempt.verdict.silent
-        for signal in attempt.verdict.signals:
-            if signal.level == "warning" and signal.name not in NOT_THE_PROVIDERS:
-                self.warnings[signal.name] += 1
+        self.warnings.update(attempt.warnings)
         if attempt.answered:
             self.chars.add(attempt.chars)
         if attempt.first_token is not None:

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
+import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from multidict import CIMultiDict
@@ -17,7 +17,7 @@ from shim.guard.upstream import Broken, Unreachable
 from shim.server.provider import Provider
 from shim.state.breaker import HealthChange
 from shim.telemetry.webhook_bodies import body_of, format_for
-from shim.text import label
+from shim.text import label, stamp
 from shim.wire.jsonish import Json, dumps
 
 _WAITS = (1, 5, 25)  # seconds before each further try
@@ -90,7 +90,7 @@ class Webhook:
     def send(self, event: str, text: str, facts: Json) -> None:
         if not self.receiver:
             return
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        now = stamp(time.time(), "milliseconds")
         body = {"event": event, "id": os.urandom(8).hex(), "time": now, **facts, "text": f"shim: {text}"}
         try:
             self._waiting.put_nowait((self.receiver, body))

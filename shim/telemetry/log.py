@@ -1,7 +1,6 @@
 """One line per call, as text or as JSON."""
 
 import atexit
-import json
 import logging
 import time
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import TextIO
 
 from shim.records.record import Record, in_words
 from shim.telemetry.batch import Batch
-from shim.text import printable
+from shim.text import printable, printable_json, stamp
 from shim.wire.jsonish import dumps
 
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
@@ -69,13 +68,14 @@ def _json_line(record: Record) -> str:
 
 
 def json_entry(when: float, level: str, event: str, message: str, fields: Mapping[str, object]) -> str:
-    stamp = f"{_utc(int(when))}.{int(when % 1 * 1000):03}Z"
-    entry = {"time": stamp, "level": level, "event": event, "message": message, **fields}
-    line = dumps(entry).decode()
-    if line.isascii() and "\x7f" not in line:
-        return line
-    # JSON lets controls above ASCII through, and terminals obey them.
-    return json.dumps(json.loads(line), separators=(",", ":"))
+    entry = {
+        "time": stamp(when, "milliseconds"),
+        "level": level,
+        "event": event,
+        "message": message,
+        **fields,
+    }
+    return printable_json(dumps(entry).decode())
 
 
 class JsonFormatter(logging.Formatter):
@@ -106,8 +106,3 @@ class CallLines(Batch):
 def _clock(second: int) -> str:
     """In UTC, like the JSON lines and the pages."""
     return time.strftime("%H:%M:%SZ", time.gmtime(second))
-
-
-@lru_cache(maxsize=1)
-def _utc(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

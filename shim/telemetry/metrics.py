@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 
-from shim.records.record import NOT_THE_PROVIDERS, Record
+from shim.records.record import Record
 from shim.telemetry.batch import Batch
 from shim.text import label
 
@@ -75,9 +75,9 @@ class Metrics(Batch):
             series = named.get((attempt.upstream, attempt.model)) or self._admit(
                 attempt.upstream, attempt.model, 200 <= attempt.response.status < 300
             )
-            for signal in verdict.signals:
-                if signal.level == "warning" and signal.name not in NOT_THE_PROVIDERS:
-                    series.warnings[signal.name] += 1
+            if verdict.signals:
+                for name in attempt.warnings:
+                    series.warnings[name] += 1
             series.attempts[attempt.kind] += 1
             series.silent += verdict.silent
             series.input[tokens.estimated] += tokens.input

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from jiter import from_json
@@ -101,7 +101,7 @@ def count(value: Any) -> int | None:
     return None
 
 
-class Parsed(NamedTuple):
+class Parsed(msgspec.Struct, frozen=True):
     """`problem` is where a cut fell, such as "inside a string", or the syntax error."""
 
     state: Literal["whole", "cut", "broken"]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from shim.wire.causes import final_status, retry_delay
 from shim.wire.framing import Event
 from shim.wire.jsonish import Json
@@ -163,12 +165,11 @@ class Failure:
         return retry_delay(self.native)
 
 
-@dataclass(slots=True, eq=False)
-class Reply:
+class Reply(msgspec.Struct, eq=False):
     """One choice of a response, as far as it has been read. The first holds the others, and the usage."""
 
     status: int = 200
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Part] = []
     claimed: str | None = None
     ending: Ending | None = None
     terminated: bool = False  # the format's terminator came, or the JSON document closed
@@ -177,13 +178,13 @@ class Reply:
     usage: Usage | None = None
     failure: Failure | None = None
     size: int = 0  # characters in all parts
-    flaws: dict[str, str] = field(default_factory=dict)  # what could not be read, by signal name
-    quirks: dict[str, str] = field(default_factory=dict)  # what was odd but readable
-    envelope: Json = field(default_factory=dict)  # the provider's top-level fields
-    extras: Json = field(default_factory=dict)  # its message-level fields that we do not read
-    beside: Json = field(default_factory=dict)  # those beside the message, such as logprobs
-    unread: Unread = field(default_factory=Unread)
-    others: dict[int, "Reply"] = field(default_factory=dict)  # by index
+    flaws: dict[str, str] = {}  # what could not be read, by signal name
+    quirks: dict[str, str] = {}  # what was odd but readable
+    envelope: Json = {}  # the provider's top-level fields
+    extras: Json = {}  # its message-level fields that we do not read
+    beside: Json = {}  # those beside the message, such as logprobs
+    unread: Unread = msgspec.field(default_factory=Unread)
+    others: dict[int, "Reply"] = {}  # by index
     vectors: list[Vector] | None = None  # of embeddings, if they could be read
 
     @property

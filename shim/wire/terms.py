@@ -1,7 +1,7 @@
 """What a request asks for, in terms that all formats share."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from shim.wire.framing import WHOLE, Framing
 from shim.wire.jsonish import Json, as_text, obj, objs, string
 
 
-class Tool(NamedTuple):
+class Tool(Struct, frozen=True):
     """A tool that the client runs. `schema` is None when its input is not ours to check."""
 
     schema: Json | None
@@ -154,9 +154,12 @@ def content_text(content: Any) -> str:
     """The text of a message's content, which is a string or a list of blocks."""
     if type(content) is str:
         return content
-    if not content:
-        return ""
-    return "\n".join([text for block in objs(content) if (text := string(block.get("text")))])
+    texts = []
+    for block in objs(content):
+        text = block.get("text")
+        if text and type(text) is str:
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def stop_sequences(value: Any) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ class Replayed:
 
 
 def healthy_and_whole(file):
-    """A failure would be retried, and a recorded stream has lost its pace, so neither would be a fair load."""
+    """A failure would be retried, and a recorded stream has lost its pace, so neither is a fair load."""
     with opened(file) as source:
         recorded = list(read_lines(source, warn))
     kept = []

@@ -33,9 +33,10 @@ _UNDECIDED = Verdict("interrupted")
 class Attempt:
     # Python keeps more than 30 attributes in a dictionary, which every chunk would pay for.
     __slots__ = tuple(
-        """ask reader reply gate verdict status headers running is_abandoned cancelled broken unjudged
-        judging_error start finish heard first_token due deadline blank unsent body keeps_time _progressed
-        _handling _stall _observing _relay_after _room _next_scan _loops _stopped""".split()
+        """ask reader reply gate verdict status accepted headers running is_abandoned cancelled broken
+        own_trouble unjudged judging_error start finish heard first_token due deadline blank unsent body
+        keeps_time _progressed _handling _stall _observing _relay_after _room _next_scan _loops
+        _stopped""".split()
     )
 
     def __init__(self, ask: Ask, handling: Handling, now: float, deadline: Deadline = NO_DEADLINE) -> None:
@@ -45,11 +46,13 @@ class Attempt:
         self.gate = Gate(self.reader, handling.hold)
         self.verdict = _UNDECIDED
         self.status = 0
+        self.accepted = False  # the status is a 2xx
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.running = True
         self.is_abandoned = False  # the rest is not worth waiting for
         self.cancelled = False
         self.broken: Broken | None = None
+        self.own_trouble: OwnTrouble | None = None  # the same, if the proxy was the cause
         self.unjudged = ""  # why judging was given up
         self.judging_error: Exception | None = None
         self.start = self.finish = now
@@ -72,10 +75,6 @@ class Attempt:
         self._stopped: OwnTrouble | None = None
 
     @property
-    def accepted(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
     def untouched(self) -> bool:
         return self._observing or bool(self.unjudged)
 
@@ -95,15 +94,10 @@ class Attempt:
             return self.heard  # the time that is due says nothing of the output
         return min(self.due - self._stall, self.heard)
 
-    @property
-    def own_trouble(self) -> OwnTrouble | None:
-        if isinstance(self.broken, OwnTrouble):
-            return self.broken
-        return None
-
     def on_headers(self, status: int, headers: CIMultiDict[str], now: float) -> bool:
         """True if the client is to have them at once."""
         self.status = self.reply.status = status
+        self.accepted = 200 <= status < 300
         self.headers = headers
         self.heard = now
         self._relay_after = now + _OBSERVED_WAIT
@@ -164,6 +158,8 @@ class Attempt:
 
     def on_break(self, broken: Broken, now: float) -> None:
         self.broken = broken
+        if isinstance(broken, OwnTrouble):
+            self.own_trouble = broken
         self._close("aborted", now)
 
     def on_stall(self, now: float) -> None:

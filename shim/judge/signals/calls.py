@@ -61,7 +61,7 @@ def double_encoded_arguments(reading: Reading) -> Finding | None:
 
 def missing_call(reading: Reading) -> Finding | None:
     """An announced or forced tool call does not come."""
-    if reading.calls or not reading.final:
+    if not reading.final:
         return None
     announced = reading.reply.ending is Ending.TOOL_CALLS and not (
         "hosted" in reading.kinds and reading.answer
@@ -81,7 +81,7 @@ def forced_call_ignored(reading: Reading) -> Finding | None:
 
     Apps leave `tool_choice` as it was, and rely on servers that ignore it to end their loop.
     """
-    if reading.calls or not _is_forced(reading) or not _answers_a_result(reading):
+    if not _is_forced(reading) or not _answers_a_result(reading):
         return None
     return Finding("the request still forces a call after a tool's result, and text came")
 
@@ -101,10 +101,10 @@ def unknown_tool(reading: Reading) -> Finding | None:
     """The model calls a tool that was not offered."""
     if not reading.ask.tools or reading.ask.remote_history or reading.ask.unlisted_tools:
         return None  # the provider knows tools that the request does not list
-    unknown = next((call.name for call in reading.calls if call.name not in reading.ask.tools), None)
-    if not unknown:
-        return None
-    return Finding("the request offers no tool named {tool}", tool=unknown[:80])
+    for call in reading.calls:
+        if call.name and call.name not in reading.ask.tools:
+            return Finding("the request offers no tool named {tool}", tool=call.name[:80])
+    return None
 
 
 def repeated_call(reading: Reading) -> Finding | None:

@@ -34,7 +34,7 @@ def refusal(reading: Reading) -> Finding | None:
 def stall(reading: Reading) -> Finding | None:
     """The reply makes no progress in time."""
     reply = reading.reply
-    if reply.end != "stalled" or reply.ending or reply.terminated:
+    if reply.end != "stalled" or reply.terminated:
         return None
     found = Finding("no output came in time", size=0)
     if reply.size:
@@ -74,7 +74,7 @@ def late_start(reading: Reading) -> Finding | None:
 
 def _passed(reply: Reply, limit: str) -> str:
     """How long that limit is, if it is what left the reply unfinished."""
-    if not reply.overdue or reply.overdue.limit != limit or reply.ending or reply.terminated:
+    if not reply.overdue or reply.overdue.limit != limit or reply.terminated:
         return ""
     return f"{reply.overdue.seconds:g}s"
 
@@ -82,7 +82,7 @@ def _passed(reply: Reply, limit: str) -> str:
 def no_ending(reading: Reading) -> Finding | None:
     """The body stops with no ending or terminator."""
     reply = reading.reply
-    if reply.ending or reply.terminated or (reply.flaws and reply.end == "complete"):
+    if reply.terminated or (reply.flaws and reply.end == "complete"):
         return None
     if reply.end == "complete" and not reply.parts and not reply.envelope.get("id") and reading.unread:
         return None  # a stream in a shape that we don't know has its own way to end
@@ -138,14 +138,14 @@ def unknown_finish_reason(reading: Reading) -> Finding | None:
 def no_finish_reason(reading: Reading) -> Finding | None:
     """A stream ends properly, with no finish reason."""
     reply = reading.reply
-    if not reply.terminated or reply.ending or reply.failure or reply.flaws:
+    if not reply.terminated or reply.failure or reply.flaws:
         return None
     return Finding("no finish reason came")
 
 
 def call_labelled_stop(reading: Reading) -> Finding | None:
     """A tool call has the ending of a text."""
-    if not reading.calls or reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
+    if reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
         return None
     spelling = reading.ask.format.spelling
     if spelling[Ending.STOP] == spelling[Ending.TOOL_CALLS]:

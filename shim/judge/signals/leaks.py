@@ -69,7 +69,7 @@ _WANTS_NOTATION = re.compile(
 def leaked_call(reading: Reading) -> Finding | None:
     """A tool call comes as text."""
     ask = reading.ask
-    if not ask.tools or reading.calls or ask.tool_choice == "none" or reading.owes_json:
+    if not ask.tools or ask.tool_choice == "none" or reading.owes_json:
         return None
     if not reading.answer:
         return _marked_up(ask, reading.reply.reasoning, "reasoning")

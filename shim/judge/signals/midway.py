@@ -283,7 +283,7 @@ def ends_midway(reading: Reading) -> Finding | None:
 def _should_end_whole(reading: Reading) -> bool:
     """Whether the text is the end of the answer, and no surer signal speaks for it."""
     reply = reading.reply
-    if reading.calls or reply.ending is not Ending.STOP or not reading.final:
+    if reply.ending is not Ending.STOP or not reading.final:
         return False
     if reading.owes_json or reading.at_limit or reading.answer.startswith(('{"', "{\n", "[{", "[\n")):
         return False

@@ -168,7 +168,7 @@ def _request_holds(ask: Ask, mark: str) -> bool:
 def unclosed_reasoning(reading: Reading) -> Finding | None:
     """A tag such as `<think>` is never closed."""
     answer = reading.answer
-    if not answer.startswith(_REASONING_OPENINGS) or reading.calls or not reading.final:
+    if not answer.startswith(_REASONING_OPENINGS) or not reading.final:
         return None
     opening = next(tag for tag in _REASONING_TAGS if answer.startswith(tag))
     closing = _REASONING_TAGS[opening]

@@ -17,6 +17,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (),
 }
+_PARTS = frozenset(["allOf", "$ref", "ref", "anyOf", "any_of", "oneOf"])  # each brings in other schemas
 _DEEPEST = 24  # schemas within schemas, references included
 _MOST_STEPS = 2000  # a union of unions could take any time, and a list may be of any length
 
@@ -60,11 +61,12 @@ class _Validator:
         self._steps += 1
         if value is None or depth > _DEEPEST or self._steps > _MOST_STEPS:
             return None
-        return (
-            _own_violation(value, schema, name)
-            or self._in_parts(value, schema, name, depth + 1)
-            or self._in_members(value, schema, name, depth + 1)
-        )
+        why = _own_violation(value, schema, name)
+        if not why and not _PARTS.isdisjoint(schema):
+            why = self._in_parts(value, schema, name, depth + 1)
+        if not why and type(value) in (dict, list):
+            why = self._in_members(value, schema, name, depth + 1)
+        return why
 
     def _in_parts(self, value: Any, schema: Json, name: str, depth: int) -> Finding | None:
         parts = objs(schema.get("allOf"))
@@ -93,8 +95,7 @@ class _Validator:
             for key, inner in obj(schema.get("properties")).items():
                 if key in value and (why := self.violation(value[key], obj(inner), key, depth)):
                     return why
-        items = obj(schema.get("items"))
-        if type(value) is list and items and "prefixItems" not in schema:
+        elif (items := obj(schema.get("items"))) and "prefixItems" not in schema:
             for item in value:
                 if self._steps > _MOST_STEPS:
                     break
@@ -105,7 +106,7 @@ class _Validator:
 
 def _own_violation(value: Any, schema: Json, name: str) -> Finding | None:
     types = _types(schema)
-    if types and not any(type(value) in _TYPES.get(each, (type(value),)) for each in types):
+    if types and not _is_of(value, types):
         return Finding("{field} is not of type {type}", field=name, type=" or ".join(types))
     allowed = schema.get("enum")
     if "const" in schema:
@@ -118,6 +119,11 @@ def _own_violation(value: Any, schema: Json, name: str) -> Finding | None:
             if type(key) is str and key not in value:
                 return Finding("{field} is missing", field=key)
     return None
+
+
+def _is_of(value: Any, types: list[str]) -> bool:
+    """A type that we don't know allows anything."""
+    return any(name not in _TYPES or type(value) in _TYPES[name] for name in types)
 
 
 def _types(schema: Json) -> list[str]:

@@ -23,7 +23,7 @@ _TROUBLE = re.compile(
 
 def no_output(reading: Reading) -> Finding | None:
     """There is at most whitespace or reasoning."""
-    if reading.answer or reading.calls or not reading.final or reading.answers_otherwise:
+    if reading.answer or not reading.final or reading.answers_otherwise:
         return None
     if chose_silence(reading) or explains_silence(reading.ask, reading.reply):
         return None
@@ -40,7 +40,7 @@ def no_output(reading: Reading) -> Finding | None:
 
 def deliberate_silence(reading: Reading) -> Finding | None:
     """The model chose to say nothing after a tool result."""
-    if reading.answer or reading.calls or not chose_silence(reading) or reading.answers_otherwise:
+    if reading.answer or not chose_silence(reading) or reading.answers_otherwise:
         return None
     return Finding("the model ended its turn after a tool result without a word")
 
@@ -58,14 +58,14 @@ def under_floor(reading: Reading) -> Finding | None:
     """Text with no tool call is under `--min-chars`."""
     floor = reading.contract.min_chars
     size = len(reading.answer)
-    if not 0 < size < floor or reading.calls or not reading.final or reading.answers_otherwise:
+    if not 0 < size < floor or not reading.final or reading.answers_otherwise:
         return None
     return Finding("the text has {size:characters}, under the floor of {floor:,}", size=size, floor=floor)
 
 
 def cut_json(reading: Reading) -> Finding | None:
     """Demanded JSON stops midway."""
-    if not reading.owes_json or reading.reply.flaws or reading.json.state != "cut":
+    if reading.reply.flaws or reading.json.state != "cut":
         return None
     if stop_sequence_cut(reading.ask, reading.reply, reading.answer):
         return None
@@ -78,7 +78,7 @@ def cut_json(reading: Reading) -> Finding | None:
 
 def broken_json(reading: Reading) -> Finding | None:
     """Demanded JSON is invalid."""
-    if not reading.owes_json or reading.json.state != "broken" or reading.answers_otherwise:
+    if reading.json.state != "broken" or reading.answers_otherwise:
         return None
     return Finding(
         "JSON was demanded, and the answer that starts {start!r} is not JSON", start=reading.answer[:40]
@@ -98,7 +98,7 @@ def unfinished_json(reading: Reading) -> Finding | None:
 
 def fenced_json(reading: Reading) -> Finding | None:
     """Demanded JSON is in a code fence."""
-    if not reading.answer.startswith("```") or not reading.owes_json:
+    if not reading.answer.startswith("```"):
         return None
     if reading.json.state != "whole" or parse(reading.answer).state == "whole":
         return None
@@ -111,7 +111,7 @@ def error_as_text(reading: Reading) -> Finding | None:
     Words alone prove nothing: a model may be explaining an error. No model works for no tokens.
     """
     answer = reading.answer
-    if len(answer) > _LONGEST or reading.calls:
+    if len(answer) > _LONGEST:
         return None
     ask = reading.ask
     usage = reading.reply.usage

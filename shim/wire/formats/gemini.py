@@ -56,7 +56,23 @@ _OTHER_PATH = re.compile(r"/v1(?:alpha|beta1?)/|/projects/[^/]+/locations/")
 
 
 def read_terms(ask: Ask, body: Json) -> None:
-    config = _get(body, "generationConfig")
+    if config := obj(_get(body, "generationConfig")):
+        _read_config(ask, config)
+    ask.resumes = bool(_get(body, "continuationToken"))
+    ask.remote_history = ask.resumes or bool(_get(body, "cachedContent"))
+    for tool in _listed(body.get("tools")):
+        for function in objs(_get(tool, "functionDeclarations")):
+            schema = _get(function, "parametersJsonSchema") or function.get("parameters")
+            ask.tools[string(function.get("name"))] = Tool(obj(schema))
+        kinds = {key.replace("_", "").lower() for key, value in tool.items() if value is not None}
+        for kind in kinds - {"functiondeclarations"}:
+            ask.unlisted_tools = True
+            ask.repeatable = ask.repeatable and bool(_HARMLESS_TOOL.search(kind))
+    if tool_config := obj(_get(body, "toolConfig")):
+        _read_tool_choice(ask, obj(_get(tool_config, "functionCallingConfig")))
+
+
+def _read_config(ask: Ask, config: Json) -> None:
     ask.limit = count(_get(config, "maxOutputTokens"))
     ask.choices = count(_get(config, "candidateCount")) or 1
     ask.schema = obj(_get(config, "responseJsonSchema") or _get(config, "responseSchema")) or None
@@ -68,17 +84,9 @@ def read_terms(ask: Ask, body: Json) -> None:
             ask.wants_json = True
             ask.schema = obj(text.get("schema")) or ask.schema
     ask.stops = stop_sequences(_get(config, "stopSequences"))
-    ask.resumes = bool(_get(body, "continuationToken"))
-    ask.remote_history = ask.resumes or bool(_get(body, "cachedContent"))
-    for tool in _listed(body.get("tools")):
-        for function in objs(_get(tool, "functionDeclarations")):
-            schema = _get(function, "parametersJsonSchema") or function.get("parameters")
-            ask.tools[string(function.get("name"))] = Tool(obj(schema))
-        kinds = {key.replace("_", "").lower() for key, value in tool.items() if value is not None}
-        for kind in kinds - {"functiondeclarations"}:
-            ask.unlisted_tools = True
-            ask.repeatable = ask.repeatable and bool(_HARMLESS_TOOL.search(kind))
-    calling = obj(_get(_get(body, "toolConfig"), "functionCallingConfig"))
+
+
+def _read_tool_choice(ask: Ask, calling: Json) -> None:
     mode = as_text(calling.get("mode")).upper()
     names = _get(calling, "allowedFunctionNames")
     if mode in ("ANY", "2"):
@@ -90,10 +98,11 @@ def read_terms(ask: Ask, body: Json) -> None:
 
 
 def messages(ask: Ask) -> Iterator[Message]:
-    system = obj(_get(ask.format.prompt(ask.body), "systemInstruction"))
-    if text := content_text(_listed(system.get("parts"))):
+    prompt = ask.format.prompt(ask.body)
+    system = obj(_get(prompt, "systemInstruction"))
+    if system and (text := content_text(_listed(system.get("parts")))):
         yield Message("system", -1, system, "parts", text)
-    for index, turn in enumerate(ask.history or _listed(ask.format.prompt(ask.body).get("contents"))):
+    for index, turn in enumerate(ask.history or _listed(prompt.get("contents"))):
         calls = []
         results = 0
         blocks = _listed(obj(turn).get("parts"))
@@ -125,9 +134,8 @@ def _spelling(fields: Json, name: str) -> str:
     return name
 
 
-def _get(holder: Any, name: str) -> Any:
+def _get(fields: Json, name: str) -> Any:
     """Requests may spell any field in camelCase or in snake_case."""
-    fields = obj(holder)
     if name in fields:
         return fields[name]
     return fields.get(_SNAKE[name])

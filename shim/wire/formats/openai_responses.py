@@ -77,7 +77,7 @@ def read_terms(ask: Ask, body: Json) -> None:
     ask.background = bool(body.get("background"))
     # A stored prompt can hold tools, such as an MCP server.
     ask.repeatable = not (ask.background or body.get("conversation") or obj(body.get("prompt")).get("id"))
-    ask.remote_history = any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
+    ask.remote_history = any(map(body.get, ("previous_response_id", "conversation", "prompt")))
     if names_an_agent(body):
         note_agent(ask)
     groups = [body, *objs(body.get("input"))]  # an item can add tools, as Codex's `additional_tools` does
@@ -93,7 +93,8 @@ def read_terms(ask: Ask, body: Json) -> None:
         elif tool.get("type") not in ("namespace", None):
             ask.unlisted_tools = True
             ask.repeatable = ask.repeatable and _harmless(tool)
-    read_tool_choice(ask, body.get("tool_choice"))
+    if choice := body.get("tool_choice"):
+        read_tool_choice(ask, choice)
 
 
 def _tools_in(groups: list[Json]) -> list[Json]:
@@ -110,14 +111,16 @@ def messages(ask: Ask) -> Iterator[Message]:
     if text := string(ask.body.get("input")):
         yield Message("user", 0, ask.body, "input", text)
     for index, item in enumerate(ask.history):
-        type = string(obj(item).get("type"))
-        id = string(obj(item).get("call_id"))
+        if not isinstance(item, dict):
+            continue
+        type = string(item.get("type"))
+        id = string(item.get("call_id"))
         if id and type.endswith("_output"):
             yield Message("tool", index, item, "output", content_text(item.get("output")), call_id=id)
         elif id:
             call = PastCall(id, string(item.get("name")) or type, item.get("arguments", item.get("input")))
             yield Message("assistant", index, item, "content", "", (call,))
-        elif role := string(obj(item).get("role")):
+        elif role := string(item.get("role")):
             text = content_text(item.get("content"))
             yield Message(ROLES.get(role, "user"), index, item, "content", text)
 
@@ -275,8 +278,9 @@ class ResponsesReader(Reader):
         for part in reversed(reply.parts):
             unmatched.setdefault("text" if part.kind == "refusal" else part.kind, []).append(part)
         for item in output:
-            streamed = unmatched.get(_kind(item))
-            self._item(event, streamed.pop() if streamed else self.open(_kind(item)), item, done=True)
+            kind = _kind(item)
+            streamed = unmatched.get(kind)
+            self._item(event, streamed.pop() if streamed else self.open(kind), item, done=True)
         self.ending_slot = Slot(event, response, "status")
         self.end(event, response if response.get("status") else {"status": implied}, "status")
         if reply.claimed == "incomplete":
@@ -307,7 +311,8 @@ class ResponsesReader(Reader):
 
 
 def _kind(item: Json) -> PartKind:
-    in_container = string(obj(item.get("environment")).get("type")).startswith("container")
+    environment = item.get("environment")
+    in_container = environment and string(obj(environment).get("type")).startswith("container")
     if item.get("execution") == "server" or in_container:
         return "hosted"
     return _KINDS.get(string(item.get("type")), "opaque")

@@ -28,7 +28,7 @@ OF_CONVERSATIONS = {
 def verdicts():
     rows = []
     for kind, meaning in MEANINGS.items():
-        signals = {name: _meaning(check) for of, name, check in DECISIVE + SIDE_DECISIVE if of == kind}
+        signals = {name: _meaning(check) for of, name, _, check in DECISIVE + SIDE_DECISIVE if of == kind}
         if kind == "error":
             signals |= WITHOUT_A_REPLY
         rows.append([f"**`{kind}`**", f"**{meaning}**"])
@@ -38,7 +38,7 @@ def verdicts():
 
 def warnings():
     return _table(
-        "Warning", {name: check for level, name, check in HINTS + VECTOR_HINTS if level == "warning"}
+        "Warning", {name: check for level, name, _, check in HINTS + VECTOR_HINTS if level == "warning"}
     )
 
 
@@ -47,7 +47,7 @@ def conversations():
 
 
 def notes():
-    return _table("Note", {name: check for level, name, check in HINTS if level == "note"})
+    return _table("Note", {name: check for level, name, _, check in HINTS if level == "note"})
 
 
 def _table(heading, checks):
