@@ -138,6 +138,8 @@ def _records(journals: Sequence[str]) -> Iterator[Record]:
                             f"{source.name} is not a journal: it has an exchange with no times or verdict; "
                             "`shim check` reads such files"
                         )
+                    if not record.traffic.is_guarded:
+                        continue  # a recording also holds token counts and the like, and its journal does not
                     if can_be_counted(record):
                         calls += 1
                         yield record

@@ -112,8 +112,6 @@ class Money:
         self._conversations = _Conversations()
 
     def add(self, record: Record) -> None:
-        if not record.traffic.is_guarded:
-            return  # to count tokens or to list models costs nothing
         for attempt in record.attempts:
             tokens = attempt.tokens.input + attempt.tokens.output
             if tokens:

@@ -57,7 +57,7 @@ def _answer_chars(record: Record, given: Try) -> int:
 
 
 def _is_sound(record: Record) -> bool:
-    return record.kind == "ok" and bool(record.attempts) and record.traffic.is_guarded
+    return record.kind == "ok" and bool(record.attempts)
 
 
 @dataclass(frozen=True)
