@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from unicodedata import normalize
 
 import click
 
@@ -42,6 +43,11 @@ def decoded(data: bytes) -> str:
     if not data:
         return ""  # which the library would report as undecodable
     return UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
+
+
+def comparable(text: str) -> str:
+    """For finding a phrase that someone typed or pasted, whose spaces and accents may only look the same."""
+    return normalize("NFC", text).replace("\xa0", " ").lower()
 
 
 def table(rows: list[list[str]], numbers: bool = False) -> list[str]:

@@ -16,8 +16,9 @@ from ruamel.yaml.events import ScalarEvent
 from shim.chaos.conduct import Conduct
 from shim.chaos.result import Result
 from shim.chaos.run import Outcome, Run
-from shim.config.values import Model
+from shim.config.values import Model, Sought
 from shim.config.yaml import load, text_of, unpasted
+from shim.config.yaml_guide import folded
 from shim.errors import UsageError
 from shim.process.folders import locked
 
@@ -27,8 +28,8 @@ _HEADING = "# Failures that `shim chaos --known` accepts. Say why in each `reaso
 class KnownFailure(Model):
     """It covers one run, so that what is accepted bare, or at one stage, hides nothing elsewhere."""
 
-    scenario: str = Field(min_length=1)
-    stage: str | None = None
+    scenario: Sought = Field(min_length=1)
+    stage: Sought | None = None
     outcome: Outcome
     shield: bool = False
     from_call: int = Field(1, ge=1)
@@ -122,6 +123,9 @@ def accepted(run: Run, entries: list[KnownFailure]) -> Run:
         return run.noting(f"changed: the known failure is {own[0].failure}")
     if any(entry.scenario == run.scenario for entry in entries):
         return run.noting("new: this scenario is known to fail only with another stage, shield or from_call")
+    for entry in entries:
+        if folded(entry.scenario) == folded(run.scenario):
+            return run.noting(f'new: the known failure "{entry.scenario}" must be spelt {run.scenario}')
     return run
 
 

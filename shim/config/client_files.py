@@ -14,6 +14,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
 from shim.catalogue.providers import NAMED
+from shim.text import decoded
 
 _ENV_FILE = re.compile(r"\.env([.-].+)?|.+\.env")
 _EXAMPLE = re.compile("example|sample|template")  # dotenv-safe opens one, only to compare the names
@@ -153,8 +154,8 @@ def _text(path: Path) -> str:
     try:
         if not path.is_file():
             return ""
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_LARGEST)
+        with path.open("rb") as file:
+            return decoded(file.read(_LARGEST))
     except (OSError, ValueError):
         return ""
 

@@ -26,7 +26,7 @@ class ProviderHosts:
         self.own: list[tuple[str, int | None]] = []
         for text in given:
             url = _read(text)
-            if not (url and url.raw_host):
+            if not (url and url.raw_host and _NAME.fullmatch(url.raw_host)):
                 raise UsageError(
                     f"--intercept-host {text}: expected a host, such as llm.example.com or localhost:11434"
                 )

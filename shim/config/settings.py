@@ -10,7 +10,7 @@ from yarl import URL
 
 from shim.catalogue.providers import PROVIDERS
 from shim.config.hosts import AllowedHosts, fits_host
-from shim.config.values import Duration, Listed, Model, Names, invalid
+from shim.config.values import Duration, Listed, Model, Names, Sought, invalid
 from shim.judge import Contract, Kind
 from shim.judge.table import WARNINGS
 
@@ -87,6 +87,7 @@ def _actions(actions: dict[Kind, Reaction]) -> dict[Kind, Reaction]:
 
 
 Address = Annotated[str, BeforeValidator(_address)]
+Phrases = Annotated[Listed[Sought], AfterValidator(_phrases)]
 RouteName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$")]
 
 
@@ -132,10 +133,10 @@ class Policy(Model):
     actions: Annotated[dict[Kind, Reaction], AfterValidator(_actions)] = {}
     """For each verdict: `retry`, `error` at once, or `forward` as it came."""
     enforce: Annotated[Names, AfterValidator(_warnings)] = ()
-    must_survive: Annotated[Names, AfterValidator(_phrases)] = ()
+    must_survive: Phrases = ()
     compression_markers: Annotated[Names, AfterValidator(_patterns)] = ()
     """Regular expressions for what stands in for compressed content, besides Headroom's."""
-    retrieval_tools: Annotated[Names, AfterValidator(_phrases)] = ()
+    retrieval_tools: Phrases = ()
     """Names or shell-style patterns of the tools that fetch it back, besides headroom_retrieve."""
 
     def action(self, kind: Kind) -> Reaction:
@@ -149,8 +150,8 @@ class Policy(Model):
 class Match(Model):
     """Shell-style patterns. All that are given must match."""
 
-    model: str = "*"
-    host: str = "*"
+    model: Sought = "*"
+    host: Sought = "*"
 
     def fits(self, model: str, host: str) -> bool:
         return fnmatchcase(model.lower(), self.model.lower()) and fits_host(self.host, host)
@@ -195,15 +196,15 @@ class Settings(Policy):
     record: Path | None = None
     replay: Path | None = None
     scenario: str | None = None
-    side_call: Annotated[Names, AfterValidator(_phrases)] = ()
+    side_call: Phrases = ()
     """A call whose prompt holds one of these texts cannot fail a run."""
-    expect_call: Annotated[Names, AfterValidator(_phrases)] = ()
+    expect_call: Phrases = ()
     """Names or shell-style patterns of the tools that a run must call, and send a result of."""
     min_calls: NonNegativeInt = 0
     """`shim run` fails if fewer calls than this come through."""
     intercept: bool = False
-    intercept_host: Names = ()
-    allow_host: Listed[Annotated[str, AfterValidator(_allowed_host)]] = ()
+    intercept_host: Listed[Sought] = ()
+    allow_host: Listed[Annotated[Sought, AfterValidator(_allowed_host)]] = ()
     """Hosts that `shim chaos` lets a run's traffic reach: HOST, HOST:PORT, a socket's path, or `*`."""
     toxiproxy_api: Address | None = None
     log: Literal["text", "json", "none"] = "text"

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -18,6 +19,7 @@ _Text = TypeVar("_Text", bound=str)
 
 _UNITS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "second": 1.0, "m": 60.0, "min": 60.0, "minute": 60.0}
 _UNITS |= {"h": 3600.0, "hour": 3600.0, "d": 86400.0, "day": 86400.0, "w": 604800.0, "week": 604800.0}
+_CURLY_QUOTED = re.compile("[“”„‘’]([^“”„]+)[“”‘’]")
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]+)")
 
 
@@ -53,6 +55,11 @@ def _share(value: Any) -> Any:
     return value
 
 
+def _unquoted(text: str) -> str:
+    found = _CURLY_QUOTED.fullmatch(text)
+    return found[1] if found else text
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -78,6 +85,9 @@ Listed = Annotated[
     WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
 ]
 Names = Listed[str]
+# A name, pattern or phrase that something is matched against. Chat apps and word processors curl the quotes
+# around it, which YAML then keeps as part of the text, so that it would never match and nothing would say so.
+Sought = Annotated[str, AfterValidator(_unquoted)]
 
 
 def invalid(problems: list[tuple[tuple[str | int, ...], Any]], message: str) -> ValidationError:

@@ -28,6 +28,7 @@ _INDENTING_TAB = re.compile(r"^( *)\t[ \t]*(?=[^\s#])", re.MULTILINE)
 # YAML allows these tabs and ruamel.yaml does not. Text pasted from a page has no-break spaces there.
 _SPACING = re.compile(r"^[ \t\xa0]+(?=#|$)|(?<=[:,-])[ \t\xa0]+|[ \t\xa0]{1,80}(?=#|$)", re.MULTILINE)
 _PASTED = re.compile(r"^[ \xa0-]+|(?<=\w:)\xa0", re.MULTILINE)
+_CONFLICT = re.compile("^<{7} ", re.MULTILINE)
 # A URL can hold a key in its user, path or query, and is often typed without its scheme.
 _SECRETS = [
     (re.compile(r"""(?<=://)[^\s"']*@|[^\s"'/]+:[^\s"']*@"""), "…@"),
@@ -110,6 +111,8 @@ def _tree(text: str, mistakes: list[Mistake]) -> tuple[Node, str]:
     """Also gives the text that was parsed, where tabs have been widened to find the mistakes behind them."""
     if text.lstrip().startswith("```"):
         raise Unreadable(text.count("\n", 0, text.index("`")), 0, "this is a Markdown fence; take it out")
+    if conflict := _CONFLICT.search(text):
+        raise Unreadable(text.count("\n", 0, conflict.start()), 0, "this is a merge conflict; resolve it")
     text = unpasted(text)
     try:
         root = tree(text, MAX_NODES, MAX_DEPTH)

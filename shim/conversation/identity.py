@@ -27,7 +27,7 @@ from string import ascii_letters, digits
 from typing import Any, NamedTuple
 
 from shim.conversation.summaries import is_summary
-from shim.text import WORD
+from shim.text import WORD, comparable
 from shim.wire import Ask, Json
 from shim.wire.details import attachments, options, stored_parts
 from shim.wire.jsonish import dumps, encode
@@ -461,7 +461,7 @@ def _digest(value: object) -> bytes:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.lower().split())
+    return " ".join(comparable(text).split())
 
 
 def _holds(text: str, part: str) -> bool:

@@ -9,6 +9,7 @@ from shim.conversation.cut_json import CutJson
 from shim.conversation.identity import site_of
 from shim.judge.finding import Finding
 from shim.judge.verdict import Contract
+from shim.text import comparable
 from shim.wire import Ask, Reply
 
 _REMEMBERED = 20_000
@@ -99,8 +100,8 @@ def _holds(texts: list[str], phrase: str) -> bool:
     if any(phrase in text for text in reversed(texts)):
         return True
     # A summary may change its case or wrap it, and an encoder may escape it.
-    whole = "\0".join(texts).lower()
-    words = [(word.lower(), json.dumps(word)[1:-1].lower()) for word in phrase.split()]
+    whole = comparable("\0".join(texts))
+    words = [(comparable(word), json.dumps(word)[1:-1].lower()) for word in phrase.split()]
     pattern = r"(?:\s|\\n){1,20}".join(f"(?:{re.escape(word)}|{re.escape(coded)})" for word, coded in words)
     return all(word in whole or coded in whole for word, coded in words) and bool(re.search(pattern, whole))
 

@@ -5,26 +5,27 @@ from fnmatch import fnmatchcase
 
 from pydantic import field_validator
 
-from shim.config.values import Model
+from shim.config.values import Model, Sought
 from shim.guard.upstream import Request
+from shim.text import comparable
 
 
 class When(Model):
     """All that are given must match. Letter case is ignored, and `*` stands for any text."""
 
-    model: str | None = None
+    model: Sought | None = None
     """The model asked for, such as `glm-*`."""
-    host: str | None = None
+    host: Sought | None = None
     """The provider's host, such as `api.openai.com`."""
-    path: str | None = None
+    path: Sought | None = None
     """The URL's path, such as `*/chat/completions`."""
-    tool: str | None = None
+    tool: Sought | None = None
     """A tool that the request offers; `*` is any tool."""
     stream: bool | None = None
     """Only streamed requests, or only whole ones."""
-    prompt: str | None = None
+    prompt: Sought | None = None
     """Text that occurs in the instructions or in any message."""
-    last: str | None = None
+    last: Sought | None = None
     """Text that occurs in the last message of the user's or of a tool's."""
     regex: str | None = None
     """A Python regular expression that is found in the instructions or in any message."""
@@ -59,9 +60,9 @@ def _any_fits(pattern: str | None, *names: str) -> bool:
 
 def _holds(text: str, pattern: str) -> bool:
     """Not fnmatch, because prompts are full of brackets and question marks."""
-    text = text.lower()
+    text = comparable(text)
     at = 0
-    for piece in pattern.lower().split("*"):
+    for piece in comparable(pattern).split("*"):
         if (at := text.find(piece, at)) < 0:
             return False
         at += len(piece)

@@ -10,7 +10,7 @@ from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 from pydantic import AfterValidator, NonNegativeFloat, model_validator
 
 from shim.config.settings import BUILT_IN
-from shim.config.values import Model
+from shim.config.values import Model, Sought
 from shim.records.record import Record, Tokens, Try
 
 _MILLION = 1_000_000
@@ -30,8 +30,8 @@ def _provider(name: str) -> str:
 class OwnPrice(Model):
     """Dollars for a million tokens, or the provider whose list applies."""
 
-    upstream: str = "*"
-    model: str = "*"
+    upstream: Sought = "*"
+    model: Sought = "*"
     provider: Annotated[str, AfterValidator(_provider)] | None = None
     input: NonNegativeFloat | None = None
     output: NonNegativeFloat | None = None

@@ -12,6 +12,7 @@ from shim.chaos.result import Result
 from shim.chaos.run import Run
 from shim.cli.chaos_options import Known
 from shim.errors import UsageError
+from tests.records.test_versions import V1
 
 FILE = """\
 # Ours.
@@ -137,3 +138,37 @@ def test_an_update_takes_keys_in_any_case_and_a_reason_of_several_lines(tmp_path
     known.update(path, Result("c", "p", passing, [passing]))
 
     assert path.read_text().strip() == kept.strip()
+
+
+async def test_a_file_of_the_last_release_still_accepts_its_failures(chaos, pipeline):
+    job = pipeline(
+        'print(ask("Describe the orchard."))\nprint(ask("Write a notice about the harvest fair."))'
+    )
+    ran = await chaos("token-limit", "--sweep", "--known", V1 / "82b814c/known.yaml", "--no-intercept", *job)
+    assert ran.status == 0
+    assert [(run["from_call"], run["known"], run["reason"]) for run in ran.runs] == [
+        (1, True, "Zoë reads each notice."),
+        (2, True, ""),
+    ]
+
+
+def test_an_update_gives_such_a_file_its_stages_and_loses_nothing(file):
+    stored = (V1 / "82b814c/known.yaml").read_text()
+    file.write_text(stored)
+    first = run("token-limit", "silent-failure", stage="describe", is_by_stage=True, is_first=True)
+    second = run("token-limit", "silent-failure", stage="notice", is_by_stage=True, from_call=2)
+    assert not judged(file, first, second).failures
+    judged(file, first, second, update=True)
+    assert file.read_text() == stored.replace("token-limit\n", "token-limit\n    stage: describe\n", 1)
+
+
+@pytest.mark.parametrize("typed", ["Empty_Replies", "empty replies", "ｅｍｐｔｙ-replies"])
+def test_an_entry_that_is_spelt_another_way_is_named(file, typed):
+    file.write_text(f"known: [{{scenario: {typed}, outcome: hung}}]")
+    (failure,) = judged(file, run("empty-replies", "hung")).failures
+    assert f'new: the known failure "{typed}" must be spelt empty-replies' in str(failure.notes)
+
+
+def test_curled_quotes_are_no_part_of_a_name(file):
+    file.write_text("known: [{scenario: “a”, stage: “first”, outcome: hung}]")
+    assert not judged(file, run("a", "hung", stage="first")).failures

@@ -1,14 +1,17 @@
 """Scenarios and shim.yaml: what a mistake is called, and what is no mistake."""
 
 import codecs
+import re
 from pathlib import Path
 
 import pytest
 
+from shim.config.hosts import ProviderHosts
 from shim.config.settings import Settings
 from shim.config.yaml import MAX_BYTES, load, validate
 from shim.errors import UsageError
 from shim.faults.scenario import Scenario
+from shim.stats.prices import PriceFile
 
 
 @pytest.fixture
@@ -160,6 +163,38 @@ def test_the_users_own_words_stay_as_typed(read):
     assert (scenario.name, scenario.about, scenario.replies[0].data) == ("1.10", "no", {"Top-Score": 3})
     settings = read("Min-Chars: 5\nHOLD: Full\nupstreams: {My-Host: simulator}", Settings)
     assert (settings.min_chars, settings.hold, [*settings.upstreams]) == (5, "full", ["My-Host"])
+
+
+@pytest.mark.parametrize("quotes", ["“”", "‘’", "„“", "””"])
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        (Settings, 'rules: [{when: {model: "glm-*", host: "*.test"}}]'),
+        (Settings, 'side_call: "Write a title"\nmust_survive: ["order 12"]\nexpect_call: "run_*"'),
+        (Settings, 'intercept_host: "*.test"\nallow_host: "*"'),
+        (Scenario, 'faults: [{fault: empty, when: {model: "glm-*", tool: "*", prompt: "it’s late"}}]'),
+        (PriceFile, 'prices: [{upstream: "zai", model: "glm-*", input: 1, output: 2}]'),
+    ],
+)
+def test_curled_quotes_are_no_part_of_what_is_sought(read, model, text, quotes):
+    curled = re.sub('"(.*?)"', rf"{quotes[0]}\1{quotes[1]}", text)
+    assert read(curled, model) == read(text, model)
+
+
+def test_curled_quotes_stay_in_a_reply_and_in_a_regular_expression(read):
+    (reply,) = read("replies: [{text: “Hello”, when: {regex: “.*”, prompt: “a” or “b”}}]").replies
+    assert (reply.text, reply.when.regex, reply.when.prompt) == ("“Hello”", "“.*”", "“a” or “b”")
+
+
+def test_a_merge_conflict_is_named(mistakes):
+    text = "faults:\n<<<<<<< HEAD\n  - fault: empty\n=======\n  - fault: tiny\n>>>>>>> theirs\n"
+    assert mistakes(text) == ['f.yaml:2:1: this is a merge conflict; resolve it: "<<<<<<< HEAD"']
+
+
+@pytest.mark.parametrize("hosts", ["a.test, b.test", "a.test,b.test", "a.test b.test", "a.test;b.test"])
+def test_several_hosts_in_one_value_are_refused(read, hosts):
+    with pytest.raises(UsageError, match=f"{hosts}: expected a host, such as"):
+        ProviderHosts(read(f"intercept_host: {hosts}", Settings).intercept_host)
 
 
 LAUGHS = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from shim.conversation.identity import site_of
+from shim.conversation.identity import Fingerprint, site_of
 from shim.conversation.observer import Memory
 from shim.guard.saved import Past
 from shim.judge import Contract
@@ -274,6 +274,13 @@ def test_instructions_that_name_a_field_do_not_stand_in_for_it():
     whole, system = json.dumps(REVIEW), "List each item that has action_required set."
     first, second = survival((whole, system, "So."), (whole[:400], system, "So."))
     assert first is None and "no JSON in the request has that field" in second
+
+
+@pytest.mark.parametrize("typed", ["the\xa0café row", "the cafe\u0301 row"])
+def test_a_pasted_phrase_is_found_where_it_looks_the_same(typed):
+    prompt = "Spray the café row."
+    assert survival((prompt, None, "So."), phrases=(typed,), always_expected=True) == [None]
+    assert Fingerprint.of(ask(user(prompt))).holds_any([typed])
 
 
 @pytest.mark.parametrize("prompt", ["Do Not spray\nthe Café row.", json.dumps("do not spray the café row")])

@@ -40,6 +40,14 @@ async def test_when(format, when, fits):
     assert (await rig.fired(player, asked), asked.injected.skipped) == (["empty"] * fits, [])
 
 
+@pytest.mark.parametrize("key", ["prompt", "last"])
+@pytest.mark.parametrize("typed", ["the café", "the\xa0café", "the cafe\u0301"])
+@pytest.mark.parametrize("sent", ["the café", "the\xa0cafe\u0301"])
+async def test_a_phrase_fits_text_that_looks_the_same(key, typed, sent):
+    player = Player(rig.scenario({"fault": "empty", "when": {key: typed}}), Simulator(rig.SCRIPT))
+    assert await rig.fired(player, rig.request("openai-chat", prompt=f"Rate {sent}.")) == ["empty"]
+
+
 async def test_a_request_without_tools_offers_no_tool():
     assert await sequence(rig.scenario({"fault": "empty", "when": {"tool": "*"}}), 1) == [""]
 

@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
     def start(files, command=("python", "app.py"), **flags):
         for name, text in files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
-            Path(name).write_bytes(text.encode())
+            Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
         settings = adopt_base_urls(load_settings(flags), os.environ)
         detours = Detours(detours_for(command, settings, os.environ))
         stack.callback(detours.close)
@@ -65,6 +65,8 @@ def read(*names):
     "text",
     [
         f"\ufeffOPENAI_BASE_URL={MINE}",
+        f"OPENAI_BASE_URL={MINE}\r\n".encode("utf-16"),
+        f"# café\rOPENAI_BASE_URL={MINE}\r".encode("cp1252"),
         f"A=1\r\nOPENAI_BASE_URL={MINE}/\r\n",
         f'export OPENAI_BASE_URL = "{MINE}"  # ours\n',
         f"OPENAI_BASE_URL=http://old.invalid\nno such line\nOPENAI_BASE_URL='{MINE}'\n",
