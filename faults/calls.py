@@ -21,10 +21,10 @@ def last_call(reply: Reply) -> Part:
 
 
 class LostCall(CallFault):
-    """The ending announces a tool call, and none comes.
+    """The finish reason announces a tool call, and none comes.
 
-    Responses and Gemini have no such ending, so there the verdict is `empty` unless the call was forced,
-    and `ok` if some text came before the call.
+    Responses and Gemini have no such finish reason, so there the verdict is `empty` unless the call was
+    forced, and `ok` if some text came before the call.
     """
 
     kind = "malformed"
@@ -108,7 +108,7 @@ class BrokenArguments(CallFault):
 
 
 class InvalidArguments(CallFault):
-    """A call's arguments are JSON that breaks the tool's schema. The judge warns of it."""
+    """A call's arguments are JSON that breaks the tool's schema. The guard warns of it."""
 
     damages = True
 
@@ -143,7 +143,7 @@ class InvalidArguments(CallFault):
 
 
 class UnknownTool(CallFault):
-    """The model calls a tool that was never offered. The judge warns of it."""
+    """The model calls a tool that was never offered. The guard warns of it."""
 
     damages = True
 
@@ -158,7 +158,7 @@ class UnknownTool(CallFault):
 
 
 class RepeatedCall(CallFault):
-    """The same call comes several times in one reply, each with its own id. The judge warns of it."""
+    """The same call comes several times in one reply, each with its own id. The guard warns of it."""
 
     fault: Literal["repeated_call"] = "repeated_call"
     times: Annotated[int, Field(ge=2, le=1000)] = 2

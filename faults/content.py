@@ -30,9 +30,9 @@ _UNDER_ONE = [{"type": "number", "minimum": 0, "exclusiveMaximum": 1}, {"type": 
 
 
 class Truncate(ReplyFault):
-    """Cut the answer short, and say so. Follow it with `finish_reason` to mask the cut.
+    """Cut the answer short, with a finish reason that admits it. Add `finish_reason` to mask the cut.
 
-    Where a format carries arguments as an object, the members that were whole before the cut remain.
+    Where a format sends a tool call's arguments as an object, the members before the cut remain.
     """
 
     kind = "truncated"
@@ -77,7 +77,7 @@ class Truncate(ReplyFault):
 
 
 class FinishReason(ReplyFault):
-    """Change the finish reason and nothing else. The verdict depends on what the new one hides or claims.
+    """Change the finish reason and nothing else. The verdict depends on what the new reason hides or claims.
 
     After `cut_stream`, it closes the stream as a gateway would. Only a filter or an error counts as damage.
     """
@@ -114,14 +114,14 @@ class FinishReason(ReplyFault):
 
 
 class Empty(ReplyFault):
-    """A normal ending, with no text and no call."""
+    """The reply ends normally, with no text and no tool call."""
 
     kind = "empty"
     damages = True
 
     fault: Literal["empty"] = "empty"
     compaction: bool = False
-    """A compaction item comes, and nothing else. Only Responses and Anthropic have one."""
+    """The reply holds only a compaction item. Only Responses and Anthropic have such items."""
 
     def check(self, ask: Ask) -> None:
         if self.compaction and not ask.format.name.startswith(("openai-responses", "anthropic")):
@@ -138,7 +138,7 @@ class Empty(ReplyFault):
 
 
 class Tiny(ReplyFault):
-    """A short, confident reply in place of the work or the call. Only `--min-chars` makes it a fault."""
+    """A short, confident reply in place of the work. The guard catches it only with `--min-chars`."""
 
     kind = "tiny"
     damages = True
@@ -178,9 +178,9 @@ class Repetition(ReplyFault):
     text: Text = "and so on, and then again, "
     """What is repeated. Use `"\\n"` for runaway whitespace."""
     chars: Annotated[int, Field(ge=1, le=10_000_000)] = 20_000
-    """How long the loop is, if the request's limit does not end it first. Under 800, it is only a cut."""
+    """The loop's length, unless the token limit ends it first. Under 800, the verdict is `truncated`."""
     keep: Share = 0.5
-    """The share of the answer before the loop. With 0 and one character as `text`, even 32 are a flood."""
+    """The share of the answer before the loop. With 0 and a one-character `text`, 32 `chars` are enough."""
 
     def edit(self, ask: Ask, reply: Reply) -> None:
         if ask.format.holds_cut_arguments(ask):

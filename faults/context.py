@@ -60,7 +60,7 @@ class RequestFault(Fault):
 
 
 class RecompressRetrieval(RequestFault):
-    """The agent asked for compressed content back, and the result is turned into a marker again."""
+    """The agent asks a tool for content that was compressed, and gets the compressor's placeholder again."""
 
     fault: Literal["recompress_retrieval"] = "recompress_retrieval"
     tools: Names = ()

@@ -19,7 +19,7 @@ class NetworkFault(Fault):
 
 
 class Stall(NetworkFault):
-    """Progress stops. With `lasts` it then goes on, and no harm is done to a client that waits."""
+    """The provider stops sending. With `lasts` it resumes, so a client that waits gets the whole reply."""
 
     kind = "stalled"
     damages = True
@@ -30,7 +30,7 @@ class Stall(NetworkFault):
     lasts: Duration | None = None
     """How long. Without it, for ever."""
     keep_alive: bool = False
-    """Send keep-alives, which defeat a read timeout. A whole response gets them before its body."""
+    """Send keep-alives, which defeat a read timeout. If not streaming, they come before the body."""
     every: Annotated[Duration, Field(gt=0)] = 0.25
     """The time between keep-alives."""
 
@@ -74,7 +74,7 @@ class Stall(NetworkFault):
 
 
 class SlowDrip(NetworkFault):
-    """Output keeps coming, slowly. A whole response comes in twenty pieces."""
+    """Output keeps coming, slowly. A response that is not streamed comes in twenty pieces."""
 
     fault: Literal["slow_drip"] = "slow_drip"
     every: Duration = 0.1
@@ -128,7 +128,7 @@ class Bandwidth(NetworkFault):
 
 
 class Slice(NetworkFault):
-    """The body arrives in small packets that split frames and characters. A guard that is on rejoins them."""
+    """The body arrives in small packets that split frames and characters. The guard, if on, rejoins them."""
 
     fault: Literal["slice"] = "slice"
     size: PositiveInt = 16

@@ -34,9 +34,9 @@ class Phase(Model):
     lasts: Annotated[Duration, Field(gt=0)] | None = None
     """How long it lasts."""
     only: Literal["chat", "embeddings"] | None = None
-    """The calls that go through it. The others skip it."""
+    """Apply the phase only to this kind of call. Other calls skip it."""
     stage: Annotated[str, Field(min_length=1)] | None = None
-    """Under `shim chaos`, a stage. Only the tries of its first item go through the phase."""
+    """Under `shim chaos`, apply the phase only to this stage's first call and its retries."""
     faults: tuple[AnyFault, ...] = ()
     """Applied in order to each call."""
 
@@ -63,9 +63,9 @@ class Scenario(Model):
     phases: tuple[Phase, ...] = ()
     """One after another. After a bounded last phase the provider is healthy again."""
     faults: tuple[AnyFault, ...] = ()
-    """Short for one endless phase."""
+    """Faults for every call. Short for a single phase with no end."""
     replies: tuple[ScriptedReply, ...] = ()
-    """What the simulator says before any fault, for contracts that live only in a prompt."""
+    """Scripted answers for the simulator, where it cannot guess what your program accepts."""
 
     @property
     def timeline(self) -> tuple[Phase, ...]:

@@ -26,7 +26,10 @@ async def live_stream(call: Call) -> Response:
 
 
 class CutStream(Fault):
-    """The body ends early and cleanly, with no ending. A whole response stops in the middle of its JSON."""
+    """The body ends early and cleanly, with no finish reason.
+
+    A response that is not streamed stops in the middle of its JSON.
+    """
 
     kind = "interrupted"
     damages = True
@@ -106,7 +109,7 @@ class CorruptFrame(FrameFault):
 
 
 class RepeatedFrame(FrameFault):
-    """The first frame of output comes twice. In prose, no judge can tell."""
+    """The first frame of output comes twice. In prose, the guard cannot detect that."""
 
     fault: Literal["repeated_frame"] = "repeated_frame"
 

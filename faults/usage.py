@@ -20,7 +20,7 @@ def usage_of(reply: Reply) -> Usage:
 
 
 class DropUsage(UsageFault):
-    """No token counts come. The judge warns of it."""
+    """No token counts come. The guard warns of it."""
 
     fault: Literal["drop_usage"] = "drop_usage"
 
@@ -30,7 +30,7 @@ class DropUsage(UsageFault):
 
 
 class ZeroUsage(UsageFault):
-    """Every token count is zero. The judge warns of it."""
+    """Every token count is zero. The guard warns of it."""
 
     fault: Literal["zero_usage"] = "zero_usage"
 

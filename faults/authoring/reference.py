@@ -20,10 +20,13 @@ _PAGE = """\
 
 <!-- Generated: shim scenario faults --markdown > docs/reference/faults.md -->
 
-Each fault of a [scenario](../guides/scenarios.md) works in every format, whole and streamed, unless it says
-otherwise. One that cannot apply leaves the response alone, and does not count as fired. The verdict is that
-of the fault alone, with the defaults shown. † marks a fault that damages the reply.
-`shim scenario faults NAME` gives each field's range.
+These are the faults that a [scenario](../guides/scenarios.md) can inject. Each works in every API format,
+streamed or not, unless its entry says otherwise. A fault that cannot apply to a call leaves the response
+alone, and does not count as fired.
+
+After each name, in brackets, is the [verdict](signals.md#verdicts) that the guard gives that fault alone.
+† marks a fault that damages the reply, so that a program must recover from it or fail. After each field is
+its default, and then any other choices. `shim scenario faults NAME` also gives each field's range.
 """
 
 

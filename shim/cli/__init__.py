@@ -13,16 +13,16 @@ from shim.process.lifetime import Killed, whole_life
 
 # Name: (module, one line of help). The help is here so that `shim --help` imports nothing.
 COMMANDS = {
-    "demo": ("demo", "Watch a pipeline fail quietly, and then get saved. Offline."),
-    "serve": ("serve", "Run the proxy."),
-    "run": ("run", "Run a command behind the guard."),
-    "check": ("check", "Judge recorded traffic."),
-    "chaos": ("chaos", "Run a command against degraded providers, and say whether it lied."),
+    "demo": ("demo", "See a sample pipeline fail silently, and the guard save it."),
+    "serve": ("serve", "Run the guard as a proxy server."),
+    "run": ("run", "Run a command, and guard its LLM calls."),
+    "check": ("check", "Find failed replies in recorded traffic."),
+    "chaos": ("chaos", "Test whether a command hides a provider's failures."),
     "scenario": ("scenario", "List, show, write and validate scenarios."),
     "audit": ("audit", "Show what each context compaction lost."),
-    "stats": ("stats", "Count a journal's failures, times and cost, and fit thresholds."),
-    "report": ("report", "Turn a journal into one HTML page, or one call into a ticket."),
-    "pause": ("pause", "Stop one conversation, or all, on a running proxy."),
+    "stats": ("stats", "Show a journal's failures, times and cost, and suggest limits."),
+    "report": ("report", "Make an HTML page of a journal, or a support ticket of one call."),
+    "pause": ("pause", "Make a running proxy refuse one conversation's calls, or all."),
     "resume": ("pause", "Lift a pause."),
 }
 _PROXIES = {"demo", "serve", "run", "chaos"}

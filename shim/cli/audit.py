@@ -34,7 +34,11 @@ _GROUPS = {
 @click.argument("recordings", nargs=-1, required=True, metavar="RECORDING...")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @click.option("--all", "everything", is_flag=True, help="List every compaction and every loss.")
-@click.option("--min-retention", metavar="SHARE", help="Exit 1 if less than this was kept: 0.8 or 80%.")
+@click.option(
+    "--min-retention",
+    metavar="SHARE",
+    help="Exit 1 if compactions kept less than this share, such as 0.8 or 80%.",
+)
 @click.option("--max-growth", metavar="FACTOR", help="Exit 1 if the context grew by more: 1.5, 1.5x or 50%.")
 @click.option(
     "--must-survive",
@@ -42,14 +46,20 @@ _GROUPS = {
     multiple=True,
     help="Exit 1 if this field or phrase was lost.",
 )
-@click.option("--judge", metavar="URL", help="Also test with a model behind this Chat Completions base URL.")
-@click.option("--judge-model", metavar="MODEL", help="The model that answers and grades the probes.")
-@click.option("--judge-key-env", metavar="NAME", help=f"The variable with its key. Default {_KEY_ENV}.")
+@click.option(
+    "--judge",
+    metavar="URL",
+    help="Also quiz a model on what each compaction kept. URL is its Chat Completions base URL.",
+)
+@click.option(
+    "--judge-model", metavar="MODEL", help="The model that answers the questions, and grades the answers."
+)
+@click.option("--judge-key-env", metavar="NAME", help=f"The variable with its API key. Default {_KEY_ENV}.")
 @click.option(
     "--judge-probes",
     metavar="N",
     type=click.IntRange(min=1),
-    help=f"The most probes for each recording, at two calls each. Default {_PROBES}.",
+    help=f"Ask up to N questions for each recording, at two calls each. Default {_PROBES}.",
 )
 def audit(
     recordings: tuple[str, ...],
@@ -65,7 +75,7 @@ def audit(
 ) -> None:
     """Find each context compaction in recorded traffic, and show what it kept and lost.
 
-    Make a RECORDING with `shim run --record FILE -- CMD`. Several are ranked in one scorecard.
+    Make a RECORDING with `shim run --record FILE -- CMD`. If you give several, they are ranked.
     """
     gates = Gates(_share(min_retention), _factor(max_growth), _phrases(must_survive))
     if judge is None and (judge_model or judge_key_env or judge_probes):

@@ -77,54 +77,102 @@ class _WithCommand(GroupedCommand):
 
 @click.command(cls=_WithCommand, groups=_GROUPS)
 @click.argument("names", nargs=-1, metavar="[SCENARIO...] -- CMD...")
-@click.option("--output", metavar="PATH", multiple=True, help="A file or folder that CMD must write intact.")
-@click.option("--verify", metavar="CMD", help="A shell command whose exit status says if the work is intact.")
 @click.option(
-    "--watch", metavar="PATH", multiple=True, help="CMD may write here. It is restored after each run."
+    "--output",
+    metavar="PATH",
+    multiple=True,
+    help="A file or folder that CMD must write, at no less than half its healthy size. It is restored"
+    " after each run.",
 )
 @click.option(
-    "--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let traffic to it through, or to '*'."
+    "--verify",
+    metavar="CMD",
+    help="A shell command that exits 0 if a run's work is intact. It replaces the comparison with the"
+    " healthy run.",
 )
 @click.option(
-    "--isolate", is_flag=True, help="Run in fenced copies of this folder and your home. The default."
+    "--watch",
+    metavar="PATH",
+    multiple=True,
+    help="Let CMD write here, even outside this folder. It is restored after each run.",
 )
-@click.option("--in-place", is_flag=True, help="Run in this folder, with no copy and no fence.")
+@click.option(
+    "--allow-host",
+    metavar="HOST[:PORT]",
+    multiple=True,
+    help="Let CMD really send to this host, in every run. '*' allows all hosts.",
+)
+@click.option(
+    "--isolate",
+    is_flag=True,
+    help="Run in copies of this folder and your home, and refuse writes elsewhere. This is the default.",
+)
+@click.option(
+    "--in-place",
+    is_flag=True,
+    help="Run in this folder. CMD's writes and its other requests are real, in every run.",
+)
 @click.option(
     "--service",
     metavar="CMD",
-    help="A shell command for a server that CMD drives. Both get a free port, as $PORT and for {port}.",
+    help="Start this server for each run, and test it with the command after --. Both get a free port,"
+    " in $PORT and in place of {port}.",
 )
-@click.option("--shield", is_flag=True, help="Turn the guard on.")
-@click.option("--compare", is_flag=True, help="Run each scenario bare, and then shielded.")
 @click.option(
-    "--stage", metavar="NAME", multiple=True, help="Start each scenario only at this stage. `*` is any text."
+    "--shield",
+    is_flag=True,
+    help="Put the guard in front of CMD. The options for retries and time limits need this or --compare.",
+)
+@click.option("--compare", is_flag=True, help="Run each scenario without the guard, and then with it.")
+@click.option(
+    "--stage",
+    metavar="NAME",
+    multiple=True,
+    help="Start each scenario only at this stage. NAME may be a glob pattern.",
 )
 @click.option("--sweep", is_flag=True, help="Start each scenario at every call of the healthy run in turn.")
-@click.option("--from-call", metavar="N", type=click.IntRange(1), help="Start each scenario at this call.")
+@click.option(
+    "--from-call", metavar="N", type=click.IntRange(1), help="Start each scenario at CMD's Nth call."
+)
 @click.option(
     "--require",
     type=click.Choice(["survived", "polite"]),
     metavar="survived|polite",
     multiple=True,
-    help="Also fail a loud failure (survived), or bad conduct in retries (polite).",
+    help="survived: also fail a run that exits non-zero. polite: also fail one that retries badly, as"
+    " by ignoring Retry-After.",
 )
 @known_options
 @click.option(
-    "--timeout", metavar="DURATION", help="The time for each run. Default 10s plus five healthy runs."
+    "--timeout",
+    metavar="DURATION",
+    help="End a run as hung after this long. Default 10s plus five times the healthy run's time.",
 )
 @click.option(
-    "--stall", metavar="DURATION", help="The guard's limit on silence. Default a fifth of --timeout."
+    "--stall",
+    metavar="DURATION",
+    help="Fail an attempt that makes no progress for this long. Default a fifth of --timeout.",
 )
 @click.option(
-    "--max-calls", metavar="N", help="The calls for each run. Default 20 plus ten healthy runs' calls."
+    "--max-calls",
+    metavar="N",
+    help="End a run as runaway after N calls. Default 20 plus ten times the healthy run's. It also"
+    " limits the live calls of all runs together (default 100).",
 )
-@click.option("--replies", metavar="FILE", multiple=True, help="A scenario whose `replies` script every run.")
-@click.option("--no-intercept", is_flag=True, help="Set only the base URLs, and no HTTPS_PROXY.")
+@click.option(
+    "--replies",
+    metavar="FILE",
+    multiple=True,
+    help="A scenario file whose `replies` give the simulator's answers in every run.",
+)
+@click.option(
+    "--no-intercept", is_flag=True, help="Point only the SDKs' base URLs at shim, and do not set HTTPS_PROXY."
+)
 @click.option("--all", is_flag=True, help="Also show the table of all runs.")
-@click.option("--json", metavar="FILE", help="Write the result as JSON.")
-@click.option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
+@click.option("--json", metavar="FILE", help="Write the report as JSON.")
+@click.option("--junit", metavar="FILE", help="Write the report as JUnit XML.")
 @click.option("--sarif", metavar="FILE", help="Write the findings as SARIF, for code scanning.")
-@click.option("--html", metavar="FILE", help="Write the result as a page.")
+@click.option("--html", metavar="FILE", help="Write the report as an HTML page.")
 @explore_options
 @speed_options
 @side_call_option
@@ -132,11 +180,14 @@ class _WithCommand(GroupedCommand):
 @proxy_options(*_NOT_HERE)
 @click.pass_context
 def chaos(ctx: click.Context, /, **flags: Any) -> None:
-    """Run CMD against a healthy provider and then against each scenario, and say whether it lied.
+    """Test whether CMD hides a provider's failures.
 
-    A SCENARIO is a library name or a file; none means the whole library. The library's are played at each
-    stage of CMD, which is each place in it that asks. The provider is the offline simulator unless --replay
-    or --upstream says otherwise. The exit status is 1 if any run fails.
+    shim runs CMD with a healthy provider, then with the faults of each SCENARIO, and compares the results.
+    The provider is an offline simulator, unless you give --replay or --upstream. The exit status is 1 if
+    any run fails.
+
+    A SCENARIO is a file, or a name from `shim scenario list`. With none, all of that list are used. Those
+    are played at each stage of CMD, which is each place in its code that calls a model.
     """
     plan = with_speed(_plan(ctx.meta["command"], flags), flags)
     explorer = explorer_for(flags)

@@ -38,11 +38,14 @@ _OPTIONS = [
         type=click.IntRange(1, MAX_JOBS),
         help="Make N runs at once. By default, as many as the cores and the memory allow.",
     ),
+    click.option("--preload", is_flag=True, help="Explain it if a Python command cannot be preloaded."),
     click.option(
-        "--preload", is_flag=True, help="Say why, if a Python command's packages cannot be preloaded."
+        "--no-preload",
+        is_flag=True,
+        help="Start a new Python for each run. By default, runs are forks of one that has imported CMD's"
+        " packages.",
     ),
-    click.option("--no-preload", is_flag=True, help="Start each run of a Python command anew."),
-    click.option("--shard", metavar="I/N", help="Play only the Ith of N shares of the scenarios."),
+    click.option("--shard", metavar="I/N", help="Split the scenarios into N parts, and play part I."),
 ]
 
 
@@ -174,8 +177,16 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def known_options(command: Callable[..., None]) -> Callable[..., None]:
-    file = click.option("--known", metavar="FILE", help="Accepted failures. Only new or changed ones fail.")
-    update = click.option("--update-known", is_flag=True, help="Write this run's failures to --known.")
+    file = click.option(
+        "--known",
+        metavar="FILE",
+        help="A file of failures that you accept. Only new or changed ones then fail.",
+    )
+    update = click.option(
+        "--update-known",
+        is_flag=True,
+        help="Accept the failures found now, by writing them to the --known file.",
+    )
     return file(update(command))
 
 

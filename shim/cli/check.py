@@ -35,11 +35,14 @@ _ID_WIDTH = 28
 @click.option("--all", "everything", is_flag=True, help="List the healthy exchanges too.")
 @judging_options
 def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any) -> None:
-    """Judge recorded traffic: exchange files, journals, HAR files, mitmproxy flows and VCR cassettes.
+    """Find failed replies in recorded traffic.
 
-    A FILE of - is standard input. The failures that a journal records stand, unless an option says
-    how to judge. The exit status is 1 if any failure was silent, even one that a retry recovered, and
-    otherwise 2 if some input was unusable.
+    A FILE is a journal, a recording, an exchange file, a HAR file, mitmproxy's flows or a VCR cassette,
+    or - for standard input. A call that the proxy recorded as failed keeps that verdict, unless you give
+    --config or an option that says what counts as a failed call.
+
+    The exit status is 1 if there was a silent failure, even one that a retry recovered. Otherwise it is 2
+    if some input could not be read, or else 0.
     """
     run = CheckPrinter(load_settings(flags), as_json, everything, asks_anew(flags))
     try:

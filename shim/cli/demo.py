@@ -30,7 +30,7 @@ _FLOOR = 50
 
 @click.command()
 def demo() -> None:
-    """Watch a newsletter pipeline report green on a bad morning, and then get saved. Offline."""
+    """See a sample pipeline fail silently, and the guard save it. It needs no key and no network."""
     settings = Settings(
         listen="127.0.0.1:0", upstream=SIMULATOR, intercept_host=("api.provider.invalid",), min_chars=_FLOOR
     )

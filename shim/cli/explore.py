@@ -23,10 +23,13 @@ _CHOOSE_RUNS = ("compare", "stage", "sweep", "from_call", "shard")
 def explore_options(command: Callable[..., Any]) -> Callable[..., Any]:
     options = [
         click.option(
-            "--explore", metavar="N", type=click.IntRange(1), help="Search for failures, in up to N runs."
+            "--explore",
+            metavar="N",
+            type=click.IntRange(1),
+            help="Generate scenarios in search of failures, for up to N runs.",
         ),
         click.option("--seed", metavar="S", type=int, help="The seed of the search. Default 0."),
-        click.option("--save", metavar="DIR", help="Write each finding of the search there, as a scenario."),
+        click.option("--save", metavar="DIR", help="Save a scenario file in DIR for each failure found."),
     ]
     for option in reversed(options):
         command = option(command)

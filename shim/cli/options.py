@@ -65,13 +65,17 @@ def _option(flag: str) -> Callable[[F], F]:
 
 
 side_call_option = click.option(
-    "--side-call", metavar="TEXT", multiple=True, help="A call whose prompt holds this cannot fail the run."
+    "--side-call",
+    metavar="TEXT",
+    multiple=True,
+    help="Let a call whose prompt contains TEXT fail without failing the run.",
 )
 expect_call_option = click.option(
     "--expect-call",
     metavar="TOOL",
     multiple=True,
-    help="The run fails unless this tool is called and its result is sent back. It may be a pattern.",
+    help="Fail the run unless the model calls this tool and CMD sends its result back. TOOL may be a"
+    " glob pattern.",
 )
 judging_options = proxy_options(
     *OPTIONS.keys() - {"config", "min-chars", "expect-json", "enforce", "must-survive"}

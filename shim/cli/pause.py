@@ -17,7 +17,7 @@ from shim.text import printable
 
 _conversation = click.argument("conversation", required=False)
 _listen = click.option("--listen", metavar="HOST:PORT", help="The proxy's address. Default 127.0.0.1:8787.")
-_config = click.option("--config", metavar="FILE", help="Take the address from the proxy's settings.")
+_config = click.option("--config", metavar="FILE", help="Read the address from the proxy's shim.yaml.")
 
 
 @click.command()
@@ -25,7 +25,10 @@ _config = click.option("--config", metavar="FILE", help="Take the address from t
 @_listen
 @_config
 def pause(conversation: str | None, **flags: Any) -> None:
-    """Refuse further calls of one conversation (its name in the log), or of all."""
+    """Make a running proxy refuse one conversation's calls, or all calls, until `shim resume`.
+
+    CONVERSATION is the name that the log and the live page show.
+    """
     _tell("pause", conversation, flags)
 
 

@@ -37,7 +37,11 @@ _TICKET_WIDTH = 80
 @click.command(cls=GroupedCommand)
 @click.argument("journal")
 @click.option("-o", "--output", metavar="FILE", help="Write it here, and not to standard output.")
-@click.option("--call", metavar="ID", help="Describe this one call for the provider's support, as text.")
+@click.option(
+    "--call",
+    metavar="ID",
+    help="Write a support ticket for this call, in place of the page. ID is shim's id or the provider's.",
+)
 @judging_options
 def report(journal: str, output: str | None, call: str | None, **flags: Any) -> None:
     """Turn a journal into one HTML page that needs no network.
@@ -45,8 +49,8 @@ def report(journal: str, output: str | None, call: str | None, **flags: Any) -> 
     JOURNAL may be any file that `shim check` reads, or - for standard input. It is judged and counted
     as `shim check` does.
 
-    With --call, it gives one call's times, the provider's ids, what was claimed and what was found, and
-    from a recording a curl command with no key in it. ID is shim's id or the provider's.
+    With --call, it writes text for the provider's support: the call's times and request ids, and what was
+    wrong. From a recording, it adds a curl command that repeats the call, with no key in it.
     """
     path = None
     if output is not None and output != "-":

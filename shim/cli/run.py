@@ -33,14 +33,14 @@ from shim.text import printable
 )
 @side_call_option
 @expect_call_option
-@click.option("--min-calls", metavar="N", help="The run fails if fewer calls than this come through.")
+@click.option("--min-calls", metavar="N", help="Fail the run if fewer than N calls reach shim.")
 @proxy_options("listen")
 @click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
 def run(command: tuple[str, ...], **flags: Any) -> None:
-    """Run CMD behind the guard, with the SDKs' base URLs pointed at it.
+    """Run CMD, and guard its LLM calls. shim points variables such as OPENAI_BASE_URL at itself.
 
-    The exit status is CMD's, or 3 if CMD gave 0 though a failed call was never recovered, an
-    expected tool was not called, or too few calls came through. With --observe it is always CMD's.
+    The exit status is CMD's. But if CMD exits 0 though a failed call was never recovered, or
+    --expect-call or --min-calls was not met, it is 3. With --observe it is always CMD's.
     """
     if not is_ignored(signal.SIGINT):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # asyncio would put it off, and start CMD meanwhile

@@ -22,7 +22,7 @@ def scenario() -> None:
 
 @scenario.command("list")
 def list_() -> None:
-    """List the library."""
+    """List the library of built-in scenarios."""
     from shim.faults import library
 
     names = library.names()
@@ -133,7 +133,7 @@ def from_(journal: str) -> None:
 @click.argument("names", nargs=-1, metavar="[FAULT]...")
 @click.option("--markdown", is_flag=True, help="Print the whole reference as a page.")
 def faults(names: tuple[str, ...], markdown: bool) -> None:
-    """List the faults with their fields. Name some to get all the detail."""
+    """List the faults with their fields. Name a FAULT to see it in full."""
     from shim.faults.authoring import reference
     from shim.faults.registry import folded
 

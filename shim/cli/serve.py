@@ -25,9 +25,17 @@ log = logging.getLogger("shim")
 
 @click.command(cls=GroupedCommand, groups={"Injecting faults": ["control"]})
 @proxy_options()
-@click.option("--control", is_flag=True, help="Let tests begin chaos runs of their own, at /_shim/runs.")
+@click.option(
+    "--control",
+    is_flag=True,
+    help="Serve /_shim/runs, where each test can get base URLs with a scenario of its own.",
+)
 def serve(control: bool, **flags: Any) -> None:
-    """Run the proxy. Point an SDK's base URL at one of its routes. SIGHUP reloads --config."""
+    """Run the guard as a proxy server.
+
+    Set your SDK's base URL to one of its routes, such as http://127.0.0.1:8787/openai/v1.
+    SIGHUP reloads --config, and SIGTERM stops the server.
+    """
     settings = load_settings(flags)
     run_loop(_serve(settings, flags, control), json_log=settings.log == "json")
 

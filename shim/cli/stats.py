@@ -30,7 +30,7 @@ from shim.stats.traffic import Traffic, can_be_counted
 _GROUPS = {
     "Which calls": ["since", "until", "against"],
     "Money": ["prices", "top"],
-    "Count the sound calls that a threshold would have failed": [
+    "Try a setting before you use it": [
         "min-chars",
         "first-token",
         "deadline",
@@ -44,26 +44,29 @@ _MOST_CONVERSATIONS = 10**9
 @click.argument("journals", nargs=-1, required=True, metavar="JOURNAL...")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option(
-    "--since", metavar="TIME", help="From this time: 2026-03-01 or 2026-03-01T14:30 in UTC, or 7d ago."
+    "--since",
+    metavar="TIME",
+    help="Count calls from this time on: 2026-03-01 or 2026-03-01T14:30 in UTC, or 7d for seven days ago.",
 )
-@click.option("--until", metavar="TIME", help="Before this time.")
+@click.option("--until", metavar="TIME", help="Count calls before this time.")
 @click.option(
     "--against",
     metavar="FILE|PERIOD",
-    help="Show what changed since another journal, since FROM..TO, or since the same period 7d earlier.",
+    help="Compare with another journal, with the period FROM..TO, or with the same period some time"
+    " earlier, such as 7d.",
 )
-@click.option("--prices", metavar="FILE", help="Your own prices, which win over the list.")
+@click.option("--prices", metavar="FILE", help="A YAML file of prices that override the built-in ones.")
 @click.option(
     "--top",
     metavar="N",
     type=click.IntRange(0, _MOST_CONVERSATIONS),
     default=5,
-    help="How many of the dearest conversations to list. Default 5.",
+    help="List the N most expensive conversations. Default 5.",
 )
-@click.option("--min-chars", metavar="N", help="Those whose text was shorter.")
-@click.option("--first-token", metavar="DURATION", help="Those whose first output came later.")
-@click.option("--deadline", metavar="DURATION", help="Those that took longer.")
-@click.option("--enforce", metavar="WARNING", multiple=True, help="Those that had this warning.")
+@click.option("--min-chars", metavar="N", help="Count the ok calls with under N characters of text.")
+@click.option("--first-token", metavar="DURATION", help="Count the ok calls whose first output took longer.")
+@click.option("--deadline", metavar="DURATION", help="Count the ok calls that took longer.")
+@click.option("--enforce", metavar="WARNING", multiple=True, help="Count the ok calls that had this warning.")
 def stats(
     journals: tuple[str, ...],
     as_json: bool,
@@ -74,10 +77,10 @@ def stats(
     top: int,
     **thresholds: Any,
 ) -> None:
-    """Count the calls of journals by upstream and model: failures, percentiles, cost and thresholds that fit.
+    """Show failures, times and cost for each upstream and model, and suggest limits that fit.
 
-    A JOURNAL is a file of --journal or --record, gzipped or not, or - for standard input. Its verdicts
-    stand as they are.
+    A JOURNAL is a file that --journal or --record wrote, gzipped or not, or - for standard input. Its
+    calls are not judged again.
     """
     now = time.time()
     period = period_of(since, until, now)

@@ -17,60 +17,105 @@ if TYPE_CHECKING:
 # No metavar makes a switch; one that ends in … may be repeated.
 GROUPS = {
     "Where calls go": {
-        "upstream": ("[ROUTE=]URL…", "The provider behind /, or behind one route. Or `simulator`."),
-        "upstream-ca": ("FILE", "Also trust this CA for upstream certificates."),
-        "replay": ("FILE", "Answer from a recording."),
+        "upstream": (
+            "[ROUTE=]URL…",
+            "Send calls to this provider, or to `simulator`. With ROUTE, such as openai=URL, only that"
+            " route's calls.",
+        ),
+        "upstream-ca": ("FILE", "Also trust this CA when connecting to an upstream."),
+        "replay": ("FILE", "Answer calls from a file that --record wrote."),
     },
     "How calls reach shim": {
-        "listen": ("HOST:PORT", "Any address but loopback needs $SHIM_TOKEN. Default 127.0.0.1:8787."),
-        "intercept": ("", "Also act as an HTTPS_PROXY for the well-known providers."),
-        "intercept-host": ("HOST…", "Intercept this host too."),
+        "listen": (
+            "HOST:PORT",
+            "Where to listen. Default 127.0.0.1:8787. To listen beyond loopback, set $SHIM_TOKEN.",
+        ),
+        "intercept": (
+            "",
+            "Also act as an HTTPS_PROXY, to catch calls that go straight to a well-known provider.",
+        ),
+        "intercept-host": ("HOST…", "Intercept calls to this host too."),
     },
     "What counts as a failed call": {
-        "min-chars": ("N", "Text shorter than this is a failure."),
-        "expect-json": ("", "Text that is not JSON is a failure."),
-        "enforce": ("WARNING…", "Treat this warning as a failure."),
-        "must-survive": ("TEXT…", "A field or phrase that must not go missing from requests."),
+        "min-chars": ("N", "Fail a reply with no tool call and under N characters of text."),
+        "expect-json": ("", "Fail a reply whose text is not JSON."),
+        "enforce": ("WARNING…", "Fail a call that has this warning, such as schema-violation."),
+        "must-survive": (
+            "TEXT…",
+            "Warn if this field or phrase drops out of later requests. To fail them, add --enforce"
+            " must-survive.",
+        ),
     },
     "Retries and fallbacks": {
-        "observe": ("", "Judge and record, but change nothing."),
-        "attempts": ("N", "The most attempts for one call. Default 3."),
-        "hold": ("first|calls|full", "What a stream holds back, and so can recover. Default calls."),
-        "raise-limit": ("N", "Ask again for a reply cut at its limit, with up to N output tokens."),
-        "fallback": ("URL…", "A provider of the same format. Attempts alternate with the upstream."),
-        "fallback-key-env": ("NAME", "The variable that holds the fallback's key."),
+        "observe": ("", "Judge calls, but pass each reply on unchanged. Budgets still apply."),
+        "attempts": ("N", "Try each call up to N times in all. Default 3."),
+        "hold": (
+            "first|calls|full",
+            "How much of a stream to hold back, so that it can still be retried: until the first output,"
+            " also each tool call (the default), or all of it.",
+        ),
+        "raise-limit": ("N", "If a reply is cut at its token limit, ask again with a higher limit, up to N."),
+        "fallback": (
+            "URL…",
+            "Retry at this provider, which must have the same API. Attempts alternate between it and the"
+            " upstream.",
+        ),
+        "fallback-key-env": ("NAME", "The environment variable with the fallback's API key."),
         "fallback-model": ("MODEL", "The model to ask the fallback for."),
     },
     "Time limits": {
-        "stall": ("DURATION", "Longest time that a stream makes no progress, such as 2s. Default 360s."),
-        "first-token": ("DURATION", "Longest wait for a whole reply, or a stream's first output."),
-        "deadline": ("DURATION", "Longest time for a whole call, with its retries."),
+        "stall": (
+            "DURATION",
+            "Fail an attempt whose stream makes no progress for this long, such as 20s. Default 360s.",
+        ),
+        "first-token": (
+            "DURATION",
+            "Fail an attempt with no output after this long. A reply that is not streamed must be"
+            " complete by then.",
+        ),
+        "deadline": ("DURATION", "Fail a call that takes longer than this, retries included."),
     },
     "Budgets": {
-        "max-calls": ("N", "A budget of attempts, for all calls together."),
-        "max-total-tokens": ("N", "A budget of tokens, retries included."),
-        "max-conversation-calls": ("N", "A budget of attempts for each conversation."),
-        "max-conversation-tokens": ("N", "A budget of tokens for each conversation."),
-        "state": ("URL", "Share budgets, breakers, pauses and baselines through Redis or Valkey."),
+        "max-calls": ("N", "Refuse calls after N in all, retries included."),
+        "max-total-tokens": ("N", "Refuse calls after N tokens in all, retries included."),
+        "max-conversation-calls": ("N", "Refuse a conversation's calls after N, retries included."),
+        "max-conversation-tokens": ("N", "Refuse a conversation's calls after N tokens."),
+        "state": (
+            "URL",
+            "A Redis or Valkey server, through which replicas share budgets, circuit breakers, pauses and"
+            " usual reply sizes.",
+        ),
     },
     "Records and alerts": {
-        "journal": ("FILE", "Append each call's verdict."),
-        "record": ("FILE", "Append each call's verdict and bodies."),
-        "log": ("text|json|none", "How each call is logged. Default text."),
-        "webhook": ("URL", "Gets a POST for failing calls, a spent budget, or exit status 3 of `run`."),
+        "journal": (
+            "FILE",
+            "Append a JSON line for each call: its verdict, times and tokens, but no bodies.",
+        ),
+        "record": ("FILE", "Like --journal, but with the prompts and replies."),
+        "log": (
+            "text|json|none",
+            "How each call is logged on stderr. Default text for `serve`, and none for `run`.",
+        ),
+        "webhook": (
+            "URL",
+            "POST an alert here when calls keep failing, a budget is spent, or `run` exits 3.",
+        ),
         "webhook-format": (
             "FORMAT",
-            "slack, discord, teams, google-chat or json. Default by its host.",
+            "slack, discord, teams, google-chat or json. By default, the webhook's host decides.",
         ),
-        "alert-on": ("WARNING…", "Also tell the webhook of this warning."),
-        "otel": ("", "Export OpenTelemetry spans, as the OTEL_* variables direct."),
+        "alert-on": ("WARNING…", "Also send an alert for this warning."),
+        "otel": ("", "Export OpenTelemetry spans. The OTEL_* variables say where to."),
     },
     "Injecting faults": {
-        "scenario": ("NAME|FILE", "Inject a scenario's faults into the upstream."),
-        "toxiproxy-api": ("HOST:PORT", "Control faults through Toxiproxy's HTTP API."),
+        "scenario": ("NAME|FILE", "Inject this scenario's faults into calls. See `shim scenario list`."),
+        "toxiproxy-api": (
+            "HOST:PORT",
+            "Serve Toxiproxy's HTTP API here, so that its clients can inject faults.",
+        ),
     },
 }
-OPTIONS = {"config": ("FILE", "Read settings from this file, usually shim.yaml. Flags win over it.")}
+OPTIONS = {"config": ("FILE", "Read settings from this file, usually shim.yaml. Flags override it.")}
 OPTIONS |= {flag: option for group in GROUPS.values() for flag, option in group.items()}
 
 

@@ -94,15 +94,15 @@ class NamedUpstream(Model):
     url: Annotated[str, AfterValidator(_url)]
     """The base URL, or `simulator`."""
     key_env: str | None = None
-    """The variable that holds its key, which replaces the client's."""
+    """The environment variable with its API key, which is sent in place of the client's."""
     key_header: str | None = None
-    """The header for that key, if not the format's own. Azure wants api-key."""
+    """The header that carries that key, if it is not the API's usual one. Azure needs `api-key`."""
     forward_login: bool = False
-    """Let it have a subscription's login token, such as Claude Code's or Codex's."""
+    """If true, it is sent a subscription's login token, such as Claude Code's or Codex's. Default false."""
     model: str | None = None
     """The model to ask for in place of the client's."""
     fallback: Names | None = None
-    """Names or URLs of providers of the same format."""
+    """Where to retry its failed calls: names or URLs of providers with the same API."""
 
     @model_validator(mode="before")
     @classmethod
@@ -119,7 +119,7 @@ class Policy(Model):
 
     attempts: Annotated[int, Field(ge=1, le=100)] = 3
     backoff: Duration = 0.5
-    """The first wait between attempts. Default 500ms."""
+    """The wait before the first retry. It doubles with each retry, up to 8s. Default 500ms."""
     hold: Hold = "calls"
     stall: Annotated[Duration, Field(gt=0)] | None = None
     first_token: Annotated[Duration, Field(gt=0)] | None = None
@@ -130,13 +130,13 @@ class Policy(Model):
     observe: bool = False
     fallback: Names = ()
     actions: Annotated[dict[Kind, Reaction], AfterValidator(_actions)] = {}
-    """For each verdict: `retry`, `error` at once, or `forward` as it came."""
+    """What to do on a verdict, as in `{empty: error}`: `retry`, `error` at once, or `forward` unchanged."""
     enforce: Annotated[Names, AfterValidator(_warnings)] = ()
     must_survive: Annotated[Names, AfterValidator(_phrases)] = ()
     compression_markers: Annotated[Names, AfterValidator(_patterns)] = ()
-    """Regular expressions for what stands in for compressed content, besides Headroom's."""
+    """Regular expressions for your context compressor's placeholders. Those of Headroom are built in."""
     retrieval_tools: Annotated[Names, AfterValidator(_phrases)] = ()
-    """Names or shell-style patterns of the tools that fetch it back, besides headroom_retrieve."""
+    """Names or glob patterns of the tools that fetch compressed content, besides `headroom_retrieve`."""
 
     def action(self, kind: Kind) -> Reaction:
         if kind in self.actions:
@@ -167,28 +167,28 @@ class BreakerSettings(Model):
 
 class Settings(Policy):
     version: Literal[1] = 1
-    """The version of this format."""
+    """The version of the file's format, which is 1."""
     listen: Address = "127.0.0.1:8787"
     token_env: str = "SHIM_TOKEN"
-    """The variable that holds the proxy's token. Default SHIM_TOKEN."""
+    """The environment variable with the token that clients must send. Default SHIM_TOKEN."""
     upstream: str | None = None
     upstreams: dict[RouteName, NamedUpstream] = {}
-    """Providers by name. Each is a route, and a name for `upstream` and `fallback`."""
+    """Providers by name. Each is served at /NAME, and `upstream` and `fallback` can name it."""
     upstream_ca: Path | None = None
     fallback_key_env: str | None = None
     fallback_model: str | None = None
     rules: tuple[Rule, ...] = ()
-    """Other settings for some models or hosts."""
+    """Settings that apply only to some models or hosts."""
     breaker: BreakerSettings = BreakerSettings()
-    """The `failures` in a row that open a breaker, and the `cooldown` between probes. Default 5 and 30s."""
+    """The circuit breaker opens after `failures` in a row (5), and then probes once per `cooldown` (30s)."""
     patience: Annotated[Duration, Field(gt=0)] | None = None
-    """How long output is held, and how long a stream's client hears nothing. Default 4s and 60s."""
+    """Replaces two times: how long output may be held back (4s), and the wait before keep-alives (60s)."""
     drain: Duration = 30.0
-    """How long open calls may finish at shutdown. Default 30s."""
+    """At shutdown, how long to wait for calls in flight. Default 30s."""
     max_calls: NonNegativeInt | None = None
     max_total_tokens: NonNegativeInt | None = None
     budget_period: Annotated[Duration, AfterValidator(_period)] | None = None
-    """How often `max_calls` and `max_total_tokens` start again, such as 1h, 1d or 1w. Default never."""
+    """How often `max_calls` and `max_total_tokens` reset, such as 1h, 1d or 1w. Default never."""
     max_conversation_calls: NonNegativeInt | None = None
     max_conversation_tokens: NonNegativeInt | None = None
     journal: Path | None = None
@@ -196,15 +196,15 @@ class Settings(Policy):
     replay: Path | None = None
     scenario: str | None = None
     side_call: Annotated[Names, AfterValidator(_phrases)] = ()
-    """A call whose prompt holds one of these texts cannot fail a run."""
+    """A call whose prompt contains one of these texts may fail without failing `shim run` or chaos."""
     expect_call: Annotated[Names, AfterValidator(_phrases)] = ()
-    """Names or shell-style patterns of the tools that a run must call, and send a result of."""
+    """Names or glob patterns of tools. A run fails unless each is called and its result is sent back."""
     min_calls: NonNegativeInt = 0
-    """`shim run` fails if fewer calls than this come through."""
+    """`shim run` fails if fewer calls than this reach shim."""
     intercept: bool = False
     intercept_host: Names = ()
     allow_host: Listed[Annotated[str, AfterValidator(_allowed_host)]] = ()
-    """Hosts that `shim chaos` lets a run's traffic reach: HOST, HOST:PORT, a socket's path, or `*`."""
+    """Hosts that a chaos run may really reach: HOST, HOST:PORT, a Unix socket's path, or `*` for all."""
     toxiproxy_api: Address | None = None
     log: Literal["text", "json", "none"] = "text"
     webhook: Annotated[str, Field(pattern="^https?://.")] | None = None

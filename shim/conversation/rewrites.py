@@ -231,7 +231,7 @@ def _tokens(chars: int) -> str:
 
 
 def empty_summary(messages: list[Message]) -> Finding | None:
-    """A summary is announced, and holds nothing."""
+    """A message in the request announces a summary of the history, and the summary is empty."""
     for message in messages[:_SUMMARY_WITHIN]:
         text = message.text
         if len(text) < _MOST_MARKUP and "<" in text:

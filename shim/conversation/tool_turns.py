@@ -48,7 +48,7 @@ def orphaned_tool_result(ask: Ask, _: Contract) -> Finding | None:
 
 
 def retrieval_recompressed(ask: Ask, contract: Contract) -> Finding | None:
-    """A tool that fetches compressed content returns a marker again.
+    """A tool that should fetch compressed content in full returns the compressor's placeholder again.
 
     Only the latest retrievals count, so that an agent that got its content in the end is left alone.
     """

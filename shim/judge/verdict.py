@@ -22,13 +22,13 @@ MEANINGS: dict[Kind, str] = {
     "error": "The call failed.",
     "refused": "The answer was withheld.",
     "stalled": "Time ran out.",
-    "degenerate": "The output ran away.",
+    "degenerate": "The output repeats itself without end.",
     "interrupted": "The reply broke off.",
     "truncated": "The reply ended early.",
     "malformed": "The reply is unusable.",
     "empty": "Nothing was said.",
     "tiny": "Too little was said.",
-    "ok": "The reply is usable, paused or queued.",
+    "ok": "The reply is usable, or the provider has paused or queued it.",
 }
 Level = Literal["fault", "warning", "note"]
 Fact = str | int | bool

@@ -36,7 +36,7 @@ async def page(metrics: Metrics, backend: Backend, unrecorded: int) -> web.Respo
 
 
 async def _of_proxy(metrics: Metrics, backend: Backend, unrecorded: int) -> list[Metric]:
-    breakers = GaugeMetricFamily("shim_breaker_open", "1 while an upstream counts as degraded.", labels=_PAIR)
+    breakers = GaugeMetricFamily("shim_breaker_open", "1 while the circuit breaker is open.", labels=_PAIR)
     breaker = Breaker(backend.settings.breaker, backend.state)
     pairs = list(metrics.named)
     opened = await asyncio.gather(*(breaker.is_open(*pair) for pair in pairs))
@@ -60,7 +60,7 @@ async def _of_proxy(metrics: Metrics, backend: Backend, unrecorded: int) -> list
     ]
     if backend.settings.state:
         shared = backend.state.health()["state"] == "shared"
-        families.append(GaugeMetricFamily("shim_shared_state_up", "0 while on local state.", shared))
+        families.append(GaugeMetricFamily("shim_shared_state_up", "0 while Redis is out of reach.", shared))
     return families
 
 
@@ -74,7 +74,7 @@ def _of_traffic(metrics: Metrics) -> Iterator[Metric]:
     calls = counter("calls", "Calls, by the verdict of the reply that was delivered.", "kind")
     attempts = counter("attempts", "Attempts, by verdict. Trouble that retries hide shows here.", "kind")
     warnings = counter("warnings", "Warnings on attempts, by signal.", "signal")
-    silent = counter("silent_failures", "Attempts that failed under a 2xx without admitting it.")
+    silent = counter("silent_failures", "Attempts that failed, but were reported as a success.")
     recovered = counter("recovered_calls", "Calls that a later attempt saved.")
     failed = counter("failed_calls", "Calls whose work was left undone, whoever was to blame.")
     tokens = counter("tokens", "Tokens, estimated where usage was missing.", "direction", "estimated")

@@ -52,7 +52,7 @@ def broken_arguments(reading: Reading) -> Finding | None:
 
 
 def double_encoded_arguments(reading: Reading) -> Finding | None:
-    """Arguments are encoded twice."""
+    """A tool call's arguments are JSON-encoded twice."""
     for call, parsed in reading.arguments:
         if type(parsed.value) is dict and call.text.lstrip().startswith('"'):
             return Finding("arguments of {tool} are encoded twice", tool=call.name)
@@ -60,7 +60,7 @@ def double_encoded_arguments(reading: Reading) -> Finding | None:
 
 
 def missing_call(reading: Reading) -> Finding | None:
-    """An announced or forced tool call does not come."""
+    """No tool call comes, though the finish reason announces one or the request forces one."""
     if reading.calls or not reading.final:
         return None
     announced = reading.reply.ending is Ending.TOOL_CALLS and not (
@@ -77,7 +77,7 @@ def missing_call(reading: Reading) -> Finding | None:
 
 
 def forced_call_ignored(reading: Reading) -> Finding | None:
-    """Text follows a tool's result, though a call is still forced.
+    """After a tool's result the model answers in text, though `tool_choice` still forces a call.
 
     Apps leave `tool_choice` as it was, and rely on servers that ignore it to end their loop.
     """

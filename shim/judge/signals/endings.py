@@ -9,7 +9,7 @@ from shim.wire.jsonish import string
 
 
 def provider_error(reading: Reading) -> Finding | None:
-    """An error comes as a status, inside a 200, or as an ending."""
+    """The provider reports an error: as an HTTP status, inside a 200, or as the finish reason."""
     if not (failure := reading.reply.failure):
         return None
     status = reading.reply.status
@@ -32,7 +32,7 @@ def refusal(reading: Reading) -> Finding | None:
 
 
 def stall(reading: Reading) -> Finding | None:
-    """The reply makes no progress in time."""
+    """The reply makes no progress for as long as `--stall` allows, or until the client times out."""
     reply = reading.reply
     if reply.end != "stalled" or reply.ending or reply.terminated:
         return None
@@ -47,14 +47,14 @@ def stall(reading: Reading) -> Finding | None:
 
 
 def first_token(reading: Reading) -> Finding | None:
-    """The first-token limit passes."""
+    """No output comes within `--first-token`."""
     if limit := _passed(reading.reply, "first-token"):
         return Finding("no output came within the first-token limit of {limit}", limit=limit)
     return None
 
 
 def deadline(reading: Reading) -> Finding | None:
-    """The call's deadline passes."""
+    """The call takes longer than `--deadline`."""
     if limit := _passed(reading.reply, "deadline"):
         wording = "the call's deadline of {limit} passed after {size:characters} of output"
         return Finding(wording, limit=limit, size=reading.reply.size)
@@ -62,7 +62,7 @@ def deadline(reading: Reading) -> Finding | None:
 
 
 def late_start(reading: Reading) -> Finding | None:
-    """Earlier attempts took part of that deadline.
+    """The deadline passes during a retry, which had only part of the time.
 
     This attempt then says nothing of its upstream's health.
     """
@@ -80,7 +80,7 @@ def _passed(reply: Reply, limit: str) -> str:
 
 
 def no_ending(reading: Reading) -> Finding | None:
-    """The body stops with no ending or terminator."""
+    """The body stops with no finish reason, and no final event such as `[DONE]`."""
     reply = reading.reply
     if reply.ending or reply.terminated or (reply.flaws and reply.end == "complete"):
         return None
@@ -113,7 +113,7 @@ def at_limit(reading: Reading) -> Finding | None:
 
 
 def said_truncated(reading: Reading) -> Finding | None:
-    """The provider admits the cut.
+    """The finish reason says that the reply was cut.
 
     A router may admit it only in `native_finish_reason`.
     """
@@ -144,7 +144,7 @@ def no_finish_reason(reading: Reading) -> Finding | None:
 
 
 def call_labelled_stop(reading: Reading) -> Finding | None:
-    """A tool call has the ending of a text."""
+    """A reply with a tool call has the finish reason of a text reply, such as `stop`."""
     if not reading.calls or reading.reply.ending is not Ending.STOP or reading.ask.tool_choice == "named":
         return None
     spelling = reading.ask.format.spelling

@@ -56,7 +56,7 @@ def _lacks_an_answer(reading: Reading) -> bool:
 
 
 def usage_missing(reading: Reading) -> Finding | None:
-    """Usage is absent, or counts no output."""
+    """The reply has no token counts, or they count no output."""
     reply = reading.reply
     has_ended = reply.ending or reply.terminated
     if not (reading.ask.wants_usage and reading.final and has_ended) or reply.failure:
@@ -100,7 +100,7 @@ class Name(NamedTuple):
 
 
 def model_changed(reading: Reading) -> Finding | None:
-    """Another family, tier or size of model answers, or an older version."""
+    """The model that answers is not the one asked for: another family, tier or size, or an older one."""
     ask = reading.ask
     answered = reading.reply.envelope.get(ask.format.model_key)
     if answered == ask.model or type(answered) is not str:

@@ -67,7 +67,7 @@ _WANTS_NOTATION = re.compile(
 
 
 def leaked_call(reading: Reading) -> Finding | None:
-    """A tool call comes as text."""
+    """A tool call comes as text in the reply, so the client will not run it."""
     ask = reading.ask
     if not ask.tools or reading.calls or ask.tool_choice == "none" or reading.owes_json:
         return None

@@ -261,7 +261,7 @@ def _is_heading(line: str) -> bool:
 
 
 def ends_midway(reading: Reading) -> Finding | None:
-    """Prose looks cut, though its ending is normal."""
+    """Prose looks cut, though its finish reason is normal."""
     answer = reading.answer
     if len(answer) < _SHORTEST or answer[-1] in _CLOSED or not _should_end_whole(reading):
         return None

@@ -22,7 +22,7 @@ _TROUBLE = re.compile(
 
 
 def no_output(reading: Reading) -> Finding | None:
-    """There is at most whitespace or reasoning."""
+    """The reply has no text and no tool call. Whitespace and reasoning do not count."""
     if reading.answer or reading.calls or not reading.final or reading.answers_otherwise:
         return None
     if chose_silence(reading) or explains_silence(reading.ask, reading.reply):
@@ -55,7 +55,7 @@ def chose_silence(reading: Reading) -> bool:
 
 
 def under_floor(reading: Reading) -> Finding | None:
-    """Text with no tool call is under `--min-chars`."""
+    """The reply has no tool call, and its text is shorter than `--min-chars`."""
     floor = reading.contract.min_chars
     size = len(reading.answer)
     if not 0 < size < floor or reading.calls or not reading.final or reading.answers_otherwise:
@@ -64,7 +64,7 @@ def under_floor(reading: Reading) -> Finding | None:
 
 
 def cut_json(reading: Reading) -> Finding | None:
-    """Demanded JSON stops midway."""
+    """The request asked for JSON, and the JSON stops midway."""
     if not reading.owes_json or reading.reply.flaws or reading.json.state != "cut":
         return None
     if stop_sequence_cut(reading.ask, reading.reply, reading.answer):
@@ -77,7 +77,7 @@ def cut_json(reading: Reading) -> Finding | None:
 
 
 def broken_json(reading: Reading) -> Finding | None:
-    """Demanded JSON is invalid."""
+    """The request asked for JSON, and the reply is not valid JSON."""
     if not reading.owes_json or reading.json.state != "broken" or reading.answers_otherwise:
         return None
     return Finding(
@@ -86,7 +86,7 @@ def broken_json(reading: Reading) -> Finding | None:
 
 
 def unfinished_json(reading: Reading) -> Finding | None:
-    """JSON that was not demanded stops midway."""
+    """The reply is JSON that stops midway, though the request did not ask for JSON."""
     if (
         reading.owes_json
         or not reading.answer.startswith(('{"', "{\n", "[{", "[\n"))
@@ -97,7 +97,7 @@ def unfinished_json(reading: Reading) -> Finding | None:
 
 
 def fenced_json(reading: Reading) -> Finding | None:
-    """Demanded JSON is in a code fence."""
+    """The request asked for JSON, and it comes inside a Markdown code fence."""
     if not reading.answer.startswith("```") or not reading.owes_json:
         return None
     if reading.json.state != "whole" or parse(reading.answer).state == "whole":

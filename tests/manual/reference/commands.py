@@ -12,7 +12,7 @@ def commands():
 
 def _section(name, command, root):
     context = click.Context(command, info_name=name, parent=root)
-    parts = [f"## `{_usage(context)}`", " ".join(command.help.split())]
+    parts = [f"## `{_usage(context)}`", *_paragraphs(command.help)]
     if isinstance(command, click.Group):
         inner = [click.Context(each, info_name=key, parent=context) for key, each in command.commands.items()]
         rows = [[f"`{_usage(each, with_flags=True)}`", _first_sentence(each.command)] for each in inner]
@@ -20,6 +20,10 @@ def _section(name, command, root):
     elif options := list(filter(_is_its_own, command.params)):
         parts.append(table(["Option", "Meaning"], [_row(option, context) for option in options]))
     return "\n\n".join(parts)
+
+
+def _paragraphs(text):
+    return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
 
 def _usage(context, with_flags=False):

@@ -16,10 +16,14 @@ from tests.manual.reference import table
 
 def limits():
     rows = [
-        ["An LLM request", _size(asks.MAX_BODY), "413"],
-        ["A compressed request, decompressed", _size(compression.MAX_DECOMPRESSED), "413"],
-        ["A header line", _size(provider.MAX_HEADER), "400"],
-        ["A frame, or a whole JSON response", _size(framing.MAX_FRAME), "relayed unjudged"],
+        ["An LLM request", _size(asks.MAX_BODY), "HTTP 413"],
+        ["A compressed request, decompressed", _size(compression.MAX_DECOMPRESSED), "HTTP 413"],
+        ["A header line", _size(provider.MAX_HEADER), "HTTP 400"],
+        [
+            "One event of a stream, or a response that is not streamed",
+            _size(framing.MAX_FRAME),
+            "relayed unjudged",
+        ],
         ["A response in all", _size(driver.MAX_JUDGED), "relayed unjudged"],
         [
             "An intercepted response that is not streamed",
@@ -28,7 +32,7 @@ def limits():
         ],
         ["Counters of budgets and breakers", f"{memory.MAX_KEYS:,}", "the least used is forgotten"],
         ["Pairs of upstream and model in metrics", metrics.MAX_PAIRS, "counted as `other`"],
-        ["Those in `shim stats`", f"{traffic.MAX_PAIRS:,}", "counted as `other`"],
+        ["Pairs of upstream and model in `shim stats`", f"{traffic.MAX_PAIRS:,}", "counted as `other`"],
         [
             "A scenario or `shim.yaml`",
             f"{_size(yaml.MAX_BYTES)}, {yaml.MAX_NODES:,} values, {yaml.MAX_DEPTH} levels",
@@ -38,23 +42,31 @@ def limits():
         ["A HAR file or other JSON document", _size(input_file.MAX_DOCUMENT), "refused"],
         ["A YAML cassette", _size(captures.MAX_CASSETTE), "refused"],
         ["A gzipped file's expansion", f"{input_file.MAX_RATIO} times", "refused"],
-        ["Stages at which the library's scenarios start", schedule.MOST_STAGES, "the rest are named"],
-        ["A file that a chaos run wrote, unpacked", _size(documents.LARGEST), "listed as not read"],
+        [
+            "Stages at which chaos starts the library's scenarios",
+            schedule.MOST_STAGES,
+            "the report names the rest; play them with `--stage`",
+        ],
+        [
+            "A file that a chaos run wrote, unpacked",
+            _size(documents.LARGEST),
+            "not compared, and listed in the run's evidence",
+        ],
         ["`--jobs`", chaos_options.MAX_JOBS, "refused"],
         [
             "A chaos run's copy of the working folder",
             _room(layout.OF_THE_FOLDER),
-            "the largest parts are linked",
+            "the largest parts are linked, not copied",
         ],
-        ["Its copy of the home, and of each XDG folder", _room(layout.OF_THE_HOME), "likewise"],
+        ["A chaos run's copy of the home, and of each XDG folder", _room(layout.OF_THE_HOME), "the same"],
         [
-            "Runs of `--control`",
+            "Runs of `shim serve --control`",
             f"{api.MAX_RUNS} open, {api.MAX_REQUESTS:,} requests each, {_size(api.MAX_HELD)} in all",
-            "429",
+            "HTTP 429",
         ],
         ["The age of such a run", f"{api.MAX_AGE / 60:.0f} minutes", "it ends"],
     ]
-    return table(["What", "Limit", "Past it"], rows)
+    return table(["What", "Limit", "What happens beyond it"], rows)
 
 
 def _room(size):

@@ -17,7 +17,7 @@ def upstream():
 
 
 def _table(fields, flags):
-    return table(["Key", "Meaning"], [_row(key, field, flags) for key, field in fields.items()])
+    return table(["Setting", "Meaning"], [_row(key, field, flags) for key, field in fields.items()])
 
 
 def _row(key, field, flags):

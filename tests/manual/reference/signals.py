@@ -6,11 +6,11 @@ from tests.manual.reference import table
 # The guard makes these with no reply to judge, so the judge's table lacks them.
 WITHOUT_A_REPLY = {
     "unreachable": "No connection was made.",
-    "disconnected": "It broke before the headers.",
+    "disconnected": "The connection broke before the response's headers came.",
     "budget": "A budget is spent.",
     "paused": "The conversation is paused.",
     "shutdown": "The proxy is stopping.",
-    "overloaded": "The proxy's machine has run out of something.",
+    "overloaded": "The proxy's machine has run out of file descriptors, ports or memory.",
 }
 OF_CONVERSATIONS = {
     "retrieval-recompressed": tool_turns.retrieval_recompressed,
