@@ -138,7 +138,10 @@ class Empty(ReplyFault):
 
 
 class Tiny(ReplyFault):
-    """A short, confident reply in place of the work. The guard catches it only with `--min-chars`."""
+    """A short, confident reply in place of the text or the tool call.
+
+    The guard catches it only with `--min-chars`.
+    """
 
     kind = "tiny"
     damages = True

@@ -186,8 +186,8 @@ def chaos(ctx: click.Context, /, **flags: Any) -> None:
     The provider is an offline simulator, unless you give --replay or --upstream. The exit status is 1 if
     any run fails.
 
-    A SCENARIO is a file, or a name from `shim scenario list`. With none, all of that list are used. Those
-    are played at each stage of CMD, which is each place in its code that calls a model.
+    A SCENARIO is a file, or a name from the library (`shim scenario list`). The default is the whole library.
+    A library scenario is played at each stage of CMD: each place in its code that calls a model.
     """
     plan = with_speed(_plan(ctx.meta["command"], flags), flags)
     explorer = explorer_for(flags)
