@@ -25,6 +25,8 @@ def run_loop(main: Coroutine[Any, Any, T], json_log: bool = False) -> T:
         logging.captureWarnings(True)
     logging.basicConfig(format="shim: %(message)s", handlers=[handler])
     logging.getLogger("aiohttp.server").addFilter(quotes_no_request)
+    # It warns of each binary file or row that a chaos run wrote, and names none.
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
     lifetime.allow_many_sockets()
     with stderr.never_waiting():
         return uvloop.run(main)
