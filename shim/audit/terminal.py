@@ -241,6 +241,8 @@ def _kept(fates: Tally, kind: ItemKind, out_of: str = " of ") -> str:
 
 
 def _name(kind: ItemKind) -> str:
+    if kind == "artifacts":
+        return "files"  # as in the scorecard
     return kind.replace("_", " ")
 
 

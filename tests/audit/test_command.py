@@ -51,6 +51,11 @@ async def test_the_scorecard_ranks_a_structured_summary_above_truncation(audit):
     ]
 
 
+async def test_a_compaction_names_files_as_the_scorecard_does(audit):
+    _, out, _ = await audit("summary.jsonl")
+    assert "    files       3 of 3 kept" in out.splitlines()
+
+
 async def test_json(audit):
     summarised(summary=SUMMARY.replace("instead of forcing", "and do not force")).write(Path("loose.jsonl"))
     result = json.loads((await audit("truncation.jsonl", "loose.jsonl", "summary.jsonl", "--json"))[1])
