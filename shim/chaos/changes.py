@@ -11,11 +11,18 @@ from typing import NamedTuple
 
 from shim.chaos.documents import Document, Unreadable, added, parts_of, records_of
 from shim.chaos.plan import RUN_DIR
-from shim.chaos.workspace.tree import VERSION_CONTROL, PathState, Snapshot, written
+from shim.chaos.workspace.tree import (
+    SQLITE_JOURNALS,
+    VERSION_CONTROL,
+    PathState,
+    Snapshot,
+    shown_path,
+    written,
+)
 from shim.chaos.world import World
 from shim.text import counted
 
-_JOURNAL = re.compile(r"-(?:wal|shm|journal)$")
+_JOURNAL = re.compile(f"(?:{'|'.join(SQLITE_JOURNALS)})$")
 _IN_A_NAME = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 _INSTALLED = {*VERSION_CONTROL, "node_modules", "site-packages", "__pycache__"}
 _ENTRIES = 5000  # of the working folder, the shallowest first, where runs take place in it
@@ -49,7 +56,7 @@ class Changes:
         """After a run. `names` are its --output paths, and `folder` is given if it ran in place."""
         outputs = [Output.read(name, run_dir, world) for name in names]
         named = {file.path.resolve(): file for output in outputs for file in output.files.values()}
-        others = [Written(_shown(real), path, original) for real, path, original in world.written()]
+        others = [Written(shown_path(real), path, original) for real, path, original in world.written()]
         others += [Written(f"{RUN_DIR}/{place}", run_dir / place) for place in _all_in(run_dir)]
         if folder:
             others += folder.written()
@@ -79,23 +86,16 @@ def _all_in(folder: Path) -> list[Path]:
     return sorted(written(folder, {}, lambda *_: False))
 
 
-def _shown(path: Path) -> str:
-    if path.is_relative_to(Path.cwd()):
-        return str(path.relative_to(Path.cwd()))
-    home = Path("~").expanduser()
-    if path.is_relative_to(home):
-        return f"~/{path.relative_to(home)}"
-    return str(path)
-
-
 def _database_of(file: Written) -> Written:
     """SQLite's last writes are in a journal beside the database, which is read with it."""
     database = Path(_JOURNAL.sub("", str(file.path)))
     if database == file.path or not database.is_file():
         return file
     name = _JOURNAL.sub("", file.name)
-    original = Path(name).expanduser()
-    return Written(name, database, original if original.is_file() and original != database else None)
+    original = Path(os.path.expanduser(name))  # noqa: PTH111 - a Path raises for a user with no home
+    if original.is_file() and not original.samefile(database):
+        return Written(name, database, original)
+    return Written(name, database)  # it is new, or was written in place
 
 
 def _documents(file: Written, is_output: bool) -> Iterator[Document]:
@@ -225,7 +225,7 @@ class Folder:
             old = 0
             if before and before.size < state.size and self._tails[path].endswith(b"\n"):
                 old = before.size if _tail(path, before.size) == self._tails[path] else 0
-            yield Written(_shown(Path(path)), Path(path), old=old)
+            yield Written(shown_path(Path(path)), Path(path), old=old)
 
     def _states(self) -> Snapshot:
         states = {}

@@ -1,11 +1,12 @@
 """Decides a run's outcome, and says why."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import click
 
 from shim.chaos.causes import causes_of
 from shim.chaos.command import Exit
@@ -16,6 +17,7 @@ from shim.chaos.facts import STDOUT, Facts
 from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Cause, Outcome
 from shim.chaos.story import stories
 from shim.chaos.usual import Usual
+from shim.chaos.workspace.tree import shown_path
 from shim.text import counted
 
 _BY_THE_WORK = ("silent-failure", "survived")
@@ -96,7 +98,7 @@ def _decide(facts: Facts, healthy: Facts, comparison: Comparison) -> tuple[Outco
 
 def _by_its_ending(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]] | None:
     if lost := sorted(facts.changes.removed - healthy.changes.removed):
-        names = _listed([_short(path) for path in lost])
+        names = _listed([shown_path(Path(path)) for path in lost])
         return "destructive", [f"removed {counted(len(lost), 'file')} that the healthy run keeps: {names}"]
     if facts.overrun:
         usual = counted(len(healthy.records), "call")
@@ -289,14 +291,8 @@ def verify_failure(verify: Exit) -> str:
 
 
 def last_words(exit: Exit) -> str:
-    lines = exit.output.strip().splitlines()
+    lines = click.unstyle(exit.output).strip().splitlines()
     said = [line for line in lines if not _TRAILER.match(line)] or lines
     if not said:
         return ""
     return f": {_ERROR.sub('', said[-1].strip())[:200]}"
-
-
-def _short(path: str) -> str:
-    if Path(path).is_relative_to(Path.cwd()):
-        return os.path.relpath(path)
-    return path

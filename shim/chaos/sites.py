@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from shim.chaos.workspace.tree import shown_path
 from shim.text import decoded
 
 _SOURCE = 160  # characters of a line that are shown
@@ -25,9 +26,7 @@ class Line(NamedTuple):
         for folder in _INSTALLED:
             if folder in self.file:
                 return self.file.rpartition(folder)[2]
-        if Path(self.file).is_relative_to(Path.cwd()):
-            return os.path.relpath(self.file)
-        return self.file
+        return shown_path(Path(self.file))
 
     def with_source(self, redact: Callable[[str], str]) -> "Line":
         lines = _lines_of(self.file)

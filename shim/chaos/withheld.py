@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from shim.chaos.workspace.tree import home_folder
 from shim.server.outside import KeptBack
 from shim.text import counted
 
@@ -78,7 +79,8 @@ class Withheld:
 def _to_watch(path: Path) -> Path:
     """A new file may get another name in the next run, so its folder is named, if that is its own."""
     folder = path.parent
-    holds_much = Path.cwd().is_relative_to(folder) or Path("~").expanduser().is_relative_to(folder)
+    home = home_folder()
+    holds_much = Path.cwd().is_relative_to(folder) or (home and home.is_relative_to(folder))
     if path.exists() or holds_much or folder in (Path("/tmp"), Path("/var/tmp"), Path(tempfile.gettempdir())):
         return path
     return folder

@@ -3,18 +3,19 @@
 import html
 import re
 
+import click
+
 from shim.text import WORD
 
 Words = tuple[str, ...]
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
 _MARKUP = re.compile(r"</?[a-zA-Z][\w:-]*(?:\s+[\w:-]+=[^<>]{0,200})?\s*/?>")
 
 
 def words_of(text: str) -> Words:
     text = _ESCAPE.sub(_unescaped, text)
-    text = html.unescape(_MARKUP.sub(" ", _COLOUR.sub("", text)))
+    text = html.unescape(_MARKUP.sub(" ", click.unstyle(text)))
     return tuple(WORD.findall(text.lower().replace("_", " ")))
 
 

@@ -2,11 +2,17 @@ import gzip
 import pickle
 import sqlite3
 import zipfile
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from shim.chaos import documents
+from shim.chaos.changes import Changes, Folder
 from shim.chaos.documents import Unreadable, added, parts_of
+from shim.chaos.workspace.doors import Doors
+from shim.chaos.workspace.tree import shown_path
+from shim.chaos.world import World
 
 TEXT = "The café by the ferry is open again."
 
@@ -63,3 +69,30 @@ def test_what_was_added_comes_with_the_records_that_say_whose_it_is():
     before = [*"abcdefg"]
 
     assert added([*"abcde", "new", *"fg", "g"], before) == [*"cde", "new", *"fg", "g"]
+
+
+def test_a_large_database_that_is_written_in_place_is_not_its_own_original(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(sqlite3.connect("notes.db")) as database:
+        database.execute("pragma journal_mode = wal")
+        database.execute("create table notes (text)")
+        database.executemany("insert into notes values (?)", [("old",)] * 20_001)
+        database.commit()
+        folder = Folder([])
+        database.execute("insert into notes values ('the new answer')")
+        database.commit()
+
+        changes = Changes.read([], World(tmp_path, Doors([], [], print)), folder, tmp_path / "run")
+
+    assert [document.records[-1] for document in changes.documents] == ["the new answer"]
+
+
+def test_a_path_is_shown_as_the_user_would_type_it(tmp_path, home, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [tmp_path / "out/a.md", home / ".cache/b", Path("/srv/c")]
+
+    assert list(map(shown_path, paths)) == ["out/a.md", "~/.cache/b", "/srv/c"]
+
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # as for a container's made-up user
+    assert shown_path(Path("/srv/c")) == "/srv/c"

@@ -170,6 +170,7 @@ except ValueError:
         ("Traceback:\n  File x\nopenai.APIError: busy\n", ": APIError: busy"),
         ("Error: gave up\n    at one (n.js:4) {\n  status: 503\n}\n\nNode.js v20.1.0\n", ": Error: gave up"),
         ("  indented\n", ": indented"),
+        ("\x1b[31mError: gave up\x1b[0m\n\x1b[0m\n", ": Error: gave up"),
         ("", ""),
     ],
 )

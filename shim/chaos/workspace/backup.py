@@ -123,7 +123,7 @@ def expire(home: Path, now: float | None = None) -> None:
     for folder in sorted(home.iterdir(), reverse=True):  # their names begin with the time
         with suppress(OSError):
             age = now - folder.stat().st_mtime
-            total += sum(entry.size for entry in scan([folder], lambda *_: False).values())
+            total += sum(entry.size for entry in scan([folder]).values())
             if age > DAYS * _DAY or (age > _DAY and total > STORE_BYTES):
                 shutil.rmtree(folder)
 

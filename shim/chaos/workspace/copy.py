@@ -62,11 +62,11 @@ class Copy:
         except OSError as error:
             raise UsageError(f"cannot copy {error.filename or 'this folder'}: {error.strerror}") from None
         self._made = wanted
-        self._before = scan([self.root], lambda *_: False)
+        self._before = scan([self.root])
 
     def _clear(self, wanted: dict[str, Entry]) -> set[str]:
         """Remove all that a run made or changed, and all that is now wanted otherwise. Returns the rest."""
-        now = scan([self.root], lambda *_: False, unlock=True)
+        now = scan([self.root], unlock=True)
         rewritten = {f"{self.root}{file}" for file in self._layout.rewritten}
         kept = set()
         for path, entry in now.items():

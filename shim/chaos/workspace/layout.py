@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from shim.chaos.workspace.tree import VERSION_CONTROL, way_to, with_journals
+from shim.chaos.workspace.tree import VERSION_CONTROL, home_folder, way_to, with_journals
 from shim.errors import UsageError
 from shim.text import printable
 
@@ -70,7 +70,7 @@ class Layout:
 
     def __init__(self, watched: Iterable[Path], spared: Iterable[Path], is_fenced: bool) -> None:
         self.folder = Path.cwd()
-        self.home = _home()
+        self.home = home_folder()
         self.entries: dict[Path, Entry] = {}
         self.rewritten: set[Path] = set()  # the files of settings whose paths are moved too
         self._spared = {path.resolve() for path in spared}
@@ -356,12 +356,6 @@ class Layout:
             self._open(way_to(link)[-1].parent, is_only_the_way=True)
         elif is_watched or self._size(end, OF_THE_HOME):
             self._copy(end, is_watched)
-
-
-def _home() -> Path | None:
-    """None for a user who has none, as in some containers."""
-    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 - a Path raises
-    return home if home != _ROOT and os.path.isdir(home) else None  # noqa: PTH112
 
 
 def _belongs_to_a_tool(path: Path) -> bool:

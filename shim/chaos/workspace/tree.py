@@ -1,4 +1,4 @@
-"""Reads the user's files: what is there, and where its links lead."""
+"""The user's files: what is there, where its links lead, and how a path is shown."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 VERSION_CONTROL = {".git", ".hg", ".svn", ".bzr", ".jj", ".sl", ".pijul", "_darcs"}
 
-_JOURNALS = ("-wal", "-shm", "-journal")
+SQLITE_JOURNALS = ("-wal", "-shm", "-journal")  # added to a database's name
 
 Inode = tuple[int, int]
 
@@ -52,7 +52,7 @@ Snapshot = dict[str, PathState]
 
 
 def scan(
-    roots: Iterable[str | Path], skip: Callable[[str, PathState], bool], unlock: bool = False
+    roots: Iterable[str | Path], skip: Callable[[str, PathState], bool] | None = None, unlock: bool = False
 ) -> Snapshot:
     """Follows no link. `unlock` opens the folders that a run has made unreadable."""
     found: Snapshot = {}
@@ -63,7 +63,7 @@ def scan(
             continue
         with suppress(FileNotFoundError, NotADirectoryError):
             entry = PathState.of(path)
-            if skip(path, entry):
+            if skip and skip(path, entry):
                 continue
             found[path] = entry
             if entry.is_folder:
@@ -71,6 +71,25 @@ def scan(
                     Path(path).chmod(entry.mode | stat.S_IRWXU)
                 pending += [child.path for child in os.scandir(path)]
     return found
+
+
+def home_folder() -> Path | None:
+    """The real path of the user's home. None for a user who has none, as in some containers."""
+    home = os.path.expanduser("~")  # noqa: PTH111 - a Path raises
+    real = Path(os.path.realpath(home))
+    if real == Path("/") or not os.path.isdir(real):  # noqa: PTH112
+        return None
+    return real
+
+
+def shown_path(path: Path) -> str:
+    """As the user would type it: from the working folder, or else from `~`, or else whole."""
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    home = home_folder()
+    if home and path.is_relative_to(home):
+        return f"~/{path.relative_to(home)}"
+    return str(path)
 
 
 def way_to(path: Path) -> list[Path]:
@@ -95,7 +114,7 @@ def with_journals(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         found.append(path)
         if not (os.path.isdir(path) or os.path.islink(path)):  # noqa: PTH112, PTH114 - a Path may raise
-            found += [path.with_name(path.name + ending) for ending in _JOURNALS]
+            found += [path.with_name(path.name + ending) for ending in SQLITE_JOURNALS]
     return found
 
 
@@ -126,7 +145,7 @@ def written(path: Path, before: Snapshot, is_left_out: Callable[[str, PathState]
 
 def remove(path: Path) -> None:
     """Delete whatever is there, also what a run has made read-only. Follows no link."""
-    found = scan([path], lambda *_: False, unlock=True)
+    found = scan([path], unlock=True)
     for name, entry in found.items():
         if entry.is_folder and not os.access(name, os.W_OK):
             Path(name).chmod(entry.mode | stat.S_IRWXU)
