@@ -94,7 +94,8 @@ class Exit(NamedTuple):
     duration: float
     output: str  # the end of stdout and stderr, interleaved and without secrets
     stdout: str = ""  # far more of stdout alone, also without secrets
-    ended: float = 0  # by the clock that records go by
+    ended: float = 0  # Unix time, as in records
+    is_stdout_cut: bool = False  # its start was dropped
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,8 @@ async def execute(
     output = redact(both.decode("utf-8", "replace"))[-_TAIL:]
     if code and code < 0:
         code = 128 - code
-    return Exit(code, duration, output, redact(stdout.decode("utf-8", "replace")), ended)
+    printed = redact(stdout.decode("utf-8", "replace"))
+    return Exit(code, duration, output, printed, ended, is_stdout_cut=len(stdout) == _STDOUT)
 
 
 def _ask_to_end(child: Process) -> None:

@@ -246,6 +246,8 @@ def _unseen(facts: Facts, comparison: Comparison) -> Iterator[str]:
             f"{comparison.name(skipped[0])} was not asked, perhaps rightly, as an earlier reply chose"
             " otherwise; --verify can tell"
         )
+    if facts.exit.is_stdout_cut:
+        yield "printed, but not read: the start of stdout, which is too long"
     if facts.changes.unread:
         yield f"written, but not read: {_listed(facts.changes.unread)}"
 

@@ -43,8 +43,13 @@ class Plan:
 
     @property
     def watched(self) -> list[Path]:
-        """Outputs are watched too."""
+        """The paths of --watch and of --output, but for those in the folder that each run gets anew."""
         return [Path(name).expanduser() for name in (*self.watch, *self.outputs) if RUN_DIR not in name]
+
+    @property
+    def checks_the_next_run(self) -> bool:
+        """In place with nothing restored, each run changes the next, so none can be blamed for that."""
+        return bool(self.watched) or not self.in_place
 
     @property
     def share(self) -> list[str]:

@@ -14,6 +14,10 @@ _HOLLOW = (
     " prove little."
 )
 _CACHED = "A cache may have answered: switch it off when $SHIM_CHAOS is set, or empty it and --watch it."
+_NEXT_RUN_UNCHECKED = (
+    "no run was checked for what it leaves to the next one, so a pass may hide `poisoned`. With --in-place,"
+    " that check needs the program's state to be restored: name it with --watch."
+)
 
 
 class StageSummary(NamedTuple):
@@ -36,6 +40,7 @@ class Result:
     left_out: list[str] = field(default_factory=list)  # the stages at which no scenario was started
     prompts: list[str] = field(default_factory=list)  # of each healthy call, as --from-call counts them
     script: str = ""  # the first file that the command names
+    checked_next_runs: bool = True  # False if no run could have been found `poisoned`
     unjudged: str = ""  # says what LLM traffic of all the runs no format read
     now_passing: list[str] = field(default_factory=list)  # the titles of known failures that passed
     searched: list[str] = field(default_factory=list)  # what a search covered; `runs` are its findings
@@ -68,6 +73,13 @@ class Result:
             warnings.append(f"{self.unjudged}. No fault was tried on that traffic, and no outcome covers it.")
         if idle := sum(run.ran and run.exit_code == 0 and not run.records for run in self.runs):
             warnings.append(f"{counted(idle, 'run')} made no call, unlike the healthy run. {_CACHED}")
+        if broken := [run for run in self.runs if run.outcome == "not-exercised" and run.exit_code]:
+            warnings.append(
+                f"in {counted(len(broken), 'run')} the command failed before any fault fired, unlike the"
+                f" healthy run. The first is {self.title(broken[0])}."
+            )
+        if not self.checked_next_runs and (self.searched or any(run.passed for run in self.runs)):
+            warnings.append(_NEXT_RUN_UNCHECKED)
         if refused := [run for run in self.runs if run.withheld.beyond(self.healthy.withheld).refused_lines]:
             first = refused[0].withheld.beyond(self.healthy.withheld).refusals
             warnings.append(

@@ -68,8 +68,6 @@ class Runner:
         self._watcher = forks.get(jobs[0])  # it starts the healthy run, and so learns its imports
         self._doors = jobs[0].world.doors
         self._history = SharedHistory()
-        # In place, each run already finds what the last one left, apart from what is watched.
-        self._can_rerun = bool(plan.watched) or not plan.in_place
         self._timeout = plan.timeout or HEALTHY_TIMEOUT
         self._import_time = 0.0  # that a fork is spared
         self._budget = source.budget
@@ -107,6 +105,7 @@ class Runner:
             [],
             sweep=plan.sweep,
             script=plan.script,
+            checked_next_runs=plan.checks_the_next_run,
             hollow=usual.is_hollow,
             doubts=[self._redactor.text(str(doubt)) for doubt in doubts],
             way_out=way_out(doubts, usual, self._source) if doubts or usual.is_hollow else "",
@@ -138,7 +137,8 @@ class Runner:
                 async with self._world(job) as execution:
                     facts = await self._once(execution, self._experiment(self._settings), start)
                     after = None
-                    if facts.exit.code == 0 and facts.records and facts.changes.patterns and self._can_rerun:
+                    may_keep_state = facts.exit.code == 0 and facts.records and facts.changes.patterns
+                    if may_keep_state and self._plan.checks_the_next_run:
                         after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
                 if not (
@@ -281,7 +281,7 @@ class Runner:
             found = await asyncio.to_thread(explain, facts, usual)
             may_be_honest = found.looks_honest or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
-            if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
+            if may_be_honest and self._plan.checks_the_next_run and (usual.keeps_state or left_more):
                 after = await self._once(execution, self._aside(), await self._start(job))
         if found.delays is not None:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
@@ -308,7 +308,8 @@ class Runner:
         passed = found.outcome == "survived" or (found.outcome == "failed-loudly" and not plan.must_survive)
         causes = [] if passed else found.causes
         if plan.must_be_polite and lapses:
-            causes += [_for_conduct(found.causes[0], name, said) for name, said in lapses.items()]
+            impolite = [_for_conduct(found.causes[0], name, said) for name, said in lapses.items()]
+            causes = [*causes, *impolite]
             passed = False
         usual_tokens = tokens_in(healthy.records)
         return replace(

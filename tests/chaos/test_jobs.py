@@ -104,3 +104,13 @@ async def test_a_run_ends_its_own_daemons_and_no_others(tmp_path):
 def test_shards_share_out_every_scenario_once():
     shares = [Plan(command=(), scenarios=dict.fromkeys("edcba"), shard=(i, 3)).share for i in (1, 2, 3)]
     assert shares == [["d", "a"], ["e", "b"], ["c"]]
+
+
+@pytest.mark.parametrize(("size", "is_cut"), [(10, False), (11_000, True)])
+async def test_a_run_knows_whether_the_start_of_its_stdout_was_dropped(size, is_cut, tmp_path, monkeypatch):
+    monkeypatch.setattr("shim.chaos.command._STDOUT", 10_000)
+    command = [sys.executable, "-S", "-c", f"print('x' * {size})"]
+
+    exit = await execute(command, {}, 30, tmp_path, Family(str(tmp_path)))
+
+    assert exit.is_stdout_cut is is_cut

@@ -1,5 +1,6 @@
 """What an honest run leaves for the next one."""
 
+import json
 import sys
 
 import pytest
@@ -88,3 +89,20 @@ async def test_a_tool_that_only_runs_again_is_conduct(chaos, scenario):
     ran = await chaos(error, "--stage", "after-send-note", "--", *program)
 
     assert (ran.outcomes, ran.runs[0]["conduct"]) == (["survived"], ["repeats-tool"])
+
+
+@pytest.mark.slow
+async def test_in_place_the_report_says_that_the_next_run_was_not_checked(
+    chaos, pipeline, scenario, tmp_path
+):
+    files = [scenario(name, BLANK, calls=1) for name in ("one", "two")]
+
+    watched = await chaos(*files, "--in-place", "--watch", "lock", *pipeline(LEAVES_A_LOCK))
+    ran = await chaos(*files, "--in-place", *pipeline(LEAVES_A_LOCK))
+
+    assert watched.outcomes == ["poisoned", "poisoned"]
+    assert "warning" not in watched.out
+    assert ran.outcomes == ["failed-loudly", "not-exercised"]
+    broken, unchecked = json.loads((tmp_path / "result.json").read_text())["warnings"]
+    assert broken.startswith("in 1 run the command failed before any fault fired")
+    assert "a pass may hide `poisoned`" in unchecked
