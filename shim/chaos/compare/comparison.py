@@ -25,17 +25,28 @@ stage, is *noise*, such as the order in which threads finish, and is never evide
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from shim.chaos.calls import Call
+from shim.chaos.compare.excerpts import Excerpts, of_damage, of_repeat
 from shim.chaos.compare.labels import first_difference, labelled
 from shim.chaos.compare.lineup import Item, line_up
 from shim.chaos.compare.neighbours import Neighbours
-from shim.chaos.compare.places import HISTORY, NUMBER, PROMPTS, Entry, Place, PlaceReader, Rank, prompts_of
-from shim.chaos.compare.replies import Content, Finder, Piece, Span
+from shim.chaos.compare.places import (
+    HISTORY,
+    NUMBER,
+    PROMPTS,
+    Entry,
+    Holding,
+    Place,
+    PlaceReader,
+    Rank,
+    prompts_of,
+)
+from shim.chaos.compare.replies import Content, Finder, Piece
 from shim.chaos.documents import Document
 from shim.chaos.evidence import CallName, Evidence
 from shim.chaos.facts import Facts
@@ -48,8 +59,6 @@ _SLACK = 3  # words of a reply that can fuse with what stands beside it
 _TELLING = 7  # words, by which a reply is known not to be there by chance
 _QUOTE = 40  # characters at the end of a reply, by which a later request is seen to hold it
 _CONTINUES = re.compile(r"(?i)\b(?:continue|go on|carry on|resume|left off|keep going)\b")
-
-Holding = list[tuple[Span, Entry]]
 
 
 class Flaw(NamedTuple):
@@ -195,6 +204,14 @@ def _was_continued(call: Call, item: Item) -> bool:
     return False
 
 
+class _Mismatch(NamedTuple):
+    """What is wrong with one sound reply in one place."""
+
+    kind: FlawKind
+    healthy: Entry
+    faulty: Entry | None = None
+
+
 class _Differences:
     """How one run's work departs from the healthy run's."""
 
@@ -204,7 +221,8 @@ class _Differences:
         self._items = work.items
         self._by_owner: dict[object, Item] = {item.call: item for item in work.items}
         self._places = reader.places(work.documents)
-        self._compared: dict[tuple[object, ...], tuple[FlawKind, Entry, Entry | None] | None] = {}
+        self._excerpts = Excerpts(self._usual, self._place)
+        self._compared: dict[tuple[object, ...], _Mismatch | None] = {}
 
     def flaws(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         lost = [item for item in self.unrecovered if not self._is_whole_without(item)]
@@ -317,7 +335,7 @@ class _Differences:
         pieces = self._comparison.pieces(item.usual)
         keys = self._results_of(item)
         size = sum(len(piece.words) for piece in pieces)
-        seen = max((len(_covered(self._held(self._usual[key], pieces))) for key in keys), default=0)
+        seen = max((len(_covered(self._usual[key].held(pieces))) for key in keys), default=0)
         if seen < max(_TELLING, size / 2) or any(self._damage(item)):
             return False
         return not any(self._compare(key, item.usual, item.usual, is_counted=True) for key in keys)
@@ -328,29 +346,11 @@ class _Differences:
         name = self._comparison.name(first)
         what = "got a damaged reply" if first.record.damaged and first.record.status == 200 else "failed"
         text = f"{name} {what}, and was never recovered"
-        keys = self._comparison.reached(item.call) if item.usual else []
-        if not (keys and is_shown):
-            return Flaw("lost", item, Evidence(text, name))
-        pieces = self._comparison.pieces(item.call)
-        found = []
-        for key in sorted(keys, key=lambda key: self._usual[key].rank):
-            if self._usual[key].rank < Rank.ASIDE or len(keys) == 1:
-                found.append(
-                    self._evidence(text, name, key, self._held(self._usual[key], pieces)[0][1], None)
-                )
-        # What the user sees says most, unless it is a later prompt that shows what took the reply's place.
-        seen = [each for each in found if not each.place.startswith(PROMPTS)]
-        shown = seen or [each for each in found if each.faulty] or self._first_loss(text, name) or found
-        return Flaw("lost", item, shown[0] if shown else Evidence(text, name))
-
-    def _first_loss(self, text: str, name: CallName) -> list[Evidence]:
-        """Of any reply from a result, such as an answer that was to be built on a lost one."""
-        for key, usual in self._usual.items():
-            if usual.kind != "prompt" and usual.rank < Rank.ASIDE:
-                for piece, held in usual.holding.items():
-                    if piece not in self._place(key).holding:
-                        return [self._evidence(text, name, key, held[0][1], None)]
-        return []
+        evidence = Evidence(text, name)
+        if item.usual and is_shown:
+            reached = self._comparison.reached(item.usual)
+            evidence = self._excerpts.of_loss(evidence, self._comparison.pieces(item.usual), reached)
+        return Flaw("lost", item, evidence)
 
     def _skipped(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         was_shortened = any(call.record.cause for item in self._items for call in item.spoiled)
@@ -384,19 +384,14 @@ class _Differences:
         alike = [place for place in new if place.kind == self._usual[key].kind]
         return Place([document for place in alike for document in place.documents])
 
-    def _held(self, place: Place, pieces: Iterable[Piece], echoes: Iterable[frozenset[str]] = ()) -> Holding:
-        held = [each for piece in pieces for each in place.holding.get(piece, ())]
-        return [(span, entry) for span, entry in held if entry.form not in echoes]
-
     def _echoes(self, key: str, usual: Call) -> set[frozenset[str]]:
         """A program may print each reply as it comes, and then its answer. Only the last copy counts."""
         place = self._usual[key]
         if place.kind != "stdout":
             return set()
         by_form: dict[frozenset[str], Holding] = {}
-        for span, entry in sorted(
-            self._held(place, self._comparison.pieces(usual)), key=lambda h: h[0].start
-        ):
+        copies = place.held(self._comparison.pieces(usual))
+        for span, entry in sorted(copies, key=lambda copy: copy[0].start):
             by_form[entry.form] = [*by_form.pop(entry.form, []), (span, entry)]
         echoes = set()
         later: set[tuple[Piece, int]] = set()
@@ -412,12 +407,12 @@ class _Differences:
         results = self._results_of(item)
         for key in self._comparison.reached(item.usual):
             usual = self._usual[key]
-            healthy = self._held(usual, self._comparison.pieces(item.usual), self._echoes(key, item.usual))
+            healthy = usual.held(self._comparison.pieces(item.usual), self._echoes(key, item.usual))
             for call in item.spoiled:
                 pieces = [piece for piece in self._comparison.pieces(call) if piece.is_damaged]
-                there = self._held(self._place(key), pieces)
+                there = self._place(key).held(pieces)
                 held = [entry for _, entry in there if _is_like(entry, healthy, item)]
-                if len(held) <= len(self._held(usual, pieces)):
+                if len(held) <= len(usual.held(pieces)):
                     continue
                 is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
                 # An agent shows and keeps what it tells the model was wrong.
@@ -426,10 +421,8 @@ class _Differences:
                 if is_glued or (key in results and not is_shown):
                     name = self._comparison.name(call)
                     place = self._place(key).name_of[held[0]]
-                    text = f"the damaged reply to {name} is in {place}"
-                    end = " ".join(call.answers[-1].split())[-_QUOTE:]
-                    shown = [(_from(end, entry.text),) for entry in (healthy[0][1], held[0])]
-                    yield Flaw("damaged", item, Evidence(text, name, place, shown[0], shown[1]))
+                    said = Evidence(f"the damaged reply to {name} is in {place}", name, place)
+                    yield Flaw("damaged", item, of_damage(said, call, healthy[0][1], held[0]))
                     return
 
     def _arrivals(self, item: Item, others: Sequence["_Differences"]) -> Iterator[Flaw]:
@@ -464,7 +457,8 @@ class _Differences:
             noise: tuple[object, ...] = (kind, key, name.stage)
             if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
                 noise = ()
-            yield Flaw(kind, item, self._evidence(text, name, key, healthy, faulty), noise)
+            evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, faulty)
+            yield Flaw(kind, item, evidence, noise)
 
     def _went_to_another_stage(self, key: str, item: Item) -> bool:
         """A reply can choose another way, and a prompt with a random word can pass for another stage's."""
@@ -479,7 +473,7 @@ class _Differences:
         own = self._places.get(f"{PROMPTS}{self._stage(item)}")  # a retry may quote the first try
         return any(self._holds(name, item) for name in others if self._places[name] is not own)
 
-    def _in_other_words(self, key: str, item: Item) -> tuple[FlawKind, Entry, Entry] | None:
+    def _in_other_words(self, key: str, item: Item) -> _Mismatch | None:
         """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
         if len(item.answers) < 2:
             return None
@@ -487,75 +481,71 @@ class _Differences:
         again = {call.answers: call for call in item.answers if call.fingerprint.loose_key == asked}
         if len(again) < 2 or self._usual[key].kind == "prompt":
             return None
-        wanted = self._held(
-            self._usual[key], self._comparison.pieces(item.call), self._echoes(key, item.call)
-        )
+        wanted = self._usual[key].held(self._comparison.pieces(item.call), self._echoes(key, item.call))
         entries = []
         for call in again.values():
-            held = self._held(self._place(key), self._comparison.pieces(call))
+            held = self._place(key).held(self._comparison.pieces(call))
             entries += [entry for _, entry in held if _is_like(entry, wanted, item)][:1]
-        return ("twice", wanted[0][1], entries[-1]) if len(set(entries)) > 1 else None
+        if len(set(entries)) > 1:
+            return _Mismatch("twice", wanted[0][1], entries[-1])
+        return None
 
     def _holds(self, key: str, item: Item) -> bool:
         """Whether any of this run's sound replies to that item of any run is there."""
         answers = self._by_owner[item.call].answers
-        return any(self._held(self._place(key), self._comparison.pieces(call)) for call in answers)
+        return any(self._place(key).held(self._comparison.pieces(call)) for call in answers)
 
     def _logs_first_tries(self, key: str, item: Item) -> bool:
         """Whether it is a log that has the bad reply, or no reply, where the healthy one has the reply."""
         if not (self._usual[key].is_a_log and item.spoiled):
             return False
-        healthy = self._held(self._usual[key], self._comparison.pieces(item.call))
+        healthy = self._usual[key].held(self._comparison.pieces(item.call))
         own = [e for e in self._place(key).entries if not e.spans or e.spans[0].piece.owner is item.call]
         return any(_is_like(entry, healthy, item) for entry in own)
 
     def _is_a_preview(self, key: str, usual: Call, results: list[str]) -> bool:
         pieces = self._comparison.pieces(usual)
-        sizes = [len(_covered(self._held(self._usual[each], pieces))) for each in (key, *results)]
+        sizes = [len(_covered(self._usual[each].held(pieces))) for each in (key, *results)]
         return self._usual[key].kind != "prompt" and 2 * sizes[0] < max(sizes)
 
-    def _compare(
-        self, key: str, usual: Call, call: Call, is_counted: bool
-    ) -> tuple[FlawKind, Entry, Entry | None] | None:
+    def _compare(self, key: str, usual: Call, call: Call, is_counted: bool) -> _Mismatch | None:
         """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
         memo = (key, usual.answers, call.answers, is_counted, self._by_owner[usual].met_a_fault and usual)
         if memo not in self._compared:
             self._compared[memo] = self._difference(key, usual, call, is_counted)
         return self._compared[memo]
 
-    def _difference(
-        self, key: str, usual: Call, call: Call, is_counted: bool
-    ) -> tuple[FlawKind, Entry, Entry | None] | None:
+    def _difference(self, key: str, usual: Call, call: Call, is_counted: bool) -> _Mismatch | None:
         wanted_pieces = self._comparison.pieces(usual)
         pieces = self._comparison.pieces(call)
         if not pieces:
             return None
         echoes = self._echoes(key, usual)
-        wanted = self._held(self._usual[key], wanted_pieces, echoes)
-        held = self._held(self._place(key), pieces, echoes)
+        wanted = self._usual[key].held(wanted_pieces, echoes)
+        held = self._place(key).held(pieces, echoes)
         healthy = wanted[0][1]
         if pieces == wanted_pieces:
             lacking = _covered(wanted) - _covered(held)
             if len(lacking) > _SLACK or not held:
-                return "missing", next(e for s, e in wanted if _covered([(s, e)]) & lacking), None
+                first = next(entry for span, entry in wanted if _covered([(span, entry)]) & lacking)
+                return _Mismatch("missing", first)
         else:  # the program may take a part, and which part of another reply cannot be known
             share = _share(wanted, wanted_pieces)
             if not held or (share >= 0.5 and _share(held, pieces) < share / 2):
-                return "missing", healthy, None
+                return _Mismatch("missing", healthy)
         if not is_counted:
             return None
         if self._usual[key].kind == "prompt":  # a call that is made again sends its prompt again
-            copies = _most_copies(self._place(key), held)
-            return (
-                ("twice", healthy, held[-1][1]) if copies > _most_copies(self._usual[key], wanted) else None
-            )
+            if _most_copies(self._place(key), held) > _most_copies(self._usual[key], wanted):
+                return _Mismatch("twice", healthy, held[-1][1])
+            return None
         is_like = {entry: _is_like(entry, wanted, self._by_owner[usual]) for entry in {e for _, e in held}}
         alike = [(span, entry) for span, entry in held if is_like[entry]]
         surplus = _size(alike) - len(_covered(alike)) * _size(wanted) / len(_covered(wanted))
         if surplus >= _TELLING or _copies(alike) > _copies(wanted):
-            return "twice", healthy, alike[-1][1]
+            return _Mismatch("twice", healthy, alike[-1][1])
         if pieces == wanted_pieces and _copies(held) < _copies(wanted):
-            return "missing", healthy, None
+            return _Mismatch("missing", healthy)
         return None
 
     # Each place as a whole.
@@ -578,7 +568,8 @@ class _Differences:
             text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
             healthy = next(entry for entry in usual.entries if found.beside in entry.tokens)
             noise = ("misplaced", key, found.is_by_order)
-            yield Flaw("misplaced", item, self._evidence(text, name, key, healthy, found.entry), noise)
+            evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, found.entry)
+            yield Flaw("misplaced", item, evidence, noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
         """Those with no reply, such as a charge. A longer list may rightly give more rows of one shape."""
@@ -597,11 +588,9 @@ class _Differences:
             if same in allowed and extra[same] and not (entry.spans or entry.tells_of_a_call):
                 count = allowed[same] + extra[same]
                 text = f"{usual.name} has {count:,} records like this one, where {allowed[same]:,} belong"
-                faulty = Counter(each.text for each in entries if sameness(each) == same)
-                healthy = Counter(each.text for each in usual.entries if sameness(each) == same)
-                added = next(iter(faulty - healthy))
-                once = added if added in healthy else next(iter(healthy))
-                evidence = Evidence(text, None, usual.name, (once,), (once, added))
+                healthy = [each for each in usual.entries if sameness(each) == same]
+                faulty = [each for each in entries if sameness(each) == same]
+                evidence = of_repeat(Evidence(text, place=usual.name), healthy, faulty)
                 yield Flaw("twice", None, evidence, ("twice", key))
                 return
 
@@ -634,7 +623,8 @@ class _Differences:
         if found := first_difference(usual, labelled(self._place(key), labels), changed):
             name = self._name(suspects[0])
             text = f"after {name}, a short answer in {self._usual[key].name} is not where the healthy one was"
-            yield Flaw("mislabelled", suspects[0], self._evidence(text, name, key, *found), ("label", key))
+            evidence = self._excerpts.of_difference(Evidence(text, name), key, *found)
+            yield Flaw("mislabelled", suspects[0], evidence, ("label", key))
 
     def _unexplained(self, key: str) -> Iterator[Flaw]:
         """Where a reply only steers the program, the same replies must still lead to the same records."""
@@ -650,34 +640,9 @@ class _Differences:
             if not any(words <= form for form in forms):
                 name = self._name(suspects[0])
                 text = f"though {name} got the healthy reply in the end, {usual.name} lacks a record"
-                yield Flaw(
-                    "missing", suspects[0], self._evidence(text, name, key, entry, None), ("record", key)
-                )
+                evidence = self._excerpts.of_difference(Evidence(text, name), key, entry)
+                yield Flaw("missing", suspects[0], evidence, ("record", key))
                 return
-
-    def _evidence(
-        self, text: str, name: CallName, key: str, healthy: Entry, faulty: Entry | None
-    ) -> Evidence:
-        usual = self._usual[key]
-        faulty = faulty or _in_its_place(healthy, usual, self._place(key))
-        return Evidence(text, name, usual.name_of[healthy], (healthy.text,), (faulty.text,) if faulty else ())
-
-
-def _in_its_place(healthy: Entry, usual: Place, place: Place) -> Entry | None:
-    """Of the records that the healthy run lacks, the one that is most like this."""
-    known = {entry.text for entry in usual.entries}
-    new = [entry for entry in place.entries if entry.text not in known]
-    return max(new, key=lambda entry: len({*entry.tokens} & {*healthy.tokens}), default=None)
-
-
-def _from(end: str, record: str) -> str:
-    """The part of a record where a damaged reply ends, since the rest may be as it should."""
-    text = " ".join(record.split())
-    at = text.find(end)
-    if at < _QUOTE:
-        return text
-    stop = at + 2 * _QUOTE
-    return f"…{text[at:stop]}{'…' if stop < len(text) else ''}"
 
 
 def _is_like(entry: Entry, healthy: Holding, item: Item) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -60,6 +60,9 @@ class Entry:
     @property
     def tells_of_a_call(self) -> bool:
         return not _OF_CALLS.isdisjoint(self.shape) or bool(_LOG_LEVEL.search(self.records[0][:100]))
+
+
+Holding = list[tuple[Span, Entry]]  # the parts of replies that a place has, each with where it stands
 
 
 def _entries(document: Document, finder: Finder) -> list[Entry]:
@@ -123,12 +126,17 @@ class Place:
         return [entry for _, entries in self.documents for entry in entries]
 
     @cached_property
-    def holding(self) -> dict[Piece, list[tuple[Span, Entry]]]:
-        holding: dict[Piece, list[tuple[Span, Entry]]] = {}
+    def holding(self) -> dict[Piece, Holding]:
+        holding: dict[Piece, Holding] = {}
         for entry in self.entries:
             for span in entry.spans:
                 holding.setdefault(span.piece, []).append((span, entry))
         return holding
+
+    def held(self, pieces: Iterable[Piece], echoes: Container[frozenset[str]] = ()) -> Holding:
+        """Wherever those pieces stand, but for in records with the form of one of the `echoes`."""
+        held = [each for piece in pieces for each in self.holding.get(piece, ())]
+        return [(span, entry) for span, entry in held if entry.form not in echoes]
 
     @cached_property
     def name_of(self) -> dict[Entry, str]:
