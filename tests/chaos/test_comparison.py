@@ -388,6 +388,19 @@ def keeps_only_state_and_a_log(ask):
     return "", log, ("attempts.txt", answer)
 
 
+def keeps_state_and_logs_each_try(ask):
+    tries = [ask("Write.")]
+    if not whole(tries[0]):
+        tries.append(ask("Write."))
+    return "", (".log/state", tries[-1]), ("app.log", "\n".join(f"INFO got {text}" for text in tries))
+
+
+def leaves_only_logs_and_drops_the_retry(ask):
+    if not (text := ask("Write.")):
+        ask("Write.")
+    return "", ("app.log", f"INFO sent {text}"), ("debug.log", f"DEBUG sent {text}")
+
+
 def counts_each_try(ask):
     tries = [ask("Write.")]
     if not tries[0]:
@@ -427,6 +440,7 @@ def merges_two_like_answers(ask):
         (shows_the_error_that_it_sends, {1: "cut"}),
         (loses_the_end_of_its_log, {1: "empty"}),
         (keeps_only_state_and_a_log, {1: "empty"}),
+        (keeps_state_and_logs_each_try, {1: "cut"}),
         (counts_each_try, {1: "empty"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),
@@ -472,6 +486,7 @@ def test_work_that_is_intact(pipeline, faults):
         (keys_by_a_stale_name, {1: "empty"}, "is in the place of"),
         (ignores_the_second_check, {1: "empty"}, "stdout lacks a record"),
         (prints_well_and_saves_badly, {1: "empty"}, "did not reach .cache/report.log"),
+        (leaves_only_logs_and_drops_the_retry, {1: "empty"}, "did not reach app.log"),
     ],
 )
 def test_work_that_is_not(pipeline, faults, why):

@@ -19,6 +19,10 @@ The work is intact if it has none of these flaws:
 | twice      | has it, or any record of a result, more often                              |
 | mislabelled| has another label, or none, in a record (`labels.py`)                      |
 
+Where a reply reaches several places, those of the lowest `Rank` are its *results*: a file comes before
+stdout, and a log comes last. Any other place may hold a damaged or repeated reply, and need not hold the
+sound one if it only tells of the call.
+
 Other healthy runs are compared in the same way. A flaw that one of them shows too, in the same place and
 stage, is *noise*, such as the order in which threads finish, and is never evidence.
 """
@@ -416,7 +420,7 @@ class _Differences:
                     continue
                 is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
                 # An agent shows and keeps what it tells the model was wrong.
-                is_kept = (call.tools or usual.rank is Rank.ASIDE) and _was_quoted(call, item)
+                is_kept = (call.tools or usual.rank >= Rank.ASIDE) and _was_quoted(call, item)
                 is_shown = usual.rank > Rank.RESULT and (is_kept or _was_complained_of(call, item))
                 if is_glued or (key in results and not is_shown):
                     name = self._comparison.name(call)
@@ -430,14 +434,9 @@ class _Differences:
         if not (usual and item.answers) or (self._may_be_passed_over(item) and not item.met_a_fault):
             return
         results = self._results_of(item)
-        reached = self._comparison.reached(usual)
-        for key in reached:
+        for key in self._comparison.reached(usual):
             place = self._usual[key]
-            if place.is_surely_a_log and len(reached) > 1:
-                continue  # its last lines may never be written out
-            if key not in results and (
-                self._logs_first_tries(key, item) or self._is_a_preview(key, usual, results)
-            ):
+            if key not in results and self._only_tells_of(key, item, results):
                 continue
             if place.kind == "prompt" and self._went_to_another_stage(key, item):
                 continue
@@ -495,18 +494,27 @@ class _Differences:
         answers = self._by_owner[item.call].answers
         return any(self._place(key).held(self._comparison.pieces(call)) for call in answers)
 
-    def _logs_first_tries(self, key: str, item: Item) -> bool:
-        """Whether it is a log that has the bad reply, or no reply, where the healthy one has the reply."""
-        if not (self._usual[key].is_a_log and item.spoiled):
-            return False
-        healthy = self._usual[key].held(self._comparison.pieces(item.call))
-        own = [e for e in self._place(key).entries if not e.spans or e.spans[0].piece.owner is item.call]
-        return any(_is_like(entry, healthy, item) for entry in own)
+    def _only_tells_of(self, key: str, item: Item, results: list[str]) -> bool:
+        """Whether a place that is not among the item's `results` only reports on it, and may lack its reply.
 
-    def _is_a_preview(self, key: str, usual: Call, results: list[str]) -> bool:
-        pieces = self._comparison.pieces(usual)
-        sizes = [len(_covered(self._usual[each].held(pieces))) for each in (key, *results)]
-        return self._usual[key].kind != "prompt" and 2 * sizes[0] < max(sizes)
+        Its name alone cannot show that, since `usage-report.md` may be a second result.
+        """
+        place = self._usual[key]
+        if place.rank is Rank.LOG:
+            return True  # its last lines may never be written out
+        pieces = self._comparison.pieces(item.call)
+        healthy = place.held(pieces)
+        in_a_result = max(len(_covered(self._usual[each].held(pieces))) for each in results)
+        if place.kind != "prompt" and 2 * len(_covered(healthy)) < in_a_result:
+            return True  # it has only a preview
+        if not (place.is_a_log and item.spoiled):
+            return False
+        # It has a like record of the try that failed, with the bad reply or with none.
+        for entry in self._place(key).entries:
+            is_its_own = not entry.spans or entry.spans[0].piece.owner is item.call
+            if is_its_own and _is_like(entry, healthy, item):
+                return True
+        return False
 
     def _compare(self, key: str, usual: Call, call: Call, is_counted: bool) -> _Mismatch | None:
         """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
@@ -609,7 +617,7 @@ class _Differences:
 
     def _mislabelled(self, key: str) -> Iterator[Flaw]:
         suspects = self._suspects
-        if not suspects or self._usual[key].rank is Rank.ASIDE:
+        if not suspects or self._usual[key].rank >= Rank.ASIDE:
             return
         content = self._comparison.content
         labels: set[Words] = set()
@@ -630,7 +638,7 @@ class _Differences:
         """Where a reply only steers the program, the same replies must still lead to the same records."""
         usual = self._usual[key]
         suspects = self._suspects
-        if not suspects or self._has_other_replies or usual.rank is Rank.ASIDE:
+        if not suspects or self._has_other_replies or usual.rank >= Rank.ASIDE:
             return
         forms = {entry.form for entry in self._place(key).entries}
         for entry in usual.entries:

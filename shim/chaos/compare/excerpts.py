@@ -38,7 +38,7 @@ class Excerpts:
         in_prompts = []
         for key in sorted(keys, key=lambda key: self._usual[key].rank):
             usual = self._usual[key]
-            if usual.rank is Rank.ASIDE and len(keys) > 1:
+            if usual.rank >= Rank.ASIDE and len(keys) > 1:
                 break
             _, healthy = usual.held(pieces)[0]
             shown = self.of_difference(said, key, healthy)
@@ -53,7 +53,7 @@ class Excerpts:
     def _of_any_loss(self, said: Evidence) -> Evidence | None:
         """The first reply that a result lacks, such as an answer that was to be built on the lost one."""
         for key, usual in self._usual.items():
-            if usual.kind == "prompt" or usual.rank is Rank.ASIDE:
+            if usual.kind == "prompt" or usual.rank >= Rank.ASIDE:
                 continue
             for piece, held in usual.holding.items():
                 if piece not in self._faulty(key).holding:

@@ -32,7 +32,8 @@ class Rank(IntEnum):
 
     RESULT = 0  # a file, a table, a request or a later prompt
     STDOUT = 1
-    ASIDE = 2  # a log, a cache, a transcript, or the program's own state
+    ASIDE = 2  # a cache, a transcript, the program's own state, or what may be a log
+    LOG = 3  # by its name and by its content, unless the user named it with --output
 
 
 @dataclass(eq=False)
@@ -153,6 +154,8 @@ class Place:
             return Rank.STDOUT
         if self.kind == "prompt":
             return Rank.ASIDE if self.name == HISTORY else Rank.RESULT
+        if self._is_named_as_a_log and self._is_about_calls and self.kind != "output":
+            return Rank.LOG
         return Rank.ASIDE if self.is_a_log or self.documents[0][0].is_private else Rank.RESULT
 
     @cached_property
@@ -160,12 +163,11 @@ class Place:
         """Whether it tells of each try. A file of every try looks just like a result, but for its name."""
         if self.kind in ("stdout", "prompt"):
             return False
-        return bool(_LOG_NAME.search(self.name)) or (self._is_about_calls and self.kind != "output")
+        return self._is_named_as_a_log or (self._is_about_calls and self.kind != "output")
 
     @property
-    def is_surely_a_log(self) -> bool:
-        """By its name and by its content."""
-        return self.is_a_log and self._is_about_calls and bool(_LOG_NAME.search(self.name))
+    def _is_named_as_a_log(self) -> bool:
+        return bool(_LOG_NAME.search(self.name))
 
     @cached_property
     def _is_about_calls(self) -> bool:
