@@ -112,7 +112,7 @@ def for_unmet(unmet: Unmet) -> str:
 
 
 def rule_for(call: Call) -> str:
-    """For a call that was never recovered."""
+    """The rule that a program breaks by going on from this call, which was never recovered."""
     record = call.record
     if record.action in ("failed", "cancelled") or not 200 <= record.status < 300:
         return "swallowed-error"
@@ -129,7 +129,7 @@ def fix_for(rule: str, call: Call, healthy: list[Call]) -> str:
 
 
 def _trouble(call: Call, healthy: list[Call]) -> str:
-    """The verdict can mislead: prose that is cut and claims a tool call is `malformed`."""
+    """The key in `_CHECKS`. The verdict alone can mislead: cut prose that claims a call is `malformed`."""
     record = call.record
     if "missing_item" in record.faults:
         return "count"
@@ -155,7 +155,7 @@ def _floor(damaged: Call, healthy: list[Call]) -> int | None:
 def fault_in_words(call: Call) -> str:
     record = call.record
     faults = tuple(dict.fromkeys(record.faults))
-    if record.damaged:  # what only goes with the damage is no part of it
+    if record.damaged:  # these two only accompany the damage, so they are not named
         faults = tuple(fault for fault in faults if fault not in ("drop_usage", "stall")) or faults
     if faults == ("http_error",):
         return f"status {record.attempts[-1].response.status}"

@@ -35,7 +35,7 @@ class _Followed:
 
 
 class Aim:
-    """An upstream, for one run."""
+    """The upstream of one faulty run. It decides which of the scenario's turns each call gets."""
 
     def __init__(
         self, naming: Naming, stages: Sequence[Stage], onset: Onset, scenario: Scenario, upstream: Upstream
@@ -77,7 +77,11 @@ class Aim:
         return turn
 
     def _dealt(self, stage: Stage) -> dict[int, list[Turn | str]]:
-        """A phase that is not counted depends on the time of arrival, so there an item gets only its luck."""
+        """The turns of a concurrent stage's items by fingerprint, dealt when its first call comes.
+
+        A phase without `calls` depends on the time of arrival. There an item gets only the seed for its
+        `chance`, as a string.
+        """
         if stage.name not in self._waiting:
             dealt = self._waiting[stage.name] = {}
             for rank, call in enumerate(stage.items if stage.is_steady else []):

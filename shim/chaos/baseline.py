@@ -92,7 +92,7 @@ def difference(again: Facts, healthy: Facts, source: Source) -> str:
 
 
 def _may_have_choked(facts: Facts) -> bool:
-    """Rather than run out of time, or be given a wrong --output."""
+    """Whether a reply may be why it failed, and not a timeout or a wrong --output."""
     is_rejected = bool(facts.exit.code or (facts.verify and facts.verify.code))
     return bool(facts.records) and is_rejected
 

@@ -19,7 +19,7 @@ _PROMPT = 100  # characters that show which call is meant
 
 
 def request_of(record: Record) -> Ask | None:
-    """Of chat or of embeddings."""
+    """What a chat call or an embeddings call asked. None if it cannot be read."""
     url = record.request.url
     if side := side_of("POST", url):
         return read_side(side, url, obj(record.request.body))

@@ -14,7 +14,7 @@ from shim.chaos.sites import Site
 def causes_of(
     outcome: Outcome, facts: Facts, healthy: Facts, comparison: Comparison, flaws: list[Flaw], why: Evidence
 ) -> list[Cause]:
-    """A run that survived has one too, for the rule of conduct that it may break."""
+    """At least one. A run that survived needs one too, as the place for any lapse of conduct."""
 
     def cause(rule: str, call: Call, evidence: Evidence = why) -> Cause:
         item = next((item for item in comparison.items if call in item.tries), None)

@@ -78,7 +78,7 @@ class Changes:
 
     @property
     def patterns(self) -> set[str]:
-        """Of the names of the files that hold anything."""
+        """The `name_pattern` of each file or table that the run wrote."""
         return {name_pattern(document.name) for document in self.documents}
 
 

@@ -74,7 +74,7 @@ class _Reaper:
             self._strangers.add(psutil.Process(pid))
 
     def _orphans(self, family: Family) -> list[psutil.Process]:
-        """One that may be another command's is left for the last command to end."""
+        """The ones to end now. One that may belong to another command waits until no command is running."""
         children = set(psutil.Process().children()) - self._strangers
         return [child for child in children if not self._running or family.has(child)]
 

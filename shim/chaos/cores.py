@@ -31,7 +31,10 @@ def most_jobs() -> int:
 
 
 def jobs_that_fit() -> int:
-    """After the healthy run. Each job may hold a run and the process that it is forked from."""
+    """How many jobs fit in half of the free memory. Ask after the healthy run, which shows a run's size.
+
+    Each job may hold a run and the process that it is forked from.
+    """
     available = psutil.virtual_memory().available
     with suppress(OSError, ValueError):
         available = min(available, int(_LIMIT.read_text()))

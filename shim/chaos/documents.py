@@ -34,7 +34,7 @@ DocumentKind = Literal["output", "file", "stdout", "request", "prompt"]
 
 
 class Unreadable(Exception):
-    """Says why."""
+    """Its message says why, such as that the file is too large."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Document:
 
     @cached_property
     def words(self) -> list[Words]:
-        """Of each record."""
+        """The words of each record."""
         return [words_of(record) for record in self.records]
 
 

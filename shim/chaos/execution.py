@@ -37,7 +37,7 @@ async def fresh_world(plan: Plan, job: Job, history: SharedHistory) -> AsyncIter
 
 
 class Execution:
-    """Each of its runs finds what the one before has left. `folder` is given for runs in place."""
+    """Runs in one world, so each finds what the one before has left. `folder` is for --in-place."""
 
     def __init__(
         self, plan: Plan, job: Job, history: SharedHistory, outside: Outside | None, folder: Folder | None
@@ -159,6 +159,6 @@ class Execution:
 
 
 def _failed_tests(notes: Path) -> dict[str, str]:
-    """As startup/shim_suites.py writes them."""
+    """What each failed assertion said, by test. startup/shim_suites.py writes the notes."""
     lines = decoded(notes.read_bytes()).split("\n") if notes.exists() else []
     return {test: said for test, _, said in (line.partition("\t") for line in lines) if test}

@@ -22,7 +22,7 @@ def over_budget(record: Record) -> bool:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Facts:
-    """`records` are in the order in which the calls ended."""
+    """What a run did, before it is judged. `records` are in the order in which the calls ended."""
 
     exit: Exit
     records: list[Record]
@@ -50,7 +50,7 @@ class Facts:
 
     @property
     def damaged(self) -> list[Call]:
-        """Of its work."""
+        """The calls of its work that got a damaged reply."""
         return [call for call in self.work if call.record.damaged]
 
     @cached_property
@@ -67,7 +67,7 @@ class Facts:
 
     @property
     def time_in_trouble(self) -> float:
-        """Up to its end, the seconds for which it was stalled or had only faults for answers."""
+        """For how many of its last seconds it was stalled, or got nothing but faults."""
         since = self.exit.ended
         for call in reversed(self.calls):
             if not call.record.faults:

@@ -23,7 +23,7 @@ class Finding:
 
     @property
     def run(self) -> Run:
-        """The one that shows it."""
+        """The run that shows the finding best."""
         return self.runs[0]
 
     @property

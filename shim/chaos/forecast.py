@@ -28,7 +28,7 @@ _BUILT_IN = {module.__name__ for module in MODULES.values()}
 
 
 class Forecast:
-    """It runs a loop of its own, so ask it outside any other."""
+    """It runs an event loop of its own, so it cannot be used inside another."""
 
     def __init__(self, calls: list[Record]) -> None:
         self._calls = calls
@@ -75,7 +75,7 @@ class Forecast:
 
 
 def _is_plain(record: Record) -> bool:
-    """The guard might retry any other call, and so make requests that the healthy run did not."""
+    """Whether a call was sound and is recorded whole. The guard might retry any other, unforeseen."""
     is_whole = record.request.body is not None and record.response.has_body
     return record.kind == "ok" and is_whole and request_of(record) is not None
 

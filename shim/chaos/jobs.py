@@ -39,7 +39,7 @@ class Job:
         await asyncio.wrap_future(self.copier.submit(self.world.prepare))
 
     def variables(self) -> dict[str, str]:
-        """The command's. What is left as the user had it may be moved into the world."""
+        """The command's environment. A value that is still the user's has its paths moved into the world."""
         inherited = self.world.variables()
         variables = {name: value for name, value in inherited.items() if name not in os.environ}
         for name, value in self.environment.items():
@@ -61,7 +61,7 @@ async def jobs_for(
         proxies = [proxy] + [await stack.enter_async_context(proxy.twin()) for _ in range(plan.jobs - 1)]
         jobs = []
         for number, each in enumerate(proxies, 1):
-            # Prompts can hold this path. Named like an id, it is no difference between two jobs' requests.
+            # Prompts can hold this path. It is named like a random id, which fingerprints ignore.
             root = scratch / f"a{number:07}"
             root.mkdir()
             world = Throwaway(root, doors, isolation, each.engine.port) if isolation else World(root, doors)

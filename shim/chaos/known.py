@@ -46,7 +46,7 @@ class KnownFailure(Model):
         return self.outcome == run.outcome and {*run.misconduct} <= {*self.conduct}
 
     def still_holds(self, run: Run) -> bool:
-        """Of a run that passed. Another job may be stricter than this one, and need the entry."""
+        """Whether to keep it though its run passed, since a CI job with --require may still need it."""
         if run.outcome == "not-exercised":
             return True  # which shows nothing either way
         if self.outcome != run.outcome:

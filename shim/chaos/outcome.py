@@ -33,10 +33,10 @@ class Explanation(NamedTuple):
     basis: Basis
     summary: str
     evidence: list[Evidence]
-    causes: list[Cause]  # if it fails
+    causes: list[Cause]  # reported only if the run fails
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
-    looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
+    looks_honest: bool = False  # its visible result is honest, though its state may harm the next run
     went_on_from: frozenset[str] = frozenset()  # the stages whose lost work it passed over, to fail elsewhere
     stray: str = ""  # a call that failed though no fault struck it
 

@@ -12,6 +12,11 @@ from shim.records.redaction import Redactor
 RUN_DIR = "{run_dir}"
 
 
+def default_budget(healthy_calls: int) -> int:
+    """The calls that a faulty run may make before it is a runaway, unless --max-calls says otherwise."""
+    return 20 + 10 * healthy_calls
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     command: tuple[str, ...]

@@ -24,7 +24,7 @@ from shim.chaos.facts import Facts
 from shim.chaos.fence.fence import this_kernel
 from shim.chaos.jobs import Job, share
 from shim.chaos.outcome import Explanation, explain, explain_the_next_run
-from shim.chaos.plan import Plan
+from shim.chaos.plan import Plan, default_budget
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result, StageSummary
@@ -84,7 +84,7 @@ class Runner:
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self._timeout = self._timeout_after(healthy)
-        self._budget = 20 + 10 * len(healthy.records)
+        self._budget = default_budget(len(healthy.records))
         naming = Naming(healthy.calls)
         again = await self._second_run(healthy, naming)
         self._fit_jobs(healthy, again)
@@ -141,15 +141,19 @@ class Runner:
                     if may_keep_state and self._plan.checks_the_next_run:
                         after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
-                if not (
-                    tries_left and (job.world.make_room() or (may_be_the_copy and job.world.copy_more()))
-                ):
+                if not tries_left:
+                    break
+                is_copy_better = job.world.make_room() or (may_be_the_copy and job.world.copy_more())
+                if not is_copy_better:
                     break
                 recorded.clear()
         return facts, after
 
     async def _second_run(self, healthy: Facts, naming: Naming) -> Facts | None:
-        """It shows the noise, and which calls overlap. Forks are used only if one does as well."""
+        """A second healthy run, which shows the noise and which calls overlap. None if it failed.
+
+        It is tried as a fork first. Later runs are forks only if that one does what the first run did.
+        """
         hold = HOLD if len(healthy.records) > 1 else 0
         if healthy.exit.duration < _WORTH_PRELOADING and not self._plan.preload_asked:
             self._forks = {}
@@ -185,7 +189,7 @@ class Runner:
         self._forks = {}
 
     async def _start(self, job: Job) -> Start:
-        """In the job's fresh world. Its first run pays for the imports."""
+        """How to start a run, once the job's world is fresh. The job's first run pays for the imports."""
         forks = self._forks.get(job)
         if forks and self._watcher and not forks.is_ready:
             await forks.preload(self._watcher)
@@ -379,7 +383,7 @@ class Runner:
         )
 
     def _aside(self) -> Experiment:
-        """For a healthy run that only helps to judge the others."""
+        """For a healthy run that only helps to judge the others, and so is in no journal."""
         return self._experiment(self._settings.model_copy(update={"record": None, "journal": None}))
 
     def _world(self, job: Job) -> AbstractAsyncContextManager[Execution]:
@@ -388,7 +392,7 @@ class Runner:
     async def _once(
         self, execution: Execution, experiment: Experiment, start: Start, healthy: Facts | None = None
     ) -> Facts:
-        """`healthy` sets the timeout, before `begin` has."""
+        """One run. Until `begin` has set the timeout, it is worked out from `healthy`."""
         timeout = self._timeout_after(healthy) if healthy else self._timeout
         # A fork has as long for its work as a new process would, once that had made its imports.
         spared = self._import_time if self._forks and not self._plan.timeout else 0
@@ -416,7 +420,7 @@ def _for_conduct(cause: Cause, name: str, said: str) -> Cause:
 
 
 def _if_whole(run: Facts) -> Facts | None:
-    """One that failed, or that a cache answered, would make every flaw look like noise."""
+    """None for a healthy run that failed or made no call: it would make every flaw look like noise."""
     return run if run.exit.code == 0 and run.records else None
 
 

@@ -31,7 +31,7 @@ class Variant:
 
 @dataclass(eq=False)
 class Series:
-    """Runs of one scenario that are made in turn, since one that strikes a later stage stands for its run."""
+    """Runs of one scenario, made in turn. If one also strikes a later stage, that stage needs no run."""
 
     variants: list[Variant]
     obstacles: list[str] = field(default_factory=list)  # if there are any, no fault can fire
@@ -48,12 +48,12 @@ class Series:
 
 
 def _struck(run: Run) -> list[str]:
-    """The harmless end of a scenario does not stand for its damage."""
+    """The stages that a run has covered. One that met only a quirk is not, if another met damage."""
     return [stage for stage, kinds in run.struck.items() if set(kinds) != {QUIRK}] or list(run.struck)
 
 
 def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
-    """It makes forecasts, so ask it outside any loop."""
+    """The runs for those scenarios. Call it in a thread, since a `Forecast` runs its own event loop."""
     _require_stages(plan, usual)
     whole = Forecast([call.record for call in usual.calls])
     by_stage = {stage: _forecast(stage) for stage in chosen_stages(plan, usual)}
@@ -85,7 +85,7 @@ def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
 
 
 def has_stall(scenario: Scenario) -> bool:
-    """One that never ends by itself."""
+    """Whether it has a stall that never ends by itself."""
     faults = [fault for phase in scenario.timeline for fault in phase.faults]
     return any(isinstance(fault, Stall) and fault.lasts is None for fault in faults)
 

@@ -47,7 +47,7 @@ def _lines_of(file: str) -> list[str]:
 
 
 class Site(NamedTuple):
-    """Each part has its innermost line first."""
+    """The stack at a call: the user's `own` lines and a framework's, each with the innermost first."""
 
     own: tuple[Line, ...] = ()
     framework: tuple[Line, ...] = ()  # between the user's code and the provider's SDK
@@ -62,12 +62,12 @@ class Site(NamedTuple):
 
     @property
     def key(self) -> tuple[Line, ...]:
-        """One helper makes the calls of many stages, so its callers count too."""
+        """What tells one stage from another. One function may ask for many, so its callers count too."""
         return (*self.own, *self.framework[:1])
 
     @property
     def name(self) -> str:
-        """With no number in it, so that it stays when lines are added."""
+        """That of the user's function, or else file. It has no line number, so it outlives an edit."""
         if not self.own:
             return ""
         named = [line.function for line in self.own if not line.function.startswith("<")]

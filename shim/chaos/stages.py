@@ -112,12 +112,11 @@ def _shared(wordings: list[Wording]) -> Wording:
 
 
 def _names_for(wording: Wording) -> list[str]:
-    """The best first."""
+    """The names that its stage could have, the best first."""
     own = wording.opening
     function = slug((wording.site.name.lower(),)) if wording.site.name else ""
-    if (
-        wording.fixed_name == EMBEDDINGS.name and function and wording.site.framework
-    ):  # its words are those of its input
+    is_embedding = wording.fixed_name == EMBEDDINGS.name
+    if is_embedding and function and wording.site.framework:  # its words are only those of its input
         name = f"{function}.embeddings-{slug((wording.site.framework[-1].function.lower(),))}"
     elif not function:
         name = wording.fixed_name or slug(own or wording.instructions or wording.closing)

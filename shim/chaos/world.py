@@ -36,7 +36,7 @@ _UNCOMPILED = 50  # modules; past this, the packages were installed without thei
 
 
 def project_variables(command: Sequence[str]) -> dict[str, str]:
-    """For the command, unless the user has set them."""
+    """Variables that make a project's tools work in a copy. The user's own values win."""
     project = _project()
     variables = {"SHIM_PROJECT": str(project)}  # see startup/sitecustomize.py
     if (project / ".venv").exists():
@@ -74,7 +74,7 @@ def _with_startup(variables: dict[str, str]) -> dict[str, str]:
 
 
 class World:
-    """The user's own. `root` is the job's part of the scratch folder."""
+    """The user's own files and network, as with --in-place. `root` is the job's scratch folder."""
 
     def __init__(self, root: Path, doors: Doors) -> None:
         self.root = root
@@ -82,11 +82,11 @@ class World:
         self.folder = Path.cwd()  # where a run starts
 
     def prepare(self) -> None:
-        """Before each run. It blocks."""
+        """Make it ready for the next run. It blocks."""
 
     @contextmanager
     def in_use(self) -> Iterator[Outside | None]:
-        """For one run. Gives what takes its other HTTP."""
+        """Held during a run. Gives the `Outside` that answers its HTTP other than LLM calls, if any."""
         with self.doors.in_use():
             yield None
 
@@ -124,7 +124,7 @@ class World:
         return Withheld()
 
     def own_ports(self) -> set[int]:
-        """On which the run called servers that it had started."""
+        """The ports of the servers that the run started and then called."""
         return set()
 
     def make_room(self) -> bool:

@@ -264,7 +264,7 @@ class _Differences:
         return not any(self._can_answer(call, item) for call in item.answers)
 
     def _can_answer(self, call: Call, item: Item) -> bool:
-        """Not if it is other work, such as the answer that a guardrail would have stopped."""
+        """Whether a sound try recovers the item. A guessed one may be other work, as after a guardrail."""
         if call not in item.guesses or not item.usual or self._comparison.is_seen(item.usual):
             return True
         pieces = self._comparison.pieces(call)
@@ -280,7 +280,7 @@ class _Differences:
         return {text: call.record.time for call in calls for text in call.inputs}
 
     def _was_embedded_again(self, call: Call) -> bool:
-        """In whatever batches. Where only some vectors were bad, those alone may be asked for again."""
+        """Whether its inputs were embedded later, in any batches. If only some were bad, those will do."""
         again = [self._embedded_at.get(text, 0) > call.record.time for text in call.inputs]
         if all(again) or (any(again) and call.record.kind == "malformed"):
             return True
@@ -305,7 +305,7 @@ class _Differences:
         return [item for item in self._items if item.usual and item.answers and self._chose_otherwise(item)]
 
     def _chose_otherwise(self, item: Item) -> bool:
-        """Prose chooses nothing, and in place of a label it is no choice either."""
+        """Whether its labels, count of values or tools differ from the healthy reply's. Prose has none."""
         choices = []
         for call in (item.call, item.answers[-1]):
             content = self._comparison.content(call)
@@ -320,7 +320,7 @@ class _Differences:
         return {self._stage(item) for item in self.forks}
 
     def _may_be_passed_over(self, item: Item) -> bool:
-        """The items of one stage do not choose for each other, but an agent's steps do."""
+        """Whether another reply may rightly have led around it: one of another stage, or an agent's."""
         is_a_step = item.call.wording.follows_a_tool
         return any(stage != self._stage(item) or is_a_step for stage in self._forked_stages)
 
@@ -333,7 +333,7 @@ class _Differences:
         return self._comparison.name(item.call, is_healthy=True)
 
     def _is_whole_without(self, item: Item) -> bool:
-        """Such as when another call gives the same reply, and the program keeps only one."""
+        """Whether the result has a lost item's reply anyway, as when another call gives the same one."""
         if not item.usual:
             return False
         pieces = self._comparison.pieces(item.usual)
@@ -381,7 +381,7 @@ class _Differences:
         return [key for key in keys if self._usual[key].rank == best]
 
     def _place(self, key: str) -> Place:
-        """A file's name can hold the model's own words, which a retry may have changed."""
+        """This run's counterpart of a healthy place. A file may be named by a reply that has changed."""
         if key in self._places or not self._has_other_replies:
             return self._places.get(key, Place())
         new = [place for name, place in self._places.items() if name not in self._usual]
@@ -389,7 +389,7 @@ class _Differences:
         return Place([document for place in alike for document in place.documents])
 
     def _echoes(self, key: str, usual: Call) -> set[frozenset[str]]:
-        """A program may print each reply as it comes, and then its answer. Only the last copy counts."""
+        """The forms of the lines of stdout that only echo a reply which is printed again later."""
         place = self._usual[key]
         if place.kind != "stdout":
             return set()
@@ -460,7 +460,10 @@ class _Differences:
             yield Flaw(kind, item, evidence, noise)
 
     def _went_to_another_stage(self, key: str, item: Item) -> bool:
-        """A reply can choose another way, and a prompt with a random word can pass for another stage's."""
+        """Whether a reply is rightly missing from the prompts of the stage that it reached when healthy.
+
+        A reply can choose another way, and a prompt with a random word can pass for another stage's.
+        """
         if key not in self._places and self._forked_stages:
             return True
         if key == HISTORY or self._holds(key, item):
@@ -473,7 +476,7 @@ class _Differences:
         return any(self._holds(name, item) for name in others if self._places[name] is not own)
 
     def _in_other_words(self, key: str, item: Item) -> _Mismatch | None:
-        """A prompt that holds the time gets another reply when it is sent again, and both may be kept."""
+        """Work that is there twice in different words: a prompt with the time gets a new reply."""
         if len(item.answers) < 2:
             return None
         asked = item.answers[0].fingerprint.loose_key
@@ -580,7 +583,7 @@ class _Differences:
             yield Flaw("misplaced", item, evidence, noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
-        """Those with no reply, such as a charge. A longer list may rightly give more rows of one shape."""
+        """Repeats that hold no reply, such as a charge. A longer list may rightly give more like rows."""
         usual = self._usual[key]
         if usual.rank is not Rank.RESULT:
             return
@@ -610,7 +613,7 @@ class _Differences:
 
     @cached_property
     def _suspects(self) -> list[Item]:
-        """Those of them that met a fault. In a healthy run, any of them may vary."""
+        """The untraceable items that met a fault. In a healthy run, any of them may vary."""
         if any(item.met_a_fault for item in self._items):
             return [item for item in self._by_label if item.met_a_fault]
         return self._by_label
@@ -692,7 +695,7 @@ def _copies(held: Holding) -> int:
 
 
 def _most_copies(place: Place, held: Holding) -> int:
-    """In any one of its documents."""
+    """The most copies of a reply that any one of the place's documents has."""
     by_document: dict[int, Holding] = {}
     for span, entry in held:
         by_document.setdefault(place.number_of[entry], []).append((span, entry))

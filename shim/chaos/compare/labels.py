@@ -16,7 +16,7 @@ class Labelled(NamedTuple):
 
 
 def labelled(place: Place, labels: set[Words]) -> list[Labelled]:
-    """By the first label of each record, since a later number may count the tries."""
+    """The records that hold a label. Only the first in each counts, as a later one may count tries."""
     rows = []
     for document, entries in place.documents:
         name = (document.name,) if len(place.documents) > 1 else ()

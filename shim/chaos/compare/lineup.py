@@ -25,7 +25,7 @@ class Item:
 
     @property
     def call(self) -> Call:
-        """The one that stands for it."""
+        """The call that identifies it: the healthy one, or else its first try."""
         return self.usual or self.tries[0]
 
     @property
@@ -101,7 +101,7 @@ def _from_the_end(calls: list[Call], free: list[Call]) -> _Pairs:
 
 
 def _by_their_words(otherwise: _Match, calls: list[Call], free: list[Call]) -> _Pairs:
-    """By the words that only one healthy prompt has, such as a ticket's number."""
+    """Pairs calls by the words that only one healthy prompt has, such as a ticket's number."""
     if len(free) < 2:
         return otherwise(calls, free)
     own = {twin: set(words_of(twin.fingerprint.last.text)) for twin in free}

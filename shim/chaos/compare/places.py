@@ -55,7 +55,7 @@ class Entry:
 
     @cached_property
     def form(self) -> frozenset[str]:
-        """The same for a list of any length."""
+        """The words of its `shape` in no order, so that lists of any length have one form."""
         return frozenset(self.shape)
 
     @property
@@ -145,7 +145,7 @@ class Place:
 
     @cached_property
     def number_of(self) -> dict[Entry, int]:
-        """Its document's, since the prompts of a stage all have one name."""
+        """The number of each one's document, since the prompts of a stage all have one name."""
         return {entry: number for number, (_, entries) in enumerate(self.documents) for entry in entries}
 
     @cached_property

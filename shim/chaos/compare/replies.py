@@ -104,7 +104,7 @@ class Finder:
                 self._index(Piece(words, owner, place, is_damaged))
 
     def pieces(self, content: Content) -> list[Piece]:
-        """Of a reply that was added."""
+        """The pieces of a reply that was added."""
         return [self._pieces[words] for words in dict.fromkeys(content.pieces)]
 
     def _index(self, piece: Piece) -> None:

@@ -81,14 +81,14 @@ def _allow(ruleset: py_landlock.RulesetFd, path: Path, access: AccessFs) -> None
 
 
 class OwnServers:
-    """Of one run. To look takes milliseconds, so one that was found is remembered."""
+    """The servers that one run has started. To look takes milliseconds, so each is remembered."""
 
     def __init__(self) -> None:
         self._found: set[Connection] = set()
 
     @property
     def ports(self) -> set[int]:
-        """Of those that were called."""
+        """The ports of those that were called."""
         return {connection.port for connection in self._found if connection.port}
 
     def knows(self, connection: Connection) -> bool:

@@ -107,7 +107,7 @@ class Forks:
         return self._job.world.spawn(replace(launch, environment=environment))
 
     async def preload(self, watcher: "Forks") -> None:
-        """`watcher` started the healthy run."""
+        """Start the process that runs are forked from. `watcher` noted the healthy run's imports."""
         watched = watcher._watched
         assert watched
         if not watcher._notes.exists():

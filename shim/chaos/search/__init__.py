@@ -1,1 +1,1 @@
-"""Generates scenarios, and shrinks those that fail. Only `exploration` and `saving` do I/O."""
+"""Generates scenarios, and shrinks those that fail. Only `exploration` does I/O."""

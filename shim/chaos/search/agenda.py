@@ -10,6 +10,7 @@ from itertools import combinations
 from random import Random
 from typing import NamedTuple
 
+from shim.chaos.plan import default_budget
 from shim.chaos.search.plans import (
     KINDS,
     LASTING,
@@ -58,7 +59,7 @@ class Agenda:
         self._behaviours: set[tuple[int, tuple[str, ...]]] = set()
         self._failing: set[FaultPlan] = set()
         self._causes: set[tuple[Chain, ...]] = set()
-        self._outage = 21 + 10 * len(stages)  # more calls than a run may make by default
+        self._outage = default_budget(len(stages)) + 1  # tries, so that endless retries run out of calls
         self.harmless: set[FaultPlan] = set()
         for number, stage in enumerate(stages):
             for kind in stage.kinds:

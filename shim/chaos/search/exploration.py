@@ -40,7 +40,7 @@ _OTHERS_SHOWN = 6
 
 
 class RunReader:
-    """It makes forecasts, so build it outside any loop."""
+    """Puts runs in the search's terms. Build it in a thread, since a `Forecast` runs its own event loop."""
 
     def __init__(self, usual: Usual) -> None:
         self._usual = usual
@@ -114,7 +114,7 @@ def _kind(attempt: Try) -> str:
 
 
 def text(name: str, about: str, script: Script) -> str:
-    """In the library's style."""
+    """A scenario file, laid out like those of the library."""
     lines = [f"name: {name}", f"about: {json.dumps(about)}", "phases:"]
     for phase in phases(script):
         lines.append(f"  - calls: {phase['calls']}")

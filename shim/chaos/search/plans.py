@@ -150,6 +150,8 @@ def phases(script: Script) -> list[dict[str, Any]]:
 
 
 class RetryModel:
+    """Learns how often and when the program retries each stage, to turn a plan into a script of calls."""
+
     def __init__(self, stages: Sequence[HealthyCall]) -> None:
         self._stages = stages
         self._further: dict[tuple[int, Chain], int] = {}  # the tries that followed a chain

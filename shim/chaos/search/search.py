@@ -1,9 +1,9 @@
 """The search for the smallest sets of faults that a program does not survive.
 
 Each call of the healthy run is a *stage* here; where calls overlap, only each stage's first item is. A
- `FaultPlan` says which kinds of failure a stage's tries get in
-turn. A scenario can only count calls, so a `RetryModel`, which learns from every run how the program retries,
-turns a plan into a script of calls. What really fired is read back from the run, and only that is believed.
+`FaultPlan` says which kinds of failure a stage's tries get in turn. A scenario can only count calls, so a
+`RetryModel`, which learns from every run how the program retries, turns a plan into a script of calls. What
+really fired is read back from the run, and only that is believed.
 
 The `Agenda` chooses the plans: single faults, then pairs and chains. A run that fails is shrunk, by trying
 simpler plans until none fails alike. It is then run once more to confirm it, and merged with other failures
