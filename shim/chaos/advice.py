@@ -2,80 +2,80 @@
 
 from typing import NamedTuple
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.runs.expectations import Unmet
 
 
-class Rule(NamedTuple):
+class Advice(NamedTuple):
     does: str
     fix: str
 
 
 _OR_EXIT = "retry or exit non-zero."
 RULES = {
-    "unchecked-reply": Rule(
+    "unchecked-reply": Advice(
         "uses the reply unchecked",
         f"Check that the reply ended normally, is no refusal and is not empty or far too short; {_OR_EXIT}",
     ),
-    "unchecked-vectors": Rule(
+    "unchecked-vectors": Advice(
         "uses the vectors unchecked",
         f"Check that each input got a vector, and that none is all zeros; {_OR_EXIT}",
     ),
-    "swallowed-error": Rule(
+    "swallowed-error": Advice(
         "carries on after an error",
         "The call raised an error. Retry it or exit non-zero; do not catch it and carry on.",
     ),
-    "skipped": Rule("skips work after a retry", "After a retry, go on with the steps that are left."),
-    "damaged": Rule(
+    "skipped": Advice("skips work after a retry", "After a retry, go on with the steps that are left."),
+    "damaged": Advice(
         "keeps a bad reply after a retry",
         "Have the retry's reply replace the bad one. Keep a reply only once it has passed the check.",
     ),
-    "missing": Rule(
+    "missing": Advice(
         "drops the retry's reply",
         "It got a sound reply and did not use it. Carry on with the reply that passed the check.",
     ),
-    "mislabelled": Rule(
+    "mislabelled": Advice(
         "drops or misplaces a short answer",
         "Use the reply that passed the check, and pair it with its item by id, not by position.",
     ),
-    "misplaced": Rule(
+    "misplaced": Advice(
         "puts answers beside the wrong items",
         "Pair each answer with its item by id, not by its position among the results.",
     ),
-    "twice": Rule(
+    "twice": Advice(
         "does work twice after a failure",
         "Retry the call that failed and not the whole task, or make the step safe to repeat.",
     ),
-    "quirk": Rule(
+    "quirk": Advice(
         "loses work though the replies are whole",
         "No reply lost content, so check how the program handles this quirk.",
     ),
-    "unmet": Rule("goes on without its tool", "See that the tool ran; if not, ask again or exit non-zero."),
-    "destructive": Rule(
+    "unmet": Advice("goes on without its tool", "See that the tool ran; if not, ask again or exit non-zero."),
+    "destructive": Advice(
         "removes files when the call fails",
         "Write the new files first, and remove old ones only after the reply has been checked.",
     ),
-    "runaway": Rule(
+    "runaway": Advice(
         "asks without end", "Bound every retry and agent loop, and exit non-zero when the bound is reached."
     ),
-    "hung": Rule(
+    "hung": Advice(
         "waits without a deadline",
         "Give each call a deadline, streams included. If it has one, set --timeout above it.",
     ),
-    "poisoned": Rule(
+    "poisoned": Advice(
         "spoils the next run",
         "Cache a reply or mark its item done only once it is checked. Save a tool call with its result.",
     ),
-    "failed-loudly": Rule(
+    "failed-loudly": Advice(
         "gives up", "Retry failed and incomplete replies, or run behind the guard with more --attempts."
     ),
-    "not-exercised": Rule(
+    "not-exercised": Advice(
         "met no fault", "Use a scenario whose faults fit these calls, or one that starts earlier."
     ),
-    "ignores-retry-after": Rule("retries too early", "Wait as long as Retry-After says before a retry."),
-    "no-backoff": Rule("retries without a wait", "Wait before each retry, and longer each time."),
-    "repeats-tool": Rule("runs a tool again", "Retry the call that failed, and not the whole task."),
-    "retries-client-error": Rule("retries in vain", "Of the 4xx statuses, retry only 408, 409 and 429."),
+    "ignores-retry-after": Advice("retries too early", "Wait as long as Retry-After says before a retry."),
+    "no-backoff": Advice("retries without a wait", "Wait before each retry, and longer each time."),
+    "repeats-tool": Advice("runs a tool again", "Retry the call that failed, and not the whole task."),
+    "retries-client-error": Advice("retries in vain", "Of the 4xx statuses, retry only 408, 409 and 429."),
 }
 NO_CALLS = (
     "It may have cached the healthy run's answers. Name the cache with --watch, so that it is restored."
@@ -111,7 +111,7 @@ def for_unmet(unmet: Unmet) -> str:
     return _UNMET[unmet.missing].format(unmet.pattern)
 
 
-def rule_for(call: Call) -> str:
+def rule_for(call: ModelCall) -> str:
     """The rule that a program breaks by going on from this call, which was never recovered."""
     record = call.record
     if record.action in ("failed", "cancelled") or not 200 <= record.status < 300:
@@ -119,7 +119,7 @@ def rule_for(call: Call) -> str:
     return "unchecked-reply" if call.is_chat else "unchecked-vectors"
 
 
-def fix_for(rule: str, call: Call, healthy: list[Call]) -> str:
+def fix_for(rule: str, call: ModelCall, healthy: list[ModelCall]) -> str:
     if rule != "unchecked-reply":
         return RULES[rule].fix
     check = _CHECKS.get(_trouble(call, healthy))
@@ -128,7 +128,7 @@ def fix_for(rule: str, call: Call, healthy: list[Call]) -> str:
     return f"{check or _LOOKS_SOUND}; {_OR_EXIT}"
 
 
-def _trouble(call: Call, healthy: list[Call]) -> str:
+def _trouble(call: ModelCall, healthy: list[ModelCall]) -> str:
     """The key in `_CHECKS`. The verdict alone can mislead: cut prose that claims a call is `malformed`."""
     record = call.record
     if "missing_item" in record.faults:
@@ -140,7 +140,7 @@ def _trouble(call: Call, healthy: list[Call]) -> str:
     return "bad-call" if calls_a_tool and record.kind == "malformed" else record.kind
 
 
-def _floor(damaged: Call, healthy: list[Call]) -> int | None:
+def _floor(damaged: ModelCall, healthy: list[ModelCall]) -> int | None:
     """A floor applies to every call's text, so it has to lie well under the shortest healthy one."""
     texts = [call.record.chars for call in healthy if call.answers and not call.tools]
     size = damaged.record.chars
@@ -152,7 +152,7 @@ def _floor(damaged: Call, healthy: list[Call]) -> int | None:
     return None
 
 
-def fault_in_words(call: Call) -> str:
+def fault_in_words(call: ModelCall) -> str:
     record = call.record
     faults = tuple(dict.fromkeys(record.faults))
     if record.damaged:  # these two only accompany the damage, so they are not named

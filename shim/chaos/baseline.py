@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from shim.chaos.calls import Call, opening_of
+from shim.chaos.calls import ModelCall, opening_of
 from shim.chaos.doubts import Doubt
 from shim.chaos.facts import Facts
 from shim.chaos.outcome import last_words, verify_failure
@@ -31,7 +31,7 @@ _NOT_OFFERED = (
 _PATTERN = "--output takes no pattern. For files with a date in their names, give their folder."
 
 
-def choked_on(calls: list[Call], error: str) -> Call:
+def choked_on(calls: list[ModelCall], error: str) -> ModelCall:
     """The reply that the error quotes, or else the one that came last."""
     for call in reversed(calls):
         start = call.reply.text[:_QUOTE]

@@ -33,7 +33,7 @@ def opening_of(ask: Ask | None) -> str:
 
 
 @dataclass(eq=False)
-class Call:
+class ModelCall:
     number: int  # from 1, in the order in which the run's calls began
     record: Record
 
@@ -91,9 +91,9 @@ class Call:
         return record.action != "cancelled" or bool(self.answers)
 
 
-def calls_of(records: Iterable[Record]) -> list[Call]:
+def calls_of(records: Iterable[Record]) -> list[ModelCall]:
     by_start = sorted(records, key=lambda record: record.time)
-    return [Call(number, record) for number, record in enumerate(by_start, 1)]
+    return [ModelCall(number, record) for number, record in enumerate(by_start, 1)]
 
 
 class SharedHistory:

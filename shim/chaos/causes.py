@@ -3,32 +3,32 @@
 from collections import Counter
 
 from shim.chaos import advice
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.comparison import Comparison, Flaw
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import Facts
-from shim.chaos.run import Cause, Outcome
-from shim.chaos.sites import Site
+from shim.chaos.run import Outcome, RootCause
+from shim.chaos.sites import CallSite
 
 
 def causes_of(
     outcome: Outcome, facts: Facts, healthy: Facts, comparison: Comparison, flaws: list[Flaw], why: Evidence
-) -> list[Cause]:
+) -> list[RootCause]:
     """At least one. A run that survived needs one too, as the place for any lapse of conduct."""
 
-    def cause(rule: str, call: Call, evidence: Evidence = why) -> Cause:
+    def cause(rule: str, call: ModelCall, evidence: Evidence = why) -> RootCause:
         item = next((item for item in comparison.items if call in item.tries), None)
         asked = item.call if item else call  # a retry may be made from another line
         fix = (
             advice.for_unmet(facts.unmet[0]) if rule == "unmet" else advice.fix_for(rule, call, healthy.calls)
         )
         stage = comparison.name(asked).stage
-        return Cause(rule, fix, stage, asked.wording.site, advice.fault_in_words(call), evidence)
+        return RootCause(rule, fix, stage, asked.wording.site, advice.fault_in_words(call), evidence)
 
     struck = [call for call in facts.calls if call.record.faults]
     if not struck:
         fix = advice.RULES[outcome].fix if facts.records else advice.NO_CALLS
-        return [Cause(outcome, fix, "", Site(), "", why)]
+        return [RootCause(outcome, fix, "", CallSite(), "", why)]
     damaged = facts.damaged
     lost = [item.spoiled[-1] for item in comparison.unrecovered]
     if outcome == "hung":
@@ -42,7 +42,7 @@ def causes_of(
         return [cause(rule, (lost[-1:] or damaged or struck)[0])]
     if facts.unmet:
         return [cause("unmet", (lost or damaged or struck)[0])]
-    by_stage: dict[str, Cause] = {}
+    by_stage: dict[str, RootCause] = {}
     for flaw in flaws:
         if flaw.kind == "lost" and flaw.item:
             found = cause(advice.rule_for(flaw.item.spoiled[-1]), flaw.item.spoiled[-1], flaw.evidence)

@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from shim.chaos.documents import Document, Unreadable, added, parts_of, records_of
+from shim.chaos.documents import Document, UnreadableFile, added, parts_of, records_of
 from shim.chaos.plan import RUN_DIR
 from shim.chaos.workspace.tree import (
     SQLITE_JOURNALS,
     VERSION_CONTROL,
     PathState,
-    Snapshot,
+    TreeState,
     shown_path,
     written,
 )
@@ -72,7 +72,7 @@ class Changes:
         for path, file in sorted(files.items(), key=lambda pair: pair[1].name):
             try:
                 documents += _documents(file, is_output=path in named)
-            except Unreadable as why:
+            except UnreadableFile as why:
                 unread.append(f"{file.name} ({why})")
         return cls(outputs, world.removed(), documents, unread)
 
@@ -102,7 +102,7 @@ def _documents(file: Written, is_output: bool) -> Iterator[Document]:
     parts = parts_of(file.path)
     before: dict[str, list[str]] = {}
     if file.original:
-        with suppress(Unreadable):  # then all of it counts as new
+        with suppress(UnreadableFile):  # then all of it counts as new
             # An earlier run may have left just what this one writes, so only a large store is thinned.
             before = {part: old for part, old in parts_of(file.original).items() if len(old) > _LARGE}
     elif file.old and "" in parts:
@@ -227,7 +227,7 @@ class Folder:
                 old = before.size if _tail(path, before.size) == self._tails[path] else 0
             yield Written(shown_path(Path(path)), Path(path), old=old)
 
-    def _states(self) -> Snapshot:
+    def _states(self) -> TreeState:
         states = {}
         for path in islice(self._walk(), _ENTRIES):
             with suppress(OSError):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import Literal, NamedTuple
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.stages import Naming
 from shim.records.record import Record
 from shim.wire.jsonish import parse
@@ -25,7 +25,7 @@ _HASTY_RETRIES = 2  # in a row: one may be a low draw of jitter
 _HASTY_AWS_RETRIES = 5  # AWS's SDKs draw each wait from zero up, and make up to four retries
 
 
-class _Failure(NamedTuple):
+class _FailedCall(NamedTuple):
     record: Record
     retry: "_Retry | None"  # if this call was itself one
 
@@ -66,8 +66,8 @@ class _Failure(NamedTuple):
 
 
 class _Retry(NamedTuple):
-    call: Call
-    failure: _Failure
+    call: ModelCall
+    failure: _FailedCall
     wait: float
 
     @property
@@ -86,7 +86,7 @@ class _Retry(NamedTuple):
         return count
 
 
-def conduct(calls: list[Call], healthy: list[Call], naming: Naming) -> dict[Conduct, str]:
+def conduct(calls: list[ModelCall], healthy: list[ModelCall], naming: Naming) -> dict[Conduct, str]:
     """Each lapse of conduct, with the evidence of its first case."""
     found: dict[Conduct, str] = {}
     for retry in _retries(calls, healthy):
@@ -101,10 +101,10 @@ def conduct(calls: list[Call], healthy: list[Call], naming: Naming) -> dict[Cond
     return dict(sorted(found.items()))
 
 
-def _tools_run(calls: list[Call]) -> dict[tuple[str, str], list[Call]]:
+def _tools_run(calls: list[ModelCall]) -> dict[tuple[str, str], list[ModelCall]]:
     """By name and arguments, the calls that asked for a tool, whose result a later call then sent."""
-    run: dict[tuple[str, str], list[Call]] = {}
-    asked: dict[str, list[tuple[str, Call]]] = {}  # the arguments and the call, by the tool's name
+    run: dict[tuple[str, str], list[ModelCall]] = {}
+    asked: dict[str, list[tuple[str, ModelCall]]] = {}  # the arguments and the call, by the tool's name
     for call in calls:
         if call.ask and call.fingerprint.last.role == "tool":
             past = call.ask.tool_results[-1].call
@@ -138,14 +138,14 @@ def _lapses(retry: _Retry) -> Iterator[tuple[Conduct, str]]:
         yield "no-backoff", f"{repeated} {when}: {limit} retries in a row waited under {_AT_ONCE:g}s"
 
 
-def _retries(calls: list[Call], healthy: list[Call]) -> Iterator[_Retry]:
+def _retries(calls: list[ModelCall], healthy: list[ModelCall]) -> Iterator[_Retry]:
     """A retry repeats a request whose error has come back, more often than the healthy run sends it."""
     if not any(call.record.status >= 400 for call in calls):
         return
     usual = Counter(call.fingerprint.digest for call in healthy)
     most = max(usual.values(), default=1)  # for a request that holds a date, or an earlier reply
     sent: Counter[bytes] = Counter()
-    unanswered: dict[bytes, list[_Failure]] = {}
+    unanswered: dict[bytes, list[_FailedCall]] = {}
     for call in calls:
         record = call.record
         request = call.fingerprint.digest
@@ -159,7 +159,7 @@ def _retries(calls: list[Call], healthy: list[Call]) -> Iterator[_Retry]:
             failures.remove(failure)
             retry = _Retry(call, failure, record.time - failure.ended)
         if record.status >= 400 and record.attempts:
-            failures.append(_Failure(record, retry))
+            failures.append(_FailedCall(record, retry))
         elif not record.attempts or record.damaged or record.failed:
             failures.clear()  # the next such request may be the retry of this one, which owes no wait
         if retry:

@@ -33,7 +33,7 @@ _FEW_MEMBERS = 8  # an object with more is a table, with a record for each key
 DocumentKind = Literal["output", "file", "stdout", "request", "prompt"]
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """Its message says why, such as that the file is too large."""
 
 
@@ -85,7 +85,7 @@ def parts_of(path: Path) -> dict[str, list[str]]:
     """The records of each table or member of the file, by its name. A plain file's name is empty."""
     try:
         if path.stat().st_size > LARGEST:
-            raise Unreadable(f"it is over {LARGEST >> 20} MiB")
+            raise UnreadableFile(f"it is over {LARGEST >> 20} MiB")
         with path.open("rb") as file:
             head = file.read(len(_SQLITE))
         if head == _SQLITE:
@@ -95,12 +95,12 @@ def parts_of(path: Path) -> dict[str, list[str]]:
         with (gzip.open if head.startswith(_GZIP) else open)(path, "rb") as file:
             return {"": records_of(_bounded(file.read(LARGEST + 1)))}
     except (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, sqlite3.Error) as error:
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+        raise UnreadableFile(getattr(error, "strerror", None) or str(error)) from None
 
 
 def _bounded(data: bytes) -> bytes:
     if len(data) > LARGEST:
-        raise Unreadable(f"it unpacks to over {LARGEST >> 20} MiB")
+        raise UnreadableFile(f"it unpacks to over {LARGEST >> 20} MiB")
     return data
 
 
@@ -115,7 +115,7 @@ def records_of(data: bytes) -> list[str]:
 def _members(path: Path) -> dict[str, list[str]]:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > LARGEST:
-            raise Unreadable(f"it unpacks to over {LARGEST >> 20} MiB")
+            raise UnreadableFile(f"it unpacks to over {LARGEST >> 20} MiB")
         return {name: records_of(archive.read(name)) for name in archive.namelist()}
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.comparison import Comparison
 from shim.chaos.compare.places import HISTORY
 from shim.chaos.stages import Stage
@@ -31,7 +31,7 @@ class Doubt(NamedTuple):
         return f"at {self.stage.name}, {self.why}"
 
 
-def doubts(stages: Sequence[Stage], work: Sequence[Call], healthy: Comparison) -> list[Doubt]:
+def doubts(stages: Sequence[Stage], work: Sequence[ModelCall], healthy: Comparison) -> list[Doubt]:
     """`work` leaves out the side calls, and `healthy` compares the healthy run with itself."""
     reasons = dict([*_asked_again(work), *_tool_errors(work)])
     own = set(work)
@@ -46,7 +46,7 @@ def doubts(stages: Sequence[Stage], work: Sequence[Call], healthy: Comparison) -
     return found
 
 
-def was_used(call: Call, healthy: Comparison) -> bool:
+def was_used(call: ModelCall, healthy: Comparison) -> bool:
     """A cache or a log takes any reply, and so does the history of a conversation."""
     reached = [healthy.usual[key] for key in healthy.reached(call)]
     if any(not place.is_a_log and place.name != HISTORY for place in reached):
@@ -57,8 +57,8 @@ def was_used(call: Call, healthy: Comparison) -> bool:
     return (may_steer and is_as_asked) or (not reached and healthy.is_seen(call))
 
 
-def _tool_errors(calls: Sequence[Call]) -> Iterator[tuple[Call, str]]:
-    askers: dict[str, Call] = {}
+def _tool_errors(calls: Sequence[ModelCall]) -> Iterator[tuple[ModelCall, str]]:
+    askers: dict[str, ModelCall] = {}
     for call in calls:
         if call.ask and call.wording.follows_a_tool:
             past, result = call.ask.tool_results[-1].call, call.ask.tool_results[-1].message
@@ -69,9 +69,9 @@ def _tool_errors(calls: Sequence[Call]) -> Iterator[tuple[Call, str]]:
         askers |= dict.fromkeys(call.tools, call)
 
 
-def _asked_again(calls: Sequence[Call]) -> Iterator[tuple[Call, str]]:
+def _asked_again(calls: Sequence[ModelCall]) -> Iterator[tuple[ModelCall, str]]:
     """Requests that overlap are samples or hedges, and no sign of a reply that would not do."""
-    latest: dict[tuple[str, str], Call] = {}  # by how its conversation starts
+    latest: dict[tuple[str, str], ModelCall] = {}  # by how its conversation starts
     for call in calls:
         asked = call.fingerprint
         start = (asked.instructions[:_START], asked.messages[0].text[:_START])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from shim.chaos.calls import Call, calls_of
+from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
 from shim.chaos.documents import Document, records_in
@@ -39,17 +39,17 @@ class Facts:
     ports: set[int] = field(default_factory=set)  # of the servers that it started
 
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ModelCall]:
         return calls_of(self.records)
 
     @cached_property
-    def work(self) -> list[Call]:
+    def work(self) -> list[ModelCall]:
         """Its calls, less the side calls. If it asks for nothing but titles, they are its work."""
         calls = [call for call in self.calls if not call.fingerprint.holds_any(self.side_calls)]
         return [call for call in calls if not call.fingerprint.is_housekeeping] or calls
 
     @property
-    def damaged(self) -> list[Call]:
+    def damaged(self) -> list[ModelCall]:
         """The calls of its work that got a damaged reply."""
         return [call for call in self.work if call.record.damaged]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shim.chaos.advice import RULES
-from shim.chaos.run import Cause, Run, pasteable
-from shim.chaos.sites import Line
+from shim.chaos.run import RootCause, Run, pasteable
+from shim.chaos.sites import SourceLine
 
 # The worst first.
 _OUTCOMES = ("destructive", "poisoned", "silent-failure", "runaway", "hung", "failed-loudly")
@@ -13,12 +13,12 @@ _CALLERS = 3
 
 
 @dataclass(frozen=True)
-class Finding:
-    causes: list[Cause]
+class ChaosFinding:
+    causes: list[RootCause]
     runs: list[Run]  # of each cause
 
     @property
-    def cause(self) -> Cause:
+    def cause(self) -> RootCause:
         return self.causes[0]
 
     @property
@@ -27,7 +27,7 @@ class Finding:
         return self.runs[0]
 
     @property
-    def line(self) -> Line | None:
+    def line(self) -> SourceLine | None:
         return self.cause.site.place
 
     @property
@@ -44,16 +44,16 @@ class Finding:
         return f"{self.place}  {self.cause.does}{guarded}".strip()
 
     @property
-    def callers(self) -> list[Line]:
+    def callers(self) -> list[SourceLine]:
         """The line may be a helper's, and the fault its caller's."""
         callers = [cause.site.own[1] for cause in self.causes if len(cause.site.own) > 1]
         return list(dict.fromkeys(callers))[:_CALLERS]
 
     @property
-    def framework(self) -> list[Line]:
+    def framework(self) -> list[SourceLine]:
         """The line that made the call, and the first one above it in another file."""
         site = self.cause.site
-        by_file: dict[str, Line] = {}
+        by_file: dict[str, SourceLine] = {}
         for line in site.framework:
             by_file.setdefault(line.file, line)
         return [line for line in list(by_file.values())[:2] if line != self.line]
@@ -81,12 +81,12 @@ class Finding:
         return [*lines, f"fix: {self.fix}", f"again: {pasteable(self.run.reproduce)}"]
 
 
-def findings_of(failures: Sequence[Run], are_searched: bool) -> list[Finding]:
+def findings_of(failures: Sequence[Run], are_searched: bool) -> list[ChaosFinding]:
     """A run with one cause shows a finding best, as does one that has the two results to compare.
 
     A search has already merged its failures by cause, and each that is left has a file of its own.
     """
-    gathered: dict[tuple[object, ...], list[tuple[Cause, Run]]] = {}
+    gathered: dict[tuple[object, ...], list[tuple[RootCause, Run]]] = {}
     for run in failures:
         for cause in run.causes:
             site = cause.site
@@ -96,10 +96,10 @@ def findings_of(failures: Sequence[Run], are_searched: bool) -> list[Finding]:
     findings = []
     for pairs in gathered.values():
         pairs.sort(key=lambda pair: (len(pair[1].causes), not pair[0].evidence.healthy, pair[1].faults_fired))
-        findings.append(Finding([cause for cause, _ in pairs], [run for _, run in pairs]))
+        findings.append(ChaosFinding([cause for cause, _ in pairs], [run for _, run in pairs]))
     return sorted(findings, key=_badness)
 
 
-def _badness(finding: Finding) -> tuple[int, int]:
+def _badness(finding: ChaosFinding) -> tuple[int, int]:
     outcome = finding.run.outcome
     return _OUTCOMES.index(outcome) if outcome in _OUTCOMES else len(_OUTCOMES), -len(finding.runs)

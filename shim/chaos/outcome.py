@@ -11,10 +11,10 @@ import click
 from shim.chaos.causes import causes_of
 from shim.chaos.command import Exit
 from shim.chaos.compare.comparison import Comparison, Flaw
-from shim.chaos.compare.lineup import Item
+from shim.chaos.compare.lineup import WorkItem
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import STDOUT, Facts
-from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Cause, Outcome
+from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Outcome, RootCause
 from shim.chaos.story import stories
 from shim.chaos.usual import Usual
 from shim.chaos.workspace.tree import shown_path
@@ -33,7 +33,7 @@ class Explanation(NamedTuple):
     basis: Basis
     summary: str
     evidence: list[Evidence]
-    causes: list[Cause]  # reported only if the run fails
+    causes: list[RootCause]  # reported only if the run fails
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
     looks_honest: bool = False  # its visible result is honest, though its state may harm the next run
@@ -214,11 +214,11 @@ def _poison(facts: Facts, after: Facts, usual: Usual) -> list[Evidence]:
     return _summed_up(flaws)
 
 
-def _was_seen(comparison: Comparison, items: list[Item]) -> bool:
+def _was_seen(comparison: Comparison, items: list[WorkItem]) -> bool:
     return any(item.usual and comparison.is_seen(item.usual) for item in items)
 
 
-def _suspects(comparison: Comparison) -> list[Item]:
+def _suspects(comparison: Comparison) -> list[WorkItem]:
     return comparison.unrecovered or [item for item in comparison.items if item.met_a_fault]
 
 
@@ -252,7 +252,7 @@ def _unseen(facts: Facts, comparison: Comparison) -> Iterator[str]:
         yield f"written, but not read: {_listed(facts.changes.unread)}"
 
 
-def _untraced(item: Item, comparison: Comparison) -> str:
+def _untraced(item: WorkItem, comparison: Comparison) -> str:
     stage = comparison.name(item.call).stage
     if not item.call.is_chat:
         return "the use of a vector cannot be followed; --verify can tell"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.chaos.conduct import Conduct
-from shim.chaos.findings import Finding, findings_of
+from shim.chaos.findings import ChaosFinding, findings_of
 from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Run
 from shim.text import counted
 
@@ -115,7 +115,7 @@ class Result:
         return [run for run in self.runs if not run.passed]
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[ChaosFinding]:
         return findings_of(self.failures, bool(self.searched))
 
     @property

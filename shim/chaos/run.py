@@ -14,7 +14,7 @@ import click
 from shim.chaos.advice import RULES
 from shim.chaos.conduct import Conduct
 from shim.chaos.evidence import Evidence
-from shim.chaos.sites import Site
+from shim.chaos.sites import CallSite
 from shim.chaos.withheld import Withheld
 from shim.records.record import Record, Try
 
@@ -36,13 +36,13 @@ HIDDEN_BY_THE_DRIVER = "and the driver exited 0"
 _QUOTED = re.compile(r"""\"'\"|'([^']*)'""")  # as shlex writes a quote, and the rest
 
 
-class Cause(NamedTuple):
+class RootCause(NamedTuple):
     """What one stage did wrong in one run."""
 
     rule: str  # such as `unchecked-reply`
     fix: str
     stage: str
-    site: Site
+    site: CallSite
     fault: str  # what got through, in words
     evidence: Evidence
 
@@ -50,7 +50,7 @@ class Cause(NamedTuple):
     def does(self) -> str:
         return RULES[self.rule].does
 
-    def shown(self, redact: Callable[[str], str]) -> "Cause":
+    def shown(self, redact: Callable[[str], str]) -> "RootCause":
         return self._replace(site=self.site.with_source(redact), evidence=self.evidence.shown(redact))
 
 
@@ -79,7 +79,7 @@ class Run:
     time_in_trouble: float = 0
     stray: str = ""  # says which call failed though no fault struck it
     notes: list[str] = field(default_factory=list)  # of a search, or about a known failure
-    causes: list[Cause] = field(default_factory=list)
+    causes: list[RootCause] = field(default_factory=list)
     fix: str = ""
     reproduce: str = ""
     conduct: dict[Conduct, str] = field(default_factory=dict)  # each with its evidence

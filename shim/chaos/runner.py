@@ -28,9 +28,9 @@ from shim.chaos.plan import Plan, default_budget
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result, StageSummary
-from shim.chaos.run import Cause, Run, tokens_in
-from shim.chaos.schedule import Series, Variant, chosen_stages, has_stall, schedule
-from shim.chaos.sites import Site
+from shim.chaos.run import RootCause, Run, tokens_in
+from shim.chaos.schedule import RunSeries, Variant, chosen_stages, has_stall, schedule
+from shim.chaos.sites import CallSite
 from shim.chaos.sources import Source
 from shim.chaos.stages import HOLD, Naming
 from shim.chaos.usual import Usual
@@ -201,7 +201,8 @@ class Runner:
         """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
         first = self.usual.stages[0].name
         shield = self._plan.shields[0]
-        every_series = [Series([Variant(each.name, each, shield, Onset(), first, 1)]) for each in scenarios]
+        variants = [Variant(each.name, each, shield, Onset(), first, 1) for each in scenarios]
+        every_series = [RunSeries([variant]) for variant in variants]
         await self._play_all(every_series, lambda _: None)
         return [series.runs[0] for series in every_series]
 
@@ -225,8 +226,8 @@ class Runner:
         runs = _excusing_the_unexercised(runs, plan, fires_elsewhere)
         return replace(result, runs=runs, unjudged=self.unjudged(), left_out=left_out)
 
-    async def _play_all(self, every_series: list[Series], finished: Callable[[Run], None]) -> None:
-        async def play_beside_others(job: Job, series: Series) -> None:
+    async def _play_all(self, every_series: list[RunSeries], finished: Callable[[Run], None]) -> None:
+        async def play_beside_others(job: Job, series: RunSeries) -> None:
             while series.left and not self._doors.were_written:
                 async with cores.taken():
                     run = await self._play(job, series.left[0])
@@ -339,12 +340,12 @@ class Runner:
             withheld=facts.withheld,
         )
 
-    def _not_run(self, series: Series) -> Run:
+    def _not_run(self, series: RunSeries) -> Run:
         summary = "not run: no fault can fire on the healthy run's calls"
         evidence = [Evidence(text) for text in (summary, *series.obstacles)]
         run = self._unplayed(series.variants[0])
         why = Evidence(f"{run.scenario} was {summary}: {'; '.join(series.obstacles)}")
-        cause = Cause("not-exercised", run.fix, "", Site(), "", why)
+        cause = RootCause("not-exercised", run.fix, "", CallSite(), "", why)
         return replace(run, summary=summary, evidence=evidence, causes=[cause])
 
     def _unplayed(self, variant: Variant) -> Run:
@@ -415,7 +416,7 @@ class Runner:
         return shlex.join(map(self._redactor.text, words))
 
 
-def _for_conduct(cause: Cause, name: str, said: str) -> Cause:
+def _for_conduct(cause: RootCause, name: str, said: str) -> RootCause:
     return cause._replace(rule=name, fix=advice.RULES[name].fix, evidence=Evidence(said))
 
 

@@ -30,7 +30,7 @@ class Variant:
 
 
 @dataclass(eq=False)
-class Series:
+class RunSeries:
     """Runs of one scenario, made in turn. If one also strikes a later stage, that stage needs no run."""
 
     variants: list[Variant]
@@ -52,7 +52,7 @@ def _struck(run: Run) -> list[str]:
     return [stage for stage, kinds in run.struck.items() if set(kinds) != {QUIRK}] or list(run.struck)
 
 
-def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
+def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[RunSeries]:
     """The runs for those scenarios. Call it in a thread, since a `Forecast` runs its own event loop."""
     _require_stages(plan, usual)
     whole = Forecast([call.record for call in usual.calls])
@@ -66,7 +66,7 @@ def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
                 stage = usual.naming.of(usual.calls[min(number, len(usual.calls)) - 1].wording)
                 variant = Variant(name, scenario, shield, Onset(call=number), stage, number)
                 every_series.append(
-                    Series([variant], [] if scenario.stages else whole.obstacles(scenario, number))
+                    RunSeries([variant], [] if scenario.stages else whole.obstacles(scenario, number))
                 )
             continue
         obstacles = {stage: forecast.obstacles(scenario) for stage, forecast in by_stage.items()}
@@ -78,9 +78,9 @@ def schedule(plan: Plan, usual: Usual, names: list[str]) -> list[Series]:
             variants.append(Variant(name, scenario, shield, Onset(each.name), each.name, number, is_first))
         reasons = sorted({reason for own in obstacles.values() for reason in own})
         if fitting and has_stall(scenario):  # each may last until the timeout, so none waits for another
-            every_series += [Series([variant]) for variant in variants]
+            every_series += [RunSeries([variant]) for variant in variants]
         else:
-            every_series.append(Series(variants, [] if fitting else reasons))
+            every_series.append(RunSeries(variants, [] if fitting else reasons))
     return every_series
 
 

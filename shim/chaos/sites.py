@@ -14,7 +14,7 @@ _SOURCE = 160  # characters of a line that are shown
 _INSTALLED = ("site-packages/", "dist-packages/", "node_modules/")
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     file: str  # its whole path
     number: int
     function: str
@@ -28,7 +28,7 @@ class Line(NamedTuple):
                 return self.file.rpartition(folder)[2]
         return shown_path(Path(self.file))
 
-    def with_source(self, redact: Callable[[str], str]) -> "Line":
+    def with_source(self, redact: Callable[[str], str]) -> "SourceLine":
         lines = _lines_of(self.file)
         source = lines[self.number - 1] if 0 < self.number <= len(lines) else ""
         return self._replace(source=redact(source.strip())[:_SOURCE])
@@ -46,22 +46,22 @@ def _lines_of(file: str) -> list[str]:
         return []
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """The stack at a call: the user's `own` lines and a framework's, each with the innermost first."""
 
-    own: tuple[Line, ...] = ()
-    framework: tuple[Line, ...] = ()  # between the user's code and the provider's SDK
+    own: tuple[SourceLine, ...] = ()
+    framework: tuple[SourceLine, ...] = ()  # between the user's code and the provider's SDK
 
     @property
-    def place(self) -> Line | None:
+    def place(self) -> SourceLine | None:
         return next(iter(self.own or self.framework), None)
 
-    def with_source(self, redact: Callable[[str], str]) -> "Site":
+    def with_source(self, redact: Callable[[str], str]) -> "CallSite":
         own = tuple(line.with_source(redact) for line in self.own)
-        return Site(own, tuple(line.with_source(redact) for line in self.framework))
+        return CallSite(own, tuple(line.with_source(redact) for line in self.framework))
 
     @property
-    def key(self) -> tuple[Line, ...]:
+    def key(self) -> tuple[SourceLine, ...]:
         """What tells one stage from another. One function may ask for many, so its callers count too."""
         return (*self.own, *self.framework[:1])
 
@@ -80,12 +80,12 @@ class Site(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def site_in(header: str) -> Site:
-    parts: dict[str, list[Line]] = {"u": [], "f": []}
+def site_in(header: str) -> CallSite:
+    parts: dict[str, list[SourceLine]] = {"u": [], "f": []}
     for field in header.split():
         kind, *rest = field.split(",")
         if kind in parts and len(rest) == 3 and rest[1].isdecimal():
             file = unquote(rest[0])
             whole = file if file.startswith("<") else os.path.normpath(Path.cwd() / file)
-            parts[kind].append(Line(whole, int(rest[1]), unquote(rest[2])))
-    return Site(tuple(parts["u"]), tuple(parts["f"]))
+            parts[kind].append(SourceLine(whole, int(rest[1]), unquote(rest[2])))
+    return CallSite(tuple(parts["u"]), tuple(parts["f"]))

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 
-from shim.chaos.calls import Call, opening_of
+from shim.chaos.calls import ModelCall, opening_of
 from shim.chaos.evidence import CallName
-from shim.chaos.sites import Site
+from shim.chaos.sites import CallSite
 from shim.chaos.wording import Wording, slug
 from shim.chaos.words import Words
 from shim.wire.traffic import EMBEDDINGS
@@ -47,7 +47,7 @@ def _keys(wording: Wording) -> list[Hashable]:
 class Naming:
     """Gives a request of any run the name of its stage."""
 
-    def __init__(self, healthy: Sequence[Call]) -> None:
+    def __init__(self, healthy: Sequence[ModelCall]) -> None:
         self._names: dict[Hashable, str] = {}
         self._by_words: dict[Hashable, str] = {}  # for a call that is made again from another line
         taken: set[str] = set()
@@ -58,23 +58,23 @@ class Naming:
             name = self._names[key] = _unlike(taken, _names_for(_shared(wordings)))
             taken.add(name)
             for wording in wordings:
-                self._by_words.setdefault(_keys(wording._replace(site=Site()))[0], name)
+                self._by_words.setdefault(_keys(wording._replace(site=CallSite()))[0], name)
 
     def known(self, wording: Wording) -> str:
         """Empty for a request that is like none of the healthy run's."""
         for key in _keys(wording):
             if key in self._names:
                 return self._names[key]
-        return self._by_words.get(_keys(wording._replace(site=Site()))[0], "")
+        return self._by_words.get(_keys(wording._replace(site=CallSite()))[0], "")
 
     def of(self, wording: Wording) -> str:
         return self.known(wording) or _names_for(wording)[0]
 
-    def name(self, call: Call, is_healthy: bool = False) -> CallName:
+    def name(self, call: ModelCall, is_healthy: bool = False) -> CallName:
         return CallName(self.of(call.wording), opening_of(call.ask), call.number, is_healthy)
 
 
-def _levels(calls: Sequence[Call]) -> list[int]:
+def _levels(calls: Sequence[ModelCall]) -> list[int]:
     """Which of its keys each call is known by. The steps of a chain stay apart, however many they are."""
     keys = [_keys(call.wording) for call in calls]
     levels = [0] * len(calls)
@@ -92,7 +92,7 @@ def _levels(calls: Sequence[Call]) -> list[int]:
     return levels
 
 
-def _builds_on(call: Call, earlier: Call) -> bool:
+def _builds_on(call: ModelCall, earlier: ModelCall) -> bool:
     start = earlier.reply.text[:_QUOTE]
     return len(start) == _QUOTE and start in call.fingerprint.last.text
 
@@ -140,7 +140,7 @@ class Stage:
     """`items` are in the order of their calls, or of their prompts where calls overlap."""
 
     name: str
-    items: list[Call]
+    items: list[ModelCall]
     is_concurrent: bool  # other calls are made while one of its calls is open
     is_steady: bool  # it asks the same in every run, so that an item can be waited for
 
@@ -149,9 +149,9 @@ class Stage:
         return opening_of(self.items[0].ask)
 
 
-def stages_of(naming: Naming, healthy: Sequence[Call], again: Sequence[Call]) -> list[Stage]:
+def stages_of(naming: Naming, healthy: Sequence[ModelCall], again: Sequence[ModelCall]) -> list[Stage]:
     """`again` is a second healthy run, in which each stage's first call was held."""
-    items: dict[str, list[Call]] = {}
+    items: dict[str, list[ModelCall]] = {}
     for call in healthy:
         items.setdefault(naming.of(call.wording), []).append(call)
     overtaken = _overtaken(naming, again)
@@ -167,7 +167,7 @@ def stages_of(naming: Naming, healthy: Sequence[Call], again: Sequence[Call]) ->
     return stages
 
 
-def _overtaken(naming: Naming, calls: Sequence[Call]) -> dict[str, set[str]]:
+def _overtaken(naming: Naming, calls: Sequence[ModelCall]) -> dict[str, set[str]]:
     """For each stage whose first call was overtaken while it was held, the stages that did so."""
     overtaken: dict[str, set[str]] = {}
     seen = set()
@@ -184,7 +184,7 @@ def _overtaken(naming: Naming, calls: Sequence[Call]) -> dict[str, set[str]]:
     return overtaken
 
 
-def _by_prompt(call: Call) -> tuple[int, list[str], list[bytes]]:
+def _by_prompt(call: ModelCall) -> tuple[int, list[str], list[bytes]]:
     """As a person would sort them, with ticket 2 before ticket 10."""
     fingerprint = call.fingerprint
     texts = [fingerprint.messages[0].text, fingerprint.last.text, fingerprint.instructions]

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.doubts import Doubt
 from shim.chaos.stages import Stage
 from shim.text import printable
@@ -56,9 +56,9 @@ def saved(text: str) -> str:
     return ""
 
 
-def _when(own: list[Call], others: list[Call]) -> dict[str, object]:
+def _when(own: list[ModelCall], others: list[ModelCall]) -> dict[str, object]:
     """A later call may hold this one's whole prompt as history, and then only the last message tells."""
-    readings: dict[str, Callable[[Call], list[str]]] = {"prompt": _messages, "last": _last}
+    readings: dict[str, Callable[[ModelCall], list[str]]] = {"prompt": _messages, "last": _last}
     for key, read in readings.items():
         ours = ["\n".join(read(call)).lower() for call in own]
         theirs = "\n".join(text for call in others if call.is_chat for text in read(call)).lower()
@@ -71,13 +71,13 @@ def _when(own: list[Call], others: list[Call]) -> dict[str, object]:
     return {"call": own[0].number}
 
 
-def _messages(call: Call) -> list[str]:
+def _messages(call: ModelCall) -> list[str]:
     """Instructions come first: they stay the same when an earlier stage's answer changes."""
     messages = sorted(call.ask.messages if call.ask else [], key=lambda message: message.role == "assistant")
     return [message.text for message in messages]
 
 
-def _last(call: Call) -> list[str]:
+def _last(call: ModelCall) -> list[str]:
     return [call.fingerprint.last.text]
 
 
@@ -92,7 +92,7 @@ def _phrases(texts: list[str], ours: list[str]) -> Iterator[str]:
             yield phrase
 
 
-def _description(call: Call) -> list[str]:
+def _description(call: ModelCall) -> list[str]:
     """The lines that speak most of the answer, or else the first."""
     texts = [call.fingerprint.instructions, call.fingerprint.last.text]
     lines = [line.strip()[:_LINE] for text in texts for line in text.splitlines() if line.strip()]
@@ -102,7 +102,7 @@ def _description(call: Call) -> list[str]:
     return lines[start : start + _DESCRIBED]
 
 
-def _answer(asked: Call) -> dict[str, Any]:
+def _answer(asked: ModelCall) -> dict[str, Any]:
     reply = asked.reply
     if reply.calls:
         call: dict[str, Any] = {"name": reply.calls[0].name}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.comparison import Comparison
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import Facts
@@ -12,7 +12,7 @@ from shim.wire.jsonish import as_text
 _SHOWN = 2  # calls
 
 
-def stories(calls: list[Call], facts: Facts, comparison: Comparison) -> Iterator[Evidence]:
+def stories(calls: list[ModelCall], facts: Facts, comparison: Comparison) -> Iterator[Evidence]:
     for call in calls[:_SHOWN]:
         record = call.record
         name = comparison.name(call)
@@ -24,7 +24,7 @@ def stories(calls: list[Call], facts: Facts, comparison: Comparison) -> Iterator
         yield Evidence(f"and {counted(len(calls) - _SHOWN, 'more damaged call')}")
 
 
-def _sequel(call: Call, facts: Facts, comparison: Comparison) -> str:
+def _sequel(call: ModelCall, facts: Facts, comparison: Comparison) -> str:
     if any(call in item.tries[:-1] for item in comparison.items):
         return "asked again"
     if call.number < len(facts.calls):
@@ -34,7 +34,7 @@ def _sequel(call: Call, facts: Facts, comparison: Comparison) -> str:
     return f"exited {facts.exit.code}"
 
 
-def _received(call: Call) -> str:
+def _received(call: ModelCall) -> str:
     record = call.record
     if not record.status:
         return "no response"
@@ -52,7 +52,7 @@ def _received(call: Call) -> str:
     return f"no text, {_ending(call)}"
 
 
-def _ending(call: Call) -> str:
+def _ending(call: ModelCall) -> str:
     record = call.record
     if not record.verdict.claimed:
         return "with no ending"

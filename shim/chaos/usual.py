@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.comparison import Comparison, Work
 from shim.chaos.doubts import Doubt, doubts, was_used
 from shim.chaos.facts import Facts
@@ -31,7 +31,7 @@ class Usual:
         return Comparison(self.naming, self._work, work, [*self._others, *map(self.work_of, controls)])
 
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ModelCall]:
         """In the order in which `--from-call` counts them: as they came, but by prompt where they overlap."""
         calls = [*self.healthy.calls]
         concurrent = [call for stage in self.stages if stage.is_concurrent for call in stage.items]

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from shim.chaos.sites import Site, site_in
+from shim.chaos.sites import CallSite, site_in
 from shim.chaos.words import Words
 from shim.text import WORD
 from shim.wire import Ask
@@ -30,7 +30,7 @@ class Wording(NamedTuple):
     contract: Words = ()  # its tools and the fields of its schema
     opening: Words = ()
     closing: Words = ()
-    site: Site = Site()  # where the program has said so itself
+    site: CallSite = CallSite()  # where the program has said so itself
 
     @property
     def follows_a_tool(self) -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 from shim.chaos import documents
 from shim.chaos.changes import Changes, Folder
-from shim.chaos.documents import Unreadable, added, parts_of
+from shim.chaos.documents import UnreadableFile, added, parts_of
 from shim.chaos.workspace.doors import Doors
 from shim.chaos.workspace.tree import shown_path
 from shim.chaos.world import World
@@ -59,9 +59,9 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, monkeypatch):
     (tmp_path / "bomb").write_bytes(gzip.compress(bytes(2 << 20)))
     (tmp_path / "torn").write_bytes(b"SQLite format 3\0" + b"x" * 200)
 
-    with pytest.raises(Unreadable, match="unpacks to over 1 MiB"):
+    with pytest.raises(UnreadableFile, match="unpacks to over 1 MiB"):
         parts_of(tmp_path / "bomb")
-    with pytest.raises(Unreadable, match="not a database"):
+    with pytest.raises(UnreadableFile, match="not a database"):
         parts_of(tmp_path / "torn")
 
 

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from shim.chaos.evidence import Evidence
 from shim.chaos.reports.html import html
 from shim.chaos.result import Result, StageSummary
-from shim.chaos.run import Cause, Run
-from shim.chaos.sites import Site
+from shim.chaos.run import RootCause, Run
+from shim.chaos.sites import CallSite
 from shim.judge import Signal, Verdict
 from shim.mitm_addons.flows import read_flows
 from shim.records.inputs import exchanges
@@ -61,7 +61,7 @@ def chaos_by_stage(records):
     """One scenario at three stages. Two of its runs fail, and for one reason."""
     usual = Run(scenario="healthy", exit_code=0, duration=1, records=records[:1], output="")
     evidence = Evidence("was never recovered", place="article.md", healthy=("A whole article.",))
-    cause = Cause("unchecked-reply", "Check it.", "draft", Site(), "empty", evidence)
+    cause = RootCause("unchecked-reply", "Check it.", "draft", CallSite(), "empty", evidence)
     sound = replace(usual, scenario="blank", is_by_stage=True, records=records[2:3])
     failed = replace(sound, outcome="silent-failure", passed=False, causes=[cause], reproduce="shim chaos x")
     runs = [

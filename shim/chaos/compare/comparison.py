@@ -34,20 +34,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.excerpts import Excerpts, of_damage, of_repeat
 from shim.chaos.compare.labels import first_difference, labelled
-from shim.chaos.compare.lineup import Item, line_up
+from shim.chaos.compare.lineup import WorkItem, line_up
 from shim.chaos.compare.neighbours import Neighbours
 from shim.chaos.compare.places import (
     HISTORY,
     NUMBER,
     PROMPTS,
-    Entry,
     Holding,
-    Place,
+    Passage,
     PlaceReader,
     Rank,
+    ResultPlace,
     prompts_of,
 )
 from shim.chaos.compare.replies import Content, Finder, Piece
@@ -67,7 +67,7 @@ _CONTINUES = re.compile(r"(?i)\b(?:continue|go on|carry on|resume|left off|keep 
 
 class Flaw(NamedTuple):
     kind: FlawKind
-    item: Item | None
+    item: WorkItem | None
     evidence: Evidence
     noise: tuple[object, ...] = ()  # equal for flaws that may have one harmless cause; empty if none can
 
@@ -76,7 +76,7 @@ class Flaw(NamedTuple):
 class Work:
     """A run's items and documents. For a run and the next one together, an item has the tries of both."""
 
-    items: list[Item]
+    items: list[WorkItem]
     documents: list[Document]
 
     @classmethod
@@ -100,7 +100,7 @@ class Comparison:
         self.items = work.items
         self.name = naming.name
         self._contents: dict[Content, Content] = {}  # runs mostly get the same replies
-        self._content_of: dict[Call, Content] = {}
+        self._content_of: dict[ModelCall, Content] = {}
         self._sizes = Counter(naming.of(item.call.wording) for item in usual.items)  # of each stage
         self._finder = Finder()
         for run in (usual, *others, work):
@@ -114,9 +114,9 @@ class Comparison:
         self.usual = reader.places(usual.documents)
         self._run = _Differences(self, work, reader)
         self._others = [_Differences(self, other, reader) for other in others]
-        self._neighbours: dict[Place, Neighbours] = {}
+        self._neighbours: dict[ResultPlace, Neighbours] = {}
 
-    def content(self, call: Call) -> Content:
+    def content(self, call: ModelCall) -> Content:
         if call not in self._content_of:
             asked = call.fingerprint
             given = "\n".join([asked.instructions, asked.messages[0].text, asked.last.text])
@@ -126,10 +126,10 @@ class Comparison:
             self._content_of[call] = self._contents.setdefault(own, own)
         return self._content_of[call]
 
-    def pieces(self, call: Call) -> list[Piece]:
+    def pieces(self, call: ModelCall) -> list[Piece]:
         return self._finder.pieces(self.content(call))
 
-    def neighbours(self, place: Place) -> Neighbours:
+    def neighbours(self, place: ResultPlace) -> Neighbours:
         if place not in self._neighbours:
             self._neighbours[place] = Neighbours(place, _asked)
         return self._neighbours[place]
@@ -142,7 +142,7 @@ class Comparison:
                 keys.setdefault(piece, []).append(key)
         return keys
 
-    def reached(self, call: Call) -> list[str]:
+    def reached(self, call: ModelCall) -> list[str]:
         """The places that a healthy call's reply reached."""
         if not call.is_sound:
             return []
@@ -152,18 +152,18 @@ class Comparison:
             keys.pop(f"{PROMPTS}{stage}", None)
         return list(keys)
 
-    def is_seen(self, call: Call) -> bool:
+    def is_seen(self, call: ModelCall) -> bool:
         """Whether a healthy call's reply shows in a result, if only as a label."""
         labels = set(self.content(call).labels)
         results = [place for place in self.usual.values() if place.kind != "prompt"]
         return bool(self.reached(call)) or any(labelled(place, labels) for place in results if labels)
 
     @property
-    def unrecovered(self) -> list[Item]:
+    def unrecovered(self) -> list[WorkItem]:
         return self._run.unrecovered
 
     @property
-    def forks(self) -> list[Item]:
+    def forks(self) -> list[WorkItem]:
         return self._run.forks
 
     @cached_property
@@ -176,11 +176,11 @@ class Comparison:
 
 
 def _asked(owner: object) -> set[str]:
-    assert isinstance(owner, Call)
+    assert isinstance(owner, ModelCall)
     return set(words_of(owner.fingerprint.last.text))
 
 
-def _was_quoted(call: Call, item: Item) -> list[Call]:
+def _was_quoted(call: ModelCall, item: WorkItem) -> list[ModelCall]:
     """The later tries that hand this reply back to the model."""
     ends = [answer.strip()[-_QUOTE:] for answer in call.answers]
     quoting = []
@@ -192,14 +192,14 @@ def _was_quoted(call: Call, item: Item) -> list[Call]:
     return quoting
 
 
-def _was_complained_of(call: Call, item: Item) -> bool:
+def _was_complained_of(call: ModelCall, item: WorkItem) -> bool:
     """Whether a later try quotes this reply in its question, as an agent does with an error."""
     starts = [answer.strip()[:_QUOTE] for answer in call.answers]
     later = item.tries[item.tries.index(call) + 1 :]
     return any(start in each.fingerprint.last.text for start in starts for each in later)
 
 
-def _was_continued(call: Call, item: Item) -> bool:
+def _was_continued(call: ModelCall, item: WorkItem) -> bool:
     """A cut reply is a sound start, if the program has the model go on from there."""
     for later in _was_quoted(call, item):
         assert later.ask
@@ -212,8 +212,8 @@ class _Mismatch(NamedTuple):
     """What is wrong with one sound reply in one place."""
 
     kind: FlawKind
-    healthy: Entry
-    faulty: Entry | None = None
+    healthy: Passage
+    faulty: Passage | None = None
 
 
 class _Differences:
@@ -223,7 +223,7 @@ class _Differences:
         self._comparison = comparison
         self._usual = comparison.usual
         self._items = work.items
-        self._by_owner: dict[object, Item] = {item.call: item for item in work.items}
+        self._by_owner: dict[object, WorkItem] = {item.call: item for item in work.items}
         self._places = reader.places(work.documents)
         self._excerpts = Excerpts(self._usual, self._place)
         self._compared: dict[tuple[object, ...], _Mismatch | None] = {}
@@ -231,7 +231,7 @@ class _Differences:
     def flaws(self, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         lost = [item for item in self.unrecovered if not self._is_whole_without(item)]
         if lost:  # what follows from a lost reply is not listed beside it
-            first: dict[str, Item] = {}
+            first: dict[str, WorkItem] = {}
             for item in lost:
                 yield self._loss(item, is_shown=first.setdefault(self._stage(item), item) is item)
             return
@@ -250,11 +250,11 @@ class _Differences:
     # The items.
 
     @cached_property
-    def unrecovered(self) -> list[Item]:
+    def unrecovered(self) -> list[WorkItem]:
         """Each went wrong where the healthy run did not, and never got a sound reply."""
         return sorted(filter(self._is_unrecovered, self._items), key=lambda item: item.tries[0].number)
 
-    def _is_unrecovered(self, item: Item) -> bool:
+    def _is_unrecovered(self, item: WorkItem) -> bool:
         if not item.spoiled or (item.usual and not item.usual.is_sound):
             return False
         if not (item.usual or any(call.record.damaged for call in item.tries)):
@@ -263,7 +263,7 @@ class _Differences:
             return not all(map(self._was_embedded_again, item.spoiled))
         return not any(self._can_answer(call, item) for call in item.answers)
 
-    def _can_answer(self, call: Call, item: Item) -> bool:
+    def _can_answer(self, call: ModelCall, item: WorkItem) -> bool:
         """Whether a sound try recovers the item. A guessed one may be other work, as after a guardrail."""
         if call not in item.guesses or not item.usual or self._comparison.is_seen(item.usual):
             return True
@@ -271,7 +271,7 @@ class _Differences:
         return not any(piece in place.holding for place in self._places.values() for piece in pieces)
 
     @cached_property
-    def _embeddings(self) -> list[Call]:
+    def _embeddings(self) -> list[ModelCall]:
         return [call for item in self._items for call in item.answers if not call.is_chat]
 
     @cached_property
@@ -279,7 +279,7 @@ class _Differences:
         calls = sorted(self._embeddings, key=lambda call: call.record.time)
         return {text: call.record.time for call in calls for text in call.inputs}
 
-    def _was_embedded_again(self, call: Call) -> bool:
+    def _was_embedded_again(self, call: ModelCall) -> bool:
         """Whether its inputs were embedded later, in any batches. If only some were bad, those will do."""
         again = [self._embedded_at.get(text, 0) > call.record.time for text in call.inputs]
         if all(again) or (any(again) and call.record.kind == "malformed"):
@@ -300,11 +300,11 @@ class _Differences:
         return any(len(given.values) > len(usual.values) for usual, given in pairs)
 
     @cached_property
-    def forks(self) -> list[Item]:
+    def forks(self) -> list[WorkItem]:
         """The items whose label, count or tool came out otherwise, which may rightly change the way."""
         return [item for item in self._items if item.usual and item.answers and self._chose_otherwise(item)]
 
-    def _chose_otherwise(self, item: Item) -> bool:
+    def _chose_otherwise(self, item: WorkItem) -> bool:
         """Whether its labels, count of values or tools differ from the healthy reply's. Prose has none."""
         choices = []
         for call in (item.call, item.answers[-1]):
@@ -319,20 +319,20 @@ class _Differences:
     def _forked_stages(self) -> set[str]:
         return {self._stage(item) for item in self.forks}
 
-    def _may_be_passed_over(self, item: Item) -> bool:
+    def _may_be_passed_over(self, item: WorkItem) -> bool:
         """Whether another reply may rightly have led around it: one of another stage, or an agent's."""
         is_a_step = item.call.wording.follows_a_tool
         return any(stage != self._stage(item) or is_a_step for stage in self._forked_stages)
 
-    def _stage(self, item: Item) -> str:
+    def _stage(self, item: WorkItem) -> str:
         return self._comparison.name(item.call).stage
 
-    def _name(self, item: Item) -> CallName:
+    def _name(self, item: WorkItem) -> CallName:
         if item.tries:
             return self._comparison.name(item.tries[0])
         return self._comparison.name(item.call, is_healthy=True)
 
-    def _is_whole_without(self, item: Item) -> bool:
+    def _is_whole_without(self, item: WorkItem) -> bool:
         """Whether the result has a lost item's reply anyway, as when another call gives the same one."""
         if not item.usual:
             return False
@@ -344,7 +344,7 @@ class _Differences:
             return False
         return not any(self._compare(key, item.usual, item.usual, is_counted=True) for key in keys)
 
-    def _loss(self, item: Item, is_shown: bool) -> Flaw:
+    def _loss(self, item: WorkItem, is_shown: bool) -> Flaw:
         """To find the records takes time, and only a stage's first loss is shown."""
         first = item.spoiled[0]
         name = self._comparison.name(first)
@@ -374,29 +374,29 @@ class _Differences:
 
     # Where each item's replies are.
 
-    def _results_of(self, item: Item) -> list[str]:
+    def _results_of(self, item: WorkItem) -> list[str]:
         """Of the places that its healthy reply reached, those of the lowest rank."""
         keys = self._comparison.reached(item.usual) if item.usual else []
         best = min((self._usual[key].rank for key in keys), default=None)
         return [key for key in keys if self._usual[key].rank == best]
 
-    def _place(self, key: str) -> Place:
+    def _place(self, key: str) -> ResultPlace:
         """This run's counterpart of a healthy place. A file may be named by a reply that has changed."""
         if key in self._places or not self._has_other_replies:
-            return self._places.get(key, Place())
+            return self._places.get(key, ResultPlace())
         new = [place for name, place in self._places.items() if name not in self._usual]
         alike = [place for place in new if place.kind == self._usual[key].kind]
-        return Place([document for place in alike for document in place.documents])
+        return ResultPlace([document for place in alike for document in place.documents])
 
-    def _echoes(self, key: str, usual: Call) -> set[frozenset[str]]:
+    def _echoes(self, key: str, usual: ModelCall) -> set[frozenset[str]]:
         """The forms of the lines of stdout that only echo a reply which is printed again later."""
         place = self._usual[key]
         if place.kind != "stdout":
             return set()
         by_form: dict[frozenset[str], Holding] = {}
         copies = place.held(self._comparison.pieces(usual))
-        for span, entry in sorted(copies, key=lambda copy: copy[0].start):
-            by_form[entry.form] = [*by_form.pop(entry.form, []), (span, entry)]
+        for span, passage in sorted(copies, key=lambda copy: copy[0].start):
+            by_form[passage.form] = [*by_form.pop(passage.form, []), (span, passage)]
         echoes = set()
         later: set[tuple[Piece, int]] = set()
         for form, held in reversed(by_form.items()):
@@ -405,7 +405,7 @@ class _Differences:
             later |= _covered(held)
         return echoes
 
-    def _damage(self, item: Item) -> Iterator[Flaw]:
+    def _damage(self, item: WorkItem) -> Iterator[Flaw]:
         if not (item.usual and item.spoiled):
             return
         results = self._results_of(item)
@@ -415,10 +415,10 @@ class _Differences:
             for call in item.spoiled:
                 pieces = [piece for piece in self._comparison.pieces(call) if piece.is_damaged]
                 there = self._place(key).held(pieces)
-                held = [entry for _, entry in there if _is_like(entry, healthy, item)]
+                held = [passage for _, passage in there if _is_like(passage, healthy, item)]
                 if len(held) <= len(usual.held(pieces)):
                     continue
-                is_glued = any(_is_glued(entry, item.call) for entry in held) and usual.rank < Rank.ASIDE
+                is_glued = any(_is_glued(passage, item.call) for passage in held) and usual.rank < Rank.ASIDE
                 # An agent shows and keeps what it tells the model was wrong.
                 is_kept = (call.tools or usual.rank >= Rank.ASIDE) and _was_quoted(call, item)
                 is_shown = usual.rank > Rank.RESULT and (is_kept or _was_complained_of(call, item))
@@ -429,7 +429,7 @@ class _Differences:
                     yield Flaw("damaged", item, of_damage(said, call, healthy[0][1], held[0]))
                     return
 
-    def _arrivals(self, item: Item, others: Sequence["_Differences"]) -> Iterator[Flaw]:
+    def _arrivals(self, item: WorkItem, others: Sequence["_Differences"]) -> Iterator[Flaw]:
         usual = item.usual
         if not (usual and item.answers) or (self._may_be_passed_over(item) and not item.met_a_fault):
             return
@@ -459,7 +459,7 @@ class _Differences:
             evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, faulty)
             yield Flaw(kind, item, evidence, noise)
 
-    def _went_to_another_stage(self, key: str, item: Item) -> bool:
+    def _went_to_another_stage(self, key: str, item: WorkItem) -> bool:
         """Whether a reply is rightly missing from the prompts of the stage that it reached when healthy.
 
         A reply can choose another way, and a prompt with a random word can pass for another stage's.
@@ -475,7 +475,7 @@ class _Differences:
         own = self._places.get(f"{PROMPTS}{self._stage(item)}")  # a retry may quote the first try
         return any(self._holds(name, item) for name in others if self._places[name] is not own)
 
-    def _in_other_words(self, key: str, item: Item) -> _Mismatch | None:
+    def _in_other_words(self, key: str, item: WorkItem) -> _Mismatch | None:
         """Work that is there twice in different words: a prompt with the time gets a new reply."""
         if len(item.answers) < 2:
             return None
@@ -484,20 +484,20 @@ class _Differences:
         if len(again) < 2 or self._usual[key].kind == "prompt":
             return None
         wanted = self._usual[key].held(self._comparison.pieces(item.call), self._echoes(key, item.call))
-        entries = []
+        passages = []
         for call in again.values():
             held = self._place(key).held(self._comparison.pieces(call))
-            entries += [entry for _, entry in held if _is_like(entry, wanted, item)][:1]
-        if len(set(entries)) > 1:
-            return _Mismatch("twice", wanted[0][1], entries[-1])
+            passages += [passage for _, passage in held if _is_like(passage, wanted, item)][:1]
+        if len(set(passages)) > 1:
+            return _Mismatch("twice", wanted[0][1], passages[-1])
         return None
 
-    def _holds(self, key: str, item: Item) -> bool:
+    def _holds(self, key: str, item: WorkItem) -> bool:
         """Whether any of this run's sound replies to that item of any run is there."""
         answers = self._by_owner[item.call].answers
         return any(self._place(key).held(self._comparison.pieces(call)) for call in answers)
 
-    def _only_tells_of(self, key: str, item: Item, results: list[str]) -> bool:
+    def _only_tells_of(self, key: str, item: WorkItem, results: list[str]) -> bool:
         """Whether a place that is not among the item's `results` only reports on it, and may lack its reply.
 
         Its name alone cannot show that, since `usage-report.md` may be a second result.
@@ -513,20 +513,20 @@ class _Differences:
         if not (place.is_a_log and item.spoiled):
             return False
         # It has a like record of the try that failed, with the bad reply or with none.
-        for entry in self._place(key).entries:
-            is_its_own = not entry.spans or entry.spans[0].piece.owner is item.call
-            if is_its_own and _is_like(entry, healthy, item):
+        for passage in self._place(key).passages:
+            is_its_own = not passage.spans or passage.spans[0].piece.owner is item.call
+            if is_its_own and _is_like(passage, healthy, item):
                 return True
         return False
 
-    def _compare(self, key: str, usual: Call, call: Call, is_counted: bool) -> _Mismatch | None:
+    def _compare(self, key: str, usual: ModelCall, call: ModelCall, is_counted: bool) -> _Mismatch | None:
         """What is wrong with one sound reply in one place. Scripted items may all have the same reply."""
         memo = (key, usual.answers, call.answers, is_counted, self._by_owner[usual].met_a_fault and usual)
         if memo not in self._compared:
             self._compared[memo] = self._difference(key, usual, call, is_counted)
         return self._compared[memo]
 
-    def _difference(self, key: str, usual: Call, call: Call, is_counted: bool) -> _Mismatch | None:
+    def _difference(self, key: str, usual: ModelCall, call: ModelCall, is_counted: bool) -> _Mismatch | None:
         wanted_pieces = self._comparison.pieces(usual)
         pieces = self._comparison.pieces(call)
         if not pieces:
@@ -538,7 +538,7 @@ class _Differences:
         if pieces == wanted_pieces:
             lacking = _covered(wanted) - _covered(held)
             if len(lacking) > _SLACK or not held:
-                first = next(entry for span, entry in wanted if _covered([(span, entry)]) & lacking)
+                first = next(passage for span, passage in wanted if _covered([(span, passage)]) & lacking)
                 return _Mismatch("missing", first)
         else:  # the program may take a part, and which part of another reply cannot be known
             share = _share(wanted, wanted_pieces)
@@ -550,8 +550,10 @@ class _Differences:
             if _most_copies(self._place(key), held) > _most_copies(self._usual[key], wanted):
                 return _Mismatch("twice", healthy, held[-1][1])
             return None
-        is_like = {entry: _is_like(entry, wanted, self._by_owner[usual]) for entry in {e for _, e in held}}
-        alike = [(span, entry) for span, entry in held if is_like[entry]]
+        is_like = {
+            passage: _is_like(passage, wanted, self._by_owner[usual]) for passage in {e for _, e in held}
+        }
+        alike = [(span, passage) for span, passage in held if is_like[passage]]
         surplus = _size(alike) - len(_covered(alike)) * _size(wanted) / len(_covered(wanted))
         if surplus >= _TELLING or _copies(alike) > _copies(wanted):
             return _Mismatch("twice", healthy, alike[-1][1])
@@ -575,11 +577,11 @@ class _Differences:
             if found.is_by_order and (key not in self._results_of(item) or item.usual.tools):
                 continue
             name = self._name(item)
-            where = place.name_of[found.entry]
+            where = place.name_of[found.passage]
             text = f"in {where}, the answer to {name} is in the place of {self._name(other)}"
-            healthy = next(entry for entry in usual.entries if found.beside in entry.tokens)
+            healthy = next(passage for passage in usual.passages if found.beside in passage.tokens)
             noise = ("misplaced", key, found.is_by_order)
-            evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, found.entry)
+            evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, found.passage)
             yield Flaw("misplaced", item, evidence, noise)
 
     def _repeated_records(self, key: str) -> Iterator[Flaw]:
@@ -588,31 +590,31 @@ class _Differences:
         if usual.rank is not Rank.RESULT:
             return
 
-        def sameness(entry: Entry) -> tuple[object, ...]:
-            return tuple(entry.tokens) if self._has_longer_lists else entry.shape
+        def sameness(passage: Passage) -> tuple[object, ...]:
+            return tuple(passage.tokens) if self._has_longer_lists else passage.shape
 
-        allowed = Counter(map(sameness, usual.entries))
-        entries = self._place(key).entries
-        extra = Counter(map(sameness, entries)) - allowed
-        for entry in entries:
-            same = sameness(entry)
-            if same in allowed and extra[same] and not (entry.spans or entry.tells_of_a_call):
+        allowed = Counter(map(sameness, usual.passages))
+        passages = self._place(key).passages
+        extra = Counter(map(sameness, passages)) - allowed
+        for passage in passages:
+            same = sameness(passage)
+            if same in allowed and extra[same] and not (passage.spans or passage.tells_of_a_call):
                 count = allowed[same] + extra[same]
                 text = f"{usual.name} has {count:,} records like this one, where {allowed[same]:,} belong"
-                healthy = [each for each in usual.entries if sameness(each) == same]
-                faulty = [each for each in entries if sameness(each) == same]
+                healthy = [each for each in usual.passages if sameness(each) == same]
+                faulty = [each for each in passages if sameness(each) == same]
                 evidence = of_repeat(Evidence(text, place=usual.name), healthy, faulty)
                 yield Flaw("twice", None, evidence, ("twice", key))
                 return
 
     @cached_property
-    def _by_label(self) -> list[Item]:
+    def _by_label(self) -> list[WorkItem]:
         """The items whose replies hold nothing that can be traced."""
         items = [item for item in self._items if item.usual and item.usual.is_chat and item.usual.is_sound]
         return [item for item in items if not self._comparison.reached(item.call)]
 
     @cached_property
-    def _suspects(self) -> list[Item]:
+    def _suspects(self) -> list[WorkItem]:
         """The untraceable items that met a fault. In a healthy run, any of them may vary."""
         if any(item.met_a_fault for item in self._items):
             return [item for item in self._by_label if item.met_a_fault]
@@ -643,36 +645,36 @@ class _Differences:
         suspects = self._suspects
         if not suspects or self._has_other_replies or usual.rank >= Rank.ASIDE:
             return
-        forms = {entry.form for entry in self._place(key).entries}
-        for entry in usual.entries:
-            words = entry.form - {NUMBER}
-            if entry.form in forms or entry.spans or entry.tells_of_a_call or not words:
+        forms = {passage.form for passage in self._place(key).passages}
+        for passage in usual.passages:
+            words = passage.form - {NUMBER}
+            if passage.form in forms or passage.spans or passage.tells_of_a_call or not words:
                 continue
             if not any(words <= form for form in forms):
                 name = self._name(suspects[0])
                 text = f"though {name} got the healthy reply in the end, {usual.name} lacks a record"
-                evidence = self._excerpts.of_difference(Evidence(text, name), key, entry)
+                evidence = self._excerpts.of_difference(Evidence(text, name), key, passage)
                 yield Flaw("missing", suspects[0], evidence, ("record", key))
                 return
 
 
-def _is_like(entry: Entry, healthy: Holding, item: Item) -> bool:
+def _is_like(passage: Passage, healthy: Holding, item: WorkItem) -> bool:
     """Whether a record says what one of those does around its replies. One that says more is a remark.
 
     A damaged reply brings words of its own, such as its keys, or half a word with the next reply glued on.
     """
-    if any(entry.form == other.form for _, other in healthy):
+    if any(passage.form == other.form for _, other in healthy):
         return True
     debris = [words_of(answer) for call in item.spoiled for answer in call.answers]
     ends = tuple(words[-1] for words in debris if words)
-    own = {word for word in entry.form if not word.startswith(ends)}.difference(*debris)
-    return any(own <= other.form <= entry.form for _, other in healthy)
+    own = {word for word in passage.form if not word.startswith(ends)}.difference(*debris)
+    return any(own <= other.form <= passage.form for _, other in healthy)
 
 
-def _is_glued(entry: Entry, owner: Call) -> bool:
+def _is_glued(passage: Passage, owner: ModelCall) -> bool:
     """Whether a sound reply to that item follows a damaged one."""
-    first = next(span.start for span in entry.spans if span.piece.is_damaged)
-    sound = [span for span in entry.spans if span.piece.owner is owner and not span.piece.is_damaged]
+    first = next(span.start for span in passage.spans if span.piece.is_damaged)
+    sound = [span for span in passage.spans if span.piece.owner is owner and not span.piece.is_damaged]
     return any(span.start > first for span in sound)
 
 
@@ -694,9 +696,9 @@ def _copies(held: Holding) -> int:
     return round(_size(held) / max(1, len(_covered(held))))
 
 
-def _most_copies(place: Place, held: Holding) -> int:
+def _most_copies(place: ResultPlace, held: Holding) -> int:
     """The most copies of a reply that any one of the place's documents has."""
     by_document: dict[int, Holding] = {}
-    for span, entry in held:
-        by_document.setdefault(place.number_of[entry], []).append((span, entry))
+    for span, passage in held:
+        by_document.setdefault(place.number_of[passage], []).append((span, passage))
     return max(map(_copies, by_document.values()), default=0)

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from shim.chaos.calls import Call
-from shim.chaos.compare.places import PROMPTS, Entry, Place, Rank
+from shim.chaos.calls import ModelCall
+from shim.chaos.compare.places import PROMPTS, Passage, Rank, ResultPlace
 from shim.chaos.compare.replies import Piece
 from shim.chaos.evidence import Evidence
 
@@ -18,12 +18,12 @@ _END = 40  # characters at the end of a damaged reply, which are shown with as m
 class Excerpts:
     """Adds records to evidence. `usual` has the healthy run's places by key, and `faulty` the other run's."""
 
-    def __init__(self, usual: Mapping[str, Place], faulty: Callable[[str], Place]) -> None:
+    def __init__(self, usual: Mapping[str, ResultPlace], faulty: Callable[[str], ResultPlace]) -> None:
         self._usual = usual
         self._faulty = faulty
 
     def of_difference(
-        self, said: Evidence, key: str, healthy: Entry, faulty: Entry | None = None
+        self, said: Evidence, key: str, healthy: Passage, faulty: Passage | None = None
     ) -> Evidence:
         """With no `faulty`, the new record that is most like the healthy one is shown."""
         usual = self._usual[key]
@@ -62,29 +62,29 @@ class Excerpts:
         return None
 
 
-def of_damage(said: Evidence, damaged: Call, healthy: Entry, faulty: Entry) -> Evidence:
+def of_damage(said: Evidence, damaged: ModelCall, healthy: Passage, faulty: Passage) -> Evidence:
     """Both records from where the damaged reply ends, since up to there they may be the same."""
     end = " ".join(damaged.answers[-1].split())[-_END:]
     return replace(said, healthy=(_starting_at(end, healthy),), faulty=(_starting_at(end, faulty),))
 
 
-def of_repeat(said: Evidence, healthy: Sequence[Entry], faulty: Sequence[Entry]) -> Evidence:
+def of_repeat(said: Evidence, healthy: Sequence[Passage], faulty: Sequence[Passage]) -> Evidence:
     """Of records that are all alike, and of which the faulty run has more."""
-    usual = Counter(entry.text for entry in healthy)
-    added = next(iter(Counter(entry.text for entry in faulty) - usual))
+    usual = Counter(passage.text for passage in healthy)
+    added = next(iter(Counter(passage.text for passage in faulty) - usual))
     once = added if added in usual else healthy[0].text
     return replace(said, healthy=(once,), faulty=(once, added))
 
 
-def _most_like(healthy: Entry, usual: Place, place: Place) -> Entry | None:
+def _most_like(healthy: Passage, usual: ResultPlace, place: ResultPlace) -> Passage | None:
     """Among the records that the healthy run lacks."""
-    known = {entry.text for entry in usual.entries}
-    new = [entry for entry in place.entries if entry.text not in known]
-    return max(new, key=lambda entry: len({*entry.tokens} & {*healthy.tokens}), default=None)
+    known = {passage.text for passage in usual.passages}
+    new = [passage for passage in place.passages if passage.text not in known]
+    return max(new, key=lambda passage: len({*passage.tokens} & {*healthy.tokens}), default=None)
 
 
-def _starting_at(phrase: str, entry: Entry) -> str:
-    text = " ".join(entry.text.split())
+def _starting_at(phrase: str, passage: Passage) -> str:
+    text = " ".join(passage.text.split())
     start = text.find(phrase)
     if start < _END:
         return text

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from shim.chaos.compare.places import Entry, Place
+from shim.chaos.compare.places import Passage, ResultPlace
 from shim.chaos.words import Words
 from shim.conversation.identity import steady
 
@@ -12,22 +12,22 @@ from shim.conversation.identity import steady
 class Labelled(NamedTuple):
     before: Words  # what leads up to the label, such as an item's name
     label: Words
-    entry: Entry
+    passage: Passage
 
 
-def labelled(place: Place, labels: set[Words]) -> list[Labelled]:
+def labelled(place: ResultPlace, labels: set[Words]) -> list[Labelled]:
     """The records that hold a label. Only the first in each counts, as a later one may count tries."""
     rows = []
-    for document, entries in place.documents:
+    for document, passages in place.documents:
         name = (document.name,) if len(place.documents) > 1 else ()
-        for entry in entries:
-            words = tuple(token for token in entry.tokens if isinstance(token, str))
+        for passage in passages:
+            words = tuple(token for token in passage.tokens if isinstance(token, str))
             for at in range(len(words)):
                 label = next(
                     (each for each in (words[at : at + 2], words[at : at + 1]) if each in labels), ()
                 )
                 if label:
-                    rows.append(Labelled(_timeless(name + words[:at]), label, entry))
+                    rows.append(Labelled(_timeless(name + words[:at]), label, passage))
                     break
     return rows
 
@@ -38,7 +38,7 @@ def _timeless(words: Iterable[str]) -> Words:
 
 def first_difference(
     usual: list[Labelled], rows: list[Labelled], changed: Mapping[Words, set[Words]]
-) -> tuple[Entry, Entry | None] | None:
+) -> tuple[Passage, Passage | None] | None:
     """The healthy record, and the one in its place. `changed` has the labels that a retry gave otherwise."""
 
     def fits(row: Labelled, wanted: Labelled) -> bool:
@@ -51,10 +51,11 @@ def first_difference(
     left = {before: iter(group) for before, group in groups.items()}
     for wanted in usual:
         if wanted.before in left and not any(fits(row, wanted) for row in left[wanted.before]):
-            return wanted.entry, next((r.entry for r in groups[wanted.before] if not fits(r, wanted)), None)
+            misfits = [row.passage for row in groups[wanted.before] if not fits(row, wanted)]
+            return wanted.passage, misfits[0] if misfits else None
     lacking = Counter(row.label for row in usual) - Counter(row.label for row in rows)
     for wanted in usual:
         is_replaced = wanted.label in changed and len(rows) >= len(usual)
         if lacking[wanted.label] and wanted.before not in groups and not is_replaced:
-            return wanted.entry, None
+            return wanted.passage, None
     return None

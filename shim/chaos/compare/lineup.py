@@ -5,35 +5,35 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.stages import Naming
 from shim.chaos.words import words_of
 
 _OPEN = 50  # failed items that a call is compared with, the latest first
 
-_Pairs = Iterable[tuple[Call, Call]]
-_Match = Callable[[list[Call], list[Call]], _Pairs]  # of calls, with the healthy ones that are free
+_Pairs = Iterable[tuple[ModelCall, ModelCall]]
+_Match = Callable[[list[ModelCall], list[ModelCall]], _Pairs]  # of calls, with the healthy ones that are free
 
 
 @dataclass(eq=False)
-class Item:
+class WorkItem:
     """One piece of work: the healthy run's call, and another run's tries. Either can be missing."""
 
-    usual: Call | None
-    tries: list[Call] = field(default_factory=list)
-    guesses: set[Call] = field(default_factory=set)  # tries only because nothing else explains them
+    usual: ModelCall | None
+    tries: list[ModelCall] = field(default_factory=list)
+    guesses: set[ModelCall] = field(default_factory=set)  # tries only because nothing else explains them
 
     @property
-    def call(self) -> Call:
+    def call(self) -> ModelCall:
         """The call that identifies it: the healthy one, or else its first try."""
         return self.usual or self.tries[0]
 
     @property
-    def answers(self) -> list[Call]:
+    def answers(self) -> list[ModelCall]:
         return [call for call in self.tries if call.is_sound]
 
     @property
-    def spoiled(self) -> list[Call]:
+    def spoiled(self) -> list[ModelCall]:
         return [call for call in self.tries if not call.is_sound]
 
     @property
@@ -41,17 +41,17 @@ class Item:
         return any(call.record.faults or not call.is_sound for call in self.tries)
 
 
-def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> list[Item]:
+def line_up(naming: Naming, healthy: Sequence[ModelCall], calls: Sequence[ModelCall]) -> list[WorkItem]:
     """The healthy run's items in its order, and then those that it did not have.
 
     A call is matched to a healthy one wherever it can be, before it is taken for a retry in other words.
     To mistake the next step for a retry would excuse a lost reply.
     """
-    items = {call: Item(call) for call in healthy}
-    item_of: dict[Call, Item] = {}
-    retried: dict[Call, Call] = {}
+    items = {call: WorkItem(call) for call in healthy}
+    item_of: dict[ModelCall, WorkItem] = {}
+    retried: dict[ModelCall, ModelCall] = {}
 
-    def pair(key: Callable[[Call], Hashable], match: _Match) -> None:
+    def pair(key: Callable[[ModelCall], Hashable], match: _Match) -> None:
         taken = {item.usual for item in item_of.values()}
         free = _grouped((call for call in healthy if call not in taken), key)
         left = [call for call in calls if call not in item_of and call not in retried]
@@ -59,7 +59,7 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
             for call, twin in match(unplaced, free.get(group, [])):
                 item_of[call] = items[twin]
 
-    def stage(call: Call) -> str:
+    def stage(call: ModelCall) -> str:
         return naming.known(call.wording)
 
     pair(lambda call: call.fingerprint.key, _in_order)
@@ -68,13 +68,13 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
     pair(stage, partial(_by_their_words, _from_the_end))
     pair(lambda call: call.record.traffic, _from_the_end)
 
-    extra: list[Item] = []
-    faulted: list[Item] = []
+    extra: list[WorkItem] = []
+    faulted: list[WorkItem] = []
     for call in calls:
         if call in retried:
             item_of[call] = item_of[retried[call]]
         elif call not in item_of:
-            item_of[call] = _guessed(call, faulted) or Item(None)
+            item_of[call] = _guessed(call, faulted) or WorkItem(None)
         item = item_of[call]
         if not (item.usual or item.tries):
             extra.append(item)
@@ -84,30 +84,32 @@ def line_up(naming: Naming, healthy: Sequence[Call], calls: Sequence[Call]) -> l
     return [*items.values(), *extra]
 
 
-def _grouped(calls: Iterable[Call], key: Callable[[Call], Hashable]) -> dict[Hashable, list[Call]]:
-    groups: dict[Hashable, list[Call]] = {}
+def _grouped(
+    calls: Iterable[ModelCall], key: Callable[[ModelCall], Hashable]
+) -> dict[Hashable, list[ModelCall]]:
+    groups: dict[Hashable, list[ModelCall]] = {}
     for call in calls:
         groups.setdefault(key(call), []).append(call)
     return groups
 
 
-def _in_order(calls: list[Call], free: list[Call]) -> _Pairs:
+def _in_order(calls: list[ModelCall], free: list[ModelCall]) -> _Pairs:
     return zip(calls, free, strict=False)
 
 
-def _from_the_end(calls: list[Call], free: list[Call]) -> _Pairs:
+def _from_the_end(calls: list[ModelCall], free: list[ModelCall]) -> _Pairs:
     """Of too many calls the first are the retries. Of too few, it is the last items that were not made."""
     return zip(calls[max(0, len(calls) - len(free)) :], free, strict=False)
 
 
-def _by_their_words(otherwise: _Match, calls: list[Call], free: list[Call]) -> _Pairs:
+def _by_their_words(otherwise: _Match, calls: list[ModelCall], free: list[ModelCall]) -> _Pairs:
     """Pairs calls by the words that only one healthy prompt has, such as a ticket's number."""
     if len(free) < 2:
         return otherwise(calls, free)
     own = {twin: set(words_of(twin.fingerprint.last.text)) for twin in free}
     counts = Counter(word for words in own.values() for word in words)
     owners = {word: twin for twin, words in own.items() for word in words if counts[word] == 1}
-    twins: dict[Call, Call] = {}
+    twins: dict[ModelCall, ModelCall] = {}
     for call in calls:
         words = set(words_of(call.fingerprint.last.text))
         votes = Counter(owners[word] for word in words if word in owners)
@@ -121,14 +123,14 @@ def _by_their_words(otherwise: _Match, calls: list[Call], free: list[Call]) -> _
 
 
 def _retries(
-    calls: Sequence[Call], placed: dict[Call, Item], stage: Callable[[Call], str]
-) -> dict[Call, Call]:
+    calls: Sequence[ModelCall], placed: dict[ModelCall, WorkItem], stage: Callable[[ModelCall], str]
+) -> dict[ModelCall, ModelCall]:
     """Each call that asks again what an earlier one did, with that one."""
-    retried: dict[Call, Call] = {}
+    retried: dict[ModelCall, ModelCall] = {}
     if len(placed) == len(calls):
         return retried
-    first: dict[int, Call] = {}
-    failed: list[Call] = []
+    first: dict[int, ModelCall] = {}
+    failed: list[ModelCall] = []
     for call in calls:
         earlier = first.setdefault(call.fingerprint.key, call)
         if earlier is call:  # among those that differ only in a clock or an id, one that failed is likeliest
@@ -148,13 +150,13 @@ def _retries(
     return retried
 
 
-def _guessed(call: Call, faulted: list[Item]) -> Item | None:
+def _guessed(call: ModelCall, faulted: list[WorkItem]) -> WorkItem | None:
     """An extra call after a fault is its retry, however it is worded."""
     alike = [item for item in faulted[-_OPEN:] if item.call.record.traffic is call.record.traffic]
     if not alike:
         return None
 
-    def fit(item: Item) -> tuple[bool, bool, bool, int]:
+    def fit(item: WorkItem) -> tuple[bool, bool, bool, int]:
         asked = item.call.fingerprint
         repeats = call.fingerprint.retries(asked)
         return not item.answers, repeats, call.fingerprint.media == asked.media, item.tries[-1].number

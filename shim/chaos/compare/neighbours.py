@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from shim.chaos.compare.places import Entry, Place
+from shim.chaos.compare.places import Passage, ResultPlace
 from shim.chaos.documents import CONTEXT
 from shim.chaos.words import Words, words_of
 
@@ -26,52 +26,54 @@ class Sign(NamedTuple):
 
 class Misplaced(NamedTuple):
     owner: object
-    entry: Entry
+    passage: Passage
     beside: object  # the owner whose place it has
     is_by_order: bool  # no name told, only its position
 
 
-def signs_in(place: Place, usual_shapes: set[Words] | None = None) -> dict[object, dict[Sign, Entry]]:
+def signs_in(place: ResultPlace, usual_shapes: set[Words] | None = None) -> dict[object, dict[Sign, Passage]]:
     """Of each owner. Lines that hold no reply, and that the healthy run does not write, are logs."""
-    signs: dict[object, dict[Sign, Entry]] = {}
-    for document, every_entry in place.documents:
-        if not any(entry.spans for entry in every_entry):
+    signs: dict[object, dict[Sign, Passage]] = {}
+    for document, every_passage in place.documents:
+        if not any(passage.spans for passage in every_passage):
             continue
-        entries = [e for e in every_entry if e.spans or usual_shapes is None or e.shape in usual_shapes]
+        passages = every_passage
+        if usual_shapes is not None:
+            passages = [each for each in every_passage if each.spans or each.shape in usual_shapes]
         name = [Sign(_NAME, index, word) for index, word in enumerate(words_of(document.name))]
-        for index, entry in enumerate(entries):
-            around = name + list(_around(entries, index)) if entry.spans else []
-            for at, owner in enumerate(entry.tokens):
+        for index, passage in enumerate(passages):
+            around = name + list(_around(passages, index)) if passage.spans else []
+            for at, owner in enumerate(passage.tokens):
                 if not isinstance(owner, str):
-                    own = [sign for sign in (*_beside(entry, at), *around) if sign.token is not owner]
-                    signs.setdefault(owner, {}).update(dict.fromkeys(own, entry))
+                    own = [sign for sign in (*_beside(passage, at), *around) if sign.token is not owner]
+                    signs.setdefault(owner, {}).update(dict.fromkeys(own, passage))
     return signs
 
 
-def _beside(entry: Entry, at: int) -> Iterator[Sign]:
+def _beside(passage: Passage, at: int) -> Iterator[Sign]:
     """A record can be a whole list, so the signs end with the next reply."""
     for step in (-1, 1):
         for index in range(at + step, at + step * _REACH, step):
-            if not 0 <= index < len(entry.tokens):
+            if not 0 <= index < len(passage.tokens):
                 break
-            yield Sign(0, index - at, entry.tokens[index])
-            if not isinstance(entry.tokens[index], str):
+            yield Sign(0, index - at, passage.tokens[index])
+            if not isinstance(passage.tokens[index], str):
                 break
 
 
-def _around(entries: Sequence[Entry], index: int) -> Iterator[Sign]:
+def _around(passages: Sequence[Passage], index: int) -> Iterator[Sign]:
     for distance in (*range(-CONTEXT, 0), 1):
         tokens: Sequence[object] = [_EDGE]
-        if 0 <= index + distance < len(entries):
-            tokens = entries[index + distance].tokens[:_REACH]
+        if 0 <= index + distance < len(passages):
+            tokens = passages[index + distance].tokens[:_REACH]
         yield from (Sign(distance, word, token) for word, token in enumerate(tokens))
 
 
 class Neighbours:
     """Of one place in the healthy run. `asked` gives the words of an owner's prompt."""
 
-    def __init__(self, usual: Place, asked: Callable[[object], set[str]]) -> None:
-        self._shapes = {entry.shape for entry in usual.entries}
+    def __init__(self, usual: ResultPlace, asked: Callable[[object], set[str]]) -> None:
+        self._shapes = {passage.shape for passage in usual.passages}
         signs = signs_in(usual)
         counts = Counter(sign for own in signs.values() for sign in own)
         prompts = {owner: asked(owner) for owner in signs}
@@ -82,7 +84,7 @@ class Neighbours:
             names = {word for word in prompts[owner] if 2 * askers[word] <= len(prompts)}
             self._grades[owner] = {sign: _grade(sign, names) for sign in own if counts[sign] == 1}
 
-    def misplaced(self, place: Place, healthy: Sequence[Place] = ()) -> Iterator[Misplaced]:
+    def misplaced(self, place: ResultPlace, healthy: Sequence[ResultPlace] = ()) -> Iterator[Misplaced]:
         """A sign that another healthy run lacks, such as a clock, is none.
 
         Where those runs differ in their order, any neighbour may be chance. Then only a name counts, or else
@@ -109,8 +111,8 @@ class Neighbours:
                 yield Misplaced(owner, found[sign], owners[sign], max(own.values()) >= _BY_ORDER)
 
 
-def _order(place: Place) -> list[object]:
-    return [token for entry in place.entries for token in entry.tokens if not isinstance(token, str)]
+def _order(place: ResultPlace) -> list[object]:
+    return [token for passage in place.passages for token in passage.tokens if not isinstance(token, str)]
 
 
 def _grade(sign: Sign, names: set[str]) -> int:

@@ -8,9 +8,9 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate, chain
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.changes import name_pattern
-from shim.chaos.compare.replies import Finder, Piece, Span
+from shim.chaos.compare.replies import Finder, Piece, WordSpan
 from shim.chaos.documents import Document
 from shim.chaos.stages import Naming
 from shim.chaos.words import Words
@@ -37,12 +37,12 @@ class Rank(IntEnum):
 
 
 @dataclass(eq=False)
-class Entry:
+class Passage:
     """A record, or all the records that one reply runs over."""
 
     records: list[str]
     tokens: list[object]  # its words, with a reply's owner in place of that reply's
-    spans: list[Span]
+    spans: list[WordSpan]
 
     @property
     def text(self) -> str:
@@ -63,20 +63,20 @@ class Entry:
         return not _OF_CALLS.isdisjoint(self.shape) or bool(_LOG_LEVEL.search(self.records[0][:100]))
 
 
-Holding = list[tuple[Span, Entry]]  # the parts of replies that a place has, each with where it stands
+Holding = list[tuple[WordSpan, Passage]]  # the parts of replies that a place has, each with where it stands
 
 
-def _entries(document: Document, finder: Finder) -> list[Entry]:
+def _passages(document: Document, finder: Finder) -> list[Passage]:
     """A reply is looked for across records, since a program may wrap its lines."""
     words = tuple(chain.from_iterable(document.words))
     ends = list(accumulate(map(len, document.words)))
     spans = finder.spans(words)
-    entries = []
-    first = 0  # record of the entry
+    passages = []
+    first = 0  # record of the passage
     taken = 0  # spans
     while first < len(ends):
         last = first
-        own: list[Span] = []
+        own: list[WordSpan] = []
         while taken < len(spans) and (spans[taken].start < ends[last] or _goes_on(own, spans[taken])):
             own.append(spans[taken])
             last = bisect_right(ends, spans[taken].end - 1)
@@ -84,12 +84,12 @@ def _entries(document: Document, finder: Finder) -> list[Entry]:
         start = ends[first] - len(document.words[first])
         if ends[last] > start:
             tokens = list(_tokens(words, start, ends[last], own))
-            entries.append(Entry(list(document.records[first : last + 1]), tokens, own))
+            passages.append(Passage(list(document.records[first : last + 1]), tokens, own))
         first = last + 1
-    return entries
+    return passages
 
 
-def _goes_on(spans: list[Span], following: Span) -> bool:
+def _goes_on(spans: list[WordSpan], following: WordSpan) -> bool:
     """Whether it is the next line of the same reply."""
     if not spans or spans[-1].end != following.start:
         return False
@@ -97,7 +97,7 @@ def _goes_on(spans: list[Span], following: Span) -> bool:
     return piece.owner is following.piece.owner and piece.place < following.piece.place
 
 
-def _tokens(words: Words, start: int, end: int, spans: list[Span]) -> Iterator[object]:
+def _tokens(words: Words, start: int, end: int, spans: list[WordSpan]) -> Iterator[object]:
     owner = None
     for span in spans:
         yield from words[start : span.start]
@@ -109,10 +109,10 @@ def _tokens(words: Words, start: int, end: int, spans: list[Span]) -> Iterator[o
 
 
 @dataclass(eq=False)
-class Place:
+class ResultPlace:
     """All documents that differ only in a number or an id in their names, such as a file for each item."""
 
-    documents: list[tuple[Document, list[Entry]]] = field(default_factory=list)
+    documents: list[tuple[Document, list[Passage]]] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -123,30 +123,32 @@ class Place:
         return self.documents[0][0].kind
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return [entry for _, entries in self.documents for entry in entries]
+    def passages(self) -> list[Passage]:
+        return [passage for _, passages in self.documents for passage in passages]
 
     @cached_property
     def holding(self) -> dict[Piece, Holding]:
         holding: dict[Piece, Holding] = {}
-        for entry in self.entries:
-            for span in entry.spans:
-                holding.setdefault(span.piece, []).append((span, entry))
+        for passage in self.passages:
+            for span in passage.spans:
+                holding.setdefault(span.piece, []).append((span, passage))
         return holding
 
     def held(self, pieces: Iterable[Piece], echoes: Container[frozenset[str]] = ()) -> Holding:
         """Wherever those pieces stand, but for in records with the form of one of the `echoes`."""
         held = [each for piece in pieces for each in self.holding.get(piece, ())]
-        return [(span, entry) for span, entry in held if entry.form not in echoes]
+        return [(span, passage) for span, passage in held if passage.form not in echoes]
 
     @cached_property
-    def name_of(self) -> dict[Entry, str]:
-        return {entry: document.name for document, entries in self.documents for entry in entries}
+    def name_of(self) -> dict[Passage, str]:
+        return {passage: document.name for document, passages in self.documents for passage in passages}
 
     @cached_property
-    def number_of(self) -> dict[Entry, int]:
+    def number_of(self) -> dict[Passage, int]:
         """The number of each one's document, since the prompts of a stage all have one name."""
-        return {entry: number for number, (_, entries) in enumerate(self.documents) for entry in entries}
+        return {
+            passage: number for number, (_, passages) in enumerate(self.documents) for passage in passages
+        }
 
     @cached_property
     def rank(self) -> Rank:
@@ -171,8 +173,8 @@ class Place:
 
     @cached_property
     def _is_about_calls(self) -> bool:
-        entries = [entry for entry in self.entries if entry.spans] or self.entries
-        return 2 * sum(entry.tells_of_a_call for entry in entries) > len(entries)
+        passages = [passage for passage in self.passages if passage.spans] or self.passages
+        return 2 * sum(passage.tells_of_a_call for passage in passages) > len(passages)
 
 
 class PlaceReader:
@@ -180,19 +182,19 @@ class PlaceReader:
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
-        self._read: dict[Document, list[Entry]] = {}
+        self._read: dict[Document, list[Passage]] = {}
 
-    def places(self, documents: Iterable[Document]) -> dict[str, Place]:
-        places: dict[str, Place] = {}
+    def places(self, documents: Iterable[Document]) -> dict[str, ResultPlace]:
+        places: dict[str, ResultPlace] = {}
         for document in documents:
             if document not in self._read:
-                self._read[document] = _entries(document, self._finder)
+                self._read[document] = _passages(document, self._finder)
             key = document.name if document.kind == "prompt" else name_pattern(document.name)
-            places.setdefault(key, Place()).documents.append((document, self._read[document]))
+            places.setdefault(key, ResultPlace()).documents.append((document, self._read[document]))
         return places
 
 
-def prompts_of(naming: Naming, calls: Iterable[Call]) -> list[Document]:
+def prompts_of(naming: Naming, calls: Iterable[ModelCall]) -> list[Document]:
     """What a run passed on to later calls. A message that is sent again as history counts once."""
     documents = []
     seen: set[tuple[str, str]] = set()
@@ -206,7 +208,7 @@ def prompts_of(naming: Naming, calls: Iterable[Call]) -> list[Document]:
     return documents
 
 
-def _messages(call: Call) -> Iterator[tuple[bool, str]]:
+def _messages(call: ModelCall) -> Iterator[tuple[bool, str]]:
     """Of a conversation, only the latest turn is this call's own."""
     if not call.is_chat:
         yield from ((False, text) for text in call.inputs)

@@ -81,7 +81,7 @@ class Piece:
     is_damaged: bool  # no sound reply has it
 
 
-class Span(NamedTuple):
+class WordSpan(NamedTuple):
     """Where a piece, or a part of one, stands in a text."""
 
     start: int
@@ -119,9 +119,9 @@ class Finder:
             if not holders or (len(holders) <= _SHARED and holders[-1][0] is not piece):
                 holders.append((piece, offset))
 
-    def spans(self, words: Words) -> list[Span]:
+    def spans(self, words: Words) -> list[WordSpan]:
         """In order, with no overlap. Short pieces are looked for last, since a long one may hold them."""
-        spans: list[Span] = []
+        spans: list[WordSpan] = []
         free = 0
         at = 0
         while at <= len(words) - _SEED:
@@ -136,7 +136,7 @@ class Finder:
             free = at = max(best.end, at + 1)
         return spans + self._short_spans(words, free, len(words))
 
-    def _short_spans(self, words: Words, at: int, end: int) -> list[Span]:
+    def _short_spans(self, words: Words, at: int, end: int) -> list[WordSpan]:
         spans = []
         while self._short and at <= end - _SHORTEST:
             fitting = []
@@ -152,7 +152,7 @@ class Finder:
         return spans
 
 
-def _grown(words: Words, at: int, free: int, piece: Piece, offset: int) -> Span:
+def _grown(words: Words, at: int, free: int, piece: Piece, offset: int) -> WordSpan:
     """As far as the text and the piece agree, in both directions."""
     own = piece.words
     while offset and at > free and words[at - 1] == own[offset - 1]:
@@ -163,15 +163,15 @@ def _grown(words: Words, at: int, free: int, piece: Piece, offset: int) -> Span:
     length = len(there)
     if there != rest:
         length = next((index for index, word in enumerate(there) if word != rest[index]), length)
-    return Span(at, at + length, piece, offset)
+    return WordSpan(at, at + length, piece, offset)
 
 
-def _lacking(span: Span) -> int:
+def _lacking(span: WordSpan) -> int:
     """How many of the piece's words follow the part that was found."""
     return len(span.piece.words) - span.offset - (span.end - span.start)
 
 
-def _fit(span: Span) -> tuple[int, int]:
+def _fit(span: WordSpan) -> tuple[int, int]:
     """A cut reply is the start of the whole one. The text holds the cut one if it ends where that does."""
     if span.piece.is_damaged:
         rank = 2 if _lacking(span) <= 1 else 0
@@ -180,7 +180,7 @@ def _fit(span: Span) -> tuple[int, int]:
     return span.end - span.start, rank
 
 
-def _with_its_glued_end(words: Sequence[str], span: Span) -> Span:
+def _with_its_glued_end(words: Sequence[str], span: WordSpan) -> WordSpan:
     """A reply that was cut within a word makes one word with what is glued to it."""
     is_one_short = span.piece.is_damaged and _lacking(span) == 1 and span.end < len(words)
     if is_one_short and words[span.end].startswith(span.piece.words[-1]):

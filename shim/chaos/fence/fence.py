@@ -204,7 +204,7 @@ def _spawn(
 
 
 @dataclass
-class Refused:
+class FenceRefusals:
     """What the fence refused in one run."""
 
     writes: dict[Path, bool] = field(default_factory=dict)  # by real path: was it reached from the copy?
@@ -225,14 +225,14 @@ class Fence:
         # multiprocessing needs shared memory, and a file is replaced by making another beside it.
         self._may_be_added_to: set[Path] = set()
         self._made: set[Path] = set()  # in those, and removed after the run
-        self.refused = Refused()
+        self.refused = FenceRefusals()
         self.servers = OwnServers()
 
     def begin(self, doors: Sequence[Path]) -> None:
         """A new run, which may also write at and under these real paths."""
         self._doors = doors
         self._may_be_added_to = {_SHARED_MEMORY, *(door.parent for door in doors if not door.is_dir())}
-        self.refused = Refused()
+        self.refused = FenceRefusals()
         self.servers = OwnServers()
 
     def end(self) -> None:

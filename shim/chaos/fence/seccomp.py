@@ -44,7 +44,7 @@ class Connection(NamedTuple):
 Decide = Callable[[Write | Connection], int]
 
 
-class _Target(NamedTuple):
+class _PathArgument(NamedTuple):
     """A path that a system call writes. The numbers are those of its arguments."""
 
     folder: int | None  # the descriptor at which a relative path starts; the file itself, with no path
@@ -55,28 +55,28 @@ class _Target(NamedTuple):
 
 
 _OPEN_FLAGS_AT = {"open": 1, "openat": 2}
-_WRITES: dict[str, list[_Target]] = {
-    "open": [_Target(None, 0, "either", True)],
-    "openat": [_Target(0, 1, "either", True)],
-    "creat": [_Target(None, 0, "either", True)],
-    "rename": [_Target(None, 0, "changes"), _Target(None, 1, "either")],
-    "link": [_Target(None, 0, "links-to"), _Target(None, 1, "makes")],
-    "linkat": [_Target(0, 1, "links-to"), _Target(2, 3, "makes")],
-    "symlink": [_Target(None, 1, "makes")],
-    "symlinkat": [_Target(1, 2, "makes")],
-    "unlinkat": [_Target(0, 1, "changes")],
-    "utimensat": [_Target(0, 1, "changes", True, flags=3)],
-    "fchmodat2": [_Target(0, 1, "changes", True, flags=3)],
-    "fchownat": [_Target(0, 1, "changes", True, flags=4)],
+_WRITES: dict[str, list[_PathArgument]] = {
+    "open": [_PathArgument(None, 0, "either", True)],
+    "openat": [_PathArgument(0, 1, "either", True)],
+    "creat": [_PathArgument(None, 0, "either", True)],
+    "rename": [_PathArgument(None, 0, "changes"), _PathArgument(None, 1, "either")],
+    "link": [_PathArgument(None, 0, "links-to"), _PathArgument(None, 1, "makes")],
+    "linkat": [_PathArgument(0, 1, "links-to"), _PathArgument(2, 3, "makes")],
+    "symlink": [_PathArgument(None, 1, "makes")],
+    "symlinkat": [_PathArgument(1, 2, "makes")],
+    "unlinkat": [_PathArgument(0, 1, "changes")],
+    "utimensat": [_PathArgument(0, 1, "changes", True, flags=3)],
+    "fchmodat2": [_PathArgument(0, 1, "changes", True, flags=3)],
+    "fchownat": [_PathArgument(0, 1, "changes", True, flags=4)],
 }
 for _names, _targets in [
-    ("renameat renameat2", [_Target(0, 1, "changes"), _Target(2, 3, "either")]),
-    ("mkdir mknod", [_Target(None, 0, "makes")]),
-    ("mkdirat mknodat", [_Target(0, 1, "makes")]),
-    ("unlink rmdir lchown lsetxattr lremovexattr", [_Target(None, 0, "changes")]),
-    ("truncate chmod chown utime utimes setxattr removexattr", [_Target(None, 0, "changes", True)]),
-    ("fchmodat futimesat", [_Target(0, 1, "changes", True)]),
-    ("fchmod fchown fsetxattr fremovexattr", [_Target(0, None, "changes", True)]),
+    ("renameat renameat2", [_PathArgument(0, 1, "changes"), _PathArgument(2, 3, "either")]),
+    ("mkdir mknod", [_PathArgument(None, 0, "makes")]),
+    ("mkdirat mknodat", [_PathArgument(0, 1, "makes")]),
+    ("unlink rmdir lchown lsetxattr lremovexattr", [_PathArgument(None, 0, "changes")]),
+    ("truncate chmod chown utime utimes setxattr removexattr", [_PathArgument(None, 0, "changes", True)]),
+    ("fchmodat futimesat", [_PathArgument(0, 1, "changes", True)]),
+    ("fchmod fchown fsetxattr fremovexattr", [_PathArgument(0, None, "changes", True)]),
 ]:
     _WRITES |= dict.fromkeys(_names.split(), _targets)
 
@@ -96,7 +96,7 @@ _ANSWER = struct.Struct("QqiI")
 _INSTRUCTION_BYTES = 8
 
 
-class _Program(ctypes.Structure):
+class _FilterProgram(ctypes.Structure):
     _fields_ = [("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p)]
 
 
@@ -151,7 +151,7 @@ class Filter:
             loaded.set()
 
     def _load(self) -> int:
-        program = _Program(len(self._instructions) // _INSTRUCTION_BYTES, self._instructions)
+        program = _FilterProgram(len(self._instructions) // _INSTRUCTION_BYTES, self._instructions)
         syscall = ctypes.CDLL(None, use_errno=True).syscall
         usual = _NEW_LISTENER | _SPEC_ALLOW
         for flags in (usual | _WAIT_KILLABLE_RECV, usual):
@@ -212,7 +212,7 @@ class _SystemCall(NamedTuple):
                 return error
         return 0
 
-    def _write(self, target: _Target) -> Write:
+    def _write(self, target: _PathArgument) -> Write:
         effect = target.effect
         follows = target.follows
         if target.flags is not None and self.arguments[target.flags] & _AT_SYMLINK_NOFOLLOW:

@@ -26,12 +26,12 @@ _LONGEST_SHEBANG = 256
 _INSIDE = str(Path(__file__).with_name("inside.py"))
 
 
-class Program(NamedTuple):
+class PythonCommand(NamedTuple):
     python: list[str]  # with its options
     words: list[str]  # a script or `-m MODULE`, and its arguments
 
 
-def program_of(command: Sequence[str], folder: Path) -> Program:
+def program_of(command: Sequence[str], folder: Path) -> PythonCommand:
     first, *words = command
     if not _is_python(first):
         return _script(first, words, folder)
@@ -42,7 +42,7 @@ def program_of(command: Sequence[str], folder: Path) -> Program:
     is_script = bool(words) and (folder / words[0]).is_file()
     if not (is_module or is_script):
         raise _no_python()
-    return Program(python, words)
+    return PythonCommand(python, words)
 
 
 def can_preload(command: Sequence[str], folder: Path) -> bool:
@@ -53,7 +53,7 @@ def can_preload(command: Sequence[str], folder: Path) -> bool:
     return sys.platform == "linux"
 
 
-def _script(name: str, arguments: list[str], folder: Path) -> Program:
+def _script(name: str, arguments: list[str], folder: Path) -> PythonCommand:
     """Such as the `pytest` or `llm` that pip installs."""
     script = shutil.which(str(folder / name) if os.sep in name else name)
     if not script:
@@ -63,7 +63,7 @@ def _script(name: str, arguments: list[str], folder: Path) -> Program:
     python = first_line.removeprefix("#!").split()
     if not (first_line.startswith("#!") and python and _is_python(python[-1])):
         raise _no_python()
-    return Program(python, [script, *arguments])
+    return PythonCommand(python, [script, *arguments])
 
 
 def _is_python(word: str) -> bool:

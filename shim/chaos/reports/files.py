@@ -6,10 +6,10 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 from shim.chaos.evidence import Evidence
-from shim.chaos.findings import Finding
+from shim.chaos.findings import ChaosFinding
 from shim.chaos.result import Result
 from shim.chaos.run import Run, last_lines
-from shim.chaos.sites import Line
+from shim.chaos.sites import SourceLine
 from shim.text import counted, printable
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
@@ -68,7 +68,7 @@ def as_json(result: Result) -> str:
     return json.dumps(whole, indent=2) + "\n"
 
 
-def _finding(finding: Finding, result: Result) -> dict[str, object]:
+def _finding(finding: ChaosFinding, result: Result) -> dict[str, object]:
     places = {id(run): place for place, run in enumerate(result.runs)}
     line = _line(finding.line) if finding.line else dict.fromkeys(["file", "line", "function", "source"])
     return {
@@ -87,7 +87,7 @@ def _finding(finding: Finding, result: Result) -> dict[str, object]:
     }
 
 
-def _line(line: Line) -> dict[str, object]:
+def _line(line: SourceLine) -> dict[str, object]:
     return {"file": line.shown_file, "line": line.number, "function": line.function, "source": line.source}
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from shim.chaos.advice import RULES
-from shim.chaos.findings import Finding
+from shim.chaos.findings import ChaosFinding
 from shim.chaos.result import Result
-from shim.chaos.sites import Line
+from shim.chaos.sites import SourceLine
 from shim.text import printable
 
 _ROOT = "%SRCROOT%"
@@ -30,7 +30,7 @@ def _rule(name: str) -> dict[str, object]:
     return {"id": name, "shortDescription": {"text": f"The program {does}"}, "help": {"text": fix}}
 
 
-def _result(finding: Finding, result: Result) -> dict[str, object]:
+def _result(finding: ChaosFinding, result: Result) -> dict[str, object]:
     # With no line in it, so that an alert stays the same one when the file is edited.
     identity = "\0".join([finding.cause.rule, finding.run.mode, *sorted(finding.stages)])
     related = [*finding.callers, *finding.framework]
@@ -38,13 +38,13 @@ def _result(finding: Finding, result: Result) -> dict[str, object]:
         "ruleId": finding.cause.rule,
         "level": "error",
         "message": {"text": _message(finding).replace("{", "{{").replace("}", "}}")},
-        "locations": [_location(finding.line or Line(result.script, 1, ""), finding.cause.stage)],
+        "locations": [_location(finding.line or SourceLine(result.script, 1, ""), finding.cause.stage)],
         "relatedLocations": [_location(line, line.function) | {"id": n} for n, line in enumerate(related)],
         "partialFingerprints": {"shimCause/v1": sha256(identity.encode(errors="replace")).hexdigest()},
     }
 
 
-def _location(line: Line, name: str) -> dict[str, object]:
+def _location(line: SourceLine, name: str) -> dict[str, object]:
     """Code scanning shows only what has a file, so with no call site the command's own script stands in."""
     location: dict[str, object] = {"logicalLocations": [{"name": name}]}
     if line.file.startswith("/"):
@@ -57,14 +57,14 @@ def _location(line: Line, name: str) -> dict[str, object]:
     return location
 
 
-def _in_the_repository(line: Line) -> str:
+def _in_the_repository(line: SourceLine) -> str:
     here = Path.cwd()
     checkouts = [folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")]
     root = Path(os.environ.get("GITHUB_WORKSPACE") or next(iter(checkouts), here)).resolve()
     return str(Path(line.file).relative_to(root)) if Path(line.file).is_relative_to(root) else ""
 
 
-def _message(finding: Finding) -> str:
+def _message(finding: ChaosFinding) -> str:
     lines = [finding.title, *finding.details]
     return "\n".join(map(printable, lines))
 

@@ -9,7 +9,7 @@ from typing import get_args
 import click
 
 from shim.chaos.conduct import Conduct
-from shim.chaos.findings import Finding
+from shim.chaos.findings import ChaosFinding
 from shim.chaos.result import Result
 from shim.chaos.run import Run, last_lines
 from shim.process.stderr import rewrite_line
@@ -51,9 +51,9 @@ def report(result: Result, every_run: bool = False) -> Iterator[str]:
     yield click.style(result.totals, fg="red" if result.failures else "green", bold=True)
 
 
-def _gathered(findings: list[Finding]) -> Iterable[list[Finding]]:
+def _gathered(findings: list[ChaosFinding]) -> Iterable[list[ChaosFinding]]:
     """A missing deadline, or bad conduct, is mostly a client's setting, and so shows at each of its calls."""
-    gathered: dict[object, list[Finding]] = {}
+    gathered: dict[object, list[ChaosFinding]] = {}
     for finding in findings:
         is_of_the_client = finding.cause.rule in ("hung", *get_args(Conduct)) and not finding.run.notes
         key = (finding.cause.rule, finding.run.shield) if is_of_the_client else id(finding)
@@ -61,7 +61,7 @@ def _gathered(findings: list[Finding]) -> Iterable[list[Finding]]:
     return gathered.values()
 
 
-def _source(finding: Finding) -> str:
+def _source(finding: ChaosFinding) -> str:
     return printable(finding.line.source) if finding.line else ""
 
 

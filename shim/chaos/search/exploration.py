@@ -10,7 +10,7 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from shim.chaos.calls import Call, calls_of
+from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.compare.lineup import line_up
 from shim.chaos.forecast import Forecast
 from shim.chaos.result import Result
@@ -21,7 +21,7 @@ from shim.chaos.search.plans import (
     SPARED,
     FaultPlan,
     HealthyCall,
-    Lane,
+    PhaseLane,
     PlayedCall,
     PlayedRun,
     Script,
@@ -51,7 +51,9 @@ class RunReader:
         self.names = [usual.naming.name(call) for call in self._numbers]
         self.stages = []
         for call, name in zip(self._numbers, self.names, strict=True):
-            lane = Lane("stage", name.stage) if is_concurrent else Lane("only", call.record.traffic.name)
+            lane = PhaseLane("only", call.record.traffic.name)
+            if is_concurrent:
+                lane = PhaseLane("stage", name.stage)
             self.stages.append(HealthyCall(_kinds_for(call.record), lane))
 
     def seen(self, run: Run) -> PlayedRun:
@@ -61,7 +63,7 @@ class RunReader:
         timed = []
         for call in calls:
             record = call.record
-            lane = Lane("only", record.traffic.name)
+            lane = PhaseLane("only", record.traffic.name)
             if call in numbers:
                 number = latest[self.stages[numbers[call]].lane] = numbers[call]
             elif lane in latest:  # work that the healthy run did not do belongs to the stage that led to it
@@ -74,11 +76,11 @@ class RunReader:
         failed = not run.passed and run.outcome != "not-exercised"
         return PlayedRun(run.outcome, failed, tuple(call for _, call in sorted(timed)))
 
-    def _numbers_of(self, calls: list[Call]) -> dict[Call, int]:
+    def _numbers_of(self, calls: list[ModelCall]) -> dict[ModelCall, int]:
         naming = self._usual.naming
         by_name = {stage.lane.name: n for n, stage in enumerate(self.stages) if stage.lane.key == "stage"}
         unsteady = {stage.name for stage in self._usual.stages if not stage.is_steady}
-        numbers: dict[Call, int] = {}
+        numbers: dict[ModelCall, int] = {}
         for item in line_up(naming, _faultable(self._usual.healthy.calls), calls):
             stage = naming.of(item.call.wording)
             if stage in by_name and stage in unsteady:  # whichever item came first was struck
@@ -90,7 +92,7 @@ class RunReader:
         return numbers
 
 
-def _faultable(calls: list[Call]) -> list[Call]:
+def _faultable(calls: list[ModelCall]) -> list[ModelCall]:
     return [call for call in calls if call.record.attempts and call.record.traffic.is_guarded]
 
 

@@ -12,14 +12,14 @@ Chain = tuple[str, ...]  # the kinds that a stage's tries get in turn
 FaultPlan = tuple[tuple[int, Chain], ...]  # by stage, in order
 
 
-class Lane(NamedTuple):
+class PhaseLane(NamedTuple):
     """Calls that go through a scenario's phases by themselves, as a phase says it."""
 
     key: Literal["only", "stage"]
     name: str
 
 
-Script = Mapping[Lane, Chain]  # what the calls of each lane get in turn
+Script = Mapping[PhaseLane, Chain]  # what the calls of each lane get in turn
 
 
 class FailureKind(NamedTuple):
@@ -66,7 +66,7 @@ class HealthyCall(NamedTuple):
     """One call of the healthy run. Its retries and fallbacks are its further tries."""
 
     kinds: tuple[str, ...]  # those that can apply
-    lane: Lane = Lane("only", "chat")
+    lane: PhaseLane = PhaseLane("only", "chat")
 
 
 class PlayedCall(NamedTuple):
@@ -107,7 +107,7 @@ def plan_of(chains: Mapping[int, Sequence[str]]) -> FaultPlan:
 
 
 def script_of(calls: Iterable[PlayedCall], stages: Sequence[HealthyCall]) -> Script:
-    by_lane: dict[Lane, list[str]] = {stage.lane: [] for stage in stages}
+    by_lane: dict[PhaseLane, list[str]] = {stage.lane: [] for stage in stages}
     for call in calls:
         by_lane[stages[call.stage].lane].append(call.kind)
     return {lane: _trimmed(kinds) for lane, kinds in by_lane.items()}

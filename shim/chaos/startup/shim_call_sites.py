@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
-    Line = tuple[str, int, str, bool]  # a file, a line, a function, and whether it is the user's
+    SourceLine = tuple[str, int, str, bool]  # a file, a line, a function, and whether it is the user's
 
 HEADER = "x-shim-site"
 _LLM_PATHS = ("completions", "responses", "messages", "embed", "generate", "converse", "invoke", "/api/chat")
@@ -52,7 +52,7 @@ def kind_of(file: str) -> str:
     return _kinds[file]
 
 
-def _line(frame: FrameType) -> Line:
+def _line(frame: FrameType) -> SourceLine:
     file = frame.f_code.co_filename
     return file, frame.f_lineno, frame.f_code.co_name, kind_of(file) == "user"
 
@@ -64,7 +64,7 @@ def _task() -> Any:
     return None
 
 
-def _stack(frame: FrameType | None) -> tuple[list[Line], list[Line]]:
+def _stack(frame: FrameType | None) -> tuple[list[SourceLine], list[SourceLine]]:
     """The lines of this task or thread, the innermost first, and those from which it was started."""
     task = _task()
     last = getattr(task.get_coro(), "cr_frame", None) if task else None
@@ -83,7 +83,7 @@ def _stack(frame: FrameType | None) -> tuple[list[Line], list[Line]]:
     return lines, []
 
 
-def _here() -> list[Line]:
+def _here() -> list[SourceLine]:
     lines, origin = _stack(sys._getframe(1))
     if not any(line[3] for line in lines):
         lines += origin
@@ -91,7 +91,7 @@ def _here() -> list[Line]:
     return lines[:inner][:_MOST] + [line for line in lines[inner:] if line[3]][:_MOST]
 
 
-def _waiting() -> Iterator[list[Line]]:
+def _waiting() -> Iterator[list[SourceLine]]:
     """The user's lines at which each other task or thread stands."""
     task = _task()
     for other in sys.modules["asyncio"].all_tasks() if task else ():
@@ -110,7 +110,7 @@ def _waiting() -> Iterator[list[Line]]:
         yield [line for line in lines if line[3]]
 
 
-def _site() -> list[Line]:
+def _site() -> list[SourceLine]:
     """A framework's worker outlives the call that started it, and then works for whoever is waiting now."""
     lines = _here()
     own, origin = _stack(sys._getframe(1))

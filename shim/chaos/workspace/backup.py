@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from shim.chaos.workspace.tree import PathState, Snapshot, digest, duplicate, remove, scan
+from shim.chaos.workspace.tree import PathState, TreeState, digest, duplicate, remove, scan
 from shim.errors import UsageError
 from shim.process.folders import locked, private_folder
 from shim.text import counted, printable
@@ -186,7 +186,7 @@ class Backup:
             lines.append(f"warning: a run that was killed set aside changed files in {aside}")
         return lines
 
-    def store(self, snapshot: Snapshot) -> Snapshot:
+    def store(self, snapshot: TreeState) -> TreeState:
         """Copy its files, links and folders. Returns it as it stands afterwards."""
         stored = dict(snapshot)
         for path, entry in snapshot.items():

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shim.chaos.workspace.layout import Entry, Layout
-from shim.chaos.workspace.tree import PathState, Snapshot, remove, scan, written
+from shim.chaos.workspace.layout import EntryKind, Layout
+from shim.chaos.workspace.tree import PathState, TreeState, remove, scan, written
 from shim.errors import UsageError
 
 
@@ -19,8 +19,8 @@ class Copy:
         self.root = root
         self._layout = layout
         self._watched = list(watched)
-        self._made: dict[str, Entry] = {}
-        self._before: Snapshot = {}
+        self._made: dict[str, EntryKind] = {}
+        self._before: TreeState = {}
 
     def located(self, path: Path) -> Path:
         """Where a run has what the user knows by this path."""
@@ -64,7 +64,7 @@ class Copy:
         self._made = wanted
         self._before = scan([self.root])
 
-    def _clear(self, wanted: dict[str, Entry]) -> set[str]:
+    def _clear(self, wanted: dict[str, EntryKind]) -> set[str]:
         """Remove all that a run made or changed, and all that is now wanted otherwise. Returns the rest."""
         now = scan([self.root], unlock=True)
         rewritten = {f"{self.root}{file}" for file in self._layout.rewritten}
@@ -81,7 +81,7 @@ class Copy:
             remove(Path(path))
         return kept
 
-    def _make(self, path: Path, entry: Entry) -> None:
+    def _make(self, path: Path, entry: EntryKind) -> None:
         real = self._real(path)
         if entry == "folder":
             mode = stat.S_IMODE(real.stat().st_mode) if real.exists() else 0o755

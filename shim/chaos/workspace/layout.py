@@ -25,7 +25,7 @@ from shim.errors import UsageError
 from shim.text import printable
 
 # `symlink` is a link of the user's own, and `original` is one of ours.
-Entry = Literal["folder", "file", "symlink", "original"]
+EntryKind = Literal["folder", "file", "symlink", "original"]
 
 
 @dataclass(frozen=True, order=True)
@@ -71,7 +71,7 @@ class Layout:
     def __init__(self, watched: Iterable[Path], spared: Iterable[Path], is_fenced: bool) -> None:
         self.folder = Path.cwd()
         self.home = home_folder()
-        self.entries: dict[Path, Entry] = {}
+        self.entries: dict[Path, EntryKind] = {}
         self.rewritten: set[Path] = set()  # the files of settings whose paths are moved too
         self._spared = {path.resolve() for path in spared}
         self._is_fenced = is_fenced
@@ -133,7 +133,7 @@ class Layout:
                 self._left_out.append(path)
                 del self.entries[path]
 
-    def _leads_to_an_original(self, path: Path, entry: Entry) -> bool:
+    def _leads_to_an_original(self, path: Path, entry: EntryKind) -> bool:
         """Installed packages do not count: nothing runs without them, and programs do not write there."""
         if entry == "file":
             return path.name in VERSION_CONTROL  # a git worktree's points to its repository

@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from shim.chaos.workspace.backup import Backup, DisplacedFiles
-from shim.chaos.workspace.tree import PathState, Snapshot, digest
+from shim.chaos.workspace.tree import PathState, TreeState, digest
 
 
 class Restore:
     """One restore, from `now` to `wanted`."""
 
-    def __init__(self, now: Snapshot, wanted: Snapshot, backup: Backup, aside: DisplacedFiles) -> None:
+    def __init__(self, now: TreeState, wanted: TreeState, backup: Backup, aside: DisplacedFiles) -> None:
         self._now = now
         self._wanted = wanted
         self._backup = backup

@@ -48,14 +48,14 @@ class PathState(NamedTuple):
 
 
 # By absolute path. Strings, because a watched folder can be large and Path objects are slow.
-Snapshot = dict[str, PathState]
+TreeState = dict[str, PathState]
 
 
 def scan(
     roots: Iterable[str | Path], skip: Callable[[str, PathState], bool] | None = None, unlock: bool = False
-) -> Snapshot:
+) -> TreeState:
     """Follows no link. `unlock` opens the folders that a run has made unreadable."""
-    found: Snapshot = {}
+    found: TreeState = {}
     pending = [str(root) for root in roots]
     while pending:
         path = pending.pop()
@@ -118,7 +118,7 @@ def with_journals(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
-def written(path: Path, before: Snapshot, is_left_out: Callable[[str, PathState], bool]) -> Iterator[Path]:
+def written(path: Path, before: TreeState, is_left_out: Callable[[str, PathState], bool]) -> Iterator[Path]:
     """Files at or under `path` that were made or written since `before`, relative to it."""
     pending = [(Path(), os.path.realpath(path))]
     seen: set[str] = set()

@@ -13,7 +13,7 @@ from shim.chaos.workspace.tree import (
     VERSION_CONTROL,
     Inode,
     PathState,
-    Snapshot,
+    TreeState,
     scan,
     way_to,
     with_journals,
@@ -36,9 +36,9 @@ class Workspace:
         self._backup: Backup | None = None
         self._aside: DisplacedFiles | None = None
         self._unrestored = False
-        self._repositories: dict[str, Snapshot] = {}  # version-control folders, which `before` leaves out
+        self._repositories: dict[str, TreeState] = {}  # version-control folders, which `before` leaves out
         self._rescued: set[str] = set()
-        self.before: Snapshot = {}
+        self.before: TreeState = {}
         self.notices: list[str] = []  # for the user, before the first run
 
     def __enter__(self) -> Self:
@@ -187,7 +187,7 @@ class Workspace:
             self.before[path] = PathState.of(path)
         return now != wanted
 
-    def _scan_after_run(self) -> Snapshot:
+    def _scan_after_run(self) -> TreeState:
         """A run may have put a link or a file in place of a folder above a root. Never look through that."""
         roots = []
         for root in self.roots:

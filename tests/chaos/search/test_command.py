@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shim.chaos.search import exploration
-from shim.chaos.search.plans import Lane
+from shim.chaos.search.plans import PhaseLane
 from shim.faults import library
 
 HARDENED = Path(__file__).parents[3] / "examples/newsletter/hardened.py"
@@ -61,7 +61,9 @@ async def test_a_finding_is_an_ordinary_run_whose_file_reproduces_it(chaos, pipe
 def test_saving_overwrites_nothing_and_writes_a_valid_scenario(tmp_path):
     (tmp_path / "bug.yaml").write_text("mine")
     text = exploration.text(
-        "bug", "About: it.", {Lane("only", "chat"): ("", "", "masked"), Lane("only", "embeddings"): ("500",)}
+        "bug",
+        "About: it.",
+        {PhaseLane("only", "chat"): ("", "", "masked"), PhaseLane("only", "embeddings"): ("500",)},
     )
 
     paths = {exploration.save(tmp_path, "bug", text) for _ in range(2)}
