@@ -200,14 +200,11 @@ def _poison(facts: Facts, after: Facts, usual: Usual) -> list[Evidence]:
     if after.verify:
         passes = not (second.verify and second.verify.code)
         return [Evidence(verify_failure(after.verify))] if after.verify.code != 0 and passes else []
-    both = usual.work_of(facts, after)
     flaws = []
     if facts.exit.code or facts.service_errors:  # otherwise its own work was found intact
-        flaws += [
-            flaw for flaw in usual.compared_with(both).flaws if flaw.kind in ("lost", "skipped", "missing")
-        ]
-    served = replace(both, documents=usual.work_of(after).documents)
-    for flaw in usual.compared_with(served, [second]).flaws:
+        together = usual.compared_with(usual.work_of(facts, after))
+        flaws += [flaw for flaw in together.flaws if flaw.kind in ("lost", "skipped", "missing")]
+    for flaw in usual.compared_with_the_next(facts, after).flaws:
         is_unprinted = flaw.kind == "missing" and flaw.evidence.place == STDOUT
         if flaw.kind == "damaged" or is_unprinted:
             flaws.append(flaw)

@@ -127,7 +127,7 @@ class Runner:
         return self._plan.timeout or round(10 + 5 * healthy.exit.duration)
 
     async def _first_runs(self) -> tuple[Facts, Facts | None]:
-        """The healthy run, and if it left anything, another in the same world, to see if that is state."""
+        """The healthy run, and if it changed a file, another in the same world, to see if that is state."""
         job = self._jobs[0]
         recording = self._proxy.parts.journals.get(self._settings.record or Path())
         start = self._watcher.watch if self._watcher else job.world.spawn
@@ -137,8 +137,9 @@ class Runner:
                 async with self._world(job) as execution:
                     facts = await self._once(execution, self._experiment(self._settings), start)
                     after = None
-                    may_keep_state = facts.exit.code == 0 and facts.records and facts.changes.patterns
-                    if may_keep_state and self._plan.checks_the_next_run:
+                    # To remove a file is to keep state too, as a queue in a folder does.
+                    may_keep_state = facts.changes.patterns or job.world.has_lost_files()
+                    if _if_whole(facts) and may_keep_state and self._plan.checks_the_next_run:
                         after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
                 if not tries_left:

@@ -30,6 +30,17 @@ class Usual:
         """`controls` are more runs that met no fault."""
         return Comparison(self.naming, self._work, work, [*self._others, *map(self.work_of, controls)])
 
+    def compared_with_the_next(self, run: Facts, after: Facts) -> Comparison:
+        """What `after` served of the replies that it and `run` got, where it ran in the world `run` left.
+
+        What the run after a healthy one leaves out too, such as work that is already done, is noise.
+        """
+        control = self._served(self.healthy, self.after or self.healthy)
+        return Comparison(self.naming, self._work, self._served(run, after), [*self._others, control])
+
+    def _served(self, run: Facts, after: Facts) -> Work:
+        return Work(self.work_of(run, after).items, self.work_of(after).documents)
+
     @cached_property
     def calls(self) -> list[ModelCall]:
         """In the order in which `--from-call` counts them: as they came, but by prompt where they overlap."""

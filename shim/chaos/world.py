@@ -120,6 +120,10 @@ class World:
         """The watched files that the run removed."""
         return self.doors.workspace.removed()
 
+    def has_lost_files(self) -> bool:
+        """Whether the run is known to have removed any file, watched or not."""
+        return bool(self.doors.workspace.removed())
+
     def withheld(self) -> Withheld:
         return Withheld()
 
@@ -231,6 +235,9 @@ class Throwaway(World):
 
     def removed(self) -> set[str]:
         return self._copy.removed() | super().removed()
+
+    def has_lost_files(self) -> bool:
+        return self._copy.has_lost_files() or super().has_lost_files()
 
     def withheld(self) -> Withheld:
         refused = self._fence.refused

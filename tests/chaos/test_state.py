@@ -55,7 +55,10 @@ async def test_a_loud_failure_passes_only_if_the_next_run_does_the_work(
     assert said in ran.runs[0]["evidence"][0]
 
 
-async def test_a_run_that_recovered_can_still_leave_a_bad_reply_to_be_served(chaos, pipeline, scenario):
+@pytest.mark.parametrize("fault", ["truncate", "empty"])
+async def test_a_run_that_recovered_can_still_leave_a_bad_reply_to_be_served(
+    chaos, pipeline, scenario, fault
+):
     code = """
 cache = Path(".answer")
 if not cache.exists():
@@ -64,7 +67,7 @@ if not cache.exists():
 else:
     print(cache.read_text())
 """
-    ran = await chaos(scenario("cut", {"fault": "truncate"}, calls=1), *pipeline(code))
+    ran = await chaos(scenario(fault, {"fault": fault}, calls=1), *pipeline(code))
 
     assert ran.outcomes == ["poisoned"]
 
@@ -106,3 +109,42 @@ async def test_in_place_the_report_says_that_the_next_run_was_not_checked(
     broken, unchecked = json.loads((tmp_path / "result.json").read_text())["warnings"]
     assert broken.startswith("in 1 run the command failed before any fault fired")
     assert "a pass may hide `poisoned`" in unchecked
+
+
+@pytest.mark.parametrize(("removes_first", "outcome"), [(True, "poisoned"), (False, "failed-loudly")])
+@pytest.mark.slow
+async def test_a_queue_that_is_only_emptied_is_state_too(
+    chaos, pipeline, scenario, tmp_path, removes_first, outcome
+):
+    for name in "ab":
+        (tmp_path / f"{name}.todo").write_text(name)
+    code = f"""
+for file in sorted(Path().glob("*.todo")):
+    if {removes_first}: file.unlink()
+    print(file, ask(f"Summarise: {{file}}") or sys.exit("a bad reply"))
+    file.unlink(missing_ok=True)
+"""
+    ran = await chaos(scenario("blank", BLANK, calls=1), *pipeline(code))
+
+    assert ran.outcomes == [outcome]
+
+
+@pytest.mark.parametrize("finish", ["file.unlink()", "file.rename(f'{file}.done')"])
+@pytest.mark.parametrize(
+    ("otherwise", "outcome"), [("ask(prompt)", "survived"), ("sys.exit(1)", "failed-loudly")]
+)
+@pytest.mark.slow
+async def test_the_next_run_need_not_print_the_work_that_is_done(
+    chaos, pipeline, scenario, tmp_path, finish, otherwise, outcome
+):
+    for name in "ab":
+        (tmp_path / f"{name}.todo").write_text(name)
+    code = f"""
+for file in sorted(Path().glob("*.todo")):
+    prompt = f"Summarise: {{file}}"
+    print(file, ask(prompt) or {otherwise})
+    {finish}
+"""
+    ran = await chaos(scenario("blank", BLANK, calls=1), "--from-call", "2", *pipeline(code))
+
+    assert ran.outcomes == [outcome], ran.out

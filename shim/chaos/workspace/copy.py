@@ -31,16 +31,22 @@ class Copy:
     def _real(self, path: str | Path) -> Path:
         return Path("/", Path(path).relative_to(self.root))
 
+    def _gone(self) -> list[str]:
+        files = [path for path, entry in self._before.items() if not entry.is_folder]
+        return [path for path in files if not os.path.lexists(path)]
+
+    def has_lost_files(self) -> bool:
+        """Whether the run removed any, watched or not."""
+        return bool(self._gone())
+
     def removed(self) -> set[str]:
         """The watched files that were there before the run and are not now, by their originals' names."""
         places = list(map(self.located, self._watched))
         places += [Path(os.path.realpath(place)) for place in places]
         prefixes = tuple(f"{place}/" for place in places)
-        gone = set()
-        for path, entry in self._before.items():
-            if f"{path}/".startswith(prefixes) and not entry.is_folder and not os.path.lexists(path):
-                gone.add(str(self._real(path)))
-        return gone
+        if not prefixes:
+            return set()
+        return {str(self._real(path)) for path in self._gone() if f"{path}/".startswith(prefixes)}
 
     def written(self, path: Path) -> Iterator[Path]:
         """Files at or under `path` that the run made or wrote, relative to it."""
