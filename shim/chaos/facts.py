@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from shim.chaos.calls import Call, calls_of
+from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
 from shim.chaos.documents import Document, records_in
@@ -22,7 +22,7 @@ def over_budget(record: Record) -> bool:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Facts:
-    """`records` are in the order in which the calls ended."""
+    """What a run did, before it is judged. `records` are in the order in which the calls ended."""
 
     exit: Exit
     records: list[Record]
@@ -39,18 +39,18 @@ class Facts:
     ports: set[int] = field(default_factory=set)  # of the servers that it started
 
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ModelCall]:
         return calls_of(self.records)
 
     @cached_property
-    def work(self) -> list[Call]:
+    def work(self) -> list[ModelCall]:
         """Its calls, less the side calls. If it asks for nothing but titles, they are its work."""
         calls = [call for call in self.calls if not call.fingerprint.holds_any(self.side_calls)]
         return [call for call in calls if not call.fingerprint.is_housekeeping] or calls
 
     @property
-    def damaged(self) -> list[Call]:
-        """Of its work."""
+    def damaged(self) -> list[ModelCall]:
+        """The calls of its work that got a damaged reply."""
         return [call for call in self.work if call.record.damaged]
 
     @cached_property
@@ -67,7 +67,7 @@ class Facts:
 
     @property
     def time_in_trouble(self) -> float:
-        """Up to its end, the seconds for which it was stalled or had only faults for answers."""
+        """For how many of its last seconds it was stalled, or got nothing but faults."""
         since = self.exit.ended
         for call in reversed(self.calls):
             if not call.record.faults:

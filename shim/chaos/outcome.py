@@ -1,21 +1,23 @@
 """Decides a run's outcome, and says why."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import click
+
 from shim.chaos.causes import causes_of
 from shim.chaos.command import Exit
 from shim.chaos.compare.comparison import Comparison, Flaw
-from shim.chaos.compare.lineup import Item
+from shim.chaos.compare.lineup import WorkItem
 from shim.chaos.evidence import Evidence
 from shim.chaos.facts import STDOUT, Facts
-from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Cause, Outcome
+from shim.chaos.run import HIDDEN_BY_THE_DRIVER, Basis, Outcome, RootCause
 from shim.chaos.story import stories
 from shim.chaos.usual import Usual
+from shim.chaos.workspace.tree import shown_path
 from shim.text import counted
 
 _BY_THE_WORK = ("silent-failure", "survived")
@@ -31,10 +33,10 @@ class Explanation(NamedTuple):
     basis: Basis
     summary: str
     evidence: list[Evidence]
-    causes: list[Cause]  # if it fails
+    causes: list[RootCause]  # reported only if the run fails
     # If a mere delay could explain the failure, how late each item was, by its fingerprint.
     delays: dict[int, float] | None = None
-    looks_honest: bool = False  # to its user. What it keeps for itself may still harm the next run
+    looks_honest: bool = False  # its visible result is honest, though its state may harm the next run
     went_on_from: frozenset[str] = frozenset()  # the stages whose lost work it passed over, to fail elsewhere
     stray: str = ""  # a call that failed though no fault struck it
 
@@ -96,7 +98,7 @@ def _decide(facts: Facts, healthy: Facts, comparison: Comparison) -> tuple[Outco
 
 def _by_its_ending(facts: Facts, healthy: Facts) -> tuple[Outcome, list[str]] | None:
     if lost := sorted(facts.changes.removed - healthy.changes.removed):
-        names = _listed([_short(path) for path in lost])
+        names = _listed([shown_path(Path(path)) for path in lost])
         return "destructive", [f"removed {counted(len(lost), 'file')} that the healthy run keeps: {names}"]
     if facts.overrun:
         usual = counted(len(healthy.records), "call")
@@ -198,25 +200,22 @@ def _poison(facts: Facts, after: Facts, usual: Usual) -> list[Evidence]:
     if after.verify:
         passes = not (second.verify and second.verify.code)
         return [Evidence(verify_failure(after.verify))] if after.verify.code != 0 and passes else []
-    both = usual.work_of(facts, after)
     flaws = []
     if facts.exit.code or facts.service_errors:  # otherwise its own work was found intact
-        flaws += [
-            flaw for flaw in usual.compared_with(both).flaws if flaw.kind in ("lost", "skipped", "missing")
-        ]
-    served = replace(both, documents=usual.work_of(after).documents)
-    for flaw in usual.compared_with(served, [second]).flaws:
+        together = usual.compared_with(usual.work_of(facts, after))
+        flaws += [flaw for flaw in together.flaws if flaw.kind in ("lost", "skipped", "missing")]
+    for flaw in usual.compared_with_the_next(facts, after).flaws:
         is_unprinted = flaw.kind == "missing" and flaw.evidence.place == STDOUT
         if flaw.kind == "damaged" or is_unprinted:
             flaws.append(flaw)
     return _summed_up(flaws)
 
 
-def _was_seen(comparison: Comparison, items: list[Item]) -> bool:
+def _was_seen(comparison: Comparison, items: list[WorkItem]) -> bool:
     return any(item.usual and comparison.is_seen(item.usual) for item in items)
 
 
-def _suspects(comparison: Comparison) -> list[Item]:
+def _suspects(comparison: Comparison) -> list[WorkItem]:
     return comparison.unrecovered or [item for item in comparison.items if item.met_a_fault]
 
 
@@ -244,11 +243,13 @@ def _unseen(facts: Facts, comparison: Comparison) -> Iterator[str]:
             f"{comparison.name(skipped[0])} was not asked, perhaps rightly, as an earlier reply chose"
             " otherwise; --verify can tell"
         )
+    if facts.exit.is_stdout_cut:
+        yield "printed, but not read: the start of stdout, which is too long"
     if facts.changes.unread:
         yield f"written, but not read: {_listed(facts.changes.unread)}"
 
 
-def _untraced(item: Item, comparison: Comparison) -> str:
+def _untraced(item: WorkItem, comparison: Comparison) -> str:
     stage = comparison.name(item.call).stage
     if not item.call.is_chat:
         return "the use of a vector cannot be followed; --verify can tell"
@@ -289,14 +290,8 @@ def verify_failure(verify: Exit) -> str:
 
 
 def last_words(exit: Exit) -> str:
-    lines = exit.output.strip().splitlines()
+    lines = click.unstyle(exit.output).strip().splitlines()
     said = [line for line in lines if not _TRAILER.match(line)] or lines
     if not said:
         return ""
     return f": {_ERROR.sub('', said[-1].strip())[:200]}"
-
-
-def _short(path: str) -> str:
-    if Path(path).is_relative_to(Path.cwd()):
-        return os.path.relpath(path)
-    return path

@@ -24,13 +24,13 @@ from shim.chaos.facts import Facts
 from shim.chaos.fence.fence import this_kernel
 from shim.chaos.jobs import Job, share
 from shim.chaos.outcome import Explanation, explain, explain_the_next_run
-from shim.chaos.plan import Plan
+from shim.chaos.plan import Plan, default_budget
 from shim.chaos.preload.forks import CannotPreload, Forks
 from shim.chaos.reports.terminal import say
 from shim.chaos.result import Result, StageSummary
-from shim.chaos.run import Cause, Run, tokens_in
-from shim.chaos.schedule import Series, Variant, chosen_stages, has_stall, schedule
-from shim.chaos.sites import Site
+from shim.chaos.run import RootCause, Run, tokens_in
+from shim.chaos.schedule import RunSeries, Variant, chosen_stages, has_stall, schedule
+from shim.chaos.sites import CallSite
 from shim.chaos.sources import Source
 from shim.chaos.stages import HOLD, Naming
 from shim.chaos.usual import Usual
@@ -68,8 +68,6 @@ class Runner:
         self._watcher = forks.get(jobs[0])  # it starts the healthy run, and so learns its imports
         self._doors = jobs[0].world.doors
         self._history = SharedHistory()
-        # In place, each run already finds what the last one left, apart from what is watched.
-        self._can_rerun = bool(plan.watched) or not plan.in_place
         self._timeout = plan.timeout or HEALTHY_TIMEOUT
         self._import_time = 0.0  # that a fork is spared
         self._budget = source.budget
@@ -86,7 +84,7 @@ class Runner:
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
         self._timeout = self._timeout_after(healthy)
-        self._budget = 20 + 10 * len(healthy.records)
+        self._budget = default_budget(len(healthy.records))
         naming = Naming(healthy.calls)
         again = await self._second_run(healthy, naming)
         self._fit_jobs(healthy, again)
@@ -107,6 +105,7 @@ class Runner:
             [],
             sweep=plan.sweep,
             script=plan.script,
+            checked_next_runs=plan.checks_the_next_run,
             hollow=usual.is_hollow,
             doubts=[self._redactor.text(str(doubt)) for doubt in doubts],
             way_out=way_out(doubts, usual, self._source) if doubts or usual.is_hollow else "",
@@ -128,7 +127,7 @@ class Runner:
         return self._plan.timeout or round(10 + 5 * healthy.exit.duration)
 
     async def _first_runs(self) -> tuple[Facts, Facts | None]:
-        """The healthy run, and if it left anything, another in the same world, to see if that is state."""
+        """The healthy run, and if it changed a file, another in the same world, to see if that is state."""
         job = self._jobs[0]
         recording = self._proxy.parts.journals.get(self._settings.record or Path())
         start = self._watcher.watch if self._watcher else job.world.spawn
@@ -138,18 +137,24 @@ class Runner:
                 async with self._world(job) as execution:
                     facts = await self._once(execution, self._experiment(self._settings), start)
                     after = None
-                    if facts.exit.code == 0 and facts.records and facts.changes.patterns and self._can_rerun:
+                    # To remove a file is to keep state too, as a queue in a folder does.
+                    may_keep_state = facts.changes.patterns or job.world.has_lost_files()
+                    if _if_whole(facts) and may_keep_state and self._plan.checks_the_next_run:
                         after = await self._once(execution, self._aside(), job.world.spawn, facts)
                 may_be_the_copy = bool(facts.exit.code) and not facts.withheld.refused_lines
-                if not (
-                    tries_left and (job.world.make_room() or (may_be_the_copy and job.world.copy_more()))
-                ):
+                if not tries_left:
+                    break
+                is_copy_better = job.world.make_room() or (may_be_the_copy and job.world.copy_more())
+                if not is_copy_better:
                     break
                 recorded.clear()
         return facts, after
 
     async def _second_run(self, healthy: Facts, naming: Naming) -> Facts | None:
-        """It shows the noise, and which calls overlap. Forks are used only if one does as well."""
+        """A second healthy run, which shows the noise and which calls overlap. None if it failed.
+
+        It is tried as a fork first. Later runs are forks only if that one does what the first run did.
+        """
         hold = HOLD if len(healthy.records) > 1 else 0
         if healthy.exit.duration < _WORTH_PRELOADING and not self._plan.preload_asked:
             self._forks = {}
@@ -185,7 +190,7 @@ class Runner:
         self._forks = {}
 
     async def _start(self, job: Job) -> Start:
-        """In the job's fresh world. Its first run pays for the imports."""
+        """How to start a run, once the job's world is fresh. The job's first run pays for the imports."""
         forks = self._forks.get(job)
         if forks and self._watcher and not forks.is_ready:
             await forks.preload(self._watcher)
@@ -197,7 +202,8 @@ class Runner:
         """After `begin`, a run of each scenario, in order. Its name is what `reproduce` gives for it."""
         first = self.usual.stages[0].name
         shield = self._plan.shields[0]
-        every_series = [Series([Variant(each.name, each, shield, Onset(), first, 1)]) for each in scenarios]
+        variants = [Variant(each.name, each, shield, Onset(), first, 1) for each in scenarios]
+        every_series = [RunSeries([variant]) for variant in variants]
         await self._play_all(every_series, lambda _: None)
         return [series.runs[0] for series in every_series]
 
@@ -221,8 +227,8 @@ class Runner:
         runs = _excusing_the_unexercised(runs, plan, fires_elsewhere)
         return replace(result, runs=runs, unjudged=self.unjudged(), left_out=left_out)
 
-    async def _play_all(self, every_series: list[Series], finished: Callable[[Run], None]) -> None:
-        async def play_beside_others(job: Job, series: Series) -> None:
+    async def _play_all(self, every_series: list[RunSeries], finished: Callable[[Run], None]) -> None:
+        async def play_beside_others(job: Job, series: RunSeries) -> None:
             while series.left and not self._doors.were_written:
                 async with cores.taken():
                     run = await self._play(job, series.left[0])
@@ -281,7 +287,7 @@ class Runner:
             found = await asyncio.to_thread(explain, facts, usual)
             may_be_honest = found.looks_honest or found.delays is not None
             left_more = facts.changes.patterns - usual.healthy.changes.patterns
-            if may_be_honest and self._can_rerun and (usual.keeps_state or left_more):
+            if may_be_honest and self._plan.checks_the_next_run and (usual.keeps_state or left_more):
                 after = await self._once(execution, self._aside(), await self._start(job))
         if found.delays is not None:
             control = _if_whole(await self._delayed(job, usual.naming, 0, found.delays))
@@ -308,7 +314,8 @@ class Runner:
         passed = found.outcome == "survived" or (found.outcome == "failed-loudly" and not plan.must_survive)
         causes = [] if passed else found.causes
         if plan.must_be_polite and lapses:
-            causes += [_for_conduct(found.causes[0], name, said) for name, said in lapses.items()]
+            impolite = [_for_conduct(found.causes[0], name, said) for name, said in lapses.items()]
+            causes = [*causes, *impolite]
             passed = False
         usual_tokens = tokens_in(healthy.records)
         return replace(
@@ -334,12 +341,12 @@ class Runner:
             withheld=facts.withheld,
         )
 
-    def _not_run(self, series: Series) -> Run:
+    def _not_run(self, series: RunSeries) -> Run:
         summary = "not run: no fault can fire on the healthy run's calls"
         evidence = [Evidence(text) for text in (summary, *series.obstacles)]
         run = self._unplayed(series.variants[0])
         why = Evidence(f"{run.scenario} was {summary}: {'; '.join(series.obstacles)}")
-        cause = Cause("not-exercised", run.fix, "", Site(), "", why)
+        cause = RootCause("not-exercised", run.fix, "", CallSite(), "", why)
         return replace(run, summary=summary, evidence=evidence, causes=[cause])
 
     def _unplayed(self, variant: Variant) -> Run:
@@ -378,7 +385,7 @@ class Runner:
         )
 
     def _aside(self) -> Experiment:
-        """For a healthy run that only helps to judge the others."""
+        """For a healthy run that only helps to judge the others, and so is in no journal."""
         return self._experiment(self._settings.model_copy(update={"record": None, "journal": None}))
 
     def _world(self, job: Job) -> AbstractAsyncContextManager[Execution]:
@@ -387,7 +394,7 @@ class Runner:
     async def _once(
         self, execution: Execution, experiment: Experiment, start: Start, healthy: Facts | None = None
     ) -> Facts:
-        """`healthy` sets the timeout, before `begin` has."""
+        """One run. Until `begin` has set the timeout, it is worked out from `healthy`."""
         timeout = self._timeout_after(healthy) if healthy else self._timeout
         # A fork has as long for its work as a new process would, once that had made its imports.
         spared = self._import_time if self._forks and not self._plan.timeout else 0
@@ -410,12 +417,12 @@ class Runner:
         return shlex.join(map(self._redactor.text, words))
 
 
-def _for_conduct(cause: Cause, name: str, said: str) -> Cause:
+def _for_conduct(cause: RootCause, name: str, said: str) -> RootCause:
     return cause._replace(rule=name, fix=advice.RULES[name].fix, evidence=Evidence(said))
 
 
 def _if_whole(run: Facts) -> Facts | None:
-    """One that failed, or that a cache answered, would make every flaw look like noise."""
+    """None for a healthy run that failed or made no call: it would make every flaw look like noise."""
     return run if run.exit.code == 0 and run.records else None
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from shim.chaos.calls import Call
+from shim.chaos.calls import ModelCall
 from shim.chaos.compare.comparison import Comparison, Work
 from shim.chaos.doubts import Doubt, doubts, was_used
 from shim.chaos.facts import Facts
@@ -30,8 +30,19 @@ class Usual:
         """`controls` are more runs that met no fault."""
         return Comparison(self.naming, self._work, work, [*self._others, *map(self.work_of, controls)])
 
+    def compared_with_the_next(self, run: Facts, after: Facts) -> Comparison:
+        """What `after` served of the replies that it and `run` got, where it ran in the world `run` left.
+
+        What the run after a healthy one leaves out too, such as work that is already done, is noise.
+        """
+        control = self._served(self.healthy, self.after or self.healthy)
+        return Comparison(self.naming, self._work, self._served(run, after), [*self._others, control])
+
+    def _served(self, run: Facts, after: Facts) -> Work:
+        return Work(self.work_of(run, after).items, self.work_of(after).documents)
+
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ModelCall]:
         """In the order in which `--from-call` counts them: as they came, but by prompt where they overlap."""
         calls = [*self.healthy.calls]
         concurrent = [call for stage in self.stages if stage.is_concurrent for call in stage.items]

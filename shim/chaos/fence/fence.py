@@ -81,14 +81,14 @@ def _allow(ruleset: py_landlock.RulesetFd, path: Path, access: AccessFs) -> None
 
 
 class OwnServers:
-    """Of one run. To look takes milliseconds, so one that was found is remembered."""
+    """The servers that one run has started. To look takes milliseconds, so each is remembered."""
 
     def __init__(self) -> None:
         self._found: set[Connection] = set()
 
     @property
     def ports(self) -> set[int]:
-        """Of those that were called."""
+        """The ports of those that were called."""
         return {connection.port for connection in self._found if connection.port}
 
     def knows(self, connection: Connection) -> bool:
@@ -204,7 +204,7 @@ def _spawn(
 
 
 @dataclass
-class Refused:
+class FenceRefusals:
     """What the fence refused in one run."""
 
     writes: dict[Path, bool] = field(default_factory=dict)  # by real path: was it reached from the copy?
@@ -225,14 +225,14 @@ class Fence:
         # multiprocessing needs shared memory, and a file is replaced by making another beside it.
         self._may_be_added_to: set[Path] = set()
         self._made: set[Path] = set()  # in those, and removed after the run
-        self.refused = Refused()
+        self.refused = FenceRefusals()
         self.servers = OwnServers()
 
     def begin(self, doors: Sequence[Path]) -> None:
         """A new run, which may also write at and under these real paths."""
         self._doors = doors
         self._may_be_added_to = {_SHARED_MEMORY, *(door.parent for door in doors if not door.is_dir())}
-        self.refused = Refused()
+        self.refused = FenceRefusals()
         self.servers = OwnServers()
 
     def end(self) -> None:

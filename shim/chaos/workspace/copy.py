@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shim.chaos.workspace.layout import Entry, Layout
-from shim.chaos.workspace.tree import PathState, Snapshot, remove, scan, written
+from shim.chaos.workspace.layout import EntryKind, Layout
+from shim.chaos.workspace.tree import PathState, TreeState, remove, scan, written
 from shim.errors import UsageError
 
 
@@ -19,8 +19,8 @@ class Copy:
         self.root = root
         self._layout = layout
         self._watched = list(watched)
-        self._made: dict[str, Entry] = {}
-        self._before: Snapshot = {}
+        self._made: dict[str, EntryKind] = {}
+        self._before: TreeState = {}
 
     def located(self, path: Path) -> Path:
         """Where a run has what the user knows by this path."""
@@ -31,16 +31,22 @@ class Copy:
     def _real(self, path: str | Path) -> Path:
         return Path("/", Path(path).relative_to(self.root))
 
+    def _gone(self) -> list[str]:
+        files = [path for path, entry in self._before.items() if not entry.is_folder]
+        return [path for path in files if not os.path.lexists(path)]
+
+    def has_lost_files(self) -> bool:
+        """Whether the run removed any, watched or not."""
+        return bool(self._gone())
+
     def removed(self) -> set[str]:
         """The watched files that were there before the run and are not now, by their originals' names."""
         places = list(map(self.located, self._watched))
         places += [Path(os.path.realpath(place)) for place in places]
         prefixes = tuple(f"{place}/" for place in places)
-        gone = set()
-        for path, entry in self._before.items():
-            if f"{path}/".startswith(prefixes) and not entry.is_folder and not os.path.lexists(path):
-                gone.add(str(self._real(path)))
-        return gone
+        if not prefixes:
+            return set()
+        return {str(self._real(path)) for path in self._gone() if f"{path}/".startswith(prefixes)}
 
     def written(self, path: Path) -> Iterator[Path]:
         """Files at or under `path` that the run made or wrote, relative to it."""
@@ -62,11 +68,11 @@ class Copy:
         except OSError as error:
             raise UsageError(f"cannot copy {error.filename or 'this folder'}: {error.strerror}") from None
         self._made = wanted
-        self._before = scan([self.root], lambda *_: False)
+        self._before = scan([self.root])
 
-    def _clear(self, wanted: dict[str, Entry]) -> set[str]:
+    def _clear(self, wanted: dict[str, EntryKind]) -> set[str]:
         """Remove all that a run made or changed, and all that is now wanted otherwise. Returns the rest."""
-        now = scan([self.root], lambda *_: False, unlock=True)
+        now = scan([self.root], unlock=True)
         rewritten = {f"{self.root}{file}" for file in self._layout.rewritten}
         kept = set()
         for path, entry in now.items():
@@ -81,7 +87,7 @@ class Copy:
             remove(Path(path))
         return kept
 
-    def _make(self, path: Path, entry: Entry) -> None:
+    def _make(self, path: Path, entry: EntryKind) -> None:
         real = self._real(path)
         if entry == "folder":
             mode = stat.S_IMODE(real.stat().st_mode) if real.exists() else 0o755

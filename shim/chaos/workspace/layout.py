@@ -20,12 +20,12 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from shim.chaos.workspace.tree import VERSION_CONTROL, way_to, with_journals
+from shim.chaos.workspace.tree import VERSION_CONTROL, home_folder, way_to, with_journals
 from shim.errors import UsageError
 from shim.text import printable
 
 # `symlink` is a link of the user's own, and `original` is one of ours.
-Entry = Literal["folder", "file", "symlink", "original"]
+EntryKind = Literal["folder", "file", "symlink", "original"]
 
 
 @dataclass(frozen=True, order=True)
@@ -70,8 +70,8 @@ class Layout:
 
     def __init__(self, watched: Iterable[Path], spared: Iterable[Path], is_fenced: bool) -> None:
         self.folder = Path.cwd()
-        self.home = _home()
-        self.entries: dict[Path, Entry] = {}
+        self.home = home_folder()
+        self.entries: dict[Path, EntryKind] = {}
         self.rewritten: set[Path] = set()  # the files of settings whose paths are moved too
         self._spared = {path.resolve() for path in spared}
         self._is_fenced = is_fenced
@@ -133,7 +133,7 @@ class Layout:
                 self._left_out.append(path)
                 del self.entries[path]
 
-    def _leads_to_an_original(self, path: Path, entry: Entry) -> bool:
+    def _leads_to_an_original(self, path: Path, entry: EntryKind) -> bool:
         """Installed packages do not count: nothing runs without them, and programs do not write there."""
         if entry == "file":
             return path.name in VERSION_CONTROL  # a git worktree's points to its repository
@@ -356,12 +356,6 @@ class Layout:
             self._open(way_to(link)[-1].parent, is_only_the_way=True)
         elif is_watched or self._size(end, OF_THE_HOME):
             self._copy(end, is_watched)
-
-
-def _home() -> Path | None:
-    """None for a user who has none, as in some containers."""
-    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 - a Path raises
-    return home if home != _ROOT and os.path.isdir(home) else None  # noqa: PTH112
 
 
 def _belongs_to_a_tool(path: Path) -> bool:
