@@ -3,7 +3,6 @@
 import json
 import re
 import textwrap
-from datetime import UTC, datetime
 from unicodedata import normalize
 
 import click
@@ -81,8 +80,3 @@ def table(rows: list[list[str]], numbers: bool = False) -> list[str]:
 
 def label(name: str) -> str:
     return _UNSAFE.sub("_", name[:100]) or "none"
-
-
-def stamp(time: float, timespec: str = "seconds") -> str:
-    """A Unix time as ISO 8601, in UTC like all that shim shows."""
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")

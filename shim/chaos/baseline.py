@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from shim.chaos.calls import ModelCall, opening_of
+from shim.chaos.command import MOST_STDOUT
 from shim.chaos.doubts import Doubt
 from shim.chaos.facts import Facts
 from shim.chaos.outcome import last_words, verify_failure
@@ -75,6 +76,18 @@ def require_healthy(facts: Facts, source: Source) -> None:
     if fix:
         lines.append(noted(fix, indent=""))
     raise UsageError("\n".join(lines))
+
+
+def require_comparable(healthy: Facts) -> None:
+    """Damage in the part of a result that is not read would pass for intact work."""
+    unread = list(healthy.changes.too_large)
+    if healthy.exit.is_stdout_cut:
+        unread.append(f"what it printed (it is over {MOST_STDOUT >> 20} MiB)")
+    if unread and not healthy.verify:
+        raise UsageError(
+            printable(f"nothing was tested: the healthy run's result is too large to compare: {unread[0]}.")
+            + "\nRun the command on less data, or have `--verify COMMAND` judge its work."
+        )
 
 
 def difference(again: Facts, healthy: Facts, source: Source) -> str:

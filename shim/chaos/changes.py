@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from shim.chaos.documents import Document, UnreadableFile, added, parts_of, records_of
+from shim.chaos.documents import Document, TooMuchText, UnreadableFile, added, parts_of, records_of
 from shim.chaos.plan import RUN_DIR
 from shim.chaos.workspace.tree import (
     SQLITE_JOURNALS,
@@ -43,6 +43,11 @@ class Written(NamedTuple):
     original: Path | None = None
     old: int = 0  # with no original: how many bytes it had, if the run only added to it
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it is hidden, or outside the working folder, as a program's own state is."""
+        return self.name.startswith(("~", "/")) or any(part.startswith(".") for part in Path(self.name).parts)
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -50,6 +55,7 @@ class Changes:
     removed: set[str] = field(default_factory=set)  # of the watched files
     documents: list[Document] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # each file that could not be read, and why
+    too_large: list[str] = field(default_factory=list)  # those of them that look like results
 
     @classmethod
     def read(cls, names: Iterable[str], world: World, folder: "Folder | None", run_dir: Path) -> "Changes":
@@ -67,6 +73,7 @@ class Changes:
                 files.setdefault(database.path.resolve(), database)
         documents: list[Document] = []
         unread = []
+        too_large = []
         if folder and folder.is_partial:
             unread.append(f"the deeper parts of this folder (it has over {_ENTRIES:,} entries)")
         for path, file in sorted(files.items(), key=lambda pair: pair[1].name):
@@ -74,7 +81,9 @@ class Changes:
                 documents += _documents(file, is_output=path in named)
             except UnreadableFile as why:
                 unread.append(f"{file.name} ({why})")
-        return cls(outputs, world.removed(), documents, unread)
+                if isinstance(why, TooMuchText) and (path in named or not file.is_private):
+                    too_large.append(unread[-1])
+        return cls(outputs, world.removed(), documents, unread, too_large)
 
     @property
     def patterns(self) -> set[str]:
@@ -108,8 +117,7 @@ def _documents(file: Written, is_output: bool) -> Iterator[Document]:
     elif file.old and "" in parts:
         with file.path.open("rb") as opened:
             before = {"": records_of(opened.read(file.old))}
-    is_hidden = any(part.startswith(".") for part in Path(file.name).parts)
-    is_private = not is_output and (is_hidden or file.name.startswith(("~", "/")))
+    is_private = file.is_private and not is_output
     for part, records in parts.items():
         name = f"{file.name}:{part}" if part else file.name
         new = added(records, before[part]) if part in before else records

@@ -23,7 +23,7 @@ from shim.records.redaction import Redactor
 
 _PR_SET_CHILD_SUBREAPER = 36
 _TAIL = 8192  # characters of output that are kept
-_STDOUT = 4 << 20  # bytes of stdout in which replies are traced
+MOST_STDOUT = 16 << 20  # bytes that can be compared
 _GRACE = 1.0  # between SIGTERM and SIGKILL
 
 
@@ -158,7 +158,7 @@ async def execute(
         reaper.no_orphans(family),
         ThreadPoolExecutor(1) as waiter,  # the loop's own pool has too few threads for many jobs
         _drained(tail) as err,
-        _drained(tail, (stdout, _STDOUT)) as out,
+        _drained(tail, (stdout, MOST_STDOUT)) as out,
     ):
         try:
             child = start(Launch(command, environment, folder, out, err))
@@ -190,7 +190,7 @@ async def execute(
     if code and code < 0:
         code = 128 - code
     printed = redact(stdout.decode("utf-8", "replace"))
-    return Exit(code, duration, output, printed, ended, is_stdout_cut=len(stdout) == _STDOUT)
+    return Exit(code, duration, output, printed, ended, is_stdout_cut=len(stdout) == MOST_STDOUT)
 
 
 def _ask_to_end(child: Process) -> None:

@@ -34,7 +34,11 @@ DocumentKind = Literal["output", "file", "stdout", "request", "prompt"]
 
 
 class UnreadableFile(Exception):
-    """Its message says why, such as that the file is too large."""
+    """Its message says why."""
+
+
+class TooMuchText(UnreadableFile):
+    """A file that may well hold replies, unlike a video or a model's weights, is too large."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +88,12 @@ def _json_records(value: object, path: str, is_top: bool = False) -> Iterator[st
 def parts_of(path: Path) -> dict[str, list[str]]:
     """The records of each table or member of the file, by its name. A plain file's name is empty."""
     try:
-        if path.stat().st_size > LARGEST:
-            raise UnreadableFile(f"it is over {LARGEST >> 20} MiB")
         with path.open("rb") as file:
-            head = file.read(len(_SQLITE))
-        if head == _SQLITE:
+            head = file.read(_HEAD)
+        if path.stat().st_size > LARGEST:
+            holds_text = head.startswith((_SQLITE, _GZIP)) or _is_text(head)
+            raise (TooMuchText if holds_text else UnreadableFile)(f"it is over {LARGEST >> 20} MiB")
+        if head.startswith(_SQLITE):
             return _tables(path)
         if head.startswith(_ZIP):
             return _members(path)
@@ -100,12 +105,16 @@ def parts_of(path: Path) -> dict[str, list[str]]:
 
 def _bounded(data: bytes) -> bytes:
     if len(data) > LARGEST:
-        raise UnreadableFile(f"it unpacks to over {LARGEST >> 20} MiB")
+        raise (TooMuchText if _is_text(data) else UnreadableFile)(f"it unpacks to over {LARGEST >> 20} MiB")
     return data
 
 
+def _is_text(data: bytes) -> bool:
+    return "\0" not in decoded(data[:_HEAD])
+
+
 def records_of(data: bytes) -> list[str]:
-    if "\0" not in decoded(data[:_HEAD]):
+    if _is_text(data):
         return records_in(decoded(data))
     # Such as a pickle, whose strings stand in it as they are.
     runs = [run for run in _READABLE.findall(data) if run.count(b" ") > 1]

@@ -50,7 +50,7 @@ class Execution:
         self._redactor = job.proxy.parts.redactor
         self._kept = ExitStack()
 
-    async def run(self, experiment: Experiment, timeout: float, start: Start) -> Facts:
+    async def run(self, experiment: Experiment, timeout: float, start: Start, healthy: Facts | None) -> Facts:
         log = CallLog(self._job.proxy.engine.settings)
         stop = asyncio.Event()
 
@@ -63,7 +63,7 @@ class Execution:
         with tempfile.TemporaryDirectory(prefix="run-", dir=root, ignore_cleanup_errors=True) as run_dir:
             try:
                 with self._job.proxy.experiment(experiment), self._kept:
-                    return await self._execute(Family(run_dir), timeout, start, stop, log)
+                    return await self._execute(Family(run_dir), timeout, start, stop, log, healthy)
             except OSError as error:
                 raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 
@@ -79,7 +79,13 @@ class Execution:
         return self._redactor.text(self._job.world.unmoved(text))
 
     async def _execute(
-        self, family: Family, timeout: float, start: Start, stop: asyncio.Event, log: CallLog
+        self,
+        family: Family,
+        timeout: float,
+        start: Start,
+        stop: asyncio.Event,
+        log: CallLog,
+        healthy: Facts | None,
     ) -> Facts:
         plan = self._plan
         world = self._job.world
@@ -132,6 +138,7 @@ class Execution:
             failed_tests=_failed_tests(assertions),
             service_errors=[each for each in answers if each.port in ports and each.status >= 400],
             ports=ports | world.own_ports(),
+            healthy=healthy,
         )
 
     def _service(

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
+from shim.chaos.compare.replies import Content
 from shim.chaos.documents import Document, records_in
 from shim.chaos.withheld import Withheld
 from shim.records.record import Record
@@ -37,6 +39,7 @@ class Facts:
     failed_tests: dict[str, str] = field(default_factory=dict)  # what each one's assertion said
     service_errors: list[OwnAnswer] = field(default_factory=list)  # that --service gave the command
     ports: set[int] = field(default_factory=set)  # of the servers that it started
+    healthy: "Facts | None" = None  # the first healthy run, unless this is that one
 
     @cached_property
     def calls(self) -> list[ModelCall]:
@@ -46,7 +49,19 @@ class Facts:
     def work(self) -> list[ModelCall]:
         """Its calls, less the side calls. If it asks for nothing but titles, they are its work."""
         calls = [call for call in self.calls if not call.fingerprint.holds_any(self.side_calls)]
+        if (self.healthy or self).shows_a_title:
+            return calls
         return [call for call in calls if not call.fingerprint.is_housekeeping] or calls
+
+    @cached_property
+    def shows_a_title(self) -> bool:
+        """Whether a chat's title is among its results, and so is work like any other."""
+        titles = [call.answers for call in self.calls if call.fingerprint.asks_for_a_title]
+        pieces = [" ".join(piece) for answers in titles for piece in Content(answers).pieces]
+        if not pieces:
+            return False
+        texts = [" ".join(chain(*each.words)) for each in self.documents if not each.is_private]
+        return any(piece in text for piece in pieces for text in texts)
 
     @property
     def damaged(self) -> list[ModelCall]:

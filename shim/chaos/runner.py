@@ -13,7 +13,7 @@ from pathlib import Path
 from shim.app import Experiment
 from shim.chaos import advice
 from shim.chaos.aim import Aim, Delays, Onset
-from shim.chaos.baseline import difference, require_healthy, way_out
+from shim.chaos.baseline import difference, require_comparable, require_healthy, way_out
 from shim.chaos.calls import SharedHistory, opening_of
 from shim.chaos.command import Start
 from shim.chaos.conduct import conduct
@@ -68,6 +68,7 @@ class Runner:
         self._watcher = forks.get(jobs[0])  # it starts the healthy run, and so learns its imports
         self._doors = jobs[0].world.doors
         self._history = SharedHistory()
+        self._healthy: Facts | None = None
         self._timeout = plan.timeout or HEALTHY_TIMEOUT
         self._import_time = 0.0  # that a fork is spared
         self._budget = source.budget
@@ -83,6 +84,8 @@ class Runner:
         if not healthy.records and (unjudged := self.unjudged()):
             raise UsageError(f"nothing was tested: {unjudged}, and the command made no other LLM call")
         require_healthy(healthy, self._source)
+        require_comparable(healthy)
+        self._healthy = healthy
         self._timeout = self._timeout_after(healthy)
         self._budget = default_budget(len(healthy.records))
         naming = Naming(healthy.calls)
@@ -398,7 +401,7 @@ class Runner:
         timeout = self._timeout_after(healthy) if healthy else self._timeout
         # A fork has as long for its work as a new process would, once that had made its imports.
         spared = self._import_time if self._forks and not self._plan.timeout else 0
-        facts = await execution.run(experiment, timeout - round(spared), start)
+        facts = await execution.run(experiment, timeout - round(spared), start, healthy or self._healthy)
         assert experiment.source
         self._source.learn(facts.records, experiment.source)
         return facts

@@ -39,7 +39,7 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 
     A FILE is a journal, a recording, an exchange file, a HAR file, mitmproxy's flows or a VCR cassette,
     or - for standard input. A call that the proxy recorded as failed keeps that verdict, unless you give
-    --config or an option that says what counts as a failed call.
+    --config or --min-chars, which may be laxer than the proxy's were.
 
     The exit status is 1 if there was a silent failure, even one that a retry recovered. Otherwise it is 2
     if some input could not be read, or else 0.
@@ -61,8 +61,8 @@ def check(files: tuple[str, ...], as_json: bool, everything: bool, **flags: Any)
 
 
 def asks_anew(flags: dict[str, Any]) -> bool:
-    """Whether any option says how to judge. With none, the failures that the proxy found stand."""
-    return any(value is not False and value not in (None, ()) for value in flags.values())
+    """Whether a failure that the proxy found may be none now. The other options only add failures."""
+    return flags["config"] is not None or flags["min_chars"] is not None
 
 
 def is_judged(exchange: Exchange) -> bool:

@@ -57,7 +57,7 @@ def report(journal: str, output: str | None, call: str | None, **flags: Any) -> 
     if path and path.exists() and Path(journal).exists() and path.samefile(journal):
         raise UsageError(f"-o {output} would overwrite the journal")
     if call is not None:
-        if asks_anew(flags):
+        if any(flags.values()):
             raise UsageError(
                 "--call gives the verdicts that were recorded, and takes no option on how to judge"
             )

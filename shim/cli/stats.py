@@ -23,9 +23,11 @@ from shim.stats.money import Money
 from shim.stats.periods import compared_periods, period_of
 from shim.stats.prices import PriceFile, Prices
 from shim.stats.result import Statistics
+from shim.stats.scratch import SeenCalls
 from shim.stats.terminal import screen
 from shim.stats.thresholds import Fitting, Trial
 from shim.stats.traffic import OUT_OF_RANGE, TrafficCounts, can_be_counted
+from shim.text import counted
 
 _GROUPS = {
     "Which calls": ["since", "until", "against"],
@@ -125,9 +127,11 @@ def stats(
 def _records(journals: Sequence[str]) -> Iterator[Record]:
     """An empty journal is no mistake beside others, since rotation leaves one."""
     progress = ProgressLine()
+    seen = SeenCalls()
     calls = 0
+    repeated = 0
     try:
-        for journal in journals:
+        for number, journal in enumerate(journals):
             with opened(journal) as source:
                 for exchange in read_lines(source, progress.warn):
                     record = exchange.record
@@ -138,13 +142,18 @@ def _records(journals: Sequence[str]) -> Iterator[Record]:
                         )
                     if not record.traffic.is_guarded:
                         continue  # a recording also holds token counts and the like, and its journal does not
-                    if can_be_counted(record):
+                    if not can_be_counted(record):
+                        progress.warn(Problem(record.id, f"left out: {OUT_OF_RANGE}"))
+                    elif len(journals) > 1 and seen.was_in_another_file(record, number):
+                        repeated += 1
+                    else:
                         calls += 1
                         yield record
-                    else:
-                        progress.warn(Problem(record.id, f"left out: {OUT_OF_RANGE}"))
                     progress.show(source, calls)
     finally:
         progress.clear()
+        seen.close()
+    if repeated:
+        click.echo(f"shim: left out {counted(repeated, 'call')} that an earlier file has too", err=True)
     if not calls:
         raise UsageError(f"there is no call in {', '.join(journals)}")

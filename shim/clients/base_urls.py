@@ -71,6 +71,8 @@ def detours_for(command: Sequence[str], settings: Settings, environ: Mapping[str
         if not choices:
             continue
         place = places[name].removeprefix(_ANY_PROXY) if name in places else None
+        if place is None and settings.offline:
+            place = ""  # the client would take the file's URL, and call a provider
         is_overridden = place is not None and not _is_as_before(place, settings)
         detours.append(Detour(name, route, place, choices, is_overridden))
     return detours
@@ -82,7 +84,9 @@ def by_detours(proxy: str, detours: Sequence[Detour], variables: Mapping[str, st
     for detour in detours:
         if detour.is_left_alone:
             pointed.pop(detour.variable, None)
-        elif not detour.is_overridden:
+        elif detour.is_overridden:
+            pointed.setdefault(detour.variable, f"{proxy}{detour.place}")
+        else:
             pointed[detour.variable] = f"{proxy}/{detour.name}{detour.place}"
     return pointed
 

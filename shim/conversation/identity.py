@@ -46,11 +46,13 @@ _HOUSEKEEPING = re.compile(
             r"^you are a specialized task routing ai\.",  # gemini-cli
             r"^generate a concise, single-line task title",  # Codex
             r"^\*briefly\* summarize this partial conversation about programming",  # aider
-            r"^(?:[^.:]*\. )?(?:please )?(?:you )?(?:generate|write|create|suggest|give) [\w ,-]{0,40}?"
-            r"titles? for (?:(?:this|the|a) )?(?:following )?(?:conversation|chat)s?"
-            r"(?: ?[.:,(]| in | that |$)",
         ]
     )
+)
+_CHAT_TITLE = re.compile(
+    r"(?:[^.:]*\. )?(?:please )?(?:you )?(?:generate|write|create|suggest|give) [\w ,-]{0,40}?"
+    r"titles? for (?:(?:this|the|a) )?(?:following )?(?:conversation|chat)s?"
+    r"(?: ?[.:,(]| in | that |$)"
 )
 # What differs between two sendings of one request. A date alone or a plain number may name the work.
 _CLOCK = re.compile(
@@ -338,10 +340,18 @@ class Fingerprint:
     @property
     def is_housekeeping(self) -> bool:
         """Whether it asks for the title, the summary or the model of an agent's own session."""
+        return self.asks_for_a_title or self._opens_as(_HOUSEKEEPING)
+
+    @property
+    def asks_for_a_title(self) -> bool:
+        """Of a chat, in any program's words. Unlike a known agent's, that may be the program's real work."""
+        return self._opens_as(_CHAT_TITLE)
+
+    def _opens_as(self, pattern: re.Pattern[str]) -> bool:
         parts = [self.instructions]
         if self.last.role == "user":
             parts.append(self.last.text)
-        return any(_HOUSEKEEPING.match(_plain(part.lstrip()[:_OPENING])) for part in parts)
+        return any(pattern.match(_plain(part.lstrip()[:_OPENING])) for part in parts)
 
 
 def steady(text: str) -> str:

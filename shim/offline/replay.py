@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import logging
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from multidict import CIMultiDict
 
@@ -16,9 +17,12 @@ from shim.offline.nearest import Nearest, exact_key
 from shim.offline.places import Split, body_of
 from shim.offline.side_recording import SideRecording
 from shim.records.exchanges import Exchange
-from shim.records.record import is_own_trouble
+from shim.records.record import LONGEST_MODEL, is_own_trouble
+from shim.text import printable
 from shim.wire import Ask, Ending, Failure, content_type, read_ask, read_reply
 from shim.wire.edits import end
+
+log = logging.getLogger("shim")
 
 _ModelKey = tuple[str, str]  # a format and a model
 _RECENT = 256  # calls, among which a retry looks for its first try
@@ -85,7 +89,10 @@ class _Calls:
         if is_used and self.served[match.number].injected.damaged:
             return match.number  # a retry with both a nudge and a new clock
         unused = self._nearest.find(traits, self._used, among=~self._used)
-        return unused.number if unused else None
+        if not unused:
+            return None
+        _say_unlike(ask.model[:LONGEST_MODEL])
+        return unused.number
 
     def _retried_by(self, fingerprint: Fingerprint) -> int:
         """The calls whose answers a fault damaged, and which this request may ask for again."""
@@ -170,6 +177,13 @@ class Replay:
             recorded = ", ".join(f"{model} ({format})" for format, model in list(self._by_model)[:5])
             why = f"it has {recorded or 'no LLM calls'}"
         return _no_answer(request, why)
+
+
+@cache  # once, though chaos makes a replay for each run
+def _say_unlike(model: str) -> None:
+    log.warning(
+        "a request to %s is like none in the recording, so it got the nearest unused answer", printable(model)
+    )
 
 
 def _by_arrival(exchanges: Iterable[Exchange]) -> list[Exchange]:

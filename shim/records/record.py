@@ -1,6 +1,7 @@
 """One line of a journal: an exchange, plus what the proxy found and did. See docs/reference/files.md."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -26,6 +27,11 @@ NO_VERDICT = ("cancelled", "unjudged")  # the call was never judged to its end
 # The signals of an attempt that the proxy itself could not finish, or had no time for.
 OWN_TROUBLE = ("shutdown", "overloaded", "late-start")
 NOT_THE_PROVIDERS = (*NO_VERDICT, *OWN_TROUBLE)
+
+
+def stamp(time: float, timespec: str = "seconds") -> str:
+    """A Unix time as ISO 8601, in UTC like all that shim shows."""
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
 def is_own_trouble(verdict: Verdict) -> bool:

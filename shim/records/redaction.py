@@ -18,7 +18,7 @@ from typing import Any
 from msgspec.structs import replace as changed
 from multidict import MultiMapping
 
-from shim.catalogue.keys import MARK, without_keys
+from shim.catalogue.keys import MARK, without_issued_keys, without_keys
 from shim.judge import Signal, Verdict
 from shim.process.waiting import settled
 from shim.records import credentials
@@ -190,9 +190,9 @@ class Redactor:
         return self._body(body)
 
     def _body(self, body: str) -> str:
-        if not self._fragments and "@" not in body:
-            return body
-        return _without(body, find_in_text(body, self._find))
+        if self._fragments or "@" in body:
+            body = _without(body, find_in_text(body, self._find))
+        return without_issued_keys(body)
 
     def request(self, body: Any) -> Any:
         """A parsed body. It is the same object unless it held a key."""

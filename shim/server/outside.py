@@ -9,6 +9,7 @@
 | anything else                       | kept back, and told that it worked  |
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,9 @@ from shim.wire.jsonish import loads, obj
 MAX_TEXT = 1 << 20
 _HIDDEN = "…"
 _READS = ("GET", "HEAD", "OPTIONS")
+_SENDING = re.compile(
+    r"(?:^|\.)(?:send(?:[A-Z_]\w+|sms|mail|msg|message)?|postMessage|publish|notify|trigger)(?:\.\w+)?$"
+)
 _METHOD_OVERRIDES = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
 
 
@@ -58,8 +62,21 @@ async def keep_back(request: web.BaseRequest, url: URL, body: bytes | None, reda
     host = url.raw_host or ""
     if not url.is_default_port():
         host = host_and_port(host, url.port)
-    text = redactor.text(_text(request, body[:MAX_TEXT]))
+    text = _text(request, body[:MAX_TEXT])
+    if _sends_a_message(url):
+        text = f"{_prose_in(url)} {text}".rstrip()
+    text = redactor.text(text)
     return KeptBack(request.method, host, _without_secrets(url.path), text)
+
+
+def _sends_a_message(url: URL) -> bool:
+    """Telegram, Slack, ntfy and many SMS gateways take one by GET."""
+    return bool(url.query and _SENDING.search(url.name))
+
+
+def _prose_in(url: URL) -> str:
+    """The values of its query that have a space, and so are neither a name nor a credential."""
+    return " ".join(value for value in url.query.values() if " " in value)
 
 
 async def _start_of_body(request: web.BaseRequest) -> bytes:
@@ -148,7 +165,7 @@ class Outside:
                 self.note_refused(host, port)
                 flag = f"--allow-host {host_and_port(host, port)}"
                 raise Rejected(403, "not_allowed", f"a chaos run may open this WebSocket only with {flag}")
-            if _is_read(request):
+            if _is_read(request) and not _sends_a_message(url):
                 return await self._read(request, url, headers, provider)
         except Broken as error:
             # Without a proxy, the client would see a failed connection, and no 502.

@@ -6,10 +6,9 @@ from math import ceil
 
 from shim.bounded import BoundedMap
 from shim.config.settings import Settings
-from shim.records.record import Tokens
+from shim.records.record import Tokens, stamp
 from shim.state.memory import Budget, State
 from shim.state.periods import FOR_EVER, Period, current_period
-from shim.text import stamp
 from shim.wire import Ask, Failure, Reply, Usage
 from shim.wire.model import CHARS_PER_TOKEN
 

@@ -1,14 +1,12 @@
 """What a period's calls cost: in all, on failed attempts, and by conversation."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shim.errors import UsageError
 from shim.records.record import Record, Try
 from shim.stats.prices import Prices
+from shim.stats.scratch import on_disk
 from shim.stats.traffic import Pair, with_room
 from shim.wire.jsonish import decode, encode
 
@@ -74,13 +72,13 @@ class _Conversations:
         rows = []
         for name, tokens, cost in self._held.values():
             rows.append((encode(name), tokens, cost.known, cost.priced, cost.unpriced))
-        with _on_disk():
+        with on_disk():
             self._database.executemany("INSERT INTO sums VALUES (?, ?, ?, ?, ?)", rows)
         self._held.clear()
 
     def dearest(self, count: int) -> list[ConversationCost]:
         self._store()
-        with _on_disk():
+        with on_disk():
             rows = self._database.execute(
                 "SELECT name, sum(tokens), sum(known), sum(priced), sum(unpriced) FROM sums"
                 " GROUP BY name ORDER BY 3 DESC, 2 DESC, 1 LIMIT ?",
@@ -90,14 +88,6 @@ class _Conversations:
 
     def close(self) -> None:
         self._database.close()
-
-
-@contextmanager
-def _on_disk() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise UsageError(f"cannot keep the conversations' costs in a temporary file: {error}") from None
 
 
 class Money:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shim.config.values import seconds
 from shim.errors import UsageError
-from shim.text import stamp
+from shim.records.record import stamp
 
 
 class TimeRange(NamedTuple):

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, dataclass
 
+from shim.records.record import stamp
 from shim.stats.changes import Change
 from shim.stats.money import ConversationCost, Money, Spent, Sum
 from shim.stats.spread import Spread
 from shim.stats.thresholds import Fitted, Trial, as_yaml
 from shim.stats.traffic import TOKENS, Counts, TrafficCounts
-from shim.text import stamp
 from shim.wire import Json
 
 PERCENTILES = (50, 95, 99)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import click
 
+from shim.records.record import stamp
 from shim.stats.changes import Change, Unit, unit_of
 from shim.stats.money import Spent, Sum
 from shim.stats.result import PERCENTILES, Statistics
 from shim.stats.thresholds import LEAST_CALLS, Fitted, Trial, as_yaml
 from shim.stats.traffic import TOKENS, Counts, TrafficCounts
-from shim.text import counted, printable, stamp, table, wrapped
+from shim.text import counted, printable, table, wrapped
 
 _ALL = "all"
 _INDENT = "  "

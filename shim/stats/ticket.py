@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from shim.catalogue.keys import MARK
 from shim.guard.addressing import with_deployment
-from shim.records.record import Record, Try
-from shim.text import counted, printable, stamp, wrapped
+from shim.records.record import Record, Try, stamp
+from shim.text import counted, printable, wrapped
 from shim.wire import Json, format_of
 from shim.wire.format import Format
 

@@ -14,10 +14,11 @@ from yarl import URL
 from shim.config.settings import Settings, WebhookFormat
 from shim.errors import UsageError
 from shim.guard.upstream import Broken, Unreachable
+from shim.records.record import stamp
 from shim.server.provider import Provider
 from shim.state.breaker import HealthChange
 from shim.telemetry.webhook_bodies import body_of, format_for
-from shim.text import label, stamp
+from shim.text import label
 from shim.wire.jsonish import Json, dumps
 
 _WAITS = (1, 5, 25)  # seconds before each further try

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TextIO
 
-from shim.records.record import Record, in_words
+from shim.records.record import Record, in_words, stamp
 from shim.telemetry.batch import Batch
-from shim.text import printable, printable_json, stamp
+from shim.text import printable, printable_json
 from shim.wire.jsonish import dumps
 
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}

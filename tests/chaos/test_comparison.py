@@ -5,6 +5,7 @@ It returns what it prints, and may add the name and text of each file that it wr
 
 import json
 import textwrap
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -98,7 +99,8 @@ def usual(pipeline, **options):
 
 
 def judge(pipeline, faults, **options):
-    return explain(play(pipeline, faults, **options), usual(pipeline, **options))
+    known = usual(pipeline, **options)
+    return explain(replace(play(pipeline, faults, **options), healthy=known.healthy), known)
 
 
 def texts(run):
@@ -144,6 +146,21 @@ def loses_its_choice_of_model(ask):
 def loses_a_plain_title(ask):
     ask("Generate a short title for this conversation: hello")
     return ask("hello")
+
+
+def files_chats_by_title(ask):
+    title = ask("Generate a short title for this conversation: hello", says=lambda text: text[:50])
+    return "", ("index.md", f"# {title}\n{ask('Summarise: hello')}")
+
+
+def glues_a_second_result(name):
+    def pipeline(ask):
+        tries = [ask("Write.")]
+        if not whole(tries[0]):
+            tries.append(ask("Write."))
+        return tries[-1], (name, "".join(tries))
+
+    return pipeline
 
 
 def only_titles(ask):
@@ -442,6 +459,8 @@ def merges_two_like_answers(ask):
         (keeps_only_state_and_a_log, {1: "empty"}),
         (keeps_state_and_logs_each_try, {1: "cut"}),
         (counts_each_try, {1: "empty"}),
+        (glues_a_second_result("llm_attempts-2026-01-05.txt"), {1: "cut"}),
+        (glues_a_second_result("logs/today.txt"), {1: "cut"}),
         (counts_its_retries, {1: "empty"}),
         (merges_two_like_answers, {2: "empty"}),
     ],
@@ -457,6 +476,9 @@ def test_work_that_is_intact(pipeline, faults):
         (nudges, {1: "cut", 2: "cut"}, 'write "Write." got a damaged reply, and was never recovered'),
         (loses_a_title, {2: "empty"}, "never recovered"),
         (only_titles, {1: "empty"}, "never recovered"),
+        (files_chats_by_title, {1: "empty"}, "never recovered"),
+        (glues_a_second_result("usage-report.md"), {1: "cut"}, "is in usage-report.md"),
+        (glues_a_second_result("log_summary.txt"), {1: "cut"}, "is in log_summary.txt"),
         (guardrail, {1: "empty"}, "never recovered"),
         (guardrail_that_would_block, {1: "empty"}, "never recovered"),
         (drops_a_page, {2: "empty"}, "never recovered"),

@@ -108,7 +108,7 @@ def test_shards_share_out_every_scenario_once():
 
 @pytest.mark.parametrize(("size", "is_cut"), [(10, False), (11_000, True)])
 async def test_a_run_knows_whether_the_start_of_its_stdout_was_dropped(size, is_cut, tmp_path, monkeypatch):
-    monkeypatch.setattr("shim.chaos.command._STDOUT", 10_000)
+    monkeypatch.setattr("shim.chaos.command.MOST_STDOUT", 10_000)
     command = [sys.executable, "-S", "-c", f"print('x' * {size})"]
 
     exit = await execute(command, {}, 30, tmp_path, Family(str(tmp_path)))

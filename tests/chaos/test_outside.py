@@ -195,6 +195,27 @@ async def test_other_requests_are_kept_back_without_their_secrets(chaos, server,
     ]
 
 
+@pytest.mark.parametrize(
+    ("path", "is_kept_back"),
+    [
+        ("/bot1/sendMessage?chat_id=7&text=Good+morning", True),
+        ("/cgi-bin/sendsms?password=Zq81xkP0w&text=Good+morning", True),
+        ("/api/chat.postMessage?text=Good%20morning", True),
+        ("/news/publish?message=Good+morning", True),
+        ("/search?q=send+a+letter", False),
+        ("/packages/sendgrid?tab=versions", False),
+        ("/docs/send", False),
+    ],
+)
+async def test_a_get_that_sends_a_message_is_no_read(chaos, fake, path, is_kept_back):
+    service, run = await fake(), await chaos()
+
+    await text(run, service.url + path)
+
+    assert [each.text for each in run.outside.kept_back] == ["Good morning"] * is_kept_back
+    assert len(service.seen) == (not is_kept_back)
+
+
 @BOTH
 @pytest.mark.parametrize("door", ["allowed", "everything", "own"])
 async def test_a_door_lets_all_through_and_nothing_is_reused(chaos, server, tls, secure, door):

@@ -148,3 +148,24 @@ for file in sorted(Path().glob("*.todo")):
     ran = await chaos(scenario("blank", BLANK, calls=1), "--from-call", "2", *pipeline(code))
 
     assert ran.outcomes == [outcome], ran.out
+
+
+@pytest.mark.parametrize(
+    ("code", "unread"),
+    [
+        ("with open('out.txt', 'w') as out: out.write(ask() * 9); out.truncate(129 << 20)", "out.txt"),
+        ("print(ask()); print(' ' * (16 << 20))", "what it printed"),
+        ("print(ask()); open('film.mp4', 'w').truncate(129 << 20)", None),
+    ],
+)
+@pytest.mark.slow
+async def test_a_result_that_is_too_large_to_compare_needs_verify(chaos, pipeline, scenario, code, unread):
+    arguments = [scenario("blank", BLANK, calls=1), *pipeline(code)]
+    ran = await chaos(*arguments)
+
+    if not unread:
+        assert ran.outcomes == ["silent-failure"]
+        return
+    assert ran.status == 2
+    assert f"too large to compare: {unread} (it is over" in " ".join(ran.err.split())
+    assert (await chaos("--verify", "true", *arguments)).outcomes == ["survived"]

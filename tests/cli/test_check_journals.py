@@ -51,3 +51,4 @@ async def test_a_recording_is_judged_again_but_the_proxy_s_failures_stand(proxy,
     await post(await proxy("simulator", record=path, min_chars=90_000, observe=True))
     assert "1 tiny" in (await cli("check", path))[1]
     assert "1 ok" in (await cli("check", path, "--min-chars", "1"))[1]
+    assert "1 tiny" in (await cli("check", path, "--enforce", "usage-missing"))[1]

@@ -236,3 +236,9 @@ async def test_the_real_sdks_keep_their_hosts_and_keys(fake, cli, tmp_path):
         ("/api/v4/chat/completions", "Bearer my-own-key"),
         ("/gw/v1/messages", f"Bearer {LOGIN}"),
     ]
+
+
+@pytest.mark.parametrize("variable", ["AZURE_OPENAI_ENDPOINT", "GOOGLE_VERTEX_BASE_URL"])
+def test_an_offline_run_calls_no_endpoint_that_only_a_file_names(run, variable):
+    assert variable not in run({}, upstream="simulator").variables
+    assert run({".env": f"{variable}={MINE}\n"}, upstream="simulator").variables[variable] == PROXY

@@ -104,7 +104,8 @@ def test_gzip_standard_input_an_empty_file_and_a_torn_line(tmp_path):
     (tmp_path / "new").touch()
     result = stats(tmp_path / "old.gz", "-", tmp_path / "new", input=line + line[:50])
 
-    assert result.stdout.startswith("3 calls")
+    assert result.stdout.startswith("2 calls")
+    assert "left out 1 call that an earlier file has too" in result.stderr
     assert "stdin:2: the journal was cut off in this line" in result.stderr
 
 

@@ -19,7 +19,10 @@ HISTORY = "the conversation's history"
 PROMPTS = "the prompts of "  # a stage
 NUMBER = "#"  # stands for any word with a digit
 
-_LOG_NAME = re.compile(r"(?i)(?<![a-z])(?:logs?|attempts|retries|usage|metrics|traces?|debug)(?![a-z])")
+# The last word of a file's or a folder's name says what it is: `usage-report.md` is a report.
+_LOG_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:logs?|attempts|retries|usage|metrics|traces?|debug)[\d_ -]*(?:[./:]|$)"
+)
 _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR)\b")
 _OF_CALLS = frozenset(
     """attempt attempts retry retries retrying try tries
@@ -165,11 +168,13 @@ class ResultPlace:
         """Whether it tells of each try. A file of every try looks just like a result, but for its name."""
         if self.kind in ("stdout", "prompt"):
             return False
-        return self._is_named_as_a_log or (self._is_about_calls and self.kind != "output")
+        if self.kind == "output":  # the user calls it a result, but may have named a folder with a log in it
+            return self._is_named_as_a_log and self._is_about_calls
+        return self._is_named_as_a_log or self._is_about_calls
 
     @property
     def _is_named_as_a_log(self) -> bool:
-        return bool(_LOG_NAME.search(self.name))
+        return bool(_LOG_NAME.search(name_pattern(self.name)))
 
     @cached_property
     def _is_about_calls(self) -> bool:

@@ -1,4 +1,4 @@
-from shim.chaos import documents, schedule
+from shim.chaos import command, documents, schedule
 from shim.chaos.workspace import layout
 from shim.cli import chaos_options
 from shim.config import yaml
@@ -50,8 +50,9 @@ def limits():
         [
             "A file that a chaos run wrote, unpacked",
             _size(documents.LARGEST),
-            "not compared, and listed in the run's evidence",
+            "chaos asks for `--verify`. If the file is binary, hidden or outside the working folder, it is only listed",
         ],
+        ["What a chaos run printed", _size(command.MOST_STDOUT), "chaos asks for `--verify`"],
         ["`--jobs`", chaos_options.MAX_JOBS, "refused"],
         [
             "A chaos run's copy of the working folder",
