@@ -7,8 +7,8 @@ from itertools import chain
 from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
-from shim.chaos.compare.replies import Content
 from shim.chaos.documents import Document, records_in
+from shim.chaos.replies import Content
 from shim.chaos.withheld import Withheld
 from shim.records.record import Record
 from shim.runs.expectations import Unmet

@@ -63,7 +63,7 @@ def env_files(command: Sequence[str], names: Collection[str]) -> list[ClientFile
         nearest = (folder / ".env" for folder in upwards if os.path.isfile(folder / ".env"))  # noqa: PTH113
         usual += islice(nearest, 1)
     paths = list(usual)
-    for folder in dict.fromkeys([*folders, *_below(Path.cwd())]):
+    for folder in dict.fromkeys([*folders, *_below(Path.cwd()), *_of_programs()]):
         paths += _env_files_in(folder)
     files = []
     for path in dict.fromkeys(paths):
@@ -126,6 +126,15 @@ def _below(top: Path) -> list[Path]:
         level = deeper[: _MOST_FOLDERS - len(found)]
         found += level
     return found
+
+
+def _of_programs() -> list[Path]:
+    """Where installed programs keep their settings, as in ~/.gemini and ~/.config/fabric."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - Path would raise for a user with no home
+    hidden = [entry for entry in _entries(Path.cwd()) + _entries(home) if entry.name.startswith(".")]
+    entries = hidden + _entries(Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config"))
+    folders = [Path(entry.path) for entry in entries if os.path.isdir(entry)]  # noqa: PTH112 - never raises
+    return [home, *folders[:_MOST_FOLDERS]]
 
 
 def _env_files_in(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """One line per call, as text or as JSON."""
 
 import atexit
+import json
 import logging
 import time
 from collections.abc import Mapping
@@ -10,8 +11,7 @@ from typing import TextIO
 
 from shim.records.record import Record, in_words, stamp
 from shim.telemetry.batch import Batch
-from shim.text import printable, printable_json
-from shim.wire.jsonish import dumps
+from shim.text import printable
 
 _COLOURS = {"ok": 32, "refused": 33, "cancelled": 33, "unjudged": 33}
 
@@ -75,7 +75,7 @@ def json_entry(when: float, level: str, event: str, message: str, fields: Mappin
         "message": message,
         **fields,
     }
-    return printable_json(dumps(entry).decode())
+    return json.dumps(entry, separators=(",", ":"))  # in ASCII, so it stays JSON under any locale
 
 
 class JsonFormatter(logging.Formatter):

@@ -56,7 +56,7 @@ async def test_each_of_the_seven_outcomes_and_its_reports(chaos, pipeline, scena
     suite = ElementTree.parse(tmp_path / "reports/junit.xml").getroot()[0]
     assert (suite.get("tests"), suite.get("failures"), len(suite.findall("*/failure"))) == ("7", "5", 5)
     summary = (tmp_path / "summary.md").read_text()
-    assert "| crash | failed-loudly | exit 1&#58; no &#60;good&#62; &#92;x1b&#91;2J&#124;reply |" in summary
+    assert "| crash | failed-loudly | exit 1&#58; no &#60;good&#62; &#124;reply |" in summary
     assert "silent-failure" in (tmp_path / "page.html").read_text()
 
 

@@ -242,3 +242,13 @@ async def test_the_real_sdks_keep_their_hosts_and_keys(fake, cli, tmp_path):
 def test_an_offline_run_calls_no_endpoint_that_only_a_file_names(run, variable):
     assert variable not in run({}, upstream="simulator").variables
     assert run({".env": f"{variable}={MINE}\n"}, upstream="simulator").variables[variable] == PROXY
+
+
+@pytest.mark.parametrize("folder", [".qwen", "../home/.gemini", "../home/.config/fabric"])
+def test_a_file_among_a_programs_settings_is_followed_once_it_is_read(run, tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    started = run({f"{folder}/.env": DOTENV})
+    assert started.goes_to() == OPENAI
+    read(f"{folder}/.env")
+    assert started.goes_to() == MINE

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from shim.errors import UsageError
-from shim.offline.replay import Replay
+from shim.offline.replay import Replay, _say_unlike
 from shim.offline.simulator import Simulator
 from shim.wire import Part
 from tests import builders
@@ -37,6 +37,13 @@ async def test_an_exact_request_wins_over_the_order():
 async def test_otherwise_the_next_unused_exchange_answers():
     replay = Replay(recording(("Monday?", "1"), "b2", ("Monday!", "3")))
     assert await texts(replay, "b", "Friday?", "Friday!") == ["2", "1", "3"]
+
+
+async def test_an_answer_to_another_question_comes_with_one_warning(caplog):
+    _say_unlike.cache_clear()
+    replay = Replay(recording(("Name the capital of Peru.", "1"), ("Write a poem about rain.", "2")))
+    assert sorted(await texts(replay, "Which wine suits fish?", "Fix my bicycle chain")) == ["1", "2"]
+    assert caplog.text.count("is like none in the recording") == 1
 
 
 async def test_dated_prompts_that_come_in_another_order_get_their_own_answers():

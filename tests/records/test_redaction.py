@@ -260,9 +260,8 @@ def test_the_key_unused_for_longest_is_forgotten_and_our_own_never(monkeypatch):
 async def test_a_key_that_stands_only_in_a_prompt_is_not_recorded(proxy, post, tmp_path, start):
     path = tmp_path / "calls.jsonl"
     prompt = f"KEY={start}{KEY}\n{start}{KEY}. Then hf_hub_download_timeout, and QUJD/{start}{'A' * 30}"
-    body = {"model": "m", "messages": [{"role": "user", "content": prompt}]}
 
-    await post(await proxy("simulator", record=path), body=body)
+    await post(await proxy("simulator", record=path), messages=[{"role": "user", "content": prompt}])
 
     recorded = json.loads(path.read_text())["request"]["body"]["messages"][0]["content"]
     assert recorded == prompt.replace(start + KEY, "[redacted]")

@@ -50,10 +50,10 @@ from shim.chaos.compare.places import (
     ResultPlace,
     prompts_of,
 )
-from shim.chaos.compare.replies import Content, Finder, Piece
 from shim.chaos.documents import Document
 from shim.chaos.evidence import CallName, Evidence
 from shim.chaos.facts import Facts
+from shim.chaos.replies import Content, Finder, Piece
 from shim.chaos.stages import Naming
 from shim.chaos.words import Words, words_of
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from shim.chaos.calls import ModelCall
 from shim.chaos.compare.places import PROMPTS, Passage, Rank, ResultPlace
-from shim.chaos.compare.replies import Piece
 from shim.chaos.evidence import Evidence
+from shim.chaos.replies import Piece
 
 _END = 40  # characters at the end of a damaged reply, which are shown with as many after them
 

@@ -10,8 +10,8 @@ from itertools import accumulate, chain
 
 from shim.chaos.calls import ModelCall
 from shim.chaos.changes import name_pattern
-from shim.chaos.compare.replies import Finder, Piece, WordSpan
 from shim.chaos.documents import Document
+from shim.chaos.replies import Finder, Piece, WordSpan
 from shim.chaos.stages import Naming
 from shim.chaos.words import Words
 

@@ -50,7 +50,8 @@ def limits():
         [
             "A file that a chaos run wrote, unpacked",
             _size(documents.LARGEST),
-            "chaos asks for `--verify`. If the file is binary, hidden or outside the working folder, it is only listed",
+            "chaos asks for `--verify`."
+            " If the file is binary, hidden or outside the working folder, it is only listed",
         ],
         ["What a chaos run printed", _size(command.MOST_STDOUT), "chaos asks for `--verify`"],
         ["`--jobs`", chaos_options.MAX_JOBS, "refused"],
