@@ -36,6 +36,7 @@ class Terminal:
         """`proxy` is the one that a page assumes to be running."""
         self.folder, self.proxy, self._stack = folder, proxy, stack
         self.environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.environment.pop("COLUMNS", None)  # the test runner's own
         self.swaps = {
             ":8787": f":{proxy.port}",
             "8474": str(free_port()),
