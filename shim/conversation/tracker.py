@@ -550,11 +550,8 @@ class _Index:
 
 def _heard(calls: list[TrackedCall], anchor: Anchor) -> list[TrackedCall]:
     """Those whose reply the request holds."""
-    return [call for call in calls if _shared(call, anchor)]
-
-
-def _shared(call: TrackedCall, anchor: Anchor) -> int:
-    return len({*call.said}.intersection(anchor.said))
+    said = set(anchor.said)
+    return [call for call in calls if not said.isdisjoint(call.said)]
 
 
 def _unheard(calls: list[TrackedCall], shape: Shape) -> list[TrackedCall]:
@@ -584,11 +581,12 @@ def _has_room(call: TrackedCall, shape: Shape, branches: int) -> bool:
 
 def _best(calls: list[TrackedCall], anchor: Anchor, shape: Shape) -> TrackedCall | None:
     """Of agents that are alike so far, each takes up a call that no other has gone on from."""
+    said = set(anchor.said)
 
     def rank(call: TrackedCall) -> tuple[int, bool, bool, bool]:
         is_free = call is not call.conversation.stem
         same_instructions = call.shape.instructions == shape.instructions
-        return _shared(call, anchor), same_instructions, call.tail == anchor.tail, is_free
+        return len(said.intersection(call.said)), same_instructions, call.tail == anchor.tail, is_free
 
     if not calls:
         return None
