@@ -148,8 +148,12 @@ async def execute(
     redact: Callable[[str], str] = without_secrets,
     start: Start = spawn,
     grace: float = _GRACE,
+    extension: Callable[[], float] = lambda: 0,
 ) -> Exit:
-    """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled."""
+    """Run a command until it exits, the timeout passes, `stop` is set or this task is cancelled.
+
+    Whenever the time is up, `extension` is asked for how much longer than `timeout` it may run.
+    """
     began = time.monotonic()
     both = bytearray()
     stdout = bytearray()
@@ -174,7 +178,12 @@ async def execute(
             asyncio.create_task(stop.wait()),
         ]
         try:
-            await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            left = timeout
+            while not (await asyncio.wait(waits, timeout=left, return_when=asyncio.FIRST_COMPLETED))[0]:
+                assert timeout is not None
+                left = began + timeout + extension() - time.monotonic()
+                if left <= 0:
+                    break
             code = child.returncode
             duration = time.monotonic() - began
             ended = time.time()

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from shim.app import Experiment
@@ -23,6 +24,8 @@ from shim.server.outside import Outside
 from shim.text import decoded
 
 HEALTHY_TIMEOUT = 600.0
+_BACK_OFF = 4  # times its longest pause so far: the next may be twice as long, with jitter
+_MOST_EXTENSION = 90  # seconds
 
 
 @asynccontextmanager
@@ -103,6 +106,9 @@ class Execution:
             text = world.moved(text).replace(RUN_DIR, run_dir)
             return text.replace(service.PORT, str(port)) if port else text
 
+        def extension() -> float:
+            return 0 if plan.timeout else _time_to_back_off(log.records)
+
         sent_before = len(world.withheld().kept_back)
         answers = self._outside.own_answers if self._outside else []
         answers.clear()
@@ -111,7 +117,15 @@ class Execution:
                 command = list(map(filled, plan.command))
                 start = self._keeping(start)
                 exit = await execute(
-                    command, environment | own, timeout, world.folder, family, stop, redact, start
+                    command,
+                    environment | own,
+                    timeout,
+                    world.folder,
+                    family,
+                    stop,
+                    redact,
+                    start,
+                    extension=extension,
                 )
         await engine.outlast_clients()
         changes = await asyncio.to_thread(Changes.read, plan.outputs, world, self._folder, Path(run_dir))
@@ -127,7 +141,7 @@ class Execution:
         return Facts(
             exit=exit._replace(output=redact(exit.output)),
             records=await asyncio.to_thread(self._redacted, log.records),
-            timeout=timeout,
+            timeout=timeout + extension(),
             changes=changes,
             withheld=replace(withheld, kept_back=withheld.kept_back[sent_before:]),
             verify=verified,
@@ -163,6 +177,15 @@ class Execution:
 
     def _redacted(self, records: list[Record]) -> list[Record]:
         return [self._history.share(self._redactor.record(record)) for record in records]
+
+
+def _time_to_back_off(records: list[Record]) -> float:
+    """A program that waits ever longer between its tries is not hung, and what it does in the end counts."""
+    longest = 0.0
+    for before, record in pairwise(records):
+        if before.damaged:
+            longest = max(longest, record.time - before.time - before.duration)
+    return min(_MOST_EXTENSION, round(_BACK_OFF * longest))
 
 
 def _failed_tests(notes: Path) -> dict[str, str]:

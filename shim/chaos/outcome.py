@@ -25,7 +25,7 @@ _SHOWN = 2  # of a list of files or calls
 # Node and Java print a stack or a version after the error's own line.
 _TRAILER = re.compile(r"\s+\S|Node\.js v\d|[})\]]*\s*$")
 _ERROR = re.compile(r"^(?:\w+\.)+(?=\w*(?:Error|Exception)\b)")
-_LATENESS = (0.3, 3.0)  # the least and the most seconds for which a control holds a call
+_LATENESS = (0.3, 8.0)  # the least and the most seconds for which a control holds a call
 
 
 class Explanation(NamedTuple):

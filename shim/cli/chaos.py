@@ -146,7 +146,8 @@ class _WithCommand(GroupedCommand):
 @click.option(
     "--timeout",
     metavar="DURATION",
-    help="End a run as hung after this long. Default 10s plus five times the healthy run's time.",
+    help="End a run as hung after this long. Default 10s plus five times the healthy run's time,"
+    " and up to 90s more for a program that backs off between its tries.",
 )
 @click.option(
     "--stall",

@@ -114,3 +114,44 @@ async def test_a_run_knows_whether_the_start_of_its_stdout_was_dropped(size, is_
     exit = await execute(command, {}, 30, tmp_path, Family(str(tmp_path)))
 
     assert exit.is_stdout_cut is is_cut
+
+
+BACKS_OFF = """
+import time
+for pause in (1, 2, 4, 8):
+    if text := ask():
+        print(text)
+        break
+    time.sleep(pause)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "outcome"), [([], "silent-failure"), (["--timeout", "4"], "hung")])
+async def test_a_program_that_backs_off_is_judged_by_how_it_ends(chaos, pipeline, scenario, flags, outcome):
+    ran = await chaos(scenario("blank", {"fault": "empty"}), *flags, *pipeline(BACKS_OFF))
+    assert ran.outcomes == [outcome], ran.out
+
+
+MERGES_THE_FIRST_TWO = """
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+def describe(topic):
+    while not (text := ask(f"Describe {topic}.")):
+        time.sleep(2)
+    return text
+
+with ThreadPoolExecutor(3) as pool:
+    asked = [pool.submit(describe, topic) for topic in ("apples", "boats")]
+    asked.append(pool.submit(lambda: time.sleep(1.2) or describe("cranes")))
+    notes = [each.result() for each in as_completed(asked)]
+Path("notes.md").write_text("\\n".join(notes))
+Path("digest.md").write_text(ask("Merge these older notes:\\n" + "\\n".join(notes[:2])) + "\\n" + notes[2])
+"""
+
+
+@pytest.mark.slow
+async def test_a_retry_that_only_comes_too_late_for_a_prompt_is_no_loss(chaos, pipeline, scenario):
+    ran = await chaos(scenario("blank", {"fault": "empty"}, calls=1), *pipeline(MERGES_THE_FIRST_TWO))
+    assert ran.outcomes == ["survived"], ran.out

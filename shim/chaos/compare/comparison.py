@@ -455,7 +455,9 @@ class _Differences:
                 text = f"the reply to {name} is in {place.name_of[healthy]} more often than in a healthy run"
             noise: tuple[object, ...] = (kind, key, name.stage)
             if item.met_a_fault and not self._holds(key, item) and all(o._holds(key, item) for o in others):
-                noise = ()
+                # Only a run in which this very item is as late can show that it came after that prompt.
+                is_kept = any(self._holds(other, item) for other in results)
+                noise = (kind, key, usual) if place.kind == "prompt" and is_kept else ()
             evidence = self._excerpts.of_difference(Evidence(text, name), key, healthy, faulty)
             yield Flaw(kind, item, evidence, noise)
 
