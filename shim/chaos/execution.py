@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from time import monotonic
 
 from shim.app import Experiment
 from shim.chaos import service
@@ -24,8 +25,9 @@ from shim.server.outside import Outside
 from shim.text import decoded
 
 HEALTHY_TIMEOUT = 600.0
-_BACK_OFF = 4  # times its longest pause so far: the next may be twice as long, with jitter
+_BACK_OFF = 8  # times its longest pause so far, which leaves room for two more that double
 _MOST_EXTENSION = 90  # seconds
+_STALLED = 1  # seconds for which a call has been open
 
 
 @asynccontextmanager
@@ -106,8 +108,13 @@ class Execution:
             text = world.moved(text).replace(RUN_DIR, run_dir)
             return text.replace(service.PORT, str(port)) if port else text
 
+        granted = 0.0
+
         def extension() -> float:
-            return 0 if plan.timeout else _time_to_back_off(log.records)
+            nonlocal granted
+            if not plan.timeout:
+                granted = max(granted, _time_to_back_off(log))
+            return granted
 
         sent_before = len(world.withheld().kept_back)
         answers = self._outside.own_answers if self._outside else []
@@ -141,7 +148,7 @@ class Execution:
         return Facts(
             exit=exit._replace(output=redact(exit.output)),
             records=await asyncio.to_thread(self._redacted, log.records),
-            timeout=timeout + extension(),
+            timeout=timeout + granted,
             changes=changes,
             withheld=replace(withheld, kept_back=withheld.kept_back[sent_before:]),
             verify=verified,
@@ -179,10 +186,12 @@ class Execution:
         return [self._history.share(self._redactor.record(record)) for record in records]
 
 
-def _time_to_back_off(records: list[Record]) -> float:
+def _time_to_back_off(log: CallLog) -> float:
     """A program that waits ever longer between its tries is not hung, and what it does in the end counts."""
+    if any(monotonic() - call.start > _STALLED for call in log.open.values()):
+        return 0  # it waits for the provider, and not of its own accord
     longest = 0.0
-    for before, record in pairwise(records):
+    for before, record in pairwise(log.records):
         if before.damaged:
             longest = max(longest, record.time - before.time - before.duration)
     return min(_MOST_EXTENSION, round(_BACK_OFF * longest))
