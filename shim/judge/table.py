@@ -22,6 +22,9 @@ ANY = "any reply"
 NO_ENDING = "one with no finish reason"
 CALLS = "one with tool calls"
 NO_CALLS = "one without"
+TEXT = "one with text"
+ONLY_TEXT = "one with text, and no calls"
+NOTHING = "one with neither"
 OWES_JSON = "one whose text was demanded as JSON"
 
 # The verdict order: the first row that fires gives the kind, and only rows of that kind are tried after it.
@@ -43,30 +46,30 @@ DECISIVE: list[DecisiveRow] = [
     ("malformed", "leaked-call", NO_CALLS, leaks.leaked_call),
     ("malformed", "missing-call", NO_CALLS, calls.missing_call),
     ("malformed", "broken-json", OWES_JSON, text.broken_json),
-    ("empty", "no-output", NO_CALLS, text.no_output),
-    ("tiny", "under-floor", NO_CALLS, text.under_floor),
+    ("empty", "no-output", NOTHING, text.no_output),
+    ("tiny", "under-floor", ONLY_TEXT, text.under_floor),
 ]
 
 # These decide nothing, unless the user enforces one: warnings are suspicious, notes are harmless quirks.
 HINTS: list[HintRow] = [
     ("warning", "usage-missing", ANY, envelope.usage_missing),
-    ("warning", "deliberate-silence", NO_CALLS, text.deliberate_silence),
+    ("warning", "deliberate-silence", NOTHING, text.deliberate_silence),
     ("warning", "unread-content", ANY, envelope.unread_content),
     ("warning", "unknown-tool", CALLS, calls.unknown_tool),
-    ("warning", "forced-call-ignored", NO_CALLS, calls.forced_call_ignored),
+    ("warning", "forced-call-ignored", ONLY_TEXT, calls.forced_call_ignored),
     ("warning", "schema-violation", ANY, schemas.schema_violation),
     ("warning", "repeated-call", CALLS, calls.repeated_call),
-    ("warning", "unfinished-json", ANY, text.unfinished_json),
-    ("warning", "ends-midway", NO_CALLS, midway.ends_midway),
+    ("warning", "unfinished-json", TEXT, text.unfinished_json),
+    ("warning", "ends-midway", ONLY_TEXT, midway.ends_midway),
     ("warning", "unknown-finish-reason", ANY, endings.unknown_finish_reason),
     ("warning", "output-missing", ANY, envelope.output_missing),
     ("warning", "model-changed", ANY, envelope.model_changed),
-    ("warning", "error-as-text", NO_CALLS, text.error_as_text),
+    ("warning", "error-as-text", ONLY_TEXT, text.error_as_text),
     ("warning", "replacement-characters", ANY, residue.replacement_characters),
     ("warning", "control-characters", ANY, residue.control_characters),
     ("warning", "undecoded-tokens", ANY, residue.undecoded_tokens),
-    ("warning", "leaked-reasoning", ANY, residue.leaked_reasoning),
-    ("warning", "unclosed-reasoning", NO_CALLS, residue.unclosed_reasoning),
+    ("warning", "leaked-reasoning", TEXT, residue.leaked_reasoning),
+    ("warning", "unclosed-reasoning", ONLY_TEXT, residue.unclosed_reasoning),
     ("warning", "truncation-marker", ANY, residue.truncation_marker),
     ("warning", "markup-in-arguments", CALLS, residue.markup_in_arguments),
     ("note", "no-finish-reason", NO_ENDING, endings.no_finish_reason),
@@ -122,7 +125,7 @@ WARNINGS = [name for level, name, _, _ in HINTS if level == "warning"] + [
 
 @cache
 def rows_for(
-    traffic: Traffic, has_ending: bool, has_calls: bool, owes_json: bool
+    traffic: Traffic, has_ending: bool, has_calls: bool, has_text: bool, owes_json: bool
 ) -> tuple[list[DecisiveRow], list[HintRow]]:
     """The rows of both tables that are about such a reply."""
     fits = {
@@ -130,6 +133,9 @@ def rows_for(
         NO_ENDING: not has_ending,
         CALLS: has_calls,
         NO_CALLS: not has_calls,
+        TEXT: has_text,
+        ONLY_TEXT: has_text and not has_calls,
+        NOTHING: not has_text and not has_calls,
         OWES_JSON: owes_json,
     }
     decisive, hints = _TABLES[traffic]

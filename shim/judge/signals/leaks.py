@@ -22,6 +22,7 @@ _MARKUP = re.compile(
     r"|\bto=functions\."  # gpt-oss
     r"|<call:|(?<![\w.])call:(?=default_api[:.]|[\w.:-]{1,80}\{)|<ctrl\d\d>call"  # Gemini and Gemma
 )
+_MARKUP_SIGNS = ("<", "[", "to=", "call:")  # each kind has one, and the search for them is far quicker
 _NAME_WITHIN = 120  # characters after the markup
 _WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
@@ -81,6 +82,8 @@ def leaked_call(reading: Reading) -> Finding | None:
 
 
 def _marked_up(ask: Ask, text: str, place: str) -> Finding | None:
+    if not any(sign in text for sign in _MARKUP_SIGNS):
+        return None
     for markup in _MARKUP.finditer(text):
         for word in _WORD.findall(text, markup.end(), markup.end() + _NAME_WITHIN):
             if tool := _offered(ask, word):

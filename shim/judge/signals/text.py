@@ -23,7 +23,7 @@ _TROUBLE = re.compile(
 
 def no_output(reading: Reading) -> Finding | None:
     """The reply has no text and no tool call. Whitespace and reasoning do not count."""
-    if reading.answer or not reading.final or reading.answers_otherwise:
+    if not reading.final or reading.answers_otherwise:
         return None
     if chose_silence(reading) or explains_silence(reading.ask, reading.reply):
         return None
@@ -40,7 +40,7 @@ def no_output(reading: Reading) -> Finding | None:
 
 def deliberate_silence(reading: Reading) -> Finding | None:
     """The model chose to say nothing after a tool result."""
-    if reading.answer or not chose_silence(reading) or reading.answers_otherwise:
+    if not chose_silence(reading) or reading.answers_otherwise:
         return None
     return Finding("the model ended its turn after a tool result without a word")
 
@@ -58,7 +58,7 @@ def under_floor(reading: Reading) -> Finding | None:
     """The reply has no tool call, and its text is shorter than `--min-chars`."""
     floor = reading.contract.min_chars
     size = len(reading.answer)
-    if not 0 < size < floor or not reading.final or reading.answers_otherwise:
+    if size >= floor or not reading.final or reading.answers_otherwise:
         return None
     return Finding("the text has {size:characters}, under the floor of {floor:,}", size=size, floor=floor)
 

@@ -415,7 +415,7 @@ class Gemini(Format):
 
     def ask(self, path: str, query: str, body: Json) -> Ask:
         ask = Ask(self, body)
-        if model := _MODEL.search(path[-200:]):
+        if model := _MODEL.search(path[-200:].rpartition("/")[2]):
             ask.model = model[0]
         if path.endswith(":streamGenerateContent"):
             if "alt=sse" in query:
