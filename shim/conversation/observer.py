@@ -75,12 +75,12 @@ class Observer:
 
         `is_edited`: a fault may have made `sent` differ from the client's request.
         """
-        signals = {signal.name: _with_usage(signal, reply) for signal in self.warnings}
+        warnings = [_with_usage(signal, reply) for signal in self.warnings]
         if is_edited:
-            signals |= {signal.name: signal for signal in self._in_request(sent)}
+            by_name = {signal.name: signal for signal in warnings + self._in_request(sent)}
+            warnings = list(by_name.values())
         if self._contract.must_survive:
             self._memory.survivors.answered(reply, self._contract)
-        warnings = list(signals.values())
         if truncated := prompt_truncated(sent, reply):
             warnings.append(truncated.signal("prompt-truncated", "warning"))
         if not sample:

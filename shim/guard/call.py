@@ -129,7 +129,7 @@ class GuardedCall:
         link = self._observer.link
         call.conversation = link.name
         call.compacted = link.relation == "compacts"
-        call.may_be_single = link.name == new_name
+        call.may_be_single = call.conversation == new_name
 
     def _turn_away(self) -> bool:
         """No reply could answer an enforced warning about the request, so none is paid for."""

@@ -61,7 +61,9 @@ def judge_choice(
     traffic = ask.traffic
     contract = contract_in(traffic, contract)
     reading = Reading(ask, reply, contract)
-    decisive_rows, hint_rows = rows_for(traffic, bool(reply.ending), bool(reading.calls), bool(reading.answer), reading.owes_json)
+    decisive_rows, hint_rows = rows_for(
+        traffic, bool(reply.ending), bool(reading.calls), bool(reading.answer), reading.owes_json
+    )
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, _, check in decisive_rows:

@@ -176,14 +176,10 @@ class Provider:
         headers = end_to_end(response.headers)
         if headers.get(hdrs.CONTENT_ENCODING, "").lower() in READABLE_ENCODINGS:
             del headers["Content-Encoding"]
-        return Response(response.status, headers, _body_of(response), response.release)
-
-
-def _body_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    content = response.content
-    if content.is_eof() and content.total_bytes <= _SLICE and not content.exception():
-        return Arrived(content.read_nowait())
-    return chunks(response)
+        content = response.content
+        if response.closed and content.is_eof() and content.total_bytes <= _SLICE and not content.exception():
+            return Response(response.status, headers, Arrived(content.read_nowait()))
+        return Response(response.status, headers, chunks(response), response.release)
 
 
 async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
