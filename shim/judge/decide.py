@@ -58,12 +58,9 @@ def _naming_choice(verdict: Verdict, index: int) -> Verdict:
 def judge_choice(
     ask: Ask, reply: Reply, contract: Contract = NO_CONTRACT, context: Sequence[Signal] = ()
 ) -> Verdict:
-    traffic = ask.traffic
-    contract = contract_in(traffic, contract)
+    contract = contract_in(ask.traffic, contract)
     reading = Reading(ask, reply, contract)
-    decisive_rows, hint_rows = rows_for(
-        traffic, bool(reply.ending), bool(reading.calls), bool(reading.answer), reading.owes_json
-    )
+    decisive_rows, hint_rows = rows_for(reading)
     kind: Kind = "ok"
     signals: list[Signal] = []
     for row_kind, name, _, check in decisive_rows:

@@ -123,11 +123,18 @@ WARNINGS = [name for level, name, _, _ in HINTS if level == "warning"] + [
 ]
 
 
+def rows_for(reading: Reading) -> tuple[list[DecisiveRow], list[HintRow]]:
+    """The rows of both tables that are about this reply."""
+    has_ending = bool(reading.reply.ending)
+    has_calls = bool(reading.calls)
+    has_text = bool(reading.answer)
+    return _rows(reading.ask.traffic, has_ending, has_calls, has_text, reading.owes_json)
+
+
 @cache
-def rows_for(
+def _rows(
     traffic: Traffic, has_ending: bool, has_calls: bool, has_text: bool, owes_json: bool
 ) -> tuple[list[DecisiveRow], list[HintRow]]:
-    """The rows of both tables that are about such a reply."""
     fits = {
         ANY: True,
         NO_ENDING: not has_ending,
