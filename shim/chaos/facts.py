@@ -8,7 +8,7 @@ from shim.chaos.calls import ModelCall, calls_of
 from shim.chaos.changes import Changes
 from shim.chaos.command import Exit
 from shim.chaos.documents import Document, records_in
-from shim.chaos.replies import Content
+from shim.chaos.replies import Content, Finder
 from shim.chaos.withheld import Withheld
 from shim.records.record import Record
 from shim.runs.expectations import Unmet
@@ -56,12 +56,14 @@ class Facts:
     @cached_property
     def shows_a_title(self) -> bool:
         """Whether a chat's title is among its results, and so is work like any other."""
-        titles = [call.answers for call in self.calls if call.fingerprint.asks_for_a_title]
-        pieces = [" ".join(piece) for answers in titles for piece in Content(answers).pieces]
-        if not pieces:
+        titles = [call for call in self.calls if call.fingerprint.asks_for_a_title]
+        if not titles:
             return False
-        texts = [" ".join(chain(*each.words)) for each in self.documents if not each.is_private]
-        return any(piece in text for piece in pieces for text in texts)
+        finder = Finder()
+        for call in titles + self.calls:  # the others too, since they may share a phrase with a title
+            finder.add(Content(call.answers), call)
+        results = [tuple(chain(*each.words)) for each in self.documents if not each.is_private]
+        return any(span.piece.owner in titles for words in results for span in finder.spans(words))
 
     @property
     def damaged(self) -> list[ModelCall]:

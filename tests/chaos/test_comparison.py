@@ -153,6 +153,11 @@ def files_chats_by_title(ask):
     return "", ("index.md", f"# {title}\n{ask('Summarise: hello')}")
 
 
+def files_chats_by_a_shortened_title(ask):
+    title = ask("Generate a short title for this conversation: hello")
+    return "", ("index.md", f"# {' '.join(title.split()[:8])}\n{ask('Summarise: hello')}")
+
+
 def glues_a_second_result(name):
     def pipeline(ask):
         tries = [ask("Write.")]
@@ -477,6 +482,7 @@ def test_work_that_is_intact(pipeline, faults):
         (loses_a_title, {2: "empty"}, "never recovered"),
         (only_titles, {1: "empty"}, "never recovered"),
         (files_chats_by_title, {1: "empty"}, "never recovered"),
+        (files_chats_by_a_shortened_title, {1: "empty"}, "never recovered"),
         (glues_a_second_result("usage-report.md"), {1: "cut"}, "is in usage-report.md"),
         (glues_a_second_result("log_summary.txt"), {1: "cut"}, "is in log_summary.txt"),
         (guardrail, {1: "empty"}, "never recovered"),
