@@ -5,6 +5,7 @@ A thread does the waiting. O_NONBLOCK would be shared with the shell and with CM
 
 import os
 import select
+import stat
 import threading
 import time
 from collections import deque
@@ -30,6 +31,7 @@ class Outlet:
         self._resumed = resumed
         self._queue: deque[tuple[bytes, int]] = deque()
         self._held = 0
+        self._piece = select.PIPE_BUF  # a pipe takes this much whole, so no other writer lands inside a line
         self._dropping = False
         self._closed = False
         self._progressed = time.monotonic()
@@ -73,6 +75,9 @@ class Outlet:
         descriptor = -1  # every write then fails, and is counted
         with suppress(OSError):
             descriptor = self._connect()
+            # A file takes any size whole, and each write more has this thread vie with the calls for the GIL.
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._piece = self._capacity
         while self._wait_for_work():
             try:
                 self._send(descriptor, self._queue[0][0])
@@ -91,8 +96,7 @@ class Outlet:
     def _send(self, descriptor: int, data: bytes) -> None:
         start = 0
         while start < len(data):
-            # A pipe takes this much whole, so another writer cannot land in the middle of a line.
-            limit = start + select.PIPE_BUF
+            limit = start + self._piece
             end = data.rfind(b"\n", start, limit) + 1 or limit
             try:
                 start += os.write(descriptor, data[start:end])
