@@ -56,11 +56,12 @@ class Facts:
     @cached_property
     def shows_a_title(self) -> bool:
         """Whether a chat's title is among its results, and so is work like any other."""
-        titles = [call for call in self.calls if call.fingerprint.asks_for_a_title]
+        titles = {call for call in self.calls if call.fingerprint.asks_for_a_title}
         if not titles:
             return False
         finder = Finder()
-        for call in titles + self.calls:  # the others too, since they may share a phrase with a title
+        # The other replies are added too, after the titles, since they may share a phrase with one.
+        for call in sorted(self.calls, key=lambda call: call not in titles):
             finder.add(Content(call.answers), call)
         results = [tuple(chain(*each.words)) for each in self.documents if not each.is_private]
         return any(span.piece.owner in titles for words in results for span in finder.spans(words))
