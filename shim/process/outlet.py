@@ -31,7 +31,6 @@ class Outlet:
         self._resumed = resumed
         self._queue: deque[tuple[bytes, int]] = deque()
         self._held = 0
-        self._piece = select.PIPE_BUF  # a pipe takes this much whole, so no other writer lands inside a line
         self._dropping = False
         self._closed = False
         self._progressed = time.monotonic()
@@ -73,14 +72,15 @@ class Outlet:
 
     def _run(self) -> None:
         descriptor = -1  # every write then fails, and is counted
+        piece = select.PIPE_BUF  # a pipe takes this much whole, so no other writer lands inside a line
         with suppress(OSError):
             descriptor = self._connect()
-            # A file takes any size whole, and each write more has this thread vie with the calls for the GIL.
+            # A file takes any size whole. Fewer writes mean fewer fights with the event loop for the GIL.
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
-                self._piece = self._capacity
+                piece = self._capacity
         while self._wait_for_work():
             try:
-                self._send(descriptor, self._queue[0][0])
+                self._send(descriptor, self._queue[0][0], piece)
             except OSError:
                 self._finish(written=False)
             else:
@@ -93,10 +93,10 @@ class Outlet:
             self._changed.wait_for(lambda: self._queue or self._closed)
             return bool(self._queue)
 
-    def _send(self, descriptor: int, data: bytes) -> None:
+    def _send(self, descriptor: int, data: bytes, piece: int) -> None:
         start = 0
         while start < len(data):
-            limit = start + self._piece
+            limit = start + piece
             end = data.rfind(b"\n", start, limit) + 1 or limit
             try:
                 start += os.write(descriptor, data[start:end])
